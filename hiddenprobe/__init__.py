@@ -1,0 +1,1 @@
+"""Run frozen networks on shared probes, and learn their properties from the hidden responses."""

@@ -1,0 +1,73 @@
+"""A method as an experiment chose it: its name, its settings, and whether it reads the cache."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hiddenprobe.errors import InputError, unknown
+from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.methods.settings import JOINT_ONLY, MethodSettings, ProbingSettings
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.settings import parse
+
+CACHED = "-cached"
+SIZES = ("published", "small")
+
+
+@dataclass(frozen=True)
+class MethodSpec:
+    name: str
+    settings: MethodSettings
+
+    @property
+    def cached_capture(self) -> Capture | None:
+        """What the trace cache must hold for this method, or None when it does not read one."""
+        cached = isinstance(self.settings, ProbingSettings) and self.name.endswith(CACHED)
+        return self.settings.capture() if cached and isinstance(self.settings, ProbingSettings) else None
+
+    @property
+    def mode(self) -> str:
+        if not isinstance(self.settings, ProbingSettings):
+            return "weights"
+        return "cached" if self.cached_capture else "joint"
+
+    def dump(self) -> dict[str, Any]:
+        """The settings that take effect."""
+        return self.settings.model_dump(mode="json", exclude=set(JOINT_ONLY) if self.cached_capture else None)
+
+
+def method_names() -> dict[str, type[MethodSettings]]:
+    """Every method, and each probing method again under its name for cached traces."""
+    cached = {name + CACHED: kind for name, kind in METHODS.items() if issubclass(kind, ProbingSettings)}
+    return dict(sorted((METHODS | cached).items()))
+
+
+def resolve_method(
+    name: str, own: Mapping[str, Any], shared: Mapping[str, Any] | None = None, section: str = ""
+) -> MethodSpec:
+    """Layer the settings: the method's defaults, `defaults`, the size, `shared`, and then its `own`."""
+    section = section or f"methods.{name}"
+    kinds = method_names()
+    if name not in kinds:
+        raise InputError(f"{section}: {unknown('method', name, kinds)}")
+    kind, own = kinds[name], dict(own)
+    size, defaults = own.pop("size", "published"), own.pop("defaults", None) or {}
+    if size not in SIZES:
+        raise InputError(f"{section}: {unknown('size', size, SIZES)}")
+    if not isinstance(defaults, Mapping):
+        raise InputError(f"{section}.defaults: expected 'key: value' pairs.")
+    for key in own:
+        if key not in kind.model_fields:
+            raise InputError(f"{section}: {unknown('key', key, [*kind.model_fields, 'size', 'defaults'])}")
+        if key in JOINT_ONLY and name.endswith(CACHED):
+            raise InputError(
+                f"{section}.{key}: a cached method reads the bank that the 'probes' section sets."
+            )
+
+    shared = {key: value for key, value in (shared or {}).items() if key in kind.model_fields}
+    fields: dict[str, Any] = {}
+    for layer in (defaults, kind.small if size == "small" else {}, shared, own):
+        if layer.get("epochs") is not None or layer.get("steps") is not None:
+            fields |= {"epochs": None, "steps": None}  # a length replaces the one below it, in either unit
+        fields |= layer
+    return MethodSpec(name, parse(kind, fields, section))

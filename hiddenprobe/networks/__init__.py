@@ -1,0 +1,1 @@
+"""Architectures, padding, and the batched frozen forward pass of each family."""

@@ -1,0 +1,68 @@
+"""Where a network's tensors lie in its flat, possibly padded, weight vector."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from hiddenprobe.networks.architectures import Architecture, Shape, parse_architecture
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Flat = TypeVar("Flat", np.ndarray, "Tensor")
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Each tensor fills one slot: its channels first, its kernel in the centre, and zeros around.
+
+    Layouts are shared (see `layout_of`), so they compare and hash by identity.
+    """
+
+    architecture: Architecture
+    slots: tuple[Shape, ...]
+
+    @cached_property
+    def starts(self) -> tuple[int, ...]:
+        """Where each slot begins, and then where the last one ends."""
+        return tuple(accumulate((math.prod(slot) for slot in self.slots), initial=0))
+
+    @cached_property
+    def windows(self) -> tuple[Any, ...]:
+        """The part of each slot that holds the true tensor."""
+        return tuple(map(_window, self.architecture.tensors().values(), self.slots))
+
+    def views(self, weights: Flat) -> list[Flat]:
+        """The true tensors within (..., size) `weights`, without a copy."""
+        lead = weights.shape[:-1]
+        spans = zip(self.starts, self.starts[1:], self.slots, self.windows, strict=False)
+        return [weights[..., a:b].reshape(*lead, *slot)[window] for a, b, slot, window in spans]
+
+    def pad(self, weights: np.ndarray) -> np.ndarray:
+        """Spread a network's unpadded flat `weights` over the slots."""
+        if len(weights) == self.starts[-1]:
+            return weights
+        padded = np.zeros(self.starts[-1], weights.dtype)
+        start = 0
+        for view in self.views(padded):
+            view[...] = weights[start : start + view.size].reshape(view.shape)
+            start += view.size
+        return padded
+
+
+def _window(shape: Shape, slot: Shape) -> Any:
+    margins = [0 if axis < 2 else (slot[axis] - side) // 2 for axis, side in enumerate(shape)]
+    return ..., *(slice(margin, margin + side) for margin, side in zip(margins, shape, strict=True))
+
+
+@lru_cache(maxsize=2**16)
+def layout_of(architecture: str, slots: tuple[Shape, ...] | None = None) -> Layout:
+    """The shared layout of an architecture given as JSON; unpadded unless `slots` are given."""
+    parsed = parse_architecture(architecture)
+    return Layout(parsed, slots or tuple(parsed.tensors().values()))

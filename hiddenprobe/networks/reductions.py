@@ -1,0 +1,37 @@
+"""Turn a channel's map into the few numbers that a trace keeps."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from hiddenprobe.networks.capture import Capture
+
+EPSILON = 1e-6  # keeps the gradient of a constant map's deviation finite
+
+
+def moments(maps: Tensor) -> Tensor:
+    """(..., H, W) -> (..., 2): mean and standard deviation."""
+    mean = maps.mean((-2, -1), keepdim=True)
+    variance = (maps - mean).square().mean((-2, -1))
+    return torch.stack([mean[..., 0, 0], (variance + EPSILON).sqrt()], -1)
+
+
+REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {"moments": moments}
+
+
+def sites(capture: Capture, pre: Tensor, post: Tensor) -> list[Tensor]:
+    return {"pre": [pre], "post": [post], "both": [pre, post]}[capture.site]
+
+
+def reduce_maps(capture: Capture, pre: Tensor, post: Tensor) -> Tensor:
+    """(N, channels, H, W) before and after the activation -> (channels, N, F), in at least float32."""
+    dtype = torch.promote_types(post.dtype, torch.float32)
+    reduced = [REDUCTIONS[capture.reduce](maps.to(dtype)) for maps in sites(capture, pre, post)]
+    return torch.cat(reduced, -1).transpose(0, 1)
+
+
+def no_units(capture: Capture, images: Tensor) -> Tensor:
+    """(0, N, F): the responses of a network none of whose layers are kept."""
+    pixel = images.detach()[:, :1, :1, :1]
+    return reduce_maps(capture, pixel, pixel)[:0]

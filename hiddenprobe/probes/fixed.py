@@ -1,0 +1,87 @@
+"""Banks that do not train: drawn, laid on a grid, or read from a file."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from hiddenprobe.errors import InputError, check_version
+from hiddenprobe.networks.architectures import Architecture, Cnn
+
+Bank = dict[str, np.ndarray]
+
+FORMAT_VERSION = 1
+MAX_PROBES = 65_536
+MAX_FILE_BYTES = 2**30
+
+
+def random_bank(architecture: Architecture, count: int, seed: int) -> Bank:
+    """Uniform in [-1, 1], the range that learned probes are bounded to."""
+    shape = (count, *architecture.input_shape)
+    return {"input": np.random.default_rng(seed).uniform(-1, 1, shape).astype(np.float32)}
+
+
+def grid_bank(architecture: Architecture, count: int) -> Bank:
+    """An even grid over [-1, 1] on each axis of a vector input, the last axis varying fastest."""
+    if len(architecture.input_shape) != 1:
+        raise InputError(
+            f"probes.kind: a grid needs vector inputs, but these networks take {architecture.input_shape}. "
+            "Use 'random', 'learned' or 'file'."
+        )
+    (axes,) = architecture.input_shape
+    side = round(count ** (1 / axes))
+    if side**axes != count:
+        lower = max(2, math.floor(count ** (1 / axes)))
+        raise InputError(f"probes.count: {count} points make no grid over {axes} axes; try {lower**axes}.")
+    points = np.meshgrid(*[np.linspace(-1, 1, side, dtype=np.float32)] * axes, indexing="ij")
+    return {"input": np.stack(points, -1).reshape(count, axes)}
+
+
+def read_probes(file: Path) -> np.ndarray:
+    """A user's `.npy` file as float32. Never unpickles."""
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+        probes = np.lib.format.open_memmap(file, mode="r")
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"probes.file: cannot read {file} as a .npy array of numbers: {error}") from None
+    if probes.dtype.kind not in "fiu" or probes.ndim < 2 or not probes.size or len(probes) > MAX_PROBES:
+        raise InputError(
+            f"probes.file: {file} must hold 1 to {MAX_PROBES:,} probes as real numbers, one probe along the "
+            f"first axis, but it is {probes.dtype} of shape {probes.shape}."
+        )
+    values = np.array(probes, np.float32, order="C")
+    if not np.isfinite(values).all():
+        raise InputError(f"probes.file: {file} holds values that are not finite.")
+    return values
+
+
+def file_bank(architecture: Architecture, file: Path) -> Bank:
+    probes = read_probes(file)
+    shape, expected = probes.shape[1:], architecture.input_shape
+    if isinstance(architecture, Cnn) and len(shape) == 3 and shape[0] == expected[0]:
+        architecture.map_sizes(shape[1:])  # a CNN takes any size that its layers leave something of
+    elif shape != expected:
+        wanted = ", ".join(map(str, expected))
+        raise InputError(
+            f"probes.file: {file} has shape {probes.shape}, but these networks take (N, {wanted})."
+        )
+    return {"input": probes}
+
+
+def to_bytes(bank: Mapping[str, np.ndarray]) -> bytes:
+    # One metadata entry, because safetensors writes several in an order that varies.
+    header = json.dumps({"version": FORMAT_VERSION, "routes": list(bank)})
+    routes = {name: np.ascontiguousarray(route) for name, route in bank.items()}
+    return safetensors.numpy.save(routes, {"hiddenprobe": header})
+
+
+def from_bytes(data: bytes) -> Bank:
+    length = int.from_bytes(data[:8], "little")
+    header = json.loads(json.loads(data[8 : 8 + length])["__metadata__"]["hiddenprobe"])
+    check_version("the probe bank", header["version"], FORMAT_VERSION)
+    routes = safetensors.numpy.load(data)
+    return {name: routes[name].copy() for name in header["routes"]}

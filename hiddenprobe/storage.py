@@ -1,0 +1,133 @@
+"""One way to name, read and write files, on a disk or in an object store."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import fs
+
+from hiddenprobe.errors import InputError, unknown
+
+
+@cache
+def _filesystem(scheme: str) -> fs.FileSystem:
+    if scheme == "s3":
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        return fs.S3FileSystem(region=region, endpoint_override=endpoint)
+    return fs.GcsFileSystem() if scheme == "gs" else fs.LocalFileSystem()
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    """A file or folder: an absolute `path`, or `bucket/key` under a `scheme`."""
+
+    path: str
+    scheme: str = ""
+
+    @classmethod
+    def of(cls, name: str | os.PathLike[str]) -> Location:
+        scheme, marker, rest = os.fspath(name).partition("://")
+        if not marker or scheme == "file":
+            return cls(str(Path(rest if marker else name).expanduser().resolve()))
+        if scheme not in ("s3", "gs"):
+            raise InputError(f"{name}: {unknown('kind of storage', scheme, ['file', 's3', 'gs'])}")
+        return cls(rest.rstrip("/"), scheme)
+
+    def __truediv__(self, name: str) -> Location:
+        return Location(f"{self.path.rstrip('/')}/{name}", self.scheme)
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else f"{self.scheme}://{self.path}"
+
+    @property
+    def is_local(self) -> bool:
+        return not self.scheme
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return _filesystem(self.scheme)
+
+    def exists(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound)
+
+    def size(self) -> int | None:
+        """Bytes in this file, or None when there is no such file."""
+        return self.filesystem.get_file_info(self.path).size
+
+    def sizes(self) -> dict[str, int]:
+        """Bytes in each file below this folder, by relative name."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, True, recursive=True))
+        return {info.path[len(self.path) + 1 :]: info.size for info in found if info.is_file}
+
+    def children(self) -> list[Location]:
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, True))
+        return sorted(Location(info.path, self.scheme) for info in found)
+
+    def open(self) -> pa.NativeFile:
+        """A seekable reader."""
+        return self.filesystem.open_input_file(self.path)
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def read_json(self) -> Any:
+        """The file's value, or None when it is absent or cut short."""
+        try:
+            return json.loads(self.read())
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+
+    def write(self, data: bytes | pa.Buffer) -> None:
+        """Replace the file in one step: a reader sees the old content or the new, never a part."""
+        if not self.is_local:
+            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                stream.write(data)
+            return
+        partial = self._beside(f".{uuid.uuid4().hex}.partial")
+        try:
+            partial.write_bytes(data)
+            partial.replace(self.path)
+        except OSError as error:
+            partial.unlink(missing_ok=True)
+            raise OSError(error.errno, error.strerror, self.path) from None
+
+    def write_json(self, value: Any) -> None:
+        self.write(json.dumps(value, indent=1, allow_nan=False).encode())
+
+    def copy_to(self, target: Location) -> None:
+        """Copy this file within one store. Files are never edited, so a hard link will do."""
+        if not self.is_local:
+            self.filesystem.copy_file(self.path, target.path)
+            return
+        try:
+            os.link(self.path, target._beside(target.name))
+        except OSError:
+            shutil.copyfile(self.path, target.path)
+
+    def delete(self) -> None:
+        """Remove this file or folder, if it is there."""
+        with contextlib.suppress(FileNotFoundError):
+            if self.filesystem.get_file_info(self.path).is_file:
+                self.filesystem.delete_file(self.path)
+            else:
+                self.filesystem.delete_dir(self.path)
+
+    def _beside(self, name: str) -> Path:
+        folder = Path(self.path).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / name

@@ -1,0 +1,63 @@
+"""All that a fit needs to go on from the end of an epoch, as one safetensors file."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from hiddenprobe.storage import Location
+from hiddenprobe.training.optimiser import Clock, Optimiser
+from hiddenprobe.training.predictor import Predictor
+
+
+@dataclass
+class History:
+    """A row of `curve` per evaluation, and the weights of the best one."""
+
+    curve: list[dict[str, Any]] = field(default_factory=list)
+    seconds: float = 0.0
+    best_step: int = 0
+    best_merit: tuple[float, ...] = ()
+    best: dict[str, Tensor] = field(default_factory=dict)
+    # The summed training loss, and its steps, since the last evaluation.
+    loss: float = 0.0
+    loss_steps: int = 0
+
+
+def save(file: Location, predictor: Predictor, optimiser: Optimiser, history: History) -> None:
+    parts = {"model": predictor.state_dict(), "best": history.best}
+    if optimiser.averaged is not predictor:
+        parts["averaged"] = optimiser.averaged.state_dict()
+    parts |= {f"adam{index}": state for index, state in optimiser.adam.state_dict()["state"].items()}
+    tensors = {
+        f"{part}/{name}": each.cpu().contiguous() for part in parts for name, each in parts[part].items()
+    }
+    notes = json.dumps({"clock": asdict(optimiser.clock), "history": vars(history) | {"best": {}}})
+    tensors["notes/json"] = torch.frombuffer(bytearray(notes.encode()), dtype=torch.uint8)
+    file.write(safetensors.torch.save(tensors))
+
+
+def restore(file: Location, predictor: Predictor, optimiser: Optimiser) -> History:
+    """Go on from `file`. Without a whole one the fit starts over, and reaches the same result."""
+    try:
+        tensors = safetensors.torch.load(file.read())
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return History()
+    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        part, _, name = key.partition("/")
+        parts[part][name] = tensor.clone()
+    notes = json.loads(parts["notes"]["json"].numpy().tobytes())
+    predictor.load_state_dict(parts["model"])
+    if optimiser.averaged is not predictor:
+        optimiser.averaged.load_state_dict(parts["averaged"])
+    state = {int(part[4:]): each for part, each in parts.items() if part.startswith("adam")}
+    optimiser.adam.load_state_dict(optimiser.adam.state_dict() | {"state": state})
+    optimiser.clock = Clock(**notes["clock"])
+    history = History(**notes["history"])
+    history.best, history.best_merit = parts["best"], tuple(history.best_merit)
+    return history

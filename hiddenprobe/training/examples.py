@@ -1,0 +1,88 @@
+"""One split of a zoo or a trace cache, served as batches on a device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from hiddenprobe import arrow
+from hiddenprobe.methods.base import Batch, OnFeatures
+from hiddenprobe.networks.architectures import parse_architecture
+from hiddenprobe.networks.batch import Networks, upload
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.trace import Trace
+from hiddenprobe.storage import Location
+from hiddenprobe.training.ragged import Ragged
+from hiddenprobe.zoo import padded, traces
+from hiddenprobe.zoo.table import IDENTITY_COLUMNS
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows are in order of `model_id`, so nothing depends on how the files were sharded."""
+
+    rows: pa.Table
+    take: Callable[[np.ndarray], Batch]
+
+    def __len__(self) -> int:
+        return self.rows.num_rows
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.rows["label"].to_numpy()
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        for start in range(0, len(self), size):
+            yield self.take(np.arange(start, min(start + size, len(self))))
+
+    def prepared_for(self, model: torch.nn.Module) -> Examples:
+        """These examples, with whatever the model can compute once already computed."""
+        if not isinstance(model, OnFeatures) or not len(self):
+            return self
+        features = torch.cat(
+            [model.features(each) for each in self.batches(256) if isinstance(each, Networks)]
+        )
+        return replace(self, take=lambda rows: features[upload(rows, features.device)])
+
+
+def _sorted(files: Sequence[Location], schema: pa.Schema, extra: list[str]) -> tuple[pa.Table, np.ndarray]:
+    table = arrow.read(files, schema, [*IDENTITY_COLUMNS, *extra])
+    order = pc.sort_indices(table["model_id"]).to_numpy().astype(np.int64)
+    return table.take(order), order
+
+
+def load_networks(files: Sequence[Location], device: torch.device) -> Examples:
+    table, order = _sorted(files, padded.SCHEMA, ["shapes"])
+    layouts = padded.layouts(table)
+    lengths = np.array([layout.starts[-1] for layout in layouts], np.int64)
+    weights = Ragged.load(files, padded.SCHEMA, "weights", lengths, order, device)
+
+    def take(rows: np.ndarray) -> Networks:
+        return Networks(*weights.locate(rows), [layouts[row] for row in rows])
+
+    return Examples(table.select(IDENTITY_COLUMNS), take)
+
+
+def load_traces(files: Sequence[Location], capture: Capture, device: torch.device) -> Examples:
+    schema = traces.schema(capture)
+    table, order = _sorted(files, schema, ["output_shape", "hidden_shape"])
+    architectures = [parse_architecture(text) for text in table["architecture"].to_pylist()]
+    output_shapes = arrow.flat(table["output_shape"])[0].reshape(-1, 2).astype(np.int64)
+    hidden_shapes = arrow.flat(table["hidden_shape"])[0].reshape(-1, 3).astype(np.int64)
+    output = Ragged.load(files, schema, "output", output_shapes.prod(1), order, device)
+    hidden = Ragged.load(files, schema, "hidden", hidden_shapes.prod(1), order, device)
+
+    def take(rows: np.ndarray) -> Trace:
+        return Trace(
+            output.padded(rows, tuple(output_shapes[0, 1:])),
+            hidden.padded(rows, tuple(hidden_shapes[0, 1:])),
+            [architectures[row] for row in rows],
+            capture,
+        )
+
+    return Examples(table.select(IDENTITY_COLUMNS), take)

@@ -1,0 +1,76 @@
+"""Adam with its schedule, clipping and weight average."""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import torch
+
+from hiddenprobe.methods.settings import ProbingSettings
+from hiddenprobe.training.predictor import Predictor
+
+
+@dataclass
+class Clock:
+    """How far a fit has come: all that the learning rate depends on."""
+
+    step: int = 0
+    cuts: int = 0  # times that a plateau has lowered the rate
+    stalled: int = 0  # evaluations since the last gain or cut
+    peak: float | None = None
+
+
+class Optimiser:
+    def __init__(self, predictor: Predictor, total_steps: int) -> None:
+        self.settings = settings = predictor.method.settings
+        self.total_steps = total_steps
+        self.clock = Clock()
+        self.parameters = list(predictor.parameters())
+        named = list(predictor.named_parameters())
+        probes = [tensor for name, tensor in named if name.startswith("model.probes.")]
+        readout = [tensor for name, tensor in named if not name.startswith("model.probes.")]
+        groups = [{"params": readout, "weight_decay": settings.weight_decay}]
+        self.ranges = [(settings.lr, settings.min_lr)]
+        if probes and isinstance(settings, ProbingSettings):
+            groups.append({"params": probes, "weight_decay": 0.0})
+            floor = settings.min_lr if settings.probe_min_lr is None else settings.probe_min_lr
+            self.ranges.append((settings.probe_lr or settings.lr, floor))
+        self.fused = readout[0].device.type in ("cpu", "cuda")
+        self.adam = torch.optim.AdamW(groups, fused=self.fused)
+        # The predictor that is evaluated and kept.
+        self.averaged = copy.deepcopy(predictor) if settings.ema else predictor
+
+    def rate(self, peak: float, floor: float) -> float:
+        settings, step = self.settings, self.clock.step
+        floor = min(floor, peak)
+        if step < settings.warmup_steps:
+            return settings.warmup_lr + (peak - settings.warmup_lr) * step / settings.warmup_steps
+        if settings.schedule == "cosine":
+            done = (step - settings.warmup_steps) / max(1, self.total_steps - settings.warmup_steps)
+            return floor + (peak - floor) * (1 + math.cos(math.pi * done)) / 2
+        return max(floor, peak * settings.plateau_factor**self.clock.cuts)
+
+    def step(self) -> None:
+        """Apply and clear the gradients."""
+        for group, (peak, floor) in zip(self.adam.param_groups, self.ranges, strict=True):
+            group["lr"] = self.rate(peak, floor)
+        if self.settings.clip:
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=self.fused or None)
+        self.adam.step()
+        self.adam.zero_grad()
+        self.clock.step += 1
+        if self.settings.ema:
+            with torch.no_grad():
+                torch._foreach_lerp_(
+                    list(self.averaged.parameters()), list(self.parameters), 1 - self.settings.ema
+                )
+
+    def observe(self, score: float) -> None:
+        """Tell the plateau schedule a validation score."""
+        clock = self.clock
+        if clock.peak is None or score > clock.peak:
+            clock.peak, clock.stalled = score, 0
+        elif self.settings.schedule == "plateau":
+            clock.stalled += 1
+            if clock.stalled > self.settings.plateau_patience:
+                clock.cuts, clock.stalled = clock.cuts + 1, 0

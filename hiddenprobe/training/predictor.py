@@ -1,0 +1,120 @@
+"""A method's model with all that turns its outputs into predictions, and its saved form."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hiddenprobe.errors import InputError, check_version
+from hiddenprobe.methods.base import Batch, Probing, build_model
+from hiddenprobe.methods.spec import MethodSpec, resolve_method
+from hiddenprobe.probes.fixed import Bank
+from hiddenprobe.storage import Location
+from hiddenprobe.zoo.info import ZooInfo
+
+FORMAT_VERSION = 1
+
+
+class Predictor(nn.Module):
+    label_mean: Tensor
+    label_scale: Tensor
+
+    def __init__(self, method: MethodSpec, zoo: ZooInfo, bank: Bank | None = None) -> None:
+        super().__init__()
+        self.method, self.zoo = method, zoo
+        self.model = build_model(method.settings, zoo, bank)
+        self.register_buffer("label_mean", torch.zeros(()))
+        self.register_buffer("label_scale", torch.ones(()))
+
+    def calibrate(self, labels: np.ndarray) -> None:
+        """Take the scale of numeric labels from the train split."""
+        loss = self.method.settings.loss
+        if self.zoo.classes:
+            return
+        if loss == "bce" and not 0 <= labels.min() <= labels.max() <= 1:
+            raise InputError(
+                f"{self.method.name}: the loss 'bce' needs labels in [0, 1]; use 'standardised-mse'."
+            )
+        if loss == "standardised-mse":
+            self.label_mean.fill_(labels.mean())
+            self.label_scale.fill_(labels.std() + 1e-8)
+
+    def forward(self, batch: Batch, labels: Tensor) -> Tensor:
+        """The batch's mean training loss."""
+        settings = self.method.settings
+        with torch.autocast(
+            "cuda" if labels.is_cuda else "cpu", torch.bfloat16, settings.precision == "bfloat16"
+        ):
+            raw = self.model(batch)
+        raw = raw.to(self.label_mean.dtype)
+        if self.zoo.classes:
+            return functional.cross_entropy(raw, labels.long())
+        raw, target = raw[:, 0], (labels - self.label_mean) / self.label_scale
+        criterion = (
+            functional.binary_cross_entropy_with_logits if settings.loss == "bce" else functional.mse_loss
+        )
+        loss = criterion(raw, target)
+        return (
+            loss + settings.ranking_weight * _ranking_loss(raw, labels) if settings.ranking_weight else loss
+        )
+
+    @torch.no_grad()
+    def predict(self, batches: Iterable[Batch]) -> np.ndarray:
+        """(n,) numbers in the label's units, or (n, classes) probabilities."""
+        self.eval()
+        empty = self.label_mean.new_empty(0, self.zoo.targets)
+        raw = torch.cat([empty, *(self.model(batch) for batch in batches)])
+        if self.zoo.classes:
+            return raw.softmax(1).cpu().numpy()
+        numbers = raw.sigmoid() if self.method.settings.loss == "bce" else raw
+        return (numbers[:, 0] * self.label_scale + self.label_mean).cpu().numpy()
+
+    @torch.no_grad()
+    def bank(self) -> Bank:
+        """The probes as they are now; empty for a method that has none."""
+        routes = self.model.probes() if isinstance(self.model, Probing) else {}
+        return {name: route.cpu().numpy() for name, route in routes.items()}
+
+    def files(self) -> dict[str, bytes]:
+        """The saved folder's content, by file name."""
+        description = {
+            "format_version": FORMAT_VERSION,
+            "method": self.method.name,
+            "settings": self.method.dump(),
+            "zoo": self.zoo.model_dump(mode="json"),
+            "routes": list(self.bank()),
+        }
+        weights = {name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()}
+        return {
+            "predictor.json": json.dumps(description, indent=1).encode(),
+            "weights.safetensors": safetensors.torch.save(weights),
+        }
+
+    @classmethod
+    def load(cls, folder: Location) -> Predictor:
+        description = (folder / "predictor.json").read_json()
+        if not isinstance(description, dict):
+            raise InputError(f"{folder} is not a predictor: it has no readable predictor.json.")
+        check_version(str(folder), description.get("format_version"), FORMAT_VERSION)
+        method = resolve_method(description["method"], description["settings"])
+        weights = safetensors.torch.load((folder / "weights.safetensors").read())
+        bank = None
+        if method.cached_capture:
+            bank = {name: weights[f"model.probes.{name}"].numpy() for name in description["routes"]}
+        predictor = cls(method, ZooInfo(**description["zoo"]), bank)
+        predictor.load_state_dict(weights)
+        return predictor.eval()
+
+
+def _ranking_loss(predictions: Tensor, labels: Tensor) -> Tensor:
+    """The mean, over pairs with unequal labels, of how badly the pair is ordered."""
+    gaps = labels[:, None] - labels
+    counted = gaps.abs() > 1e-6
+    penalty = functional.softplus((predictions - predictions[:, None]) * gaps.sign())
+    return (penalty * counted).sum() / counted.sum().clamp(min=1)

@@ -1,0 +1,1 @@
+"""Zoo tables, and the readers and builders that fill them."""

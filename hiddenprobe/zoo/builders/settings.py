@@ -1,0 +1,73 @@
+"""Settings of the zoos that are trained here."""
+
+from typing import Annotated, ClassVar, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from hiddenprobe.networks.architectures import Activation
+from hiddenprobe.zoo.settings import ZooSettings
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError(f"give the range as [lowest, highest], not {list(bounds)}.")
+    return bounds
+
+
+IntRange = Annotated[tuple[PositiveInt, PositiveInt], AfterValidator(_ordered)]
+FloatRange = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ordered)]
+
+
+class BuildSettings(ZooSettings):
+    recipe: ClassVar[str]  # the module that trains the runs
+    together: ClassVar[int]  # runs that are trained as one piece of work
+
+    runs: int = Field(240, ge=3, le=10**7)
+    steps: PositiveInt = 120
+    seed: NonNegativeInt = 0
+    val_share: float = Field(0.15, gt=0, lt=1)
+    test_share: float = Field(0.2, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _leave_runs_to_train(self) -> Self:
+        if sum(self._held_out()) >= self.runs:
+            raise ValueError("val_share and test_share leave no runs to train on.")
+        return self
+
+    def _held_out(self) -> tuple[int, int]:
+        return max(1, round(self.val_share * self.runs)), max(1, round(self.test_share * self.runs))
+
+    def split_of(self, run: int) -> str:
+        """Runs are independent draws, so consecutive ranges of them are a random split."""
+        val, test = self._held_out()
+        return "test" if run < test else "val" if run < test + val else "train"
+
+    def generator(self, run: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, run])
+
+
+class WildParkBuild(BuildSettings):
+    """CNNs of mixed depth, width, kernel, activation and residuals, labelled by test accuracy."""
+
+    family = "cnn"
+    recipe = "hiddenprobe.zoo.builders.wild_park"
+    together = 1
+
+    checkpoints: PositiveInt = 4
+    batch_size: PositiveInt = 32
+    lr: FloatRange = (1e-2, 4e-2)
+    depth: IntRange = (2, 4)
+    widths: tuple[PositiveInt, ...] = Field((4, 8, 12, 16), min_length=1)
+    kernels: tuple[PositiveInt, ...] = Field((3, 5), min_length=1)
+    activations: tuple[Activation, ...] = Field(
+        ("relu", "gelu", "tanh", "sigmoid", "leaky_relu"), min_length=1
+    )
+
+    @model_validator(mode="after")
+    def _check_recipe(self) -> Self:
+        if self.checkpoints > self.steps:
+            raise ValueError(f"{self.checkpoints} checkpoints need at least as many steps, not {self.steps}.")
+        if any(kernel % 2 == 0 for kernel in self.kernels):
+            raise ValueError("kernels must be odd, so that residuals join maps of one size.")
+        return self

@@ -1,0 +1,78 @@
+"""Train CNNs in the style of CNN Wild Park: every run draws its own architecture."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hiddenprobe.networks import cnn_looped
+from hiddenprobe.networks.architectures import Cnn, Conv
+from hiddenprobe.zoo.builders.data import Data
+from hiddenprobe.zoo.builders.settings import WildParkBuild
+from hiddenprobe.zoo.table import Member
+
+EXTRAS = {"step": pa.int32(), "lr": pa.float64(), "depth": pa.int32()}
+
+
+def train(settings: WildParkBuild, data: Data, runs: range) -> Iterator[Member]:
+    images, test_images = (torch.from_numpy(2 * x - 1) for x in (data.x_train, data.x_test))
+    labels, test_labels = torch.from_numpy(data.y_train), torch.from_numpy(data.y_test)
+    for run in runs:
+        rng = settings.generator(run)
+        cnn = _draw_architecture(settings, data, rng)
+        tensors = _initialise(cnn, rng)
+        lr = math.exp(rng.uniform(*np.log(settings.lr)))
+        optimizer = torch.optim.Adam(tensors, lr, fused=True)
+        # One checkpoint from each equal stretch of the run, which spreads the labels.
+        stretches = np.array_split(np.arange(1, settings.steps + 1), settings.checkpoints)
+        stops = [int(rng.choice(stretch)) for stretch in stretches]
+        for step in range(1, stops[-1] + 1):
+            batch = torch.from_numpy(rng.integers(len(images), size=settings.batch_size))
+            optimizer.zero_grad()
+            functional.cross_entropy(_logits(cnn, tensors, images[batch]), labels[batch]).backward()
+            optimizer.step()
+            if step in stops:
+                with torch.no_grad():
+                    guesses = torch.cat([_logits(cnn, tensors, x).argmax(1) for x in test_images.split(256)])
+                    weights = torch.cat([tensor.flatten() for tensor in tensors]).numpy()
+                accuracy = int((guesses == test_labels).sum()) / len(guesses)
+                group = f"run{run:07d}"
+                extras = {"step": step, "lr": lr, "depth": len(cnn.layers)}
+                yield Member(
+                    f"{group}/step{step:06d}", group, settings.split_of(run), accuracy, cnn, weights, extras
+                )
+
+
+def _draw_architecture(settings: WildParkBuild, data: Data, rng: np.random.Generator) -> Cnn:
+    layers = []
+    for depth in range(rng.integers(*settings.depth, endpoint=True)):
+        kernel = int(rng.choice(settings.kernels))
+        residual = int(rng.integers(-1, max(depth - 1, 0)))  # none, or a layer at least two back
+        layers.append(
+            Conv(
+                width=int(rng.choice(settings.widths)),
+                kernel=kernel,
+                padding=kernel // 2,
+                activation=settings.activations[rng.integers(len(settings.activations))],
+                residual=None if residual < 0 else residual,
+            )
+        )
+    return Cnn(input_shape=data.x_train.shape[1:], layers=tuple(layers), outputs=data.classes)
+
+
+def _initialise(cnn: Cnn, rng: np.random.Generator) -> list[Tensor]:
+    """He's uniform weights. From PyTorch's smaller default, most runs this short never leave chance."""
+    tensors = []
+    for weight in list(cnn.tensors().values())[::2]:
+        bound = math.prod(weight[1:]) ** -0.5
+        tensors += [math.sqrt(6) * rng.uniform(-bound, bound, weight), rng.uniform(-bound, bound, weight[0])]
+    return [torch.tensor(values, dtype=torch.float32, requires_grad=True) for values in tensors]
+
+
+def _logits(cnn: Cnn, tensors: Sequence[Tensor], images: Tensor) -> Tensor:
+    *_, (_, last) = cnn_looped.layer_maps(cnn, tensors, images.contiguous(memory_format=torch.channels_last))
+    return cnn_looped.logits(tensors, last)

@@ -1,0 +1,55 @@
+"""What a model must know about a zoo before it sees any network."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+from hiddenprobe.errors import InputError
+from hiddenprobe.networks.architectures import Architecture, parse_architecture
+from hiddenprobe.settings import Settings
+
+
+class ZooInfo(Settings):
+    # The architecture with the most tensors. All share its family, input shape and outputs.
+    largest: dict[str, Any]
+    max_depth: int
+    # Whether every network has the same tensor shapes.
+    uniform: bool
+    # Class names by index, or None when the label is a number.
+    classes: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, architectures: Collection[Architecture], classes: tuple[str, ...] | None) -> ZooInfo:
+        kinds = sorted({(each.family, each.input_shape, each.outputs) for each in architectures})
+        if len(kinds) != 1:
+            raise InputError(f"a zoo needs one (family, input shape, outputs), but this one has {kinds[:4]}.")
+        largest = max(
+            architectures, key=lambda each: (len(each.tensors()), each.size, each.model_dump_json())
+        )
+        return cls(
+            largest=largest.model_dump(mode="json"),
+            max_depth=max(len(each.widths) for each in architectures),
+            uniform=all(each.tensors() == largest.tensors() for each in architectures),
+            classes=classes,
+        )
+
+    @property
+    def architecture(self) -> Architecture:
+        return parse_architecture(json.dumps(self.largest))
+
+    @property
+    def targets(self) -> int:
+        """Numbers in one prediction."""
+        return len(self.classes) if self.classes else 1
+
+    def admit(self, architecture: Architecture, name: str) -> None:
+        """Refuse a network that this zoo's probes or readouts do not fit."""
+        own = self.architecture
+        for what in ("family", "input_shape", "outputs"):
+            if getattr(architecture, what) != getattr(own, what):
+                raise InputError(
+                    f"{name} has {what} {getattr(architecture, what)}, but the predictor was trained on "
+                    f"networks with {getattr(own, what)}."
+                )

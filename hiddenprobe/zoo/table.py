@@ -1,0 +1,45 @@
+"""The zoo table: a row per network, with its unpadded weights."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from hiddenprobe import arrow
+from hiddenprobe.networks.architectures import Architecture
+
+SPLITS = ("train", "val", "test")
+
+# The columns that follow a network through every table.
+IDENTITY = [
+    ("model_id", pa.string()),
+    ("group", pa.string()),
+    ("split", pa.string()),
+    ("label", pa.float64()),
+    ("architecture", pa.string()),
+]
+IDENTITY_COLUMNS = [name for name, _ in IDENTITY]
+SCHEMA = arrow.versioned("zoo", 1, [*IDENTITY, ("weights", pa.large_list(pa.float32()))])
+
+
+@dataclass(frozen=True)
+class Member:
+    """One network. `label` is a number, or a class's index; `extras` are the source's other columns."""
+
+    model_id: str
+    group: str
+    split: str
+    label: float
+    architecture: Architecture
+    weights: np.ndarray
+    extras: Mapping[str, object] = field(default_factory=dict)
+
+
+def zoo_table(members: Sequence[Member], extras: Mapping[str, pa.DataType]) -> pa.Table:
+    """The declared `extras` keep every shard on one schema, whatever values it happens to hold."""
+    columns = {name: [getattr(member, name) for member in members] for name in IDENTITY_COLUMNS}
+    columns["architecture"] = [member.architecture.model_dump_json() for member in members]
+    columns["weights"] = arrow.lists([member.weights for member in members], pa.float32())
+    columns |= {name: [member.extras.get(name) for member in members] for name in extras}
+    return pa.table(columns, pa.schema([*SCHEMA, *extras.items()], SCHEMA.metadata))

@@ -1,0 +1,101 @@
+"""What every method must and must not react to."""
+
+import copy
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from hiddenprobe.methods.base import build_model
+from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.training.optimiser import Optimiser
+from hiddenprobe.training.predictor import Predictor
+from tests.support.zoos import batch_of, info_of, permuted, random_cnns
+
+CASES = [("hiddenprobe", random_cnns), ("probegen", random_cnns), ("statnn", random_cnns)]
+every_method = pytest.mark.parametrize(("name", "draw"), CASES)
+
+
+def small(name):
+    return resolve_method(name, {"size": "small"}, {"probes": 4})
+
+
+@torch.no_grad()
+def model_for(name, modules):
+    torch.manual_seed(0)
+    model = build_model(small(name).settings, info_of(modules)).double().eval()
+    for tensor in model.parameters():  # some maps start at zero, which would hide all that comes before them
+        tensor += 0.05 * torch.randn_like(tensor)
+    return model
+
+
+@every_method
+def test_reordering_neurons_changes_nothing_and_changing_a_weight_does(name, draw):
+    modules = draw(0, 6, residuals=False)
+    model = model_for(name, modules)
+    reordered = [permuted(module) for module in modules]
+    changed = copy.deepcopy(modules)
+    for module in changed:
+        next(module.parameters()).data.mul_(-2)
+    before = model(batch_of(modules))
+
+    assert any((a.flat() != b.flat()).any() for a, b in zip(modules, reordered, strict=True))
+    assert_close(model(batch_of(reordered)), before, rtol=0, atol=1e-11)
+    assert (model(batch_of(changed)) - before).abs().max() > 1e-7
+
+
+@every_method
+def test_padding_and_batch_mates_change_nothing(name, draw):
+    modules = draw(1, 10)
+    model = model_for(name, modules)
+    alone = torch.cat([model(batch_of([module], 1)) for module in modules])
+    for max_waste in (1, 2, 1000):
+        assert_close(model(batch_of(modules, max_waste)), alone, rtol=0, atol=1e-11)
+    assert_close(model(batch_of(modules[::-3])), alone.flip(0)[::3], rtol=0, atol=1e-11)
+
+
+@every_method
+@pytest.mark.parametrize(
+    "device",
+    [
+        "meta",
+        pytest.param(
+            "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+        ),
+    ],
+)
+def test_a_training_step_stays_on_its_device(name, draw, device):
+    # On "meta", mixing in a CPU tensor fails, and so does reading any value back to the host.
+    modules = draw(2, 6)
+    predictor = Predictor(small(name), info_of(modules)).to(device)
+    optimiser = Optimiser(predictor, 10)
+
+    loss = predictor(batch_of(modules).to(torch.float32).to(device), torch.rand(6, device=device))
+    loss.backward()
+
+    assert loss.device.type == device
+    assert {tensor.grad.device.type for tensor in predictor.parameters() if tensor.grad is not None} == {
+        device
+    }
+    optimiser.step()
+
+
+def test_the_default_readout_takes_networks_deeper_and_wider_than_its_zoo():
+    modules = sorted(random_cnns(3, 20), key=lambda module: sum(module.architecture.widths))
+    assert len(modules[-1].layers) > len(modules[0].layers)
+    assert model_for("hiddenprobe", modules[:1])(batch_of(modules[-1:])).isfinite().all()
+
+
+def test_hiddenprobe_sees_a_neuron_that_the_outputs_hide():
+    modules = random_cnns(4, 1)
+    modules[0].head.weight.data[:, 0] = 0
+    changed = copy.deepcopy(modules)
+    changed[0].layers[-1].bias.data[0] += 1
+    gaps = {
+        name: (
+            model_for(name, modules)(batch_of(modules)) - model_for(name, modules)(batch_of(changed))
+        ).abs()
+        for name in ("hiddenprobe", "probegen")
+    }
+    assert gaps["probegen"] < 1e-12
+    assert gaps["hiddenprobe"] > 1e-5

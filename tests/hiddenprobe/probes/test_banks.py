@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from hiddenprobe.errors import InputError
+from hiddenprobe.probes import fixed
+from hiddenprobe.probes.learned import ImageGenerator
+from tests.support.zoos import random_cnns
+
+CNN = random_cnns(0, 1)[0].architecture
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 32), (3, 8, 8), (1, 28, 28), (2, 3, 5)])
+def test_the_generators_shortcut_equals_running_every_code(shape):
+    generator = ImageGenerator(40, shape, bounded=True).double()
+    ours = generator()["input"]
+    expected = generator.layers(generator.codes[:, :, None, None]).tanh()[:, :, : shape[1], : shape[2]]
+    assert ours.shape == (40, *shape)
+    assert_close(ours, expected)
+    tensors = list(generator.parameters())
+    assert_close(
+        torch.autograd.grad(ours.sin().sum(), tensors), torch.autograd.grad(expected.sin().sum(), tensors)
+    )
+
+
+def test_a_stored_bank_keeps_its_routes_in_order():
+    bank = {"z": np.ones((2, 3), np.float32), "a": np.arange(8, dtype=np.float32).reshape(1, 2, 4)}
+    loaded = fixed.from_bytes(fixed.to_bytes(bank))
+    assert list(loaded) == ["z", "a"]
+    np.testing.assert_equal(loaded, bank)
+
+
+def test_a_file_is_used_as_it_is_at_any_image_size(tmp_path):
+    probes = np.asfortranarray(np.random.default_rng(0).normal(size=(3, 2, 20, 20)))
+    np.save(tmp_path / "p.npy", probes)
+    np.testing.assert_equal(fixed.file_bank(CNN, tmp_path / "p.npy")["input"], probes.astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("probes", "message"),
+    [
+        (np.zeros((4, 3, 12, 10)), r"take \(N, 2, 12, 10\)"),
+        (np.zeros((0, 2, 12, 10)), "probes.file"),
+        (np.full((4, 2, 12, 10), np.nan), "not finite"),
+        (np.array([["a"]]), "real numbers"),
+        (np.array([[{}]], object), "cannot read"),
+    ],
+)
+def test_a_bad_probe_file_is_refused(tmp_path, probes, message):
+    np.save(tmp_path / "p.npy", probes)
+    with pytest.raises(InputError, match=message):
+        fixed.file_bank(CNN, tmp_path / "p.npy")
+
+
+def test_a_grid_is_refused_for_images():
+    with pytest.raises(InputError, match="vector inputs"):
+        fixed.grid_bank(CNN, 16)

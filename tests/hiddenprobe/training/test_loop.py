@@ -1,0 +1,145 @@
+import copy
+import json
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.probes.fixed import random_bank
+from hiddenprobe.storage import Location
+from hiddenprobe.training import loop, metrics
+from hiddenprobe.training.examples import load_networks
+from hiddenprobe.training.optimiser import Optimiser
+from hiddenprobe.training.predictor import Predictor
+from tests.support.zoos import info_of, padded_table, random_cnns, written
+
+CPU = torch.device("cpu")
+MODULES = random_cnns(0, 30)
+LABELS = np.random.default_rng(0).random(30)
+
+
+def examples(folder, pieces=1):
+    parts = {"train": slice(20), "val": slice(20, 30)}
+    tables = {split: padded_table(MODULES[part], LABELS[part], split) for split, part in parts.items()}
+    return [load_networks(written(table, folder, split, pieces), CPU) for split, table in tables.items()]
+
+
+def predictor_for(name, seed=0, **own):
+    method = resolve_method(name, {"size": "small", "batch_size": 8, "epochs": 4, **own}, {"probes": 3})
+    zoo = info_of(MODULES)
+    return loop.new_predictor(
+        method, zoo, random_bank(zoo.architecture, 3, 0) if method.cached_capture else None, seed
+    )
+
+
+class Killed(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"dropout": 0.2},
+        {"ema": 0.9, "schedule": "plateau", "plateau_patience": 0, "eval_every": 2, "warmup_steps": 2},
+    ],
+)
+def test_a_fit_stopped_part_way_goes_on_from_its_last_epoch_to_the_same_result(tmp_path, own):
+    train, val = examples(tmp_path)
+    unbroken = predictor_for("hiddenprobe", **own)
+    expected = loop.fit(unbroken, train, val, 0)
+    state, seen = Location.of(tmp_path / "state"), []
+
+    def die(history, done):
+        if done > 0.6:
+            raise Killed
+
+    with pytest.raises(Killed):
+        loop.fit(predictor_for("hiddenprobe", **own), train, val, 0, state, die)
+    resumed = predictor_for("hiddenprobe", seed=99, **own)
+    history = loop.fit(resumed, train, val, 0, state, lambda history, done: seen.append(done))
+
+    assert min(seen) > 0.6
+    assert history.curve == expected.curve
+    assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+
+
+def test_a_truncated_checkpoint_starts_the_fit_over(tmp_path):
+    train, val = examples(tmp_path)
+    state = Location.of(tmp_path / "state")
+    expected = loop.fit(predictor_for("statnn"), train, val, 0, state)
+    state.write(state.read()[:1000])
+    assert loop.fit(predictor_for("statnn"), train, val, 0, state).curve == expected.curve
+
+
+def test_the_result_follows_the_seed_and_not_the_files(tmp_path):
+    def curve(pieces, seed):
+        return loop.fit(predictor_for("statnn", seed), *examples(tmp_path / str(pieces), pieces), seed).curve
+
+    assert curve(1, 0) == curve(7, 0) != curve(1, 1)
+
+
+def test_the_best_validation_weights_are_the_ones_kept(tmp_path):
+    train, val = examples(tmp_path)
+    predictor = predictor_for("statnn", epochs=30, lr=0.02)
+    taus = [row["val_kendall_tau"] for row in loop.fit(predictor, train, val, 0).curve]
+    assert taus[-1] < max(taus)
+    assert metrics.score(val.labels, predictor.predict(val.batches(4)))["kendall_tau"] == max(taus)
+
+
+def test_steps_equal_pytorchs_adamw_with_clipping_and_a_cosine_schedule(tmp_path):
+    train, _ = examples(tmp_path)
+    ours = predictor_for("hiddenprobe", lr=0.01, probe_lr=0.1, weight_decay=0.3, clip=0.5).double()
+    theirs = copy.deepcopy(ours)
+    groups = [
+        {"params": theirs.model.readout.parameters(), "lr": 0.01, "weight_decay": 0.3},
+        {"params": theirs.model.probes.parameters(), "lr": 0.1, "weight_decay": 0},
+    ]
+    optimiser, adam = Optimiser(ours, 5), torch.optim.AdamW(groups)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, 5)
+    batch, labels = train.take(np.arange(6)).to(torch.float64), torch.tensor(train.labels[:6])
+    for _ in range(5):
+        ours(batch, labels).backward()
+        optimiser.step()
+        ((theirs.model(batch)[:, 0] - labels) ** 2).mean().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        adam.step()
+        adam.zero_grad()
+        schedule.step()
+    assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_the_plateau_schedule_equals_pytorchs():
+    predictor = predictor_for(
+        "statnn", schedule="plateau", lr=1, plateau_factor=0.3, plateau_patience=2, min_lr=0.01
+    )
+    ours, adam = Optimiser(predictor, 100), torch.optim.Adam(predictor.parameters(), 1)
+    theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(adam, "max", 0.3, 2, threshold=0, min_lr=0.01)
+    for score in np.random.default_rng(0).random(40):
+        ours.observe(score)
+        theirs.step(score)
+        assert ours.rate(1, 0.01) == pytest.approx(adam.param_groups[0]["lr"])
+    assert ours.rate(1, 0.01) == 0.01
+
+
+def test_divergence_is_an_error_with_a_cause(tmp_path):
+    with pytest.raises(RunError, match="diverged"):
+        loop.fit(predictor_for("statnn", lr=1e30), *examples(tmp_path), 0)
+
+
+@pytest.mark.parametrize("name", ["hiddenprobe", "hiddenprobe-cached", "probegen", "statnn"])
+def test_a_saved_predictor_predicts_the_same(tmp_path, name):
+    train, val = examples(tmp_path)
+    predictor, folder = predictor_for(name, epochs=1), Location.of(tmp_path / "saved")
+    loop.fit(predictor, train, val, 0)
+    for file, content in predictor.files().items():
+        (folder / file).write(content)
+    np.testing.assert_array_equal(
+        Predictor.load(folder).predict(val.batches(4)), predictor.predict(val.batches(4))
+    )
+
+    (folder / "predictor.json").write(json.dumps({"format_version": 2}).encode())
+    with pytest.raises(InputError, match="format version 2"):
+        Predictor.load(folder)

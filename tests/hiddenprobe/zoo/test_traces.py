@@ -1,0 +1,67 @@
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+import torch
+from torch.testing import assert_close
+
+from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.forward import trace
+from hiddenprobe.training.examples import load_networks, load_traces
+from hiddenprobe.zoo.traces import trace_table
+from tests.support.zoos import batch_of, padded_table, random_cnns, written
+
+CPU = torch.device("cpu")
+ROUTES = {"input": torch.randn(4, 2, 12, 10, generator=torch.Generator().manual_seed(0))}
+
+
+@pytest.mark.parametrize(
+    ("capture", "tolerance"),
+    [
+        (Capture(), 2**-11),
+        (Capture(dtype="float32", site="both"), 0),
+        (Capture(layers=()), 0),
+        (Capture(layers=(3,)), 2**-11),
+    ],
+)
+def test_cached_traces_equal_live_ones_within_the_stored_precision(tmp_path, capture, tolerance):
+    modules = random_cnns(0, 14)
+    files = written(
+        trace_table(padded_table(modules, np.zeros(14)), ROUTES, capture), tmp_path, "t", pieces=3
+    )
+    rows = np.array([9, 0, 13, 4, 5])
+
+    cached = load_traces(files, capture, CPU).take(rows)
+    live = trace(batch_of([modules[row] for row in rows]).to(torch.float32), ROUTES, capture)
+
+    assert_close(cached.output, live.output)
+    assert_close(cached.hidden.float(), live.hidden, rtol=tolerance, atol=1e-6)
+    assert torch.equal(cached.layer, live.layer)
+
+
+def test_pyarrow_and_polars_read_traces_unaided(tmp_path):
+    modules = random_cnns(1, 6)
+    written(trace_table(padded_table(modules, np.arange(6.0)), ROUTES, Capture()), tmp_path, "t", pieces=2)
+    for rows in (pq.read_table(tmp_path).to_pylist(), pl.read_parquet(tmp_path).to_dicts()):
+        assert len(rows) == 6
+        for row in rows:
+            output, hidden = modules[int(row["label"])](ROUTES["input"].double())
+            np.testing.assert_allclose(row["output"], output.detach().flatten(), atol=1e-5)
+            first = np.reshape(row["hidden"], row["hidden_shape"])[np.array(row["layer"]) == 0, :, 0]
+            np.testing.assert_allclose(first, hidden[0][1].detach().mean((2, 3)).T, atol=2e-3)
+
+
+def test_a_network_that_overflows_is_named():
+    modules = random_cnns(2, 3)
+    modules[1].head.weight.data.fill_(3e38)
+    modules[1].layers[-1].bias.data.fill_(100)
+    modules[1].head.bias.data.fill_(3e38)
+    with pytest.raises(RunError, match="train0001"):
+        trace_table(padded_table(modules, np.zeros(3)), ROUTES, Capture())
+
+
+def test_a_table_from_a_later_release_is_refused(tmp_path):
+    table = padded_table(random_cnns(0, 2), [0, 0]).replace_schema_metadata({"hiddenprobe.version": "2"})
+    with pytest.raises(InputError, match="format version 2"):
+        load_networks(written(table, tmp_path, "p"), CPU)

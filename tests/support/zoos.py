@@ -1,0 +1,89 @@
+"""Seeded random networks, and small zoos of them."""
+
+import copy
+from collections import Counter
+
+import numpy as np
+import torch
+
+from hiddenprobe import arrow
+from hiddenprobe.networks.architectures import Cnn, Conv
+from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.layout import layout_of
+from hiddenprobe.networks.padding import choose_padding
+from hiddenprobe.storage import Location
+from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.padded import pad_table
+from hiddenprobe.zoo.table import Member, zoo_table
+from tests.support.plain import ACTIVATIONS, PlainCnn
+
+
+def random_cnn(rng, residuals=True):
+    """Any depth, width, kernel (even ones too), stride, padding and activation that fits a 2x12x10 input."""
+    layers, sizes, size = [], [], np.array([12, 10])
+    for depth in range(rng.integers(1, 6)):
+        kernel, stride = int(rng.choice([1, 2, 3, 5])), int(rng.choice([1, 1, 1, 2]))
+        padding = kernel // 2 if rng.random() < 0.7 or size.min() < kernel else 0
+        size = (size + 2 * padding - kernel) // stride + 1
+        joinable = [j for j in range(depth) if sizes[j] == tuple(size) and residuals]
+        sizes.append(tuple(size))
+        layers.append(
+            Conv(
+                width=int(rng.integers(1, 9)),
+                kernel=kernel,
+                stride=stride,
+                padding=padding,
+                activation=str(rng.choice(list(ACTIVATIONS))),
+                residual=int(rng.choice(joinable)) if joinable and rng.random() < 0.7 else None,
+            )
+        )
+    return PlainCnn(Cnn(input_shape=(2, 12, 10), layers=layers, outputs=3))
+
+
+def random_cnns(seed, count, **options):
+    torch.manual_seed(seed)
+    rng = np.random.default_rng(seed)
+    return [random_cnn(rng, **options).double() for _ in range(count)]
+
+
+def batch_of(modules, max_waste=2.0):
+    padding = choose_padding(Counter(module.architecture for module in modules), max_waste)
+    layouts = [
+        layout_of(each.architecture.model_dump_json(), padding.slots(each.architecture)) for each in modules
+    ]
+    return Networks.of(
+        layouts, [layout.pad(each.flat()) for layout, each in zip(layouts, modules, strict=True)]
+    )
+
+
+def info_of(modules, classes=None):
+    return ZooInfo.of({module.architecture for module in modules}, classes)
+
+
+@torch.no_grad()
+def permuted(module, seed=0):
+    """The same function with the neurons of every hidden layer reordered. For networks without residuals."""
+    module, generator = copy.deepcopy(module), torch.Generator().manual_seed(seed)
+    for layer, following in zip(module.layers, [*module.layers[1:], module.head], strict=True):
+        order = torch.randperm(len(layer.bias), generator=generator)
+        layer.weight.copy_(layer.weight[order])
+        layer.bias.copy_(layer.bias[order])
+        following.weight.copy_(following.weight[:, order])
+    return module
+
+
+def padded_table(modules, labels, split="train"):
+    members = [
+        Member(f"{split}{index:04d}", f"{split}{index}", split, label, module.architecture, module.flat())
+        for index, (module, label) in enumerate(zip(modules, labels, strict=True))
+    ]
+    padding = choose_padding(Counter(module.architecture for module in modules), 2.0)
+    return pad_table(zoo_table(members, {}), padding, info_of(modules).max_depth)
+
+
+def written(table, folder, name, pieces=1):
+    """`table` as that many Parquet files, with its rows dealt out among them."""
+    files = [Location.of(folder / f"{name}-{piece}.parquet") for piece in range(pieces)]
+    for piece, file in enumerate(files):
+        file.write(arrow.to_parquet(table.take(np.arange(piece, len(table), pieces))))
+    return files
