@@ -1,0 +1,1 @@
+"""The command line, experiment files, the planner and runner, the artifact store, and MLflow."""

@@ -1,0 +1,105 @@
+"""The `hiddenprobe` command. A user's mistake exits 2, and a failed stage exits 1."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from hiddenprobe.errors import InputError, RunError
+
+# Commands import what they need, so that --help loads next to nothing.
+app = typer.Typer(
+    help="Predict properties of neural networks from their hidden responses to shared probes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ExperimentName = Annotated[str, typer.Argument(metavar="EXPERIMENT", help="A packaged name, or a YAML file.")]
+Root = Annotated[
+    str, typer.Option(metavar="DIR|URI", envvar="HIDDENPROBE_ROOT", help="Where artifacts are kept.")
+]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")
+]
+
+
+@app.command()
+def run(
+    experiment: ExperimentName,
+    root: Root = "runs",
+    overrides: Overrides = None,
+    only: Annotated[str | None, typer.Option(metavar="STAGE", help="Run this stage alone.")] = None,
+    start: Annotated[str | None, typer.Option("--from", metavar="STAGE", help="Begin at this stage.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="STAGE", help="Stop after this stage.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Redo the selected stages even if they are done.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would run, and why.")] = False,
+    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+) -> None:
+    """Do what is missing or stale in an experiment."""
+    from pipeline import views
+    from pipeline.experiment import load
+    from pipeline.plan import make_plan
+    from pipeline.roots import open_root
+    from pipeline.runner import Runner
+    from pipeline.selection import Selection
+    from pipeline.state import Ledger
+    from pipeline.terminal import Terminal
+
+    selection = Selection(only, start, until)
+    loaded, terminal = load(experiment, overrides or ()), Terminal()
+    ledger = Ledger(open_root(root), loaded.name)
+    nodes = selection.pick(make_plan(loaded), ledger)
+    runner = Runner(loaded, ledger, terminal, force)
+    if pending := runner.pending(nodes):
+        views.show_plan(terminal, ledger, nodes, pending)
+    else:
+        terminal.say("Nothing to do: everything is up to date.")
+    if not dry_run:
+        runner.run(nodes, address)
+        views.show_results(terminal, ledger, nodes, runner.tracker)
+
+
+@app.command()
+def status(
+    experiment: ExperimentName,
+    root: Root = "runs",
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show the state of each of an experiment's artifacts."""
+    from pipeline import views
+    from pipeline.experiment import load
+    from pipeline.plan import make_plan
+    from pipeline.roots import open_root
+    from pipeline.state import Ledger
+    from pipeline.terminal import Terminal
+
+    loaded = load(experiment, overrides or ())
+    found = views.status_of(make_plan(loaded), Ledger(open_root(root), loaded.name))
+    if as_json:
+        print(json.dumps(found, indent=1))
+    else:
+        views.show_status(Terminal(), found)
+
+
+@app.command("list")
+def list_catalog() -> None:
+    """List the packaged experiments, the zoos and the methods."""
+    from pipeline import views
+    from pipeline.terminal import Terminal
+
+    views.show_catalog(Terminal())
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="hiddenprobe")
+    except (InputError, RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

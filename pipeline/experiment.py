@@ -1,0 +1,130 @@
+"""An experiment: a zoo, the methods to fit on it, and how. All input is checked here, once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
+
+from hiddenprobe.errors import InputError, unknown
+from hiddenprobe.methods.spec import MethodSpec, method_names, resolve_method
+from hiddenprobe.settings import Settings, parse
+from hiddenprobe.training.settings import TrainSettings
+from hiddenprobe.zoo.catalog import ZOOS
+from hiddenprobe.zoo.settings import ZooSettings
+from pipeline import documents
+from pipeline.documents import Document
+from stages.pad import PadConfig
+from stages.probes import ProbesConfig
+from stages.support.resources import Resources
+
+# Keys that hold paths. In a file they are relative to it; after --set, to the current folder.
+PATH_KEYS = ("probes.file",)
+
+
+class _Sections(Settings):
+    description: str = ""
+    zoo: dict[str, Any]
+    pad: PadConfig = PadConfig()
+    probes: ProbesConfig = ProbesConfig()
+    methods: dict[str, dict[str, Any] | None] = Field({"hiddenprobe": {}}, min_length=1)
+    train: TrainSettings = TrainSettings()
+    seeds: tuple[Annotated[int, Field(ge=0, lt=2**32, strict=True)], ...] = Field((0,), min_length=1)
+    resources: Resources = Resources()
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
+        if len(set(seeds)) != len(seeds):
+            raise ValueError("a seed is listed twice.")
+        return seeds
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    description: str
+    zoo: ZooSettings
+    pad: PadConfig
+    probes: ProbesConfig
+    learner: MethodSpec | None  # of a learned bank
+    methods: tuple[MethodSpec, ...]
+    seeds: tuple[int, ...]
+    resources: Resources
+
+
+def load(experiment: str, overrides: Sequence[str] = ()) -> Experiment:
+    """Read a packaged experiment or a YAML file, and apply `key=value` overrides."""
+    file = documents.find(experiment)
+    document = _spelled_out(documents.read(file))
+    for key, value in map(documents.parse_override, overrides):
+        document = _spelled_out(documents.with_values(document, {key: value}))
+        given = documents.flatten({key: value})
+        paths = {each: given[each] for each in PATH_KEYS if isinstance(given.get(each), str)}
+        document = documents.with_values(
+            document, {k: str(Path(v).expanduser().resolve()) for k, v in paths.items()}
+        )
+    try:
+        return _resolve(file.stem, document, file.parent)
+    except InputError as error:
+        raise InputError(f"{experiment}: {error}") from None
+
+
+def _spelled_out(document: Document) -> Document:
+    """Expand the short forms: a zoo's bare name, a list of methods, and a single seed."""
+    document = dict(document)
+    if isinstance(document.get("zoo"), str):
+        document["zoo"] = {"name": document["zoo"]}
+    methods = document.get("methods")
+    methods = [methods] if isinstance(methods, str) else methods
+    if isinstance(methods, list) and all(isinstance(name, str) for name in methods):
+        document["methods"] = {name: {} for name in methods}
+    if isinstance(document.get("seeds"), int):
+        document["seeds"] = [document["seeds"]]
+    return document
+
+
+def _resolve(name: str, document: Document, base: Path) -> Experiment:
+    sections = parse(_Sections, document, base=base)
+    zoo = _zoo(sections.zoo, base)
+    probes = sections.probes
+    shared = sections.train.model_dump(exclude_unset=True)
+    if "count" in probes.model_fields_set:
+        shared["probes"] = probes.count
+    methods = [resolve_method(method, own or {}, shared) for method, own in sections.methods.items()]
+    learner = None
+    if probes.kind == "learned":
+        own = {"size": probes.size, "epochs": probes.epochs}
+        learner = resolve_method(probes.method, own, {"probes": probes.count}, "probes.method")
+        if learner.mode != "joint":
+            raise InputError(
+                f"probes.method: '{probes.method}' learns no probes. Use 'hiddenprobe' or 'probegen'."
+            )
+    for method in (*methods, *filter(None, [learner])):
+        if zoo.family not in method.settings.families:
+            able = ", ".join(name for name, kind in method_names().items() if zoo.family in kind.families)
+            raise InputError(
+                f"'{method.name}' cannot read a zoo of the {zoo.family} family. These can: {able}."
+            )
+    return Experiment(
+        name,
+        sections.description,
+        zoo,
+        sections.pad,
+        probes,
+        learner,
+        tuple(methods),
+        sections.seeds,
+        sections.resources,
+    )
+
+
+def _zoo(section: Mapping[str, Any], base: Path) -> ZooSettings:
+    if "name" not in section:
+        raise InputError(f"zoo.name is missing. Choose from: {', '.join(ZOOS)}.")
+    if str(section["name"]) not in ZOOS:
+        raise InputError(f"zoo.name: {unknown('zoo', section['name'], ZOOS)}")
+    return parse(ZOOS[section["name"]], section, "zoo", base)

@@ -1,0 +1,130 @@
+"""Do what is missing or stale, stage by stage, and commit each artifact as it is finished."""
+
+from __future__ import annotations
+
+import sys
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.storage import Location
+from pipeline import cluster
+from pipeline.experiment import Experiment
+from pipeline.lease import lease
+from pipeline.plan import Node
+from pipeline.roots import driver_folder
+from pipeline.state import Ledger
+from pipeline.terminal import Terminal
+from pipeline.tracking import Tracker
+from stages.support.contract import Failure, Job, Outcome, Success
+from stages.support.units import in_time
+
+
+class Runner:
+    """One `run` command. It is also the `Context` that stages are given."""
+
+    def __init__(self, experiment: Experiment, ledger: Ledger, terminal: Terminal, force: bool) -> None:
+        self.ledger, self.terminal, self.force = ledger, terminal, force
+        self.resources = experiment.resources
+        self.tracker = Tracker(ledger, experiment.name, terminal.say)
+        stamp = f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+        self.log: Path = driver_folder(ledger.root) / "logs" / f"{experiment.name}-{stamp}.log"
+        self.scratch: Location = ledger.root / "scratch" / stamp
+        self.nodes: dict[Job[Any], Node] = {}
+
+    def pending(self, nodes: Sequence[Node]) -> list[Node]:
+        return [node for node in nodes if self.force or self.ledger[node].state != "done"]
+
+    def run(self, nodes: Sequence[Node], address: str | None) -> None:
+        pending = self.pending(nodes)
+        with ExitStack() as stack:
+            stack.callback(self._quietly, partial(self.ledger.remember, nodes))
+            if not pending and not self.tracker.unsent(nodes):
+                return
+            stack.enter_context(self.terminal.working(self.log))
+            stack.callback(self._quietly, self.scratch.delete)
+            stack.callback(self.tracker.flush, nodes)
+            sections = dict.fromkeys(filter(None, (node.stage.needs(node.config) for node in pending)))
+            if sections:
+                self.say(f"Connecting to Ray. Its log goes to {self.log}")
+                stack.enter_context(cluster.connect(address))
+            for section in sections:
+                self.resources.request(section)  # fails now, rather than after hours of earlier stages
+            for _, group in groupby(pending, lambda node: node.stage.name):
+                self._run_stage(list(group))
+                self.ledger.remember(node for node in nodes if node in self.ledger.statuses)
+
+    def say(self, text: str) -> None:
+        self.terminal.say(text)
+
+    def progress(self, job: Job[Any], done: float, note: str) -> None:
+        self.terminal.progress(job.name, done, note)
+
+    def curve(self, job: Job[Any], rows: Sequence[Mapping[str, Any]]) -> None:
+        self.tracker.curve(self.nodes[job], job.work.name, rows)
+
+    def _run_stage(self, nodes: list[Node]) -> None:
+        failures: dict[str, Failure] = {}
+        with ExitStack() as leases:
+            # Every run takes leases in the same order, so two runs cannot wait for each other.
+            for node in sorted(nodes, key=lambda node: node.key):
+                waiting = partial(self.say, f"{node.name}: waiting for another run that is working on it")
+                leases.enter_context(lease(self.ledger.slot(node).folder, waiting))
+            jobs = []
+            for node in nodes:
+                if self.ledger.refresh(node).state == "done" and not self.force:
+                    self.say(f"{node.name}: already done")
+                    continue
+                job = self.ledger.slot(node).open_job(node, self.ledger.artifacts(node.inputs), self.force)
+                self.nodes[job] = node
+                jobs.append(job)
+            try:
+                for job, outcome in nodes[0].stage.run(list(jobs), self) if jobs else ():
+                    jobs.remove(job)
+                    if failure := self._settle(job, outcome):
+                        failures[job.name] = failure
+            except Exception as error:
+                failures |= {
+                    job.name: failure for job in jobs if (failure := self._settle(job, Failure.of(error)))
+                }
+        if failures:
+            lines = [f"{name} failed: {failure.message}" for name, failure in failures.items()]
+            lines[5:] = [f"... and {len(lines) - 5} more."] * (len(lines) > 5)
+            if all(failure.mistake for failure in failures.values()):
+                raise InputError("\n".join(lines))
+            raise RunError("\n".join([*lines, f"Finished work is kept. The details are in {self.log}"]))
+
+    def _settle(self, job: Job[Any], outcome: Outcome) -> Failure | None:
+        node = self.nodes[job]
+        slot = self.ledger.slot(node)
+        self.terminal.end_progress(job.name)
+        if isinstance(outcome, Success):
+            try:
+                slot.commit(node, job, outcome, self.force)
+            except OSError as error:
+                return self._settle(job, Failure.of(error))
+            self.ledger.refresh(node)
+            note = outcome.summary.get("note")
+            self.terminal.say(
+                f"{job.name}: done in {in_time(outcome.seconds)}" + (f"; {note}" if note else ""), "green"
+            )
+            self.tracker.send([node])
+            return None
+        self._quietly(partial(slot.fail, job, outcome))
+        self._quietly(
+            partial(print, f"{job.name} failed: {outcome.message}\n{outcome.details}", file=sys.stderr)
+        )
+        self.tracker.failed(node, job.work.name, outcome.message)
+        return outcome
+
+    @staticmethod
+    def _quietly(action: Any) -> None:
+        """Do bookkeeping whose own failure, as on a full disk, must not hide the real cause."""
+        with suppress(OSError):
+            action()

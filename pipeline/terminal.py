@@ -1,0 +1,91 @@
+"""What the user sees. Everything that Ray and other libraries print goes to a log file instead."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+QUIET_SECONDS = 10  # between the progress lines of one job, where there is no terminal to draw bars on
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self.console = _console(sys.stdout)
+        self.bars: Progress | None = None
+        self.tasks: dict[str, TaskID] = {}
+        self.last_line: dict[str, tuple[float, str]] = {}
+
+    def say(self, text: str, style: str | None = None) -> None:
+        self.console.print(text, style=style, soft_wrap=True)
+
+    def table(self, rows: Sequence[Sequence[str]]) -> None:
+        table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False)
+        for column in table.columns:
+            column.overflow = "fold"
+        for row in rows[1:]:
+            table.add_row(*row)
+        self.console.print(table)
+
+    def progress(self, name: str, done: float, note: str) -> None:
+        if self.bars is None:
+            when, said = self.last_line.get(name, (-QUIET_SECONDS, ""))
+            if note != said and time.monotonic() - when >= QUIET_SECONDS:
+                self.last_line[name] = time.monotonic(), note
+                self.say(f"{name}: {done:.0%}, {note}")
+            return
+        if name not in self.tasks:
+            self.tasks[name] = self.bars.add_task(name, total=1, note=note)
+        self.bars.update(self.tasks[name], completed=done, note=note)
+
+    def end_progress(self, name: str) -> None:
+        if self.bars and name in self.tasks:
+            self.bars.remove_task(self.tasks.pop(name))
+
+    @contextmanager
+    def working(self, log: Path) -> Iterator[None]:
+        """Show progress, and send all else to `log`, down to what native code and child processes write."""
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            file = stack.enter_context(log.open("a", buffering=1, encoding="utf-8", errors="replace"))
+            stack.callback(setattr, self, "console", self.console)
+            if sys.__stdout__ is not None and sys.stdout is sys.__stdout__:
+                own = os.fdopen(os.dup(1), "w", buffering=1, encoding=sys.stdout.encoding, errors="replace")
+                self.console = _console(stack.enter_context(own))
+            sys.stdout.flush()
+            for descriptor in (1, 2):
+                saved = os.dup(descriptor)
+                stack.callback(os.close, saved)
+                stack.callback(os.dup2, saved, descriptor)
+                os.dup2(file.fileno(), descriptor)
+            stack.enter_context(redirect_stdout(file))
+            stack.enter_context(redirect_stderr(file))
+            if self.console.is_terminal:
+                columns = [TextColumn("{task.description}", markup=False), BarColumn(24), TimeElapsedColumn()]
+                columns.append(TextColumn("{task.fields[note]}", markup=False))
+                bars = Progress(
+                    *columns,
+                    console=self.console,
+                    transient=True,
+                    redirect_stdout=False,
+                    redirect_stderr=False,
+                )
+                self.bars = stack.enter_context(bars)
+                stack.callback(setattr, self, "bars", None)
+            yield
+
+
+def _console(file: object) -> Console:
+    # Users' text stays text. A file or a pipe has no width to fit.
+    console = Console(file=file, markup=False, highlight=False, emoji=False)  # type: ignore[arg-type]
+    if not console.is_terminal:
+        console.width = 200
+    return console

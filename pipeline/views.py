@@ -1,0 +1,90 @@
+"""What `run`, `status` and `list` print."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.methods.settings import ProbingSettings
+from hiddenprobe.zoo.catalog import ZOOS
+from pipeline import documents
+from pipeline.plan import Node, Plan
+from pipeline.state import Ledger
+from pipeline.terminal import Terminal
+from pipeline.tracking import Tracker
+
+
+def show_plan(terminal: Terminal, ledger: Ledger, nodes: Sequence[Node], pending: Sequence[Node]) -> None:
+    rows = [["artifact", "action", "why"]]
+    for node in nodes:
+        status = ledger[node]
+        why = "forced" if status.state == "done" and node in pending else status.state
+        rows.append(
+            [
+                node.name,
+                "run" if node in pending else "skip",
+                why + (f": {status.reason}" if status.reason else ""),
+            ]
+        )
+    terminal.table(rows)
+
+
+def show_results(terminal: Terminal, ledger: Ledger, nodes: Sequence[Node], tracker: Tracker) -> None:
+    last = nodes[-1]
+    artifact = ledger[last].artifact
+    if artifact and last.stage.name == "report":
+        terminal.table(artifact.summary["table"])
+        for note in artifact.summary["notes"]:
+            terminal.say(note)
+        terminal.say(f"\nReport   {artifact.folder / 'report.html'}")
+        terminal.say(f"Results  {artifact.folder / 'results.parquet'}")
+    elif artifact and last.stage.name != "train":
+        terminal.say(f"Output   {artifact.folder}")
+    terminal.say(f"Root     {ledger.root}")
+    if last.stage.name in ("train", "report"):
+        command = f"mlflow ui --backend-store-uri {shlex.quote(tracker.shown)}"
+        terminal.say(f"MLflow   {command if tracker.database else tracker.shown}")
+
+
+def status_of(plan: Plan, ledger: Ledger) -> dict[str, Any]:
+    stages, predictors = [], []
+    for node in plan.nodes:
+        status = ledger[node]
+        artifact = status.artifact
+        if node in plan.optional and not artifact and status.state != "failed":
+            continue
+        stages.append(
+            {
+                "name": node.stage.name,
+                **node.tags,
+                "title": node.name,
+                "state": status.state,
+                "reason": status.reason,
+                "path": str(artifact.folder) if artifact else None,
+                "files": [str(file) for file in artifact.starting("")] if artifact else [],
+            }
+        )
+        if artifact and status.state == "done" and node.stage.name == "train":
+            predictors.append({**node.tags, "path": str(artifact.folder / "predictor")})
+    return {"stages": stages, "predictors": predictors}
+
+
+def show_status(terminal: Terminal, status: dict[str, Any]) -> None:
+    rows = [[row["title"], row["state"], row["reason"] or row["path"] or ""] for row in status["stages"]]
+    terminal.table([["artifact", "state", "where, or why not"], *rows])
+
+
+def show_catalog(terminal: Terminal) -> None:
+    def about(kind: type) -> str:
+        return (kind.__doc__ or "").strip().splitlines()[0]
+
+    experiments = [[name, documents.read(file)["description"]] for name, file in documents.packaged().items()]
+    terminal.table([["experiment", ""], *experiments])
+    terminal.table(
+        [["zoo", "family", ""], *([name, kind.family, about(kind)] for name, kind in ZOOS.items())]
+    )
+    methods = [
+        [name + "[-cached]" * issubclass(kind, ProbingSettings), ", ".join(kind.families), about(kind)]
+        for name, kind in METHODS.items()
+    ]
+    terminal.table([["method", "families", ""], *methods])

@@ -1,0 +1,91 @@
+"""Pad a zoo's networks to a few layer shapes, and write each split to its own files."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+import pyarrow as pa
+from pydantic import Field
+
+from hiddenprobe import arrow
+from hiddenprobe.errors import InputError
+from hiddenprobe.networks.architectures import Architecture, parse_architecture
+from hiddenprobe.networks.padding import Padding, choose_padding
+from hiddenprobe.settings import Settings
+from hiddenprobe.storage import Location
+from hiddenprobe.zoo import padded, table
+from hiddenprobe.zoo.info import ZooInfo
+from stages.support.contract import Context, Job, Stage, in_turn
+from stages.support.files import Output, Summary
+from stages.support.shards import run_shards, write_parts
+
+
+class PadConfig(Settings):
+    # Padded over true multiply-adds. 1 pads nothing; more gives fewer shapes, and so fewer calls on a GPU.
+    max_waste: float = Field(2.0, ge=1)
+
+
+def run(job: Job[PadConfig], context: Context) -> Summary:
+    source = job.inputs["zoo"]
+    files = source.starting("zoo-")
+    architectures, splits = _survey(files)
+    zoo = ZooInfo.of(architectures, source.summary["classes"])
+    padding = choose_padding(architectures, job.config.max_waste)
+    shards = {f"{index:06d}": file for index, file in enumerate(files)}
+    run_shards(job, context, partial(_pad, padding, zoo.max_depth), shards, context.resources.request("pad"))
+
+    shapes = sum(map(len, padding.classes.values()))
+    note = ", ".join(f"{splits[split]:,} {split}" for split in table.SPLITS)
+    if padding.waste > 1:
+        note += f"; {shapes} layer shapes at {padding.waste:.2f} times the true multiply-adds"
+    return {
+        "zoo": zoo.model_dump(mode="json"),
+        "splits": {split: splits[split] for split in table.SPLITS},
+        "widths": sorted(_count_widths(architectures).items()),
+        "layer_shapes": shapes,
+        "waste": padding.waste,
+        "note": note,
+    }
+
+
+def _count_widths(architectures: Counter[Architecture]) -> Counter[tuple[int, ...]]:
+    counts: Counter[tuple[int, ...]] = Counter()
+    for architecture, count in architectures.items():
+        counts[architecture.widths] += count
+    return counts
+
+
+def _survey(files: Sequence[Location]) -> tuple[Counter[Architecture], Counter[str]]:
+    """Count architectures and splits, and check what every later stage relies on."""
+    texts: Counter[str] = Counter()
+    splits: Counter[str] = Counter()
+    ids: set[str] = set()
+    split_of: dict[str, str] = {}
+    for file in files:
+        rows = arrow.read([file], table.SCHEMA, ["model_id", "group", "split", "architecture"]).to_pydict()
+        texts.update(rows["architecture"])
+        splits.update(rows["split"])
+        for model_id, group, split in zip(rows["model_id"], rows["group"], rows["split"], strict=True):
+            if model_id in ids:
+                raise InputError(f"the zoo holds '{model_id}' twice.")
+            if split_of.setdefault(group, split) != split:
+                raise InputError(f"the group '{group}' lies in both {split_of[group]} and {split}.")
+            ids.add(model_id)
+    if not ids:
+        raise InputError("the zoo holds no networks.")
+    return Counter({parse_architecture(text): count for text, count in texts.items()}), splits
+
+
+def _pad(padding: Padding, max_depth: int, name: str, file: Location, output: Output) -> None:
+    import pyarrow.compute as pc
+
+    zoo = arrow.read([file], table.SCHEMA, table.SCHEMA.names)
+    for split in table.SPLITS:
+        rows: pa.Table = zoo.filter(pc.field("split") == split)
+        pieces = (rows.slice(start, 256) for start in range(0, rows.num_rows, 256))
+        write_parts(
+            output, f"{split}-{name}", (padded.pad_table(piece, padding, max_depth) for piece in pieces)
+        )
+
+
+STAGE = Stage("pad", 1, in_turn(run), needs=lambda config: "pad")

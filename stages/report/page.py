@@ -1,0 +1,66 @@
+"""The HTML report, with its figures inside it."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+from stages.report import plots
+from stages.report.config import ReportConfig
+from stages.report.tables import Fitted, Table, by_method
+from stages.support.files import Artifact
+
+
+def render(
+    config: ReportConfig,
+    inputs: Mapping[str, Artifact],
+    fits: Sequence[Fitted],
+    table: Table,
+    notes: Sequence[str],
+) -> str:
+    methods = by_method(fits)
+    # Without parse_math, a dollar sign in a user's name would be read as a formula.
+    with matplotlib.rc_context(
+        {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    ):
+        sections = [
+            ("Learning curves", "A line for each seed.", plots.curves(methods)),
+            (
+                "Predicted against true",
+                "The test split, for each method's first seed.",
+                plots.predicted_against_true(methods),
+            ),
+            (
+                "Probes",
+                f"Each method's first seed; up to {plots.MAX_PICTURES} pictures of a route.",
+                plots.probes(methods),
+            ),
+            (
+                "Time per stage",
+                "Fits that ran side by side are added up.",
+                plots.stage_times(inputs.values()),
+            ),
+        ]
+        figures = [(title, caption, _png(figure)) for title, caption, figure in sections if figure]
+    steps = [(name, each.summary["note"]) for name, each in inputs.items() if name not in config.fits]
+    template = jinja2.Environment(autoescape=True).from_string(
+        (files(__package__) / "page.html").read_text("utf-8")
+    )
+    return template.render(
+        title=config.title,
+        table=table,
+        notes=notes,
+        figures=figures,
+        steps=steps,
+        settings={method: own[0]["settings"] for method, own in methods.items()},
+    )
+
+
+def _png(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=110)
+    return base64.b64encode(image.getvalue()).decode()

@@ -1,0 +1,131 @@
+"""The report's figures."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from hiddenprobe.probes import fixed
+from stages.report.tables import METRIC_NAMES, Fitted
+from stages.support.files import Artifact
+from stages.support.fits import BANK_FILE
+from stages.support.units import in_time
+
+WIDTH = 10  # inches
+MAX_POINTS = 4000
+MAX_PICTURES = 32
+
+Methods = Mapping[str, Sequence[Fitted]]
+
+
+def _panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(WIDTH, height * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def curves(methods: Methods) -> Figure:
+    figure, (loss, score) = _panels(2, 2, 3.6)
+    for index, (method, fits) in enumerate(methods.items()):
+        metric = fits[0]["metric"]
+        for fit in fits:
+            curve = (fit.artifact.folder / "curve.json").read_json()["curve"]
+            epochs = [row["epoch"] for row in curve]
+            style: dict[str, Any] = {
+                "color": f"C{index}",
+                "linestyle": ("-", "--", ":")[index // 10 % 3],
+                "marker": ".",
+            }
+            loss.plot(
+                epochs,
+                [row["train_loss"] for row in curve],
+                **style,
+                label=method if fit is fits[0] else None,
+            )
+            score.plot(epochs, np.array([row.get(f"val_{metric}") for row in curve], float), **style)
+    loss.set(xlabel="epoch", ylabel="training loss (each method's own)", yscale="log")
+    loss.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    loss.yaxis.set_major_formatter("{x:g}")
+    loss.yaxis.set_minor_formatter(NullFormatter())
+    score.set(xlabel="epoch", ylabel=f"validation {METRIC_NAMES[metric]}")
+    figure.legend(loc="outside upper center", ncols=min(5, len(methods)), frameon=False)
+    return figure
+
+
+def predicted_against_true(methods: Methods) -> Figure:
+    figure, panels = _panels(len(methods), 4, 2.75)
+    for index, (axes, (method, fits)) in enumerate(zip(panels, methods.items(), strict=True)):
+        rows = pl.read_parquet((fits[0].artifact.folder / "predictions.parquet").read()).filter(split="test")
+        axes.set(title=method, xlabel="true", ylabel="predicted")
+        if rows.is_empty():
+            continue
+        if fits[0]["metric"] == "accuracy":
+            counts = np.zeros([len(rows["probabilities"][0])] * 2)
+            np.add.at(
+                counts, (rows["prediction"].cast(int).to_numpy(), rows["label"].cast(int).to_numpy()), 1
+            )
+            axes.imshow(counts, cmap="Blues", origin="lower")
+            axes.locator_params(integer=True)
+        else:
+            rows = rows.sample(min(MAX_POINTS, len(rows)), seed=0)
+            axes.scatter(rows["label"], rows["prediction"], s=7, alpha=0.55, color=f"C{index}", linewidths=0)
+            axes.axline((rows["label"][0],) * 2, slope=1, color="0.4", linewidth=0.8)
+            axes.set_box_aspect(1)
+    return figure
+
+
+def probes(methods: Methods) -> Figure | None:
+    """A panel for each route of each method's first seed."""
+    routes = [
+        (
+            f"{method}: {'fixed' if fits[0]['mode'] == 'cached' else 'learned'}, {len(route)} on the {name} route",
+            route,
+        )
+        for method, fits in methods.items()
+        if BANK_FILE in fits[0].artifact.files
+        for name, route in fixed.from_bytes((fits[0].artifact.folder / BANK_FILE).read()).items()
+    ]
+    if not routes:
+        return None
+    points = routes[0][1].shape[1:] == (2,)
+    figure, panels = _panels(len(routes), *((3, 3.4) if points else (2, 2.8)))
+    for axes, (title, route) in zip(panels, routes, strict=True):
+        axes.set_title(title, fontsize=10)
+        if points:
+            axes.scatter(route[:, 0], route[:, 1], s=12)
+            axes.set_aspect("equal")
+        else:
+            axes.imshow(_contact_sheet(route[:MAX_PICTURES]), cmap="gray", interpolation="nearest")
+            axes.set_axis_off()
+    return figure
+
+
+def _contact_sheet(route: np.ndarray) -> np.ndarray:
+    """Probes as pictures, eight to a row, on one scale from 0 to 1."""
+    if route.ndim == 4:
+        pictures = route.transpose(0, 2, 3, 1) if route.shape[1] == 3 else route.mean(1)
+    else:
+        pictures = route.reshape(len(route), -1, route.shape[-1])
+    pictures = (pictures - pictures.min()) / (np.ptp(pictures) or 1)
+    margins = [(0, -len(pictures) % 8), (0, 1), (0, 1), (0, 0)][: pictures.ndim]
+    pictures = np.pad(pictures, margins, constant_values=1)
+    return np.vstack([np.hstack(list(pictures[start : start + 8])) for start in range(0, len(pictures), 8)])
+
+
+def stage_times(artifacts: Iterable[Artifact]) -> Figure:
+    seconds: Counter[str] = Counter()
+    for artifact in artifacts:
+        seconds.update({artifact.stage: artifact.seconds})
+    figure, (axes,) = _panels(1, 1, 0.8 + 0.32 * len(seconds))
+    bars = axes.barh(list(seconds), list(seconds.values()), color="0.45")
+    axes.bar_label(bars, [in_time(value) for value in seconds.values()], padding=4)
+    axes.invert_yaxis()
+    axes.margins(x=0.08)
+    axes.set_xlabel("seconds")
+    return figure

@@ -1,0 +1,35 @@
+"""The device of a Ray worker."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import torch
+
+    from stages.support.contract import Context
+    from stages.support.resources import Request
+
+
+def claim_device(request: Request) -> torch.device:
+    """This worker's GPU, if it was given one that PyTorch can use, and otherwise its share of the CPU."""
+    import torch
+
+    torch.set_num_threads(request.cpus)
+    if not (request.gpus and torch.cuda.is_available()):
+        return torch.device("cpu")
+    # Traces and scores are float32 on every device; TF32 keeps only ten bits.
+    torch.backends.cudnn.allow_tf32 = False
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def describe(device: torch.device) -> dict[str, Any]:
+    """Where this worker runs, for an artifact's summary."""
+    import ray
+
+    return {"device": device.type, "gpu_ids": [str(each) for each in ray.get_gpu_ids()]}
+
+
+def warn_if_unused(context: Context, name: str, request: Request, device: object) -> None:
+    if request.gpus and device == "cpu":
+        context.say(f"{name}: Ray gave it a GPU that PyTorch cannot use, so it ran on the CPU.")

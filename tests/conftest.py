@@ -1,0 +1,60 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from pipeline.cluster import private_head_environment
+from pipeline.mlflow_runs import ENVIRONMENT
+
+# Set before anything imports Ray, so that no test contacts an address outside this machine.
+_HOME = tempfile.TemporaryDirectory(prefix="hiddenprobe-tests-")
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "HIDDENPROBE_ROOT"):
+    os.environ.pop(name, None)
+_PRIVATE = private_head_environment(Path(_HOME.name))
+HEAD_HOME = _PRIVATE.pop("HOME")
+os.environ.update(_PRIVATE | ENVIRONMENT, AWS_EC2_METADATA_DISABLED="true")
+
+pytest.register_assert_rewrite("tests.support")
+from tests.support.commands import TINY, Project  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """One real cluster, with a job server, that this process is connected to."""
+    # Imported now, so that their loggers write to pytest's streams and not to one run's log.
+    import mlflow  # noqa: F401
+    import ray.data
+    import ray.train
+    from ray.cluster_utils import Cluster
+
+    from tests.support.commands import free_port
+
+    head = {"num_cpus": 2, "num_gpus": 0, "include_dashboard": True, "dashboard_port": free_port()}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", HEAD_HOME)
+        started = Cluster(initialize_head=True, head_node_args={**head, "object_store_memory": 2**28})
+    ray.init(started.address)
+    yield started
+    ray.shutdown()
+    started.shutdown()
+
+
+@pytest.fixture
+def project(tmp_path):
+    """The tiny experiment, with nothing run yet."""
+    return Project(tmp_path, TINY)
+
+
+@pytest.fixture(scope="session")
+def unbroken(cluster, tmp_path_factory):
+    """The tiny experiment, run to its report. Tests read it and leave it as it is."""
+    project = Project(tmp_path_factory.mktemp("unbroken"), TINY)
+    project.first_output = project.run().out
+    return project
+
+
+@pytest.fixture
+def finished(unbroken, tmp_path):
+    """A test's own copy of the finished tiny experiment."""
+    return unbroken.copy_to(tmp_path)

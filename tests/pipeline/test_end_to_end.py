@@ -1,0 +1,138 @@
+"""The whole pipeline on real Ray, real MLflow and real files."""
+
+import base64
+import re
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import safetensors.numpy
+import torch
+from polars.testing import assert_frame_equal
+from scipy.stats import kendalltau, sem
+
+from hiddenprobe.networks.architectures import parse_architecture
+from tests.support import plain
+from tests.support.commands import TINY, Project
+
+
+def test_status_lists_exactly_the_committed_files(unbroken):
+    rows = unbroken.status()["stages"]
+    assert [row["name"] for row in rows] == ["build", "pad", "probes", "trace", *["train"] * 8, "report"]
+    assert {(row["method"], row["seed"]) for row in rows[4:-1]} == {
+        (m, s) for m in TINY["methods"] for s in (0, 1)
+    }
+    for row in rows:
+        assert row["state"] == "done"
+        assert set(row["files"]) == {str(file) for file in Path(row["path"]).rglob("*") if file.is_file()}
+    assert not list(unbroken.root.glob("*/*/work*"))
+
+
+def test_the_trace_dataset_is_each_network_once_as_a_plain_module_runs_it(unbroken):
+    zoo, traces = unbroken.table("build"), unbroken.table("trace")
+    probes = torch.tensor(safetensors.numpy.load_file(unbroken.rows()["probes"]["files"][0])["input"])
+    assert zoo.group_by("group").agg(pl.col("split").n_unique())["split"].max() == 1
+    rows = zoo.join(traces, on=["model_id", "split", "label"], validate="1:1").to_dicts()
+    assert len(rows) == len(traces) == 32
+    for row in rows:
+        module = plain.PlainCnn(parse_architecture(row["architecture"])).load_flat(np.float32(row["weights"]))
+        output, hidden = module(probes)
+        np.testing.assert_allclose(row["output"], output.detach().flatten(), atol=1e-4)
+        np.testing.assert_allclose(
+            row["hidden"], plain.moments(hidden).detach().flatten(), rtol=1e-3, atol=1e-4
+        )
+    assert unbroken.summary("trace")["estimated_bytes"] == sum(
+        4 * len(r["output"]) + 2 * len(r["hidden"]) for r in rows
+    )
+
+
+def test_reported_scores_follow_from_the_stored_predictions(unbroken):
+    results = unbroken.table("report").filter(split="test", metric="kendall_tau")
+    tested = unbroken.table("build").filter(split="test").select("model_id", truth="label")
+    for method in TINY["methods"]:
+        taus = []
+        for seed in TINY["seeds"]:
+            rows = tested.join(unbroken.table(f"train {method} seed {seed}"), on="model_id", validate="1:1")
+            taus.append(kendalltau(rows["truth"], rows["prediction"]).statistic)
+            assert len(rows) == len(tested)
+            assert results.filter(method=method, seed=seed)["value"].item() == pytest.approx(taus[-1])
+        cell = f"{np.mean(taus):.3f} ± {sem(taus):.3f}"
+        assert re.search(rf"{method} +\w+ +2 +{cell}", unbroken.first_output)
+        assert cell in Path(unbroken.paths()["report"], "results.md").read_text()
+
+
+def test_the_page_holds_its_figures_and_says_the_zoo_was_built_here(unbroken):
+    page = Path(unbroken.paths()["report"], "report.html").read_text()
+    figures = dict(re.findall(r'<img alt="([^"]+)" src="data:image/png;base64,([^"]+)"', page))
+    assert list(figures) == ["Learning curves", "Predicted against true", "Probes", "Time per stage"]
+    assert all(base64.b64decode(png).startswith(b"\x89PNG") for png in figures.values())
+    assert not re.search(r'(src|href)="(?!data:)', page)
+    assert "was trained here" in page
+
+
+def test_an_experiments_name_stays_text(finished):
+    finished.file = finished.file.rename(finished.folder / "<b>[red]$_$.yaml")
+    finished.run("seeds=[0]", "methods={statnn: {size: small}}")
+    folder = Path(finished.paths("seeds=[0]", "methods={statnn: {size: small}}")["report"])
+    assert "<h1>&lt;b&gt;[red]$_$</h1>" in (folder / "report.html").read_text()
+    assert (folder / "results.md").read_text().startswith(r"# \<b\>\[red\]$\_$")
+
+
+def test_mlflow_has_settings_curves_scores_and_a_predictor_that_runs(unbroken):
+    import mlflow
+
+    mlflow.set_tracking_uri(f"sqlite:///{unbroken.root}/mlflow.db")
+    client = mlflow.MlflowClient()
+    runs = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
+    assert len(runs) == 8
+    zoo = unbroken.table("build").select("model_id", "architecture", "weights")
+    for run in runs:
+        title = f"train {run.info.run_name}"
+        assert run.info.status == "FINISHED"
+        assert {"epochs": "3", "zoo.runs": "16"}.items() <= run.data.params.items()
+        assert [point.step for point in client.get_metric_history(run.info.run_id, "train_loss")] == [3, 6, 9]
+        assert (
+            run.data.metrics["test_kendall_tau"] == unbroken.summary(title)["scores"]["test"]["kendall_tau"]
+        )
+        if run.data.params["seed"] == "0":
+            rows = unbroken.table(title).join(zoo, on="model_id")
+            model = mlflow.pyfunc.load_model(run.data.tags["hiddenprobe.model"])
+            np.testing.assert_allclose(model.predict(rows.to_pandas()), rows["prediction"], atol=1e-6)
+
+
+def test_scores_do_not_depend_on_blocks_actors_or_lanes(unbroken, tmp_path):
+    resources = {
+        "build": {"shard_size": 3},
+        "trace": {"parallel": 2, "batch_size": 3},
+        "train": {"parallel": 2},
+    }
+    other = Project(tmp_path, TINY | {"resources": resources})
+    other.run()
+    assert len(other.rows()["trace"]["files"]) > len(unbroken.rows()["trace"]["files"])
+    assert_frame_equal(other.table("report"), unbroken.table("report"), check_exact=True)
+
+
+def test_a_failed_fit_exits_1_and_the_others_are_kept(cluster, finished):
+    flags = ["seeds=[7]", "methods={statnn: {size: small, lr: 1e30}, probegen: {size: small}}"]
+    error = finished.run(*flags, expect=1).err
+    assert "train statnn seed 7 failed: training diverged" in error
+    assert "Traceback" not in error
+    states = {title: row["state"] for title, row in finished.rows(*flags).items()}
+    assert (states["train statnn seed 7"], states["train probegen seed 7"]) == ("failed", "done")
+
+
+def test_a_learned_bank_is_the_probes_of_a_joint_fit(cluster, finished):
+    flags = [
+        "probes={kind: learned, count: 4, epochs: 3}",
+        "train={epochs: 3}",
+        "seeds=[0]",
+        "methods={hiddenprobe: {size: small}}",
+    ]
+    finished.run("--until", "probes", *flags)
+    finished.run("--only", "train", *flags)
+    paths = finished.paths(*flags)
+    bank, fitted = (
+        Path(paths[title], "probes.safetensors") for title in ("probes", "train hiddenprobe seed 0")
+    )
+    assert bank.read_bytes() == fitted.read_bytes()

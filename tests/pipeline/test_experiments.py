@@ -1,0 +1,124 @@
+"""Reading experiment files, and the messages for mistakes in them."""
+
+import numpy as np
+import pytest
+
+from pipeline import documents
+from pipeline.experiment import load
+from pipeline.plan import make_plan
+from tests.support.commands import hiddenprobe
+
+
+@pytest.mark.parametrize("name", documents.packaged())
+def test_every_packaged_experiment_plans_and_is_listed(name):
+    assert make_plan(load(name)).nodes[-1].name == "report"
+    assert name in hiddenprobe("list").out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["train.epoch=3"], "train: unknown key 'epoch'. Did you mean 'epochs'?"),
+        (["seed=[1]"], "Did you mean 'seeds'?"),
+        (["zoo.rnus=9"], "zoo: unknown key 'rnus'. Did you mean 'runs'?"),
+        (["zoo.name=build-wildpark"], "Did you mean 'build-wild-park'?"),
+        (["methods.hidenprobe={}"], "unknown method 'hidenprobe'. Did you mean 'hiddenprobe'?"),
+        (["methods.statnn.widht=3"], "methods.statnn: unknown key 'widht'. Did you mean 'width'?"),
+        (["methods.statnn.size=smal"], "Did you mean 'small'?"),
+        (["resources.trace.gpu=1"], "resources.trace: unknown key 'gpu'. Did you mean 'gpus'?"),
+        (["probes.kind=lerned"], "Did you mean 'learned'?"),
+        (["--only", "trian"], "unknown stage 'trian'. Did you mean 'train'?"),
+        (["--from", "train", "--until", "pad"], "comes after"),
+        (["--only", "pad", "--until", "pad"], "cannot go with"),
+        (["--set", "epochs"], "key=value"),
+        (["seeds.first=1"], "'seeds' has no keys"),
+        (["seeds=[1, 1]"], "listed twice"),
+        (["train.epochs=0"], "train.epochs: Input should be greater than 0"),
+        (["train.epochs=yes"], "not a yes-or-no setting"),
+        (["train.lr=.nan"], "train.lr"),
+        (["methods={}"], "methods"),
+        (["methods.hiddenprobe.heads=7"], "multiple of heads"),
+        (["methods.hiddenprobe-cached.probes=7"], "'probes' section"),
+        (["probes.kind=file"], "go together"),
+        (["probes={kind: file, file: /absent.npy}"], "probes.file: cannot read /absent.npy"),
+        (["probes={kind: learned, method: statnn}"], "learns no probes"),
+        (["zoo.depth=[4, 2]"], "lowest, highest"),
+        (["--root", "ftp://host/folder"], "kind of storage"),
+        (["--root", "/tmp/ray/runtime_resources/working_dir_files/_ray_pkg_0/runs"], "unpacked copy"),
+    ],
+)
+def test_a_mistake_exits_2_with_a_short_message(project, flags, message):
+    error = project.run(*flags, expect=2).err
+    assert message in error
+    assert len(error.splitlines()) <= 3
+    assert not project.root.exists()
+
+
+def test_a_mistyped_experiment_gets_the_nearest_name():
+    assert "Did you mean 'quickstart'?" in hiddenprobe("run", "quikstart", expect=2).err
+
+
+LAUGHS = "a0: &a0 [0]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(9))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "at least a 'zoo' section"),
+        ("seeds: [0]", "zoo: Field required"),
+        ("zoo: build-wild-park\nseeds: [0]\nseeds: [1]", "line 3: 'seeds' is given twice"),
+        ("zoo:\n\tname: build-wild-park", "not tabs"),
+        ("zoo: !!python/object/apply:os.getcwd []", "line 1"),
+        pytest.param(LAUGHS, "expands to over", id="aliases"),
+        pytest.param("#" * 2**21, "the limit", id="huge"),
+    ],
+)
+def test_a_bad_file_is_named(project, text, message):
+    project.file.write_text(text)
+    error = project.run(expect=2).err
+    assert message in error
+    assert "tiny.yaml" in error
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(project, encoding):
+    expected = load(str(project.file))
+    project.file.write_text(project.file.read_text(), encoding, newline="\r\n")
+    assert load(str(project.file)) == expected
+
+
+def test_settings_layer_from_defaults_to_a_methods_own(project):
+    project.file.write_text(
+        """
+        zoo: build-wild-park
+        train: {epochs: 7, lr: 1e-2}
+        methods:
+          statnn: {defaults: {width: 9, epochs: 99, clip: 3}, size: small, lr: 5e-1}
+          probegen: {steps: 11}
+          hiddenprobe:
+        """
+    )
+    statnn, probegen, default = (method.settings for method in load(str(project.file)).methods)
+    assert (statnn.clip, statnn.width, statnn.epochs, statnn.lr) == (3, 128, 7, 0.5)
+    assert (probegen.epochs, probegen.steps, probegen.lr) == (None, 11, 0.01)
+    assert (default.epochs, default.probes) == (7, 128)
+
+
+def test_paths_are_relative_to_the_file_or_after_set_to_the_current_folder(project, monkeypatch):
+    (project.folder / "elsewhere").mkdir()
+    monkeypatch.chdir(project.folder / "elsewhere")
+    project.file.write_text("{zoo: build-wild-park, probes: {kind: file, file: p.npy}}")
+    assert load(str(project.file)).probes.file == project.folder / "p.npy"
+    assert load(str(project.file), ["probes.file=q.npy"]).probes.file == project.folder / "elsewhere/q.npy"
+
+
+def test_a_users_file_is_keyed_by_its_content_and_not_its_path(project):
+    def key(name, value):
+        np.save(project.folder / name, np.full((1, 1, 8, 8), value))
+        return (
+            make_plan(load(str(project.file), [f"probes={{kind: file, file: {project.folder / name}}}"]))
+            .nodes[2]
+            .key
+        )
+
+    assert key("a.npy", 0) == key("b.npy", 0) != key("b.npy", 1)

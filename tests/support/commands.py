@@ -1,0 +1,139 @@
+"""Drive the command line as a user would."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+import yaml
+
+from pipeline.cli import main
+from pipeline.tracking import destination
+
+REPOSITORY = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+
+TINY = {
+    "zoo": {"name": "build-wild-park", "runs": 16, "steps": 12, "checkpoints": 2},
+    "probes": {"count": 4},
+    "methods": {
+        name: {"size": "small"} for name in ("hiddenprobe", "hiddenprobe-cached", "probegen", "statnn")
+    },
+    "train": {"epochs": 3, "batch_size": 8},
+    "seeds": [0, 1],
+    "resources": {"train": {"parallel": 1}, "trace": {"parallel": 1}},
+}
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+def hiddenprobe(*arguments, expect=0):
+    """Run the command in this process, which reuses the tests' Ray workers."""
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            main([str(each) for each in arguments])
+        except SystemExit as end:
+            code = end.code
+    assert code == expect, out.getvalue() + err.getvalue()
+    return Result(code, out.getvalue(), err.getvalue())
+
+
+class Project:
+    """An experiment file and its root."""
+
+    def __init__(self, folder, document, root=None):
+        self.folder, self.document, self.root = folder, document, root or folder / "root"
+        self.file = folder / "tiny.yaml"
+        folder.mkdir(parents=True, exist_ok=True)
+        self.file.write_text(yaml.safe_dump(document, sort_keys=False))
+
+    def copy_to(self, folder):
+        # MLflow's store holds absolute paths, and so does not move.
+        shutil.copytree(self.root, folder / "root", ignore=shutil.ignore_patterns("ml*", "logs"))
+        (folder / "root/mlflow.db").touch()
+        copy = Project(folder, self.document)
+        for mark in copy.root.glob("train/*/tracked-*.json"):
+            mark.rename(
+                mark.with_name(f"tracked-{destination(f'sqlite:///{copy.root}/mlflow.db', 'tiny')}.json")
+            )
+        return copy
+
+    def arguments(self, command, *flags):
+        """A flag with "=" and no dashes is an override."""
+        spelled = [f"--set={flag}" if "=" in flag and flag[0] != "-" else flag for flag in flags]
+        return [command, str(self.file), "--root", str(self.root), *spelled]
+
+    def run(self, *flags, expect=0):
+        return hiddenprobe(*self.arguments("run", *flags), expect=expect)
+
+    def status(self, *flags):
+        return json.loads(hiddenprobe(*self.arguments("status", "--json", *flags)).out)
+
+    def rows(self, *flags):
+        return {row["title"]: row for row in self.status(*flags)["stages"]}
+
+    def not_done(self, *flags):
+        return {title for title, row in self.rows(*flags).items() if row["state"] != "done"}
+
+    def paths(self, *flags):
+        return {title: row["path"] for title, row in self.rows(*flags).items()}
+
+    def summary(self, title, *flags):
+        return json.loads((Path(self.paths(*flags)[title]).parent / "manifest.json").read_text())["summary"]
+
+    def table(self, title, *flags):
+        files = [file for file in self.rows(*flags)[title]["files"] if file.endswith(".parquet")]
+        return pl.read_parquet([file for file in files if "rejects" not in Path(file).name])
+
+    @contextlib.contextmanager
+    def started(self, *flags, **environment):
+        """`run` in a process of its own. It has an embedded Ray unless it is given an address."""
+        command = [sys.executable, "-m", "pipeline", *self.arguments("run", *flags)]
+        with background(command, **environment) as process:
+            yield process
+
+
+@contextlib.contextmanager
+def background(command, output=subprocess.PIPE, **environment):
+    with subprocess.Popen(
+        [str(each) for each in command],
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=os.environ | environment,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the awaited condition never came"
+        time.sleep(0.05)
+    return found
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
