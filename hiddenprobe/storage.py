@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import uuid
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -93,18 +94,31 @@ class Location:
             return None
 
     def write(self, data: bytes | pa.Buffer) -> None:
+        self.write_chunks([data])
+
+    def write_chunks(self, chunks: Iterable[bytes | pa.Buffer]) -> None:
         """Replace the file in one step: a reader sees the old content or the new, never a part."""
         if not self.is_local:
             with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                stream.write(data)
+                for chunk in chunks:
+                    stream.write(chunk)
             return
         partial = self._beside(f".{uuid.uuid4().hex}.partial")
         try:
-            partial.write_bytes(data)
+            with partial.open("wb") as file:
+                file.writelines(chunks)
             partial.replace(self.path)
         except OSError as error:
+            if error.errno and not error.filename:  # a full disk does not say where
+                error.filename = self.path
+            raise
+        finally:
             partial.unlink(missing_ok=True)
-            raise OSError(error.errno, error.strerror, self.path) from None
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.open() as file:
+            while chunk := file.read(2**22):
+                yield chunk
 
     def write_json(self, value: Any) -> None:
         self.write(json.dumps(value, indent=1, allow_nan=False).encode())

@@ -6,11 +6,12 @@ import os
 import secrets
 import site
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from hiddenprobe.errors import InputError, RunError
+from pipeline.environment import environment
 
 # Ray reads these when it is imported.
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled:"}
@@ -23,7 +24,7 @@ def private_head_environment(home: Path) -> dict[str, str]:
     a cluster file in its home folder. So `home` stands in while it starts, and holds its token too.
     """
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    environment = {
+    values = {
         **QUIET,
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
@@ -33,8 +34,8 @@ def private_head_environment(home: Path) -> dict[str, str]:
         token = home / "auth_token"
         token.touch(mode=0o600)
         token.write_text(secrets.token_hex(32))
-        environment["RAY_AUTH_TOKEN_PATH"] = str(token)
-    return environment
+        values["RAY_AUTH_TOKEN_PATH"] = str(token)
+    return values
 
 
 @contextmanager
@@ -47,9 +48,9 @@ def connect(address: str | None) -> Iterator[None]:
             "cluster, use: ray job submit --working-dir . -- python -m pipeline run ..."
         )
     with tempfile.TemporaryDirectory(prefix="hiddenprobe-") as home:
-        environment = private_head_environment(Path(home)) if address == "local" else dict(QUIET)
-        stand_in = {"HOME": environment.pop("HOME")} if "HOME" in environment else {}
-        with _environment(environment):
+        values = private_head_environment(Path(home)) if address == "local" else dict(QUIET)
+        stand_in = {"HOME": values.pop("HOME")} if "HOME" in values else {}
+        with environment(values):
             import ray
 
             if ray.is_initialized():
@@ -59,7 +60,7 @@ def connect(address: str | None) -> Iterator[None]:
                 if stand_in:
                     # Without an address, Train's helpers would ask whichever cluster last started here.
                     workers = {"env_vars": {"HOME": str(Path.home()), "RAY_ADDRESS": "local"}}
-                    with _environment(stand_in):
+                    with environment(stand_in):
                         # Only receipts pass through the object store.
                         ray.init(
                             "local", include_dashboard=False, runtime_env=workers, object_store_memory=2**29
@@ -72,17 +73,3 @@ def connect(address: str | None) -> Iterator[None]:
                 yield
             finally:
                 ray.shutdown()
-
-
-@contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value

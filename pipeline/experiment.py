@@ -10,19 +10,20 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from hiddenprobe.errors import InputError, unknown
-from hiddenprobe.methods.spec import MethodSpec, method_names, resolve_method
+from hiddenprobe.methods.spec import MethodSpec, method_names, resolve_method, with_matches
 from hiddenprobe.settings import Settings, parse
 from hiddenprobe.training.settings import TrainSettings
 from hiddenprobe.zoo.catalog import ZOOS
 from hiddenprobe.zoo.settings import ZooSettings
 from pipeline import documents
 from pipeline.documents import Document
+from pipeline.study import Study
 from stages.pad import PadConfig
 from stages.probes import ProbesConfig
 from stages.support.resources import Resources
 
 # Keys that hold paths. In a file they are relative to it; after --set, to the current folder.
-PATH_KEYS = ("probes.file",)
+PATH_KEYS = ("probes.file", "zoo.source", "zoo.data")
 
 
 class _Sections(Settings):
@@ -33,6 +34,7 @@ class _Sections(Settings):
     methods: dict[str, dict[str, Any] | None] = Field({"hiddenprobe": {}}, min_length=1)
     train: TrainSettings = TrainSettings()
     seeds: tuple[Annotated[int, Field(ge=0, lt=2**32, strict=True)], ...] = Field((0,), min_length=1)
+    study: Study | None = None
     resources: Resources = Resources()
 
     @field_validator("seeds")
@@ -44,15 +46,23 @@ class _Sections(Settings):
 
 
 @dataclass(frozen=True)
-class Experiment:
-    name: str
-    description: str
+class Setup:
+    """All that decides the results, at one value of the study."""
+
     zoo: ZooSettings
     pad: PadConfig
     probes: ProbesConfig
     learner: MethodSpec | None  # of a learned bank
     methods: tuple[MethodSpec, ...]
     seeds: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    # The setting that a study varies, and a setup for each value. With no study, one setup under None.
+    studied: str | None
+    setups: Mapping[str | None, Setup]
     resources: Resources
 
 
@@ -63,6 +73,9 @@ def load(experiment: str, overrides: Sequence[str] = ()) -> Experiment:
     for key, value in map(documents.parse_override, overrides):
         document = _spelled_out(documents.with_values(document, {key: value}))
         given = documents.flatten({key: value})
+        study = document.get("study")
+        if isinstance(study, dict) and str(study.get("setting")) in given:  # asks for that one value
+            document = documents.with_values(document, {"study.values": [given[study["setting"]]]})
         paths = {each: given[each] for each in PATH_KEYS if isinstance(given.get(each), str)}
         document = documents.with_values(
             document, {k: str(Path(v).expanduser().resolve()) for k, v in paths.items()}
@@ -89,6 +102,16 @@ def _spelled_out(document: Document) -> Document:
 
 def _resolve(name: str, document: Document, base: Path) -> Experiment:
     sections = parse(_Sections, document, base=base)
+    if not (study := sections.study):
+        return Experiment(name, None, {None: _setup(sections, base)}, sections.resources)
+    setups: dict[str | None, Setup] = {
+        value: _setup(parse(_Sections, variant, base=base), base)
+        for value, variant in study.variants(document)
+    }
+    return Experiment(name, study.setting, setups, sections.resources)
+
+
+def _setup(sections: _Sections, base: Path) -> Setup:
     zoo = _zoo(sections.zoo, base)
     probes = sections.probes
     shared = sections.train.model_dump(exclude_unset=True)
@@ -109,17 +132,7 @@ def _resolve(name: str, document: Document, base: Path) -> Experiment:
             raise InputError(
                 f"'{method.name}' cannot read a zoo of the {zoo.family} family. These can: {able}."
             )
-    return Experiment(
-        name,
-        sections.description,
-        zoo,
-        sections.pad,
-        probes,
-        learner,
-        tuple(methods),
-        sections.seeds,
-        sections.resources,
-    )
+    return Setup(zoo, sections.pad, probes, learner, tuple(with_matches(methods)), sections.seeds)
 
 
 def _zoo(section: Mapping[str, Any], base: Path) -> ZooSettings:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import hiddenprobe
+from pipeline.environment import environment
 from stages.support.files import Artifact
 
 ID_TAG = "hiddenprobe.id"
@@ -31,7 +32,7 @@ class Runs:
             os.environ.setdefault(name, value)
         import mlflow
 
-        mlflow.set_tracking_uri(uri)
+        self.uri = uri
         self.client = mlflow.MlflowClient(uri)
         found = self.client.get_experiment_by_name(experiment)
         if found and found.lifecycle_stage == "deleted":
@@ -90,8 +91,8 @@ class Runs:
             folder.mkdir()
             for file in artifact.starting("predictor/"):
                 (folder / file.name).write_bytes(file.read())
-            mlflow.set_experiment(experiment_id=self.experiment_id)
-            with mlflow.start_run(run):
+            # Logging a model has no form that takes a client.
+            with environment({"MLFLOW_TRACKING_URI": self.uri}), mlflow.start_run(run):
                 mlflow.log_artifacts(str(folder), "predictor")
                 model = mlflow.pyfunc.log_model(
                     name="model",

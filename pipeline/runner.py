@@ -17,7 +17,7 @@ from hiddenprobe.storage import Location
 from pipeline import cluster
 from pipeline.experiment import Experiment
 from pipeline.lease import lease
-from pipeline.plan import Node
+from pipeline.nodes import Node
 from pipeline.roots import driver_folder
 from pipeline.state import Ledger
 from pipeline.terminal import Terminal

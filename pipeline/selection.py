@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from hiddenprobe.errors import InputError, unknown
-from pipeline.plan import STAGES, Node, Plan, with_upstream
+from pipeline.nodes import STAGES, Node, with_upstream
+from pipeline.plan import Plan
 from pipeline.state import Ledger
 
 

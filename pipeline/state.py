@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from hiddenprobe.storage import Location
 from pipeline.documents import flatten
-from pipeline.plan import Node
+from pipeline.nodes import Node
 from pipeline.store import Manifest, Slot
 from stages.support.files import Artifact
 

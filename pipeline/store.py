@@ -17,7 +17,7 @@ from typing import Any
 
 from hiddenprobe.errors import check_version
 from hiddenprobe.storage import Location
-from pipeline.plan import Node
+from pipeline.nodes import Node
 from stages.support.contract import Failure, Job, Success
 from stages.support.files import Artifact, Output, StoredFile
 

@@ -15,7 +15,7 @@ from hiddenprobe.storage import Location
 from pipeline.documents import flatten
 from pipeline.lease import lease
 from pipeline.mlflow_runs import Runs
-from pipeline.plan import Node, with_upstream
+from pipeline.nodes import Node, with_upstream
 from pipeline.roots import driver_folder
 from pipeline.state import Ledger
 from stages.support.contract import Failure

@@ -8,7 +8,8 @@ from hiddenprobe.methods.catalog import METHODS
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.zoo.catalog import ZOOS
 from pipeline import documents
-from pipeline.plan import Node, Plan
+from pipeline.nodes import Node
+from pipeline.plan import Plan
 from pipeline.state import Ledger
 from pipeline.terminal import Terminal
 from pipeline.tracking import Tracker

@@ -3,6 +3,7 @@
 from functools import partial
 from importlib import import_module
 
+from hiddenprobe.zoo.builders.data import load_data
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.table import zoo_table
 from stages.support.contract import Context, Job, Stage, in_turn
@@ -15,21 +16,23 @@ def run(job: Job[BuildSettings], context: Context) -> Summary:
     size = settings.together * context.resources.build.shard_size
     ranges = [range(start, min(start + size, settings.runs)) for start in range(0, settings.runs, size)]
     shards = {f"{runs.start:08d}-{runs.stop:08d}": runs for runs in ranges}
-    run_shards(job, context, partial(_build, settings), shards, context.resources.request("build"))
+    facts = run_shards(
+        job, context, partial(_build, settings, job.work.name), shards, context.resources.request("build")
+    )
     networks = job.output.rows("zoo-")
-    return {"classes": None, "note": f"{networks:,} networks from {settings.runs:,} runs"}
+    return {"classes": facts[0]["classes"], "note": f"{networks:,} networks from {settings.runs:,} runs"}
 
 
-def _build(settings: BuildSettings, name: str, runs: range, output: Output) -> None:
+def _build(settings: BuildSettings, stamp: str, name: str, runs: range, output: Output) -> Summary:
     import torch
 
-    from hiddenprobe.zoo.builders.data import digits
-
     torch.set_num_threads(1)  # the weights then do not depend on the resources
+    data = load_data(settings.data, settings.image_size, settings.least_side, stamp)
     recipe = import_module(settings.recipe)
     pieces = (runs[start : start + settings.together] for start in range(0, len(runs), settings.together))
-    tables = (zoo_table(list(recipe.train(settings, digits(), piece)), recipe.EXTRAS) for piece in pieces)
+    tables = (zoo_table(list(recipe.train(settings, data, piece)), recipe.EXTRAS) for piece in pieces)
     write_parts(output, f"zoo-{name}", tables)
+    return {"classes": data.classes if settings.by_class else None}
 
 
 STAGE = Stage("build", 1, in_turn(run), needs=lambda config: "build")

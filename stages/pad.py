@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
@@ -25,14 +26,33 @@ class PadConfig(Settings):
     max_waste: float = Field(2.0, ge=1)
 
 
-def run(job: Job[PadConfig], context: Context) -> Summary:
+@dataclass(frozen=True)
+class Order:
+    pad: PadConfig
+    forward: str
+
+    def architecture(self, text: str) -> Architecture:
+        trained = parse_architecture(text)
+        return trained.as_probegen_runs_it() if self.forward == "probegen" else trained
+
+
+def run(job: Job[Order], context: Context) -> Summary:
     source = job.inputs["zoo"]
     files = source.starting("zoo-")
-    architectures, splits = _survey(files)
+    texts, splits = _survey(files)
+    architectures: Counter[Architecture] = Counter()
+    for text, count in texts.items():
+        architectures[job.config.architecture(text)] += count
     zoo = ZooInfo.of(architectures, source.summary["classes"])
-    padding = choose_padding(architectures, job.config.max_waste)
+    padding = choose_padding(architectures, job.config.pad.max_waste)
     shards = {f"{index:06d}": file for index, file in enumerate(files)}
-    run_shards(job, context, partial(_pad, padding, zoo.max_depth), shards, context.resources.request("pad"))
+    run_shards(
+        job,
+        context,
+        partial(_pad, job.config, padding, zoo.max_depth),
+        shards,
+        context.resources.request("pad"),
+    )
 
     shapes = sum(map(len, padding.classes.values()))
     note = ", ".join(f"{splits[split]:,} {split}" for split in table.SPLITS)
@@ -42,6 +62,7 @@ def run(job: Job[PadConfig], context: Context) -> Summary:
         "zoo": zoo.model_dump(mode="json"),
         "splits": {split: splits[split] for split in table.SPLITS},
         "widths": sorted(_count_widths(architectures).items()),
+        "forward": job.config.forward,
         "layer_shapes": shapes,
         "waste": padding.waste,
         "note": note,
@@ -55,7 +76,7 @@ def _count_widths(architectures: Counter[Architecture]) -> Counter[tuple[int, ..
     return counts
 
 
-def _survey(files: Sequence[Location]) -> tuple[Counter[Architecture], Counter[str]]:
+def _survey(files: Sequence[Location]) -> tuple[Counter[str], Counter[str]]:
     """Count architectures and splits, and check what every later stage relies on."""
     texts: Counter[str] = Counter()
     splits: Counter[str] = Counter()
@@ -73,13 +94,16 @@ def _survey(files: Sequence[Location]) -> tuple[Counter[Architecture], Counter[s
             ids.add(model_id)
     if not ids:
         raise InputError("the zoo holds no networks.")
-    return Counter({parse_architecture(text): count for text, count in texts.items()}), splits
+    return texts, splits
 
 
-def _pad(padding: Padding, max_depth: int, name: str, file: Location, output: Output) -> None:
+def _pad(order: Order, padding: Padding, max_depth: int, name: str, file: Location, output: Output) -> None:
     import pyarrow.compute as pc
 
     zoo = arrow.read([file], table.SCHEMA, table.SCHEMA.names)
+    texts = zoo["architecture"].to_pylist()
+    run_as = {text: order.architecture(text).model_dump_json() for text in set(texts)}
+    zoo = zoo.drop_columns("architecture").append_column("architecture", [[run_as[text] for text in texts]])
     for split in table.SPLITS:
         rows: pa.Table = zoo.filter(pc.field("split") == split)
         pieces = (rows.slice(start, 256) for start in range(0, rows.num_rows, 256))

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import shutil
 from functools import partial
-from pathlib import Path
 
 from hiddenprobe import arrow
-from hiddenprobe.errors import RunError
 from hiddenprobe.networks.capture import Capture, unit_layers
 from hiddenprobe.probes import fixed
 from hiddenprobe.storage import Location
@@ -15,7 +12,7 @@ from hiddenprobe.zoo import padded
 from hiddenprobe.zoo.info import ZooInfo
 from stages.support import devices
 from stages.support.contract import Context, Job, Stage, in_turn
-from stages.support.files import Output, Summary
+from stages.support.files import Output, Summary, check_space
 from stages.support.fits import BANK_FILE
 from stages.support.resources import Request
 from stages.support.shards import Pool, Work, run_shards, write_parts
@@ -26,10 +23,7 @@ def run(job: Job[Capture], context: Context) -> Summary:
     pad, bank = job.inputs["pad"], job.inputs["probes"].folder / BANK_FILE
     cost = _disk_cost(job.config, fixed.from_bytes(bank.read()), pad.summary)
     context.say(f"{job.name}: will take about {in_bytes(cost)} of disk")
-    if job.work.is_local:
-        free = shutil.disk_usage(Path(job.work.path).parent).free + sum(job.work.sizes().values())
-        if cost > free:
-            raise RunError(f"it needs {in_bytes(cost)} under {job.work}, where {in_bytes(free)} is free.")
+    check_space(job.work, cost)
 
     request = context.resources.request("trace")
     pool = Pool(partial(_start, job.config, bank, request, context.resources.trace.batch_size))

@@ -1,6 +1,6 @@
 """The interface between a method and the training loop."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from hiddenprobe.errors import InputError
 from hiddenprobe.methods.settings import MethodSettings, ProbingSettings
+from hiddenprobe.networks.architectures import Shape
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.networks.trace import Trace
@@ -18,24 +19,48 @@ from hiddenprobe.zoo.info import ZooInfo
 Batch = Networks | Trace | Tensor
 
 
+@dataclass(frozen=True)
+class Shapes:
+    """What a readout will be given; the letters are those of `Trace`."""
+
+    zoo: ZooInfo
+    routes: dict[str, Shape]
+    probes: int  # N
+    outputs: int  # C
+    responses: int  # R
+    numbers: int  # F
+    layers: tuple[int, ...]  # those that are kept of the zoo's deepest network
+
+
 class Probing(nn.Module):
     """Probes and a readout. Given networks it traces them; given a cached trace it only reads it.
 
-    A readout is built as `Readout(settings, zoo, example)`, where `example` is one trace of the right shapes.
+    A readout is built as `Readout(settings, shapes)`, and maps a `Trace` to (B, zoo.targets).
     """
 
     def __init__(self, settings: ProbingSettings, zoo: ZooInfo, bank: Bank | None) -> None:
         super().__init__()
-        self.capture = settings.capture()
+        self.capture = capture = settings.capture()
         self.probes = learned_probes(settings, zoo.architecture) if bank is None else FixedProbes(bank)
-        for layer in self.capture.layers or ():
-            if not -zoo.max_depth <= layer < zoo.max_depth:
-                raise InputError(
-                    f"layers: no network has a hidden layer {layer}; the deepest has {zoo.max_depth}."
-                )
+        depth = zoo.max_depth
+        for layer in capture.layers or ():
+            if not -depth <= layer < depth:
+                raise InputError(f"layers: no network has a hidden layer {layer}; the deepest has {depth}.")
         with torch.no_grad():
-            example = trace(Networks.blank(zoo.architecture), self.probes(), self.capture)
-        self.readout = resolve_name(settings.model)(settings, zoo, example)
+            routes = self.probes()
+            example = trace(Networks.blank(zoo.architecture), routes, capture)
+        shapes = Shapes(
+            zoo,
+            {name: tuple(route.shape) for name, route in routes.items()},
+            *(
+                example.output.shape[1],
+                example.output.shape[2],
+                example.hidden.shape[2],
+                example.hidden.shape[3],
+            ),
+            tuple(layer for layer in range(depth) if capture.keeps(layer, depth)),
+        )
+        self.readout = resolve_name(settings.model)(settings, shapes)
 
     def forward(self, batch: Networks | Trace) -> Tensor:
         if isinstance(batch, Networks):

@@ -8,28 +8,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.methods.catalog import HiddenProbeSettings
-from hiddenprobe.methods.parts import Block, mlp, read_first
+from hiddenprobe.methods.base import Shapes
+from hiddenprobe.methods.parts import Block, embedding, mlp, read_first
+from hiddenprobe.methods.probing_settings import HiddenProbeSettings
 from hiddenprobe.networks.reductions import EPSILON
 from hiddenprobe.networks.trace import Trace
-from hiddenprobe.zoo.info import ZooInfo
 
 BANDS = 4  # frequencies in a layer's position code
 
 
 class HiddenProbe(nn.Module):
-    def __init__(self, settings: HiddenProbeSettings, zoo: ZooInfo, example: Trace) -> None:
+    def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
         super().__init__()
         width = settings.width
-        _, _, responses, numbers = example.hidden.shape
-        self.neuron = mlp((responses + 4) * numbers, width, width, activation=nn.GELU)
+        self.neuron = mlp((shapes.responses + 4) * shapes.numbers, width, width, activation=nn.GELU)
         self.layer = nn.Linear(4 * BANDS, width)
-        self.output = mlp(example.output[0].numel(), 2 * width, width, activation=nn.GELU)
-        self.summary = nn.Parameter(0.02 * torch.randn(width))
+        self.output = mlp(shapes.probes * shapes.outputs, 2 * width, width, activation=nn.GELU)
+        self.summary = embedding(width)
         self.blocks = nn.ModuleList(
             Block(width, settings.heads, 2 * width, nn.GELU, settings.dropout) for _ in range(settings.depth)
         )
-        self.head = mlp(2 * width, width, zoo.targets, activation=nn.GELU)
+        self.head = mlp(2 * width, width, shapes.zoo.targets, activation=nn.GELU)
 
     def forward(self, trace: Trace) -> Tensor:
         # Responses span orders of magnitude across a zoo; asinh tames them without looking at other networks.

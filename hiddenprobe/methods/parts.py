@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -49,3 +50,8 @@ def read_first(blocks: nn.ModuleList, tokens: Tensor, present: Tensor | None) ->
     for block in blocks[:-1]:
         tokens = block(tokens, present)
     return blocks[-1](tokens, present, keep=1)[:, 0]
+
+
+def embedding(*shape: int) -> nn.Parameter:
+    """Learned vectors that start small."""
+    return nn.Parameter(0.02 * torch.randn(shape))

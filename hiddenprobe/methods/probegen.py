@@ -2,16 +2,18 @@
 
 from torch import Tensor, nn
 
-from hiddenprobe.methods.catalog import ProbeGenSettings
+from hiddenprobe.methods.base import Shapes
 from hiddenprobe.methods.parts import mlp
+from hiddenprobe.methods.probing_settings import ProbeGenSettings
 from hiddenprobe.networks.trace import Trace
-from hiddenprobe.zoo.info import ZooInfo
 
 
 class ProbeGen(nn.Module):
-    def __init__(self, settings: ProbeGenSettings, zoo: ZooInfo, example: Trace) -> None:
+    def __init__(self, settings: ProbeGenSettings, shapes: Shapes) -> None:
         super().__init__()
-        self.head = mlp(example.output[0].numel(), *[settings.width] * 5, zoo.targets)
+        self.each = mlp(shapes.outputs, 256, settings.per_probe) if settings.per_probe else nn.Identity()
+        inputs = shapes.probes * (settings.per_probe or shapes.outputs)
+        self.head = mlp(inputs, *[settings.width] * 5, shapes.zoo.targets)
 
     def forward(self, trace: Trace) -> Tensor:
-        return self.head(trace.output.flatten(1))
+        return self.head(self.each(trace.output).flatten(1))

@@ -1,14 +1,17 @@
 """What every method declares about itself. Defaults are the size "published"."""
 
-from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from hiddenprobe.networks.architectures import FAMILIES
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.probes.fixed import MAX_PROBES
+from hiddenprobe.probes.fixed import IMAGE_SHARE, MAX_PROBES
+from hiddenprobe.settings import Settings
 from hiddenprobe.training.settings import TrainSettings
+
+Small = dict[str, object]
+ProbeCount = Annotated[int, Field(ge=1, le=MAX_PROBES)]
 
 
 class MethodSettings(TrainSettings):
@@ -16,14 +19,23 @@ class MethodSettings(TrainSettings):
 
     model: ClassVar[str]  # "module:Class", imported only when the method runs
     families: ClassVar[tuple[str, ...]] = tuple(FAMILIES)
-    small: ClassVar[Mapping[str, object]] = {}  # what the size "small" changes
+    paper_name: ClassVar[str | None] = None  # its row in the paper's tables
+    small: ClassVar[Small] = {}  # what the size "small" changes
 
 
 class ProbingSettings(MethodSettings):
     """A method whose `model` is a readout of traces. It runs jointly with its probes, or on a cache."""
 
-    probes: int = Field(128, ge=1, le=MAX_PROBES)
+    probes: ProbeCount = 128
     generator: Literal["generated", "direct"] = "generated"
+    # Whether tanh bounds probes that are points. Images always are.
+    bounded: bool = True
+    # The side of a CNN's probe images, if not that of its training images.
+    probe_size: int | None = Field(None, ge=1, le=1024)
+    # The share of a transformer's probes that are images, if it embeds any. The others are token sequences.
+    image_share: float = Field(IMAGE_SHARE, ge=0, le=1)
+    # Draws the first probes, in place of the fit's seed.
+    probe_seed: NonNegativeInt | None = None
     # These default to the readout's own rates.
     probe_lr: PositiveFloat | None = None
     probe_min_lr: NonNegativeFloat | None = None
@@ -34,3 +46,19 @@ class ProbingSettings(MethodSettings):
 
 # The settings that describe learned probes, and so mean nothing to a fit on cached traces.
 JOINT_ONLY = frozenset(ProbingSettings.model_fields) - frozenset(MethodSettings.model_fields)
+
+
+class Matched(Settings):
+    """Another method, whose parameter count is a budget."""
+
+    method: str
+    settings: dict[str, Any]
+
+
+class SizedSettings(ProbingSettings):
+    """A method that can grow to a parameter count, as the paper's control does."""
+
+    grows: ClassVar[tuple[str, int]]  # the setting that grows, and its step
+
+    # A count, or the name of a method of the experiment. The size is the largest that stays within it.
+    match: Annotated[int, Field(ge=1, le=10**8)] | str | Matched | None = None

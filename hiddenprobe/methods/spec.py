@@ -1,14 +1,15 @@
 """A method as an experiment chose it: its name, its settings, and whether it reads the cache."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hiddenprobe.errors import InputError, unknown
 from hiddenprobe.methods.catalog import METHODS
-from hiddenprobe.methods.settings import JOINT_ONLY, MethodSettings, ProbingSettings
+from hiddenprobe.methods.settings import JOINT_ONLY, Matched, MethodSettings, ProbingSettings, SizedSettings
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.settings import parse
+from hiddenprobe.training.settings import TrainSettings
 
 CACHED = "-cached"
 SIZES = ("published", "small")
@@ -22,8 +23,9 @@ class MethodSpec:
     @property
     def cached_capture(self) -> Capture | None:
         """What the trace cache must hold for this method, or None when it does not read one."""
-        cached = isinstance(self.settings, ProbingSettings) and self.name.endswith(CACHED)
-        return self.settings.capture() if cached and isinstance(self.settings, ProbingSettings) else None
+        if isinstance(self.settings, ProbingSettings) and self.name.endswith(CACHED):
+            return self.settings.capture()
+        return None
 
     @property
     def mode(self) -> str:
@@ -71,3 +73,22 @@ def resolve_method(
             fields |= {"epochs": None, "steps": None}  # a length replaces the one below it, in either unit
         fields |= layer
     return MethodSpec(name, parse(kind, fields, section))
+
+
+def with_matches(methods: Sequence[MethodSpec]) -> list[MethodSpec]:
+    """Spell out each `match` that names a method, so that its shape, and only that, enters the key."""
+    by_name, resolved = {method.name: method for method in methods}, []
+    for method in methods:
+        name = method.settings.match if isinstance(method.settings, SizedSettings) else None
+        if isinstance(name, str):
+            able = [key for key, each in by_name.items() if not getattr(each.settings, "match", None)]
+            if name not in able:
+                raise InputError(f"methods.{method.name}.match: {unknown('method to match', name, able)}")
+            if by_name[name].cached_capture and not method.cached_capture:
+                raise InputError(f"methods.{method.name}.match: a joint method cannot match a cached one.")
+            ignored = {*TrainSettings.model_fields, "probe_lr", "probe_min_lr", "probe_seed"}
+            shape = {key: value for key, value in by_name[name].dump().items() if key not in ignored}
+            update = {"match": Matched(method=name, settings=shape)}
+            method = MethodSpec(method.name, method.settings.model_copy(update=update))
+        resolved.append(method)
+    return resolved

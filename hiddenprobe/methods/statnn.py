@@ -6,8 +6,8 @@ from torch.nn import functional
 
 from hiddenprobe.errors import InputError
 from hiddenprobe.methods.base import OnFeatures
-from hiddenprobe.methods.catalog import StatNNSettings
 from hiddenprobe.methods.parts import mlp
+from hiddenprobe.methods.weight_settings import StatNNSettings
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.zoo.info import ZooInfo
 

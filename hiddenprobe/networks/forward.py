@@ -5,14 +5,15 @@ from typing import Literal
 
 from torch import Tensor
 
-from hiddenprobe.networks import cnn_grouped, cnn_looped
+from hiddenprobe.networks import cnn_grouped, cnn_looped, mlp, transformer
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.trace import Trace
+from hiddenprobe.networks.trace import Trace, merge
 
 # A bank's routes by name. Each is one tensor whose first axis counts probes.
 Routes = Mapping[str, Tensor]
 Path = Literal["cpu", "gpu"]
+Forward = Callable[[Networks, Routes, Capture, Path], tuple[Tensor, Tensor]]
 
 
 def _cnn(networks: Networks, routes: Routes, capture: Capture, path: Path) -> tuple[Tensor, Tensor]:
@@ -20,7 +21,21 @@ def _cnn(networks: Networks, routes: Routes, capture: Capture, path: Path) -> tu
     return (cnn_looped if path == "cpu" else cnn_grouped).run(networks, images, capture)
 
 
-FORWARDS: dict[str, Callable[[Networks, Routes, Capture, Path], tuple[Tensor, Tensor]]] = {"cnn": _cnn}
+def _stacked(run: Callable[..., tuple[Tensor, Tensor]]) -> Forward:
+    """For a family whose networks run as stacked matrices: one pass for each architecture in the batch."""
+
+    def forward(networks: Networks, routes: Routes, capture: Capture, path: Path) -> tuple[Tensor, Tensor]:
+        parts = [(rows, *run(own, tensors, routes, capture)) for rows, own, tensors in networks.alike()]
+        return merge(parts)
+
+    return forward
+
+
+FORWARDS: dict[str, Forward] = {
+    "mlp": _stacked(mlp.run),
+    "cnn": _cnn,
+    "transformer": _stacked(transformer.run),
+}
 
 
 def trace(networks: Networks, routes: Routes, capture: Capture, path: Path | None = None) -> Trace:

@@ -44,6 +44,33 @@ class Trace:
         """(B,): hidden layers in each network, kept or not."""
         return upload([len(architecture.widths) for architecture in self.architectures], self.hidden.device)
 
+    def by_layer(self) -> tuple[Tensor, np.ndarray, np.ndarray]:
+        """The responses as (B, L, K, R, F), for the most kept layers L and the widest layer K in the batch.
+
+        With them come (B, L) arrays of each slot's width, and of its layer in the network. An unused slot has
+        width 0, and what lies beyond a slot's width has no meaning.
+        """
+        kept = [
+            [
+                (width, depth)
+                for depth, width in enumerate(each.widths)
+                if self.capture.keeps(depth, len(each.widths))
+            ]
+            for each in self.architectures
+        ]
+        most = max(1, *map(len, kept))
+        widths, depths = np.array([own + [(0, 0)] * (most - len(own)) for own in kept]).transpose(2, 0, 1)
+        batch, units, *rest = self.hidden.shape
+        widest = int(widths.max())
+        if not widest:
+            return self.hidden.new_zeros(batch, 1, 1, *rest), widths, depths
+        if (widths == widest).all():
+            return self.hidden.unflatten(1, (most, widest)), widths, depths
+        starts = np.arange(batch)[:, None] * units + np.cumsum(widths, 1) - widths
+        index = (starts[..., None] + np.arange(widest)) * (np.arange(widest) < widths[..., None])
+        gathered = self.hidden.flatten(0, 1).index_select(0, upload(index.ravel(), self.hidden.device))
+        return gathered.view(batch, most, widest, *rest), widths, depths
+
     def stored(self) -> Trace:
         """This trace as a cache holds it. Values beyond the stored type's range saturate."""
         dtype = getattr(torch, self.capture.dtype)

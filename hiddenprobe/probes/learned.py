@@ -7,9 +7,11 @@ from itertools import pairwise
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from hiddenprobe.methods.settings import ProbingSettings
-from hiddenprobe.networks.architectures import Architecture, Shape
+from hiddenprobe.networks.architectures import Architecture, Cnn, Shape, Transformer
+from hiddenprobe.probes.fixed import route_shapes
 
 CODE = 32  # numbers in a probe's latent code
 
@@ -27,13 +29,13 @@ class FixedProbes(nn.Module):
 class DirectProbes(nn.Module):
     """The probes are themselves the parameters."""
 
-    def __init__(self, count: int, shape: Shape, bounded: bool) -> None:
+    def __init__(self, shape: Shape, bounded: bool) -> None:
         super().__init__()
-        self.values = nn.Parameter(torch.randn(count, *shape))
+        self.points = nn.Parameter(torch.randn(shape))
         self.bounded = bounded
 
-    def forward(self) -> dict[str, Tensor]:
-        return {"input": self.values.tanh() if self.bounded else self.values}
+    def forward(self) -> Tensor:
+        return self.points.tanh() if self.bounded else self.points
 
 
 class ImageGenerator(nn.Module):
@@ -42,9 +44,9 @@ class ImageGenerator(nn.Module):
     It doubles from 4x4 until the image fits, and is the published network at 32x32.
     """
 
-    def __init__(self, count: int, shape: Shape, bounded: bool) -> None:
+    def __init__(self, shape: Shape) -> None:
         super().__init__()
-        channels, *self.size = shape
+        count, channels, *self.size = shape
         doublings = max(1, math.ceil(math.log2(max(self.size) / 4)))
         widths = [16 * 2**stage for stage in range(doublings, -1, -1)]
         layers = [nn.ConvTranspose2d(CODE, widths[0], 4)]
@@ -53,9 +55,8 @@ class ImageGenerator(nn.Module):
             layers.insert(-1, nn.ConvTranspose2d(32, 32, 3, 1, 1))
         self.layers = nn.Sequential(*layers, nn.ConvTranspose2d(16, channels, 3, 1, 1))
         self.codes = nn.Parameter(torch.randn(count, CODE))
-        self.bounded = bounded
 
-    def forward(self) -> dict[str, Tensor]:
+    def forward(self) -> Tensor:
         if len(self.codes) > CODE + 1:
             # The layers are affine, so the images of the origin and the unit codes determine all others.
             basis = torch.eye(CODE + 1, CODE, dtype=self.codes.dtype, device=self.codes.device)
@@ -63,12 +64,61 @@ class ImageGenerator(nn.Module):
             images = drawn[-1] + torch.tensordot(self.codes, drawn[:-1] - drawn[-1], dims=1)
         else:
             images = self._draw(self.codes)
-        return {"input": images.tanh() if self.bounded else images}
+        return images.tanh()
 
     def _draw(self, codes: Tensor) -> Tensor:
         return self.layers(codes[:, :, None, None])[:, :, : self.size[0], : self.size[1]]
 
 
-def learned_probes(settings: ProbingSettings, architecture: Architecture) -> nn.Module:
-    kind = DirectProbes if settings.generator == "direct" else ImageGenerator
-    return kind(settings.probes, architecture.input_shape, True)
+class PointGenerator(nn.Module):
+    """ProbeGen's generator of coordinates: two affine maps with nothing between them."""
+
+    def __init__(self, shape: Shape, bounded: bool) -> None:
+        super().__init__()
+        self.codes = nn.Parameter(torch.randn(shape[0], CODE))
+        self.layers = nn.Sequential(nn.Linear(CODE, CODE), nn.Linear(CODE, shape[1]))
+        self.bounded = bounded
+
+    def forward(self) -> Tensor:
+        points = self.layers(self.codes)
+        return points.tanh() if self.bounded else points
+
+
+class TokenGenerator(nn.Module):
+    """A code for every token, refined by one shared residual MLP. With `patch`, tokens tile an image."""
+
+    def __init__(self, shape: Shape, patch: int | None) -> None:
+        super().__init__()
+        self.size, self.patch = shape[2:], patch
+        width = shape[1] * patch**2 if patch else shape[2]
+        self.codes = nn.Parameter(torch.randn(shape[0], math.prod(shape[1:]) // width, width))
+        self.widen, self.narrow = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        nn.init.xavier_uniform_(self.narrow.weight, gain=0.1)
+        nn.init.zeros_(self.narrow.bias)
+
+    def forward(self) -> Tensor:
+        tokens = self.codes + self.narrow(functional.gelu(self.widen(self.codes)))
+        return functional.fold(tokens.mT, self.size, self.patch, stride=self.patch) if self.patch else tokens
+
+
+class LearnedProbes(nn.ModuleDict):
+    def forward(self) -> dict[str, Tensor]:
+        return {name: route() for name, route in self.items()}
+
+
+def learned_probes(settings: ProbingSettings, architecture: Architecture) -> LearnedProbes:
+    def route(name: str, shape: Shape) -> nn.Module:
+        if isinstance(architecture, Cnn) and settings.probe_size:
+            shape = (*shape[:2], settings.probe_size, settings.probe_size)
+            architecture.map_sizes(shape[2:])
+        if settings.generator == "direct":
+            return DirectProbes(shape, name != "tokens" and (len(shape) > 2 or settings.bounded))
+        if isinstance(architecture, Transformer):
+            return TokenGenerator(shape, None if name == "tokens" else architecture.patch)
+        return PointGenerator(shape, settings.bounded) if len(shape) == 2 else ImageGenerator(shape)
+
+    shapes = route_shapes(architecture, settings.probes, settings.image_share)
+    with torch.random.fork_rng([], enabled=settings.probe_seed is not None):
+        if settings.probe_seed is not None:
+            torch.manual_seed(settings.probe_seed)
+        return LearnedProbes({name: route(name, shape) for name, shape in shapes.items()})

@@ -32,7 +32,7 @@ def save(file: Location, predictor: Predictor, optimiser: Optimiser, history: Hi
     parts = {"model": predictor.state_dict(), "best": history.best}
     if optimiser.averaged is not predictor:
         parts["averaged"] = optimiser.averaged.state_dict()
-    parts |= {f"adam{index}": state for index, state in optimiser.adam.state_dict()["state"].items()}
+    parts |= {f"adam{index}": adam.state() for index, (adam, _, _) in enumerate(optimiser.groups)}
     tensors = {
         f"{part}/{name}": each.cpu().contiguous() for part in parts for name, each in parts[part].items()
     }
@@ -55,8 +55,9 @@ def restore(file: Location, predictor: Predictor, optimiser: Optimiser) -> Histo
     predictor.load_state_dict(parts["model"])
     if optimiser.averaged is not predictor:
         optimiser.averaged.load_state_dict(parts["averaged"])
-    state = {int(part[4:]): each for part, each in parts.items() if part.startswith("adam")}
-    optimiser.adam.load_state_dict(optimiser.adam.state_dict() | {"state": state})
+    for index, (adam, _, _) in enumerate(optimiser.groups):
+        for name, tensor in adam.state().items():
+            tensor.copy_(parts[f"adam{index}"][name])
     optimiser.clock = Clock(**notes["clock"])
     history = History(**notes["history"])
     history.best, history.best_merit = parts["best"], tuple(history.best_merit)

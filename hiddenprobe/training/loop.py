@@ -98,7 +98,7 @@ def _evaluate(optimiser: Optimiser, val: Examples, history: History, epoch: floa
         history.best_merit, history.best_step = merit, step
         history.best = {name: tensor.clone() for name, tensor in predictor.state_dict().items()}
     row = {"step": step, "epoch": epoch, "train_loss": history.loss / history.loss_steps}
-    row["lr"] = optimiser.adam.param_groups[0]["lr"]
+    row["lr"] = optimiser.last_rate
     history.curve.append(
         row | {f"val_{name}": value for name, value in scores.items() if name != "tau_ceiling"}
     )

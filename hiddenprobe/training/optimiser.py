@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from hiddenprobe.methods.settings import ProbingSettings
+from hiddenprobe.training.adam import Adam
 from hiddenprobe.training.predictor import Predictor
 
 
@@ -29,14 +30,12 @@ class Optimiser:
         named = list(predictor.named_parameters())
         probes = [tensor for name, tensor in named if name.startswith("model.probes.")]
         readout = [tensor for name, tensor in named if not name.startswith("model.probes.")]
-        groups = [{"params": readout, "weight_decay": settings.weight_decay}]
-        self.ranges = [(settings.lr, settings.min_lr)]
+        # Each group of parameters, with its highest and lowest rate.
+        self.groups = [(Adam(readout, settings.weight_decay), settings.lr, settings.min_lr)]
         if probes and isinstance(settings, ProbingSettings):
-            groups.append({"params": probes, "weight_decay": 0.0})
             floor = settings.min_lr if settings.probe_min_lr is None else settings.probe_min_lr
-            self.ranges.append((settings.probe_lr or settings.lr, floor))
-        self.fused = readout[0].device.type in ("cpu", "cuda")
-        self.adam = torch.optim.AdamW(groups, fused=self.fused)
+            self.groups.append((Adam(probes), settings.probe_lr or settings.lr, floor))
+        self.last_rate = settings.lr
         # The predictor that is evaluated and kept.
         self.averaged = copy.deepcopy(predictor) if settings.ema else predictor
 
@@ -52,12 +51,11 @@ class Optimiser:
 
     def step(self) -> None:
         """Apply and clear the gradients."""
-        for group, (peak, floor) in zip(self.adam.param_groups, self.ranges, strict=True):
-            group["lr"] = self.rate(peak, floor)
         if self.settings.clip:
-            torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=self.fused or None)
-        self.adam.step()
-        self.adam.zero_grad()
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
+        for adam, peak, floor in reversed(self.groups):
+            self.last_rate = self.rate(peak, floor)
+            adam.step(self.last_rate)
         self.clock.step += 1
         if self.settings.ema:
             with torch.no_grad():

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from hiddenprobe.errors import InputError, check_version
 from hiddenprobe.methods.base import Batch, Probing, build_model
+from hiddenprobe.methods.sizing import sized
 from hiddenprobe.methods.spec import MethodSpec, resolve_method
 from hiddenprobe.probes.fixed import Bank
 from hiddenprobe.storage import Location
@@ -27,8 +28,8 @@ class Predictor(nn.Module):
 
     def __init__(self, method: MethodSpec, zoo: ZooInfo, bank: Bank | None = None) -> None:
         super().__init__()
-        self.method, self.zoo = method, zoo
-        self.model = build_model(method.settings, zoo, bank)
+        self.method, self.zoo = sized(method, zoo, bank), zoo
+        self.model = build_model(self.method.settings, zoo, bank)
         self.register_buffer("label_mean", torch.zeros(()))
         self.register_buffer("label_scale", torch.ones(()))
 

@@ -6,6 +6,10 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from hiddenprobe.settings import Settings
 
+Schedule = Literal["constant", "cosine", "plateau"]
+Loss = Literal["standardised-mse", "mse", "bce"]
+Precision = Literal["float32", "bfloat16"]
+
 
 class TrainSettings(Settings):
     # A fit ends at whichever of these comes first; None lifts one of them.
@@ -16,7 +20,7 @@ class TrainSettings(Settings):
     # Decoupled, as in AdamW, and never applied to probes. At 0 the optimiser is plain Adam.
     weight_decay: NonNegativeFloat = 0.0
     clip: PositiveFloat | None = None
-    schedule: Literal["constant", "cosine", "plateau"] = "cosine"
+    schedule: Schedule = "cosine"
     warmup_steps: NonNegativeInt = 0
     warmup_lr: NonNegativeFloat = 1e-5
     min_lr: NonNegativeFloat = 0.0
@@ -27,10 +31,10 @@ class TrainSettings(Settings):
     # The decay of an average of the weights, which is then what is evaluated and saved.
     ema: float | None = Field(None, gt=0, lt=1)
     # For a numeric label: squared error on standardised or raw labels, or cross-entropy after a sigmoid.
-    loss: Literal["standardised-mse", "mse", "bce"] = "mse"
+    loss: Loss = "mse"
     ranking_weight: NonNegativeFloat = 0.0
     # Of training steps. Predictions are always float32.
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Precision = "float32"
 
     @model_validator(mode="after")
     def _must_end(self) -> Self:

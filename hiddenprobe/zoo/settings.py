@@ -1,4 +1,4 @@
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from hiddenprobe.settings import Settings
 
@@ -9,3 +9,5 @@ class ZooSettings(Settings):
     family: ClassVar[str]
 
     name: str
+    # The function that was trained, or the one that ProbeGen's code makes of the same weights.
+    forward: Literal["trained", "probegen"] = "trained"

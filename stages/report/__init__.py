@@ -10,10 +10,9 @@ def run(job: Job[ReportConfig], context: Context) -> Summary:
 
     context.progress(job, 0, "drawing")
     fits = tables.fits_of(job.config, job.inputs)
-    results = tables.results(fits)
-    table = tables.headline_table(results, fits)
-    notes = tables.notes(job.config, job.inputs, results)
-    job.output.write("results.parquet", results.to_arrow().cast(tables.RESULTS))
+    table = tables.headline_table(job.config, job.inputs, fits)
+    notes = tables.notes(job.config, job.inputs, fits)
+    job.output.write("results.parquet", tables.results(job.config, fits))
     job.output.write("results.md", tables.markdown(job.config.title, table, notes).encode())
     job.output.write("report.html", page.render(job.config, job.inputs, fits, table, notes).encode())
     return {"table": table, "notes": notes}

@@ -1,8 +1,18 @@
 from hiddenprobe.settings import Settings
 
 
+class Case(Settings):
+    """The experiment at one value of its study. `source` and `fits` name the report's inputs."""
+
+    value: str | None
+    zoo: str
+    forward: str
+    threshold: float | None
+    source: str
+    fits: tuple[str, ...]
+
+
 class ReportConfig(Settings):
     title: str
-    zoo: str
-    # The names of the inputs that are fits, in the order of the table.
-    fits: tuple[str, ...]
+    studied: str | None
+    cases: tuple[Case, ...]

@@ -9,7 +9,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from stages.report import plots
+from stages.report import paper, plots
 from stages.report.config import ReportConfig
 from stages.report.tables import Fitted, Table, by_method
 from stages.support.files import Artifact
@@ -22,21 +22,24 @@ def render(
     table: Table,
     notes: Sequence[str],
 ) -> str:
-    methods = by_method(fits)
+    first = config.cases[0]
+    methods = by_method(fits, first)
+    where = f" At {config.studied} = {first.value}." if config.studied else ""
     # Without parse_math, a dollar sign in a user's name would be read as a formula.
     with matplotlib.rc_context(
         {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
     ):
         sections = [
-            ("Learning curves", "A line for each seed.", plots.curves(methods)),
+            ("Study", "Test scores, with standard errors over seeds.", plots.study(config, fits)),
+            ("Learning curves", "A line for each seed." + where, plots.curves(methods)),
             (
                 "Predicted against true",
-                "The test split, for each method's first seed.",
+                "The test split, for each method's first seed." + where,
                 plots.predicted_against_true(methods),
             ),
             (
                 "Probes",
-                f"Each method's first seed; up to {plots.MAX_PICTURES} pictures of a route.",
+                f"Each method's first seed; up to {plots.MAX_PICTURES} pictures of a route." + where,
                 plots.probes(methods),
             ),
             (
@@ -46,7 +49,7 @@ def render(
             ),
         ]
         figures = [(title, caption, _png(figure)) for title, caption, figure in sections if figure]
-    steps = [(name, each.summary["note"]) for name, each in inputs.items() if name not in config.fits]
+    steps = [(name, each.summary["note"]) for name, each in inputs.items() if each.stage != "train"]
     template = jinja2.Environment(autoescape=True).from_string(
         (files(__package__) / "page.html").read_text("utf-8")
     )
@@ -56,6 +59,7 @@ def render(
         notes=notes,
         figures=figures,
         steps=steps,
+        quoted=paper.table(config, inputs),
         settings={method: own[0]["settings"] for method, own in methods.items()},
     )
 

@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from hiddenprobe.probes import fixed
-from stages.report.tables import METRIC_NAMES, Fitted
+from stages.report.config import ReportConfig
+from stages.report.tables import METRIC_NAMES, Fitted, by_method, mean_and_error
 from stages.support.files import Artifact
 from stages.support.fits import BANK_FILE
 from stages.support.units import in_time
@@ -28,6 +29,23 @@ def _panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(WIDTH, height * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def study(config: ReportConfig, fits: Sequence[Fitted]) -> Figure | None:
+    if len(config.cases) < 2:
+        return None
+    figure, (axes,) = _panels(1, 1, 3.8)
+    cases = [by_method(fits, case) for case in config.cases]
+    for method in dict.fromkeys(fit["method"] for fit in fits):
+        points = [
+            (at, *mean_and_error(case[method], "test")) for at, case in enumerate(cases) if method in case
+        ]
+        places, means, errors = np.array(points).T
+        axes.errorbar(places, means, np.nan_to_num(errors), marker="o", capsize=3, label=method)
+    axes.set_xticks(range(len(cases)), [str(case.value) for case in config.cases])
+    axes.set(xlabel=config.studied, ylabel=f"test {METRIC_NAMES[fits[0]['metric']]}")
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
 
 
 def curves(methods: Methods) -> Figure:
@@ -84,7 +102,7 @@ def probes(methods: Methods) -> Figure | None:
     """A panel for each route of each method's first seed."""
     routes = [
         (
-            f"{method}: {'fixed' if fits[0]['mode'] == 'cached' else 'learned'}, {len(route)} on the {name} route",
+            f"{method}: {len(route)} {'fixed' if fits[0]['mode'] == 'cached' else 'learned'} ({name})",
             route,
         )
         for method, fits in methods.items()

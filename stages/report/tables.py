@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import polars as pl
+import numpy as np
 import pyarrow as pa
 
 from hiddenprobe import arrow
-from stages.report.config import ReportConfig
+from stages.report import paper
+from stages.report.config import Case, ReportConfig
 from stages.support.files import Artifact
 from stages.support.units import in_time
 
@@ -24,82 +25,113 @@ RESULTS = arrow.versioned(
         ("split", pa.string()),
         ("metric", pa.string()),
         ("value", pa.float64()),
+        ("study", pa.string()),
+        ("study_value", pa.string()),
     ],
 )
 METRIC_NAMES = {"kendall_tau": "Kendall's tau", "accuracy": "accuracy"}
+FORWARDS = {"trained": "the function that was trained", "probegen": "as ProbeGen's code runs it"}
 
 Table = list[list[str]]  # the header, then the rows
 
 
 @dataclass(frozen=True)
 class Fitted:
-    method: str
+    """A fit, at one value of the study."""
+
     artifact: Artifact
+    case: Case
 
     def __getitem__(self, fact: str) -> Any:
         return self.artifact.summary[fact]
 
+    def score(self, split: str, metric: str | None = None) -> float | None:
+        return self["scores"].get(split, {}).get(metric or self["metric"])
+
 
 def fits_of(config: ReportConfig, inputs: Mapping[str, Artifact]) -> list[Fitted]:
-    return [Fitted(inputs[name].summary["method"], inputs[name]) for name in config.fits]
+    return [Fitted(inputs[name], case) for case in config.cases for name in case.fits]
 
 
-def by_method(fits: Sequence[Fitted]) -> dict[str, list[Fitted]]:
-    return {fit.method: [each for each in fits if each.method == fit.method] for fit in fits}
+def by_method(fits: Sequence[Fitted], case: Case) -> dict[str, list[Fitted]]:
+    own = [fit for fit in fits if fit.case == case]
+    return {fit["method"]: [each for each in own if each["method"] == fit["method"]] for fit in own}
 
 
-def results(fits: Sequence[Fitted]) -> pl.DataFrame:
+def results(config: ReportConfig, fits: Sequence[Fitted]) -> pa.Table:
     rows = [
-        dict(zip(RESULTS.names, (fit.method, fit["mode"], fit["seed"], split, metric, value), strict=True))
+        (fit["method"], fit["mode"], fit["seed"], split, metric, value, config.studied, fit.case.value)
         for fit in fits
         for split, scores in fit["scores"].items()
         for metric, value in scores.items()
     ]
-    return pl.DataFrame(pa.Table.from_pylist(rows, RESULTS))
+    return pa.Table.from_pylist([dict(zip(RESULTS.names, row, strict=True)) for row in rows], RESULTS)
 
 
-def mean_and_error(values: pl.Series) -> tuple[float, float | None] | None:
-    """The mean over seeds and its standard error; None if any seed's score is undefined."""
-    if not len(values) or values.has_nulls():
-        return None
-    numbers = values.to_numpy()
-    return float(numbers.mean()), float(numbers.std(ddof=1)) / math.sqrt(len(numbers)) if len(
-        numbers
-    ) > 1 else None
+def mean_and_error(fits: Sequence[Fitted], split: str) -> tuple[float, float]:
+    """The headline metric's mean over seeds, and its standard error. NaN where either is undefined."""
+    values = np.array([fit.score(split) for fit in fits], float)
+    return values.mean(), values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
 
 
-def _cell(values: pl.Series) -> str:
-    if not (found := mean_and_error(values)):
-        return "undefined"
-    return f"{found[0]:.3f}" + ("" if found[1] is None else f" ± {found[1]:.3f}")
+def _cell(fits: Sequence[Fitted], split: str) -> str:
+    mean, error = mean_and_error(fits, split)
+    return (
+        "undefined" if math.isnan(mean) else f"{mean:.3f}" + ("" if math.isnan(error) else f" ± {error:.3f}")
+    )
 
 
-def headline_table(results: pl.DataFrame, fits: Sequence[Fitted]) -> Table:
-    metric = fits[0]["metric"]
-    table = [
-        ["method", "mode", "seeds", f"test {METRIC_NAMES[metric]}", "validation", "parameters", "training"]
-    ]
-    for method, own in by_method(fits).items():
-        scores = [
-            _cell(results.filter(method=method, metric=metric, split=split)["value"])
-            for split in ("test", "val")
-        ]
-        seconds = sum(fit["train_seconds"] for fit in own) / len(own)
-        table.append(
-            [method, own[0]["mode"], str(len(own)), *scores, f"{own[0]['parameters']:,}", in_time(seconds)]
-        )
-    return table
+def headline_table(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[Fitted]) -> Table:
+    rows = []
+    for case in config.cases:
+        quoted = paper.scores(case, inputs)
+        for method, own in by_method(fits, case).items():
+            first = own[0]
+            row = {
+                config.studied or "": case.value,
+                "method": method,
+                "mode": first["mode"],
+                "seeds": str(len(own)),
+            }
+            row[f"test {METRIC_NAMES[first['metric']]}"] = _cell(own, "test")
+            # The paper learns its probes, so a cached fit has no figure there.
+            row["paper (quoted)"] = quoted.get(first["paper_name"]) if first["mode"] != "cached" else None
+            row["validation"], row["parameters"] = _cell(own, "val"), f"{first['parameters']:,}"
+            row["training"] = in_time(sum(fit["train_seconds"] for fit in own) / len(own))
+            rows.append(row)
+    header = list(dict.fromkeys(name for row in rows for name in row if any(each.get(name) for each in rows)))
+    return [header, *([row.get(name) or "" for name in header] for row in rows)]
 
 
-def notes(config: ReportConfig, inputs: Mapping[str, Artifact], results: pl.DataFrame) -> list[str]:
+def notes(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[Fitted]) -> list[str]:
     """What a reader must know to take the table the right way."""
-    lines = [f"The zoo ({config.zoo}) was trained here, so these are not a published benchmark's scores."]
-    ceilings = results.filter(metric="tau_ceiling", split="test")["value"].drop_nulls()
-    if len(ceilings):
-        lines.append(f"Tied test labels cap tau at {ceilings[0]:.3f} for predictions without ties.")
-    if results["seed"].n_unique() > 1:
+    lines = []
+    for case in config.cases:
+        source = inputs[case.source]
+        if source.stage == "build":
+            lines.append(
+                f"The zoo ({case.zoo}) was trained here, so these are not a published benchmark's scores."
+            )
+        elif paper.scores(case, inputs):
+            lines.append(
+                f"The zoo is the complete {case.zoo}. Quoted figures are the paper's, and were not run here."
+            )
+        else:
+            lines.append(
+                f"The zoo is not verified as the complete {case.zoo}, so these are not its benchmark scores."
+            )
+        if rejected := sum(source.summary.get("counts", {}).get("rejected", {}).values()):
+            lines.append(f"{rejected:,} of its networks were rejected; see rejects.parquet.")
+        lines.append(f"Forward pass: {case.forward} ({FORWARDS[case.forward]}).")
+    ceilings = sorted(
+        {f"{value:.3f}" for fit in fits if (value := fit.score("test", "tau_ceiling")) is not None}
+    )
+    if ceilings:
+        span = " to ".join(dict.fromkeys([ceilings[0], ceilings[-1]]))
+        lines.append(f"Tied test labels cap tau at {span} for predictions without ties.")
+    if len({fit["seed"] for fit in fits}) > 1:
         lines.append("Scores are the mean ± the standard error over seeds.")
-    return lines
+    return list(dict.fromkeys(lines))
 
 
 def markdown(title: str, table: Table, notes: Sequence[str]) -> str:

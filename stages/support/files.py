@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from hiddenprobe import arrow
+from hiddenprobe.errors import RunError
 from hiddenprobe.storage import Location
+from stages.support.units import in_bytes
 
 # A few facts about an artifact, as JSON, for later stages and for the user.
 Summary = dict[str, Any]
@@ -46,11 +50,23 @@ class Output:
     files: dict[str, StoredFile] = field(default_factory=dict)
 
     def write(self, name: str, content: bytes | pa.Table) -> None:
-        table = content if isinstance(content, pa.Table) else None
-        data = content if table is None else arrow.to_parquet(table)
-        (self.folder / name).write(data)
-        rows = None if table is None else table.num_rows
-        self.files[name] = StoredFile(len(data), hashlib.sha256(data).hexdigest(), rows)
+        if isinstance(content, pa.Table):
+            self.write_chunks(name, [arrow.to_parquet(content)], content.num_rows)
+        else:
+            self.write_chunks(name, [content])
+
+    def write_chunks(self, name: str, chunks: Iterable[bytes], rows: int | None = None) -> None:
+        digest, size = hashlib.sha256(), 0
+
+        def measured() -> Iterator[bytes]:
+            nonlocal size
+            for chunk in chunks:
+                digest.update(chunk)
+                size += len(chunk)
+                yield chunk
+
+        (self.folder / name).write_chunks(measured())
+        self.files[name] = StoredFile(size, digest.hexdigest(), rows)
 
     def rows(self, prefix: str) -> int:
         return sum(file.rows or 0 for name, file in self.files.items() if name.startswith(prefix))
@@ -59,3 +75,13 @@ class Output:
         for name in other.files:
             (other.folder / name).copy_to(self.folder / name)
         self.files |= other.files
+
+
+def check_space(work: Location, needed: int) -> None:
+    """Fail now if a local root lacks room for `needed` bytes, less what `work` already holds."""
+    if work.is_local:
+        free = shutil.disk_usage(Path(work.path).parent).free + sum(work.sizes().values())
+        if needed > free:
+            raise RunError(
+                f"it needs {in_bytes(needed)} under {Path(work.path).parent}, where {in_bytes(free)} is free."
+            )

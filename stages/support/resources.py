@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from hiddenprobe.errors import InputError
 from hiddenprobe.settings import Settings
@@ -20,6 +20,21 @@ class Workers(Settings):
 class BuildWorkers(Workers):
     # Pieces of work in one shard, which is what a killed run loses.
     shard_size: PositiveInt = 8
+
+
+class FetchWorkers(Workers):
+    # Hosts throttle those who open many connections.
+    parallel: PositiveInt | None = 4
+    part_mb: PositiveFloat = 64
+    # Tries after the first, with pauses that double from `backoff` seconds.
+    retries: NonNegativeInt = 6
+    backoff: NonNegativeFloat = 1.0
+    timeout: PositiveFloat = 60
+
+
+class IngestWorkers(Workers):
+    # Networks in one shard.
+    shard_size: PositiveInt = 4096
 
 
 class DeviceWorkers(Settings):
@@ -37,6 +52,8 @@ class TraceWorkers(DeviceWorkers):
 
 class Resources(Settings):
     wait_for_autoscaling: bool = False
+    fetch: FetchWorkers = FetchWorkers()
+    ingest: IngestWorkers = IngestWorkers()
     build: BuildWorkers = BuildWorkers()
     pad: Workers = Workers()
     trace: TraceWorkers = TraceWorkers()

@@ -37,6 +37,16 @@ def run_shards(
     job: Job[Any], context: Context, work: Work | Pool, shards: Mapping[str, Any], request: Request
 ) -> list[Summary]:
     """Do the unfinished `shards`, add the files of all to the job's output, and return their facts."""
+    done = finish_shards(job, context, work, shards, request)
+    for output, _ in done.values():
+        job.output.adopt(output)
+    return [facts for _, facts in done.values()]
+
+
+def finish_shards(
+    job: Job[Any], context: Context, work: Work | Pool, shards: Mapping[str, Any], request: Request
+) -> dict[str, tuple[Output, Summary]]:
+    """Do the unfinished `shards`, and return the files and facts of each, which lie in the work folder."""
     import ray.data
 
     receipts = _finished(job.work, shards)
@@ -67,10 +77,11 @@ def run_shards(
             receipts[row["name"]] = result
             context.progress(job, len(receipts) / len(shards), f"{len(receipts)}/{len(shards)} shards")
 
-    for name in shards:
-        files = {file: StoredFile(**stored) for file, stored in receipts[name]["files"].items()}
-        job.output.adopt(Output(job.work / receipts[name]["folder"], files))
-    return [receipts[name]["facts"] for name in shards]
+    def opened(receipt: Any) -> tuple[Output, Summary]:
+        files = {file: StoredFile(**stored) for file, stored in receipt["files"].items()}
+        return Output(job.work / receipt["folder"], files), receipt["facts"]
+
+    return {name: opened(receipts[name]) for name in shards}
 
 
 def write_parts(output: Output, stem: str, tables: Iterable[pa.Table]) -> None:

@@ -79,10 +79,10 @@ def test_an_experiments_name_stays_text(finished):
     assert (folder / "results.md").read_text().startswith(r"# \<b\>\[red\]$\_$")
 
 
-def test_mlflow_has_settings_curves_scores_and_a_predictor_that_runs(unbroken):
+def test_mlflow_has_settings_curves_scores_and_a_predictor_that_runs(unbroken, monkeypatch):
     import mlflow
 
-    mlflow.set_tracking_uri(f"sqlite:///{unbroken.root}/mlflow.db")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{unbroken.root}/mlflow.db")
     client = mlflow.MlflowClient()
     runs = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
     assert len(runs) == 8

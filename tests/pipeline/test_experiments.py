@@ -98,7 +98,7 @@ def test_settings_layer_from_defaults_to_a_methods_own(project):
           hiddenprobe:
         """
     )
-    statnn, probegen, default = (method.settings for method in load(str(project.file)).methods)
+    statnn, probegen, default = (method.settings for method in load(str(project.file)).setups[None].methods)
     assert (statnn.clip, statnn.width, statnn.epochs, statnn.lr) == (3, 128, 7, 0.5)
     assert (probegen.epochs, probegen.steps, probegen.lr) == (None, 11, 0.01)
     assert (default.epochs, default.probes) == (7, 128)
@@ -108,8 +108,11 @@ def test_paths_are_relative_to_the_file_or_after_set_to_the_current_folder(proje
     (project.folder / "elsewhere").mkdir()
     monkeypatch.chdir(project.folder / "elsewhere")
     project.file.write_text("{zoo: build-wild-park, probes: {kind: file, file: p.npy}}")
-    assert load(str(project.file)).probes.file == project.folder / "p.npy"
-    assert load(str(project.file), ["probes.file=q.npy"]).probes.file == project.folder / "elsewhere/q.npy"
+    assert load(str(project.file)).setups[None].probes.file == project.folder / "p.npy"
+    assert (
+        load(str(project.file), ["probes.file=q.npy"]).setups[None].probes.file
+        == project.folder / "elsewhere/q.npy"
+    )
 
 
 def test_a_users_file_is_keyed_by_its_content_and_not_its_path(project):

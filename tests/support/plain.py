@@ -63,3 +63,72 @@ def moments(hidden):
         [post.flatten(2).transpose(0, 1).var(-1, correction=0, keepdim=True) for _, post in hidden]
     )
     return torch.cat([maps, (spread + 1e-6).sqrt()], -1)
+
+
+class PlainMlp(Plain):
+    def __init__(self, architecture):
+        super().__init__()
+        self.architecture = architecture
+        sides = [*architecture.input_shape, *(layer.width for layer in architecture.layers)]
+        self.layers = nn.ModuleList(nn.Linear(sides[i], sides[i + 1]) for i in range(len(sides) - 1))
+        self.head = nn.Linear(sides[-1], architecture.outputs)
+
+    def forward(self, x):
+        hidden = []
+        for linear, layer in zip(self.layers, self.architecture.layers, strict=True):
+            pre = linear(x)
+            x = ACTIVATIONS[layer.activation]()(
+                pre * (self.architecture.frequency if layer.activation == "sine" else 1)
+            )
+            hidden.append((pre, x))
+        return self.head(x) + self.architecture.output_shift, hidden
+
+
+class PlainBlock(nn.Module):
+    def __init__(self, width, heads, inner):
+        super().__init__()
+        self.heads = heads
+        self.attention = nn.Module()
+        for name in ("queries", "keys", "values", "out_projection"):
+            self.attention.add_module(name, nn.Linear(width, width, bias=False))
+        self.fc1, self.fc2 = nn.Linear(width, inner), nn.Linear(inner, width)
+
+    def forward(self, x):
+        *projections, out = self.attention.children()
+        parts = (each(normalise(x)).chunk(self.heads, -1) for each in projections)
+        heads = [(q @ k.mT / q.shape[-1] ** 0.5).softmax(-1) @ v for q, k, v in zip(*parts, strict=True)]
+        return self.fc2(self.fc1(normalise(out(torch.cat(heads, -1)))).relu())
+
+
+def normalise(x):
+    return (x - x.mean(-1, keepdim=True)) / (x.var(-1, correction=0, keepdim=True) + 1e-5).sqrt()
+
+
+class PlainTransformer(Plain):
+    """It takes images or token states, and its hidden responses are (probes, tokens, width) states."""
+
+    def __init__(self, architecture):
+        super().__init__()
+        self.architecture, width, patch = architecture, architecture.width, architecture.patch
+        if patch:
+            channels, height, breadth = architecture.input_shape
+            self.conv = nn.Conv2d(channels, width, patch, patch)
+            self.position = nn.ParameterList([torch.randn(height * breadth // patch**2, width)])
+        self.encoder = nn.ModuleList(
+            PlainBlock(width, architecture.heads, architecture.inner) for _ in range(architecture.blocks)
+        )
+        self.classifier = nn.ModuleDict(
+            [("fc1", nn.Linear(width, width)), ("fc2", nn.Linear(width, architecture.outputs))]
+        )
+
+    def forward(self, x):
+        if x.ndim == 4:
+            x = self.conv(x).flatten(2).mT + self.position[0]
+        hidden = [x := block(x) for block in self.encoder] + [normalise(x)]
+        return self.classifier["fc2"](self.classifier["fc1"](hidden[-1].mean(1)).relu()), hidden
+
+
+def plain_module(architecture):
+    return {"mlp": PlainMlp, "cnn": PlainCnn, "transformer": PlainTransformer}[architecture.family](
+        architecture
+    )

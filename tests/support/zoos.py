@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from hiddenprobe import arrow
-from hiddenprobe.networks.architectures import Cnn, Conv
+from hiddenprobe.networks.architectures import Cnn, Conv, Dense, Mlp, Transformer
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.padding import choose_padding
@@ -15,7 +15,7 @@ from hiddenprobe.storage import Location
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.padded import pad_table
 from hiddenprobe.zoo.table import Member, zoo_table
-from tests.support.plain import ACTIVATIONS, PlainCnn
+from tests.support.plain import ACTIVATIONS, PlainCnn, PlainMlp, PlainTransformer
 
 
 def random_cnn(rng, residuals=True):
@@ -46,6 +46,32 @@ def random_cnns(seed, count, **options):
     return [random_cnn(rng, **options).double() for _ in range(count)]
 
 
+def random_mlps(seed, count, residuals=False):
+    """A few networks of each of several architectures."""
+    torch.manual_seed(seed)
+    rng = np.random.default_rng(seed)
+
+    def architecture():
+        widths = rng.integers(2, 9, size=rng.integers(1, 5))
+        layers = [Dense(width=int(width), activation=str(rng.choice(list(ACTIVATIONS)))) for width in widths]
+        return Mlp(
+            input_shape=(2,),
+            layers=layers,
+            outputs=3,
+            frequency=rng.choice([1, 30]),
+            output_shift=rng.random(),
+        )
+
+    architectures = [architecture() for _ in range(1 + count // 2)]
+    return [PlainMlp(architectures[rng.integers(len(architectures))]).double() for _ in range(count)]
+
+
+def random_transformers(seed, count, residuals=False, **shape):
+    torch.manual_seed(seed)
+    shape = {"input_shape": (2, 4, 6), "patch": 2, "width": 8, "inner": 6, "outputs": 3} | shape
+    return [PlainTransformer(Transformer(**shape)).double() for _ in range(count)]
+
+
 def batch_of(modules, max_waste=2.0):
     padding = choose_padding(Counter(module.architecture for module in modules), max_waste)
     layouts = [
@@ -62,14 +88,32 @@ def info_of(modules, classes=None):
 
 @torch.no_grad()
 def permuted(module, seed=0):
-    """The same function with the neurons of every hidden layer reordered. For networks without residuals."""
+    """The same function with the neurons of every hidden layer reordered. For networks without residuals.
+
+    A transformer's heads are also reordered, and each is given a new basis.
+    """
     module, generator = copy.deepcopy(module), torch.Generator().manual_seed(seed)
-    for layer, following in zip(module.layers, [*module.layers[1:], module.head], strict=True):
+    if isinstance(module, PlainTransformer):
+        for block in module.encoder:
+            _rebase_attention(block, generator)
+        pairs = [(block.fc1, block.fc2) for block in module.encoder]
+    else:
+        pairs = zip(module.layers, [*module.layers[1:], module.head], strict=True)
+    for layer, following in pairs:
         order = torch.randperm(len(layer.bias), generator=generator)
         layer.weight.copy_(layer.weight[order])
         layer.bias.copy_(layer.bias[order])
         following.weight.copy_(following.weight[:, order])
     return module
+
+
+def _rebase_attention(block, generator):
+    query, key, value, out = (each.weight for each in block.attention.children())
+    heads = [each.clone().chunk(block.heads)[::-1] for each in (query, key, value, out.T)]
+    for place, (q, k, v, o) in enumerate(zip(*heads, strict=True)):
+        r, s = torch.eye(len(q)) + 0.3 * torch.randn(2, len(q), len(q), generator=generator, dtype=q.dtype)
+        rows = slice(place * len(q), (place + 1) * len(q))
+        query[rows], key[rows], value[rows], out.T[rows] = r.T @ q, r.inverse() @ k, s.T @ v, s.inverse() @ o
 
 
 def padded_table(modules, labels, split="train"):

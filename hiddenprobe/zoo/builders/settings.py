@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from hiddenprobe.networks.architectures import Activation
+from hiddenprobe.settings import UserPath
 from hiddenprobe.zoo.settings import ZooSettings
 
 
@@ -22,7 +23,12 @@ FloatRange = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_orde
 class BuildSettings(ZooSettings):
     recipe: ClassVar[str]  # the module that trains the runs
     together: ClassVar[int]  # runs that are trained as one piece of work
+    by_class: ClassVar[bool] = False  # whether a label is the image's class
+    least_side: ClassVar[int] = 1
 
+    # A folder of IDX files, or an .npz. The default is scikit-learn's digits.
+    data: UserPath | None = None
+    image_size: int | None = Field(None, ge=1, le=256)
     runs: int = Field(240, ge=3, le=10**7)
     steps: PositiveInt = 120
     seed: NonNegativeInt = 0
@@ -31,16 +37,17 @@ class BuildSettings(ZooSettings):
 
     @model_validator(mode="after")
     def _leave_runs_to_train(self) -> Self:
-        if sum(self._held_out()) >= self.runs:
+        if sum(self.held_out()) >= self.runs:
             raise ValueError("val_share and test_share leave no runs to train on.")
         return self
 
-    def _held_out(self) -> tuple[int, int]:
+    def held_out(self) -> tuple[int, int]:
+        """How many runs are for validation, and how many for test."""
         return max(1, round(self.val_share * self.runs)), max(1, round(self.test_share * self.runs))
 
     def split_of(self, run: int) -> str:
         """Runs are independent draws, so consecutive ranges of them are a random split."""
-        val, test = self._held_out()
+        val, test = self.held_out()
         return "test" if run < test else "val" if run < test + val else "train"
 
     def generator(self, run: int) -> np.random.Generator:
@@ -71,3 +78,41 @@ class WildParkBuild(BuildSettings):
         if any(kernel % 2 == 0 for kernel in self.kernels):
             raise ValueError("kernels must be odd, so that residuals join maps of one size.")
         return self
+
+
+class InrBuild(BuildSettings):
+    """SIRENs, each fitted to one image and labelled by its class."""
+
+    family = "mlp"
+    recipe = "hiddenprobe.zoo.builders.inrs"
+    together = 64
+    by_class = True
+
+    runs: int = Field(1500, ge=3, le=10**7)
+    steps: PositiveInt = 200
+    pixels: PositiveInt = 196  # drawn at each step
+    lr: PositiveFloat = 5e-3
+
+
+class SmallCnnBuild(BuildSettings):
+    """The Small CNN Zoo's network under random training settings, labelled by test accuracy."""
+
+    family = "cnn"
+    recipe = "hiddenprobe.zoo.builders.small_cnns"
+    together = 16
+    least_side = 15  # three unpadded convolutions of stride 2 leave nothing of less
+
+    batch_size: PositiveInt = 32
+    lr: FloatRange = (5e-4, 5e-2)
+
+
+class TransformerBuild(BuildSettings):
+    """The Small Transformer Zoo's network under random training settings, labelled by test accuracy."""
+
+    family = "transformer"
+    recipe = "hiddenprobe.zoo.builders.transformers"
+    together = 16
+
+    batch_size: PositiveInt = 32
+    lr: FloatRange = (3e-4, 3e-2)
+    patch: PositiveInt = 4

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from hiddenprobe.networks import cnn_looped
 from hiddenprobe.networks.architectures import Cnn, Conv
+from hiddenprobe.training.adam import Adam
 from hiddenprobe.zoo.builders.data import Data
 from hiddenprobe.zoo.builders.settings import WildParkBuild
 from hiddenprobe.zoo.table import Member
@@ -26,15 +27,14 @@ def train(settings: WildParkBuild, data: Data, runs: range) -> Iterator[Member]:
         cnn = _draw_architecture(settings, data, rng)
         tensors = _initialise(cnn, rng)
         lr = math.exp(rng.uniform(*np.log(settings.lr)))
-        optimizer = torch.optim.Adam(tensors, lr, fused=True)
+        adam = Adam(tensors)
         # One checkpoint from each equal stretch of the run, which spreads the labels.
         stretches = np.array_split(np.arange(1, settings.steps + 1), settings.checkpoints)
         stops = [int(rng.choice(stretch)) for stretch in stretches]
         for step in range(1, stops[-1] + 1):
             batch = torch.from_numpy(rng.integers(len(images), size=settings.batch_size))
-            optimizer.zero_grad()
             functional.cross_entropy(_logits(cnn, tensors, images[batch]), labels[batch]).backward()
-            optimizer.step()
+            adam.step(lr)
             if step in stops:
                 with torch.no_grad():
                     guesses = torch.cat([_logits(cnn, tensors, x).argmax(1) for x in test_images.split(256)])
@@ -61,7 +61,7 @@ def _draw_architecture(settings: WildParkBuild, data: Data, rng: np.random.Gener
                 residual=None if residual < 0 else residual,
             )
         )
-    return Cnn(input_shape=data.x_train.shape[1:], layers=tuple(layers), outputs=data.classes)
+    return Cnn(input_shape=data.x_train.shape[1:], layers=tuple(layers), outputs=len(data.classes))
 
 
 def _initialise(cnn: Cnn, rng: np.random.Generator) -> list[Tensor]:

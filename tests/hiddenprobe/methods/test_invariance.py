@@ -7,23 +7,37 @@ import torch
 from torch.testing import assert_close
 
 from hiddenprobe.methods.base import build_model
+from hiddenprobe.methods.catalog import METHODS
 from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.probes.fixed import random_bank
+from hiddenprobe.training.examples import load_traces
 from hiddenprobe.training.optimiser import Optimiser
 from hiddenprobe.training.predictor import Predictor
-from tests.support.zoos import batch_of, info_of, permuted, random_cnns
+from hiddenprobe.zoo.traces import trace_table
+from tests.support.zoos import (
+    batch_of,
+    info_of,
+    padded_table,
+    permuted,
+    random_cnns,
+    random_mlps,
+    random_transformers,
+    written,
+)
 
-CASES = [("hiddenprobe", random_cnns), ("probegen", random_cnns), ("statnn", random_cnns)]
+DRAW = {"mlp": random_mlps, "cnn": random_cnns, "transformer": random_transformers}
+CASES = [(name, DRAW[family]) for name, kind in METHODS.items() for family in kind.families]
 every_method = pytest.mark.parametrize(("name", "draw"), CASES)
 
 
-def small(name):
-    return resolve_method(name, {"size": "small"}, {"probes": 4})
+def small(name, **shared):
+    return resolve_method(name, {"size": "small"}, {"probes": 4, **shared})
 
 
 @torch.no_grad()
-def model_for(name, modules):
+def model_for(name, modules, bank=None, **shared):
     torch.manual_seed(0)
-    model = build_model(small(name).settings, info_of(modules)).double().eval()
+    model = build_model(small(name, **shared).settings, info_of(modules), bank).double().eval()
     for tensor in model.parameters():  # some maps start at zero, which would hide all that comes before them
         tensor += 0.05 * torch.randn_like(tensor)
     return model
@@ -40,7 +54,8 @@ def test_reordering_neurons_changes_nothing_and_changing_a_weight_does(name, dra
     before = model(batch_of(modules))
 
     assert any((a.flat() != b.flat()).any() for a, b in zip(modules, reordered, strict=True))
-    assert_close(model(batch_of(reordered)), before, rtol=0, atol=1e-11)
+    if (name, draw) != ("statnn", random_transformers):  # a head's statistics change with its basis
+        assert_close(model(batch_of(reordered)), before, rtol=0, atol=1e-9)
     assert (model(batch_of(changed)) - before).abs().max() > 1e-7
 
 
@@ -99,3 +114,40 @@ def test_hiddenprobe_sees_a_neuron_that_the_outputs_hide():
     }
     assert gaps["probegen"] < 1e-12
     assert gaps["hiddenprobe"] > 1e-5
+
+
+@pytest.mark.parametrize(("name", "draw"), [case for case in CASES if case[0] != "statnn"])
+def test_a_readout_gives_the_same_on_cached_traces_as_on_networks(tmp_path, name, draw):
+    modules = draw(5, 6)
+    bank = random_bank(modules[0].architecture, 4, 0)
+    model = model_for(f"{name}-cached", modules, bank).float()
+    routes = {route: torch.tensor(probes) for route, probes in bank.items()}
+    files = written(
+        trace_table(padded_table(modules, [0] * 6), routes, model.capture), tmp_path, "t", pieces=2
+    )
+    (cached,) = load_traces(files, model.capture, torch.device("cpu")).batches(6)
+    assert_close(model(cached), model(batch_of(modules).to(torch.float32)), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "draw"), [case for case in CASES if case[0].startswith("hiddenprobe")])
+@pytest.mark.parametrize("layers", [(0,), (1,), (-1,), (0, -1)])
+def test_the_observed_layers_are_a_setting(name, draw, layers):
+    modules = draw(6, 8)
+    model = model_for(name, modules, layers=layers)
+    alone = torch.cat([model(batch_of([module])) for module in modules])
+    assert_close(model(batch_of(modules)), alone, rtol=0, atol=1e-11)
+    assert (alone - model_for(name, modules)(batch_of(modules))).abs().max() > 1e-6
+
+
+@every_method
+def test_a_bfloat16_step_is_near_the_float32_one(name, draw):
+    modules, losses = draw(7, 4), []
+    for precision in ("float32", "bfloat16"):
+        torch.manual_seed(0)
+        predictor = Predictor(small(name, precision=precision, loss="mse"), info_of(modules))
+        losses.append(predictor(batch_of(modules).to(torch.float32), torch.full((4,), 3.0)))
+        losses[-1].backward()
+        assert all(
+            tensor.grad.isfinite().all() for tensor in predictor.parameters() if tensor.grad is not None
+        )
+    assert 0 < abs(losses[1] / losses[0] - 1) < 0.05

@@ -1,7 +1,7 @@
 import numpy as np
 
 from hiddenprobe.methods.base import build_model
-from hiddenprobe.methods.catalog import StatNNSettings
+from hiddenprobe.methods.weight_settings import StatNNSettings
 from tests.support.zoos import batch_of, info_of, random_cnns
 
 

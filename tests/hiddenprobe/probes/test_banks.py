@@ -13,8 +13,8 @@ CNN = random_cnns(0, 1)[0].architecture
 
 @pytest.mark.parametrize("shape", [(1, 32, 32), (3, 8, 8), (1, 28, 28), (2, 3, 5)])
 def test_the_generators_shortcut_equals_running_every_code(shape):
-    generator = ImageGenerator(40, shape, bounded=True).double()
-    ours = generator()["input"]
+    generator = ImageGenerator((40, *shape)).double()
+    ours = generator()
     expected = generator.layers(generator.codes[:, :, None, None]).tanh()[:, :, : shape[1], : shape[2]]
     assert ours.shape == (40, *shape)
     assert_close(ours, expected)

@@ -1,0 +1,188 @@
+"""Settings of the methods that run probes. Defaults are those of each form's first published benchmark."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from hiddenprobe.methods.settings import ProbeCount, ProbingSettings, SizedSettings, Small
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.training.settings import Loss, Precision, Schedule
+
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+
+
+class _Attending(ProbingSettings):
+    width: PositiveInt
+    depth: PositiveInt = 2
+    heads: PositiveInt = 8
+    dropout: Dropout = 0.1
+
+    clip: PositiveFloat | None = 1.0
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
+        return self
+
+
+class _Observing(ProbingSettings):
+    # The hidden layers to observe, from 0 or from -1 for the last. None is all of them.
+    layers: tuple[int, ...] | None = Field(None, min_length=1)
+
+
+class HiddenProbeSettings(_Attending, _Observing):
+    """The default: a set transformer over neurons, each described by its responses to all probes."""
+
+    model = "hiddenprobe.methods.hiddenprobe:HiddenProbe"
+    small = Small(probes=32, width=64, depth=2, heads=4)
+
+    width: PositiveInt = 128
+    depth: PositiveInt = 3
+    dropout: Dropout = 0.0
+    generator: Literal["generated", "direct"] = "direct"
+    image_share: float = Field(1.0, ge=0, le=1)
+
+    lr: PositiveFloat = 1e-3
+    probe_lr: PositiveFloat | None = 3e-2
+    weight_decay: NonNegativeFloat = 0.05
+    loss: Loss = "standardised-mse"
+
+    def capture(self) -> Capture:
+        return Capture(layers=self.layers)
+
+
+class NeuronSettings(_Attending, _Observing):
+    """HiddenProbe as published for CIFAR-10 INRs: a token per neuron."""
+
+    model = "hiddenprobe.methods.hiddenprobe_neurons:NeuronTokens"
+    families = ("mlp",)
+    paper_name = "HiddenProbe"
+    small = Small(probes=32, width=48, dropout=0.0, lr=1e-3, warmup_steps=0, ema=None, precision="float32")
+
+    width: PositiveInt = 120
+    probe_seed: NonNegativeInt | None = 0
+
+    lr: PositiveFloat = 2e-4
+    probe_lr: PositiveFloat | None = 2e-3
+    weight_decay: NonNegativeFloat = 0.1
+    schedule: Schedule = "plateau"
+    min_lr: NonNegativeFloat = 1e-6
+    warmup_steps: NonNegativeInt = 300
+    ema: float | None = Field(0.999, gt=0, lt=1)
+    precision: Precision = "bfloat16"
+
+    def capture(self) -> Capture:
+        # The readout takes the sine of 30 times these, which half precision would blur.
+        return Capture(layers=self.layers, site="pre", dtype="float32")
+
+
+class PerProbeSettings(_Observing):
+    """HiddenProbe as published for MNIST and Fashion-MNIST INRs: neurons pooled probe by probe."""
+
+    model = "hiddenprobe.methods.hiddenprobe_perprobe:PerProbe"
+    families = ("mlp",)
+    paper_name = "HiddenProbe"
+    small = Small(probes=32, width=128)
+
+    width: PositiveInt = 256
+    bounded: bool = False
+
+    batch_size: PositiveInt = 64
+    lr: PositiveFloat = 7e-4
+    schedule: Schedule = "plateau"
+    plateau_factor: float = Field(0.3, gt=0, lt=1)
+    min_lr: NonNegativeFloat = 1e-6
+
+    def capture(self) -> Capture:
+        return Capture(layers=self.layers, site="pre", dtype="float32")
+
+
+class CnnSettings(_Observing):
+    """HiddenProbe as published for CNN zoos: pooled map summaries, fused with ProbeGen."""
+
+    model = "hiddenprobe.methods.hiddenprobe_cnn:CnnFusion"
+    families = ("cnn",)
+    paper_name = "HiddenProbe"
+    small = Small(probes=32, width=32, output_width=128, rank=16, lr=1e-3, precision="float32")
+
+    width: PositiveInt = 64
+    output_width: PositiveInt = 256
+    rank: PositiveInt = 48
+
+    epochs: PositiveInt | None = 150
+    probe_lr: PositiveFloat | None = 6e-4
+    schedule: Schedule = "plateau"
+    plateau_factor: float = Field(0.7, gt=0, lt=1)
+    plateau_patience: NonNegativeInt = 4
+    min_lr: NonNegativeFloat = 3e-5
+    precision: Precision = "bfloat16"
+
+    def capture(self) -> Capture:
+        return Capture(layers=self.layers, site="both", reduce="cells", dtype="float32")
+
+
+class _OnTransformers(_Attending):
+    families = ("transformer",)
+
+    probes: ProbeCount = 256
+    width: PositiveInt = 192
+    heads: PositiveInt = 6
+
+    epochs: PositiveInt | None = None
+    steps: PositiveInt | None = 40_000
+    probe_lr: PositiveFloat | None = 5e-4
+    weight_decay: NonNegativeFloat = 1e-3
+    loss: Loss = "standardised-mse"
+
+
+class TransformerSettings(_OnTransformers, _Observing):
+    """HiddenProbe as published for transformer zoos: a token per channel and per probe."""
+
+    model = "hiddenprobe.methods.hiddenprobe_transformer:ChannelTokens"
+    paper_name = "HiddenProbe"
+    small = Small(probes=32, width=48, encoder_width=64, heads=4, dropout=0.0, lr=1e-3, epochs=30)
+
+    encoder_width: PositiveInt = 128
+
+    lr: PositiveFloat = 2.5e-4
+    schedule: Schedule = "plateau"
+    plateau_patience: NonNegativeInt = 5
+
+    def capture(self) -> Capture:
+        return Capture(layers=self.layers, reduce="none", dtype="float32")
+
+
+class ProbeGenTransformerSettings(_OnTransformers, SizedSettings):
+    """ProbeGen as the paper ran it on transformer zoos: a token per probe's outputs."""
+
+    model = "hiddenprobe.methods.probegen_transformer:LogitTokens"
+    paper_name = "ProbeGen"
+    grows = ("inner", 8)
+    small = Small(probes=32, width=48, inner=96, heads=4, dropout=0.0, lr=1e-3, epochs=30)
+
+    inner: PositiveInt = 1632
+
+    lr: PositiveFloat = 5e-4
+
+
+class ProbeGenSettings(SizedSettings):
+    """ProbeGen: an MLP on the outputs alone."""
+
+    model = "hiddenprobe.methods.probegen:ProbeGen"
+    paper_name = "ProbeGen"
+    grows = ("width", 1)
+    small = Small(probes=32, width=128)
+
+    width: PositiveInt = 256
+    # The paper's rerun first maps each probe's outputs to this many numbers.
+    per_probe: PositiveInt | None = None
+    bounded: bool = False
+
+
+class VanillaSettings(ProbeGenSettings):
+    """Vanilla probing: ProbeGen with the probes themselves as parameters."""
+
+    paper_name = "Vanilla Probing (128 probes)"
+
+    generator: Literal["generated", "direct"] = "direct"

@@ -1,0 +1,40 @@
+"""MLPs of one architecture, as stacked matrices."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from hiddenprobe.networks.activations import ACTIVATIONS
+from hiddenprobe.networks.architectures import Mlp
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.reductions import sites
+
+
+def layer_responses(mlp: Mlp, tensors: Sequence[Tensor], points: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each layer's (B, width, N) responses to (N, inputs) points, before and after its activation."""
+    post = points.T.expand(len(tensors[0]), -1, -1)
+    for layer, weight, bias in zip(mlp.layers, tensors[::2], tensors[1::2], strict=False):
+        pre = torch.baddbmm(bias[..., None], weight, post)
+        post = ACTIVATIONS[layer.activation](pre * mlp.frequency if layer.activation == "sine" else pre)
+        yield pre, post
+
+
+def outputs(mlp: Mlp, tensors: Sequence[Tensor], last: Tensor) -> Tensor:
+    """(B, N, C) from the last hidden layer's responses."""
+    return torch.baddbmm(tensors[-1][..., None] + mlp.output_shift, tensors[-2], last).mT
+
+
+def run(
+    mlp: Mlp, tensors: Sequence[Tensor], routes: Mapping[str, Tensor], capture: Capture
+) -> tuple[Tensor, Tensor]:
+    (points,) = routes.values()
+    # A SIREN multiplies its rounding errors by its frequency, so it never runs at reduced precision.
+    with torch.autocast("cuda" if points.is_cuda else "cpu", enabled=False):
+        layers = list(layer_responses(mlp, tensors, points.to(tensors[0].dtype)))
+        output = outputs(mlp, tensors, layers[-1][1])
+    kept = [sites(capture, *pair) for depth, pair in enumerate(layers) if capture.keeps(depth, len(layers))]
+    if not kept:
+        return output, output.new_empty(len(output), 0, len(points), len(sites(capture, output, output)))
+    parts = [torch.cat(site, 1) for site in zip(*kept, strict=True)]
+    return output, torch.stack(parts, -1) if len(parts) > 1 else parts[0][..., None]

@@ -1,0 +1,60 @@
+"""Train vision transformers in the style of the Small Transformer Zoo, without its dropout and cropping."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from hiddenprobe.networks import transformer
+from hiddenprobe.networks.architectures import Shape, Transformer
+from hiddenprobe.settings import parse
+from hiddenprobe.zoo.builders import classifiers
+from hiddenprobe.zoo.builders.classifiers import Run, log_uniform
+from hiddenprobe.zoo.builders.data import Data
+from hiddenprobe.zoo.builders.settings import TransformerBuild
+from hiddenprobe.zoo.table import Member
+
+EXTRAS = classifiers.EXTRAS
+
+
+def train(settings: TransformerBuild, data: Data, runs: range) -> Iterator[Member]:
+    shape = {"input_shape": data.x_train.shape[1:], "patch": settings.patch, "outputs": len(data.classes)}
+    network = parse(Transformer, shape, "zoo.patch")
+
+    def forward(stacked: Sequence[Tensor], images: Tensor, training: bool) -> Tensor:
+        tensors = dict(zip(network.tensors(), stacked, strict=True))
+        *_, final = transformer.hidden_states(network, tensors, transformer.embed(network, tensors, images))
+        return transformer.logits(tensors, final)
+
+    drawn = [_draw(settings, network, run) for run in runs]
+    return classifiers.train_together(settings, data, drawn, forward, _warm_cosine)
+
+
+def _draw(settings: TransformerBuild, network: Transformer, number: int) -> Run:
+    rng = settings.generator(number)
+    std = rng.uniform(0.1, 0.5)
+    own = {
+        "optimizer": str(rng.choice(list(classifiers.OPTIMIZERS))),
+        "lr": log_uniform(rng, *settings.lr),
+        "l2": log_uniform(rng, 1e-8, 1e-2),
+        "train_fraction": float(rng.choice([0.7, 0.8, 0.9, 1.0])),
+        "init_std": std,
+    }
+    tensors = [
+        _positions(shape)
+        if name == "embedding.position"
+        else rng.normal(0, std * (len(shape) > 1), shape).clip(-2, 2)
+        for name, shape in network.tensors().items()
+    ]
+    return Run(number, network, tensors, own, rng)
+
+
+def _positions(shape: Shape) -> np.ndarray:
+    tokens, width = shape
+    angles = np.arange(tokens)[:, None] / 10_000 ** (np.arange(width) // 2 * 2 / width)
+    return np.where(np.arange(width) % 2, np.cos(angles), np.sin(angles))
+
+
+def _warm_cosine(done: float) -> float:
+    return done / 0.1 if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2

@@ -1,0 +1,46 @@
+"""The CIFAR-10 SIRENs of Zhou et al. (2023). One tar holds both the plain and the augmented zoo."""
+
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from hiddenprobe.networks.architectures import siren
+from hiddenprobe.zoo.files.archives import Archive
+from hiddenprobe.zoo.published import reading
+from hiddenprobe.zoo.published.reading import Files, Finding, Item, Survey, Tally
+from hiddenprobe.zoo.published.settings import CifarInr
+
+EXTRAS: dict[str, pa.DataType] = {}
+SIREN = siren(outputs=3, output_shift=0.0)
+_NAMES = (
+    f"{layer}.{part}" for layer in ("net.0.linear", "net.1.linear", "net.2") for part in ("weight", "bias")
+)
+TENSORS = dict(zip(_NAMES, SIREN.tensors().values(), strict=True))
+MEMBER = re.compile(r"(?:^|/)randinit_smaller_(?:aug(\d{1,9})_)?(\d)s/net(\d{1,9})\.pth$")
+
+
+def survey(settings: CifarInr, files: Files, size: int) -> Survey:
+    def select(archive: Archive) -> Iterator[Item | Tally]:
+        for entry in archive.entries():
+            found = MEMBER.search(entry.name)
+            if not found or "__MACOSX" in entry.name:
+                yield Tally("skipped", "not a network of this zoo")
+                continue
+            copy, label, index = found.groups()
+            split = "train" if int(index) < 45_000 else "val" if int(index) < 50_000 else "test"
+            if copy is None or (split == "train" and int(copy) < settings.copies):
+                yield Item(entry, index, split, int(label))
+            else:
+                yield Tally("skipped", "a further fit that this zoo does not use")
+
+    return reading.survey_items(files[0], size, select)
+
+
+def read(settings: CifarInr, files: Files, items: list[Item]) -> Iterator[Finding]:
+    return reading.read_items(
+        settings,
+        files[0],
+        items,
+        lambda checkpoint, *_: (SIREN, checkpoint.weights(checkpoint.root, TENSORS)),
+    )

@@ -1,0 +1,160 @@
+"""The published zoos, each as the `zoo` section that names it."""
+
+from typing import ClassVar, NamedTuple
+
+from pydantic import Field, PositiveFloat
+
+from hiddenprobe.settings import UserPath
+from hiddenprobe.zoo.published import sources
+from hiddenprobe.zoo.published.sources import Source
+from hiddenprobe.zoo.settings import ZooSettings
+
+TEN_CLASSES = tuple("0123456789")
+
+
+class Count(NamedTuple):
+    """How many of something the whole zoo has. An unconfirmed count only warns."""
+
+    what: str
+    least: int
+    most: int
+    confirmed: bool
+
+
+def _splits(train: int, val: int, test: int, confirmed: bool) -> tuple[Count, ...]:
+    return tuple(
+        Count(what, n, n, confirmed) for what, n in {"train": train, "val": val, "test": test}.items()
+    )
+
+
+class PublishedZoo(ZooSettings):
+    reader: ClassVar[str]  # a module of this package
+    files: ClassVar[tuple[Source, ...]]  # the archive, then any split file
+    counts: ClassVar[tuple[Count, ...]]
+    classes: ClassVar[tuple[str, ...] | None] = None
+
+    # A folder that already has the files, or a server that has them, under their download names.
+    source: UserPath | None = None
+    mirror: str | None = Field(None, pattern=r"^https?://\S+$")
+    verify: bool = True
+    max_rejected: float = Field(0.05, ge=0, le=1)
+    max_member_mb: PositiveFloat = 64
+
+    @property
+    def member_limit(self) -> int:
+        return int(self.max_member_mb * 2**20)
+
+
+class InrZoo(PublishedZoo):
+    family = "mlp"
+    reader = "inrs"
+    classes = TEN_CLASSES
+    counts = _splits(55_000, 5_000, 10_000, confirmed=True)
+
+
+class MnistInr(InrZoo):
+    """70,000 SIRENs of MNIST digits, labelled by class."""
+
+    files = (sources.MNIST_INRS, sources.MNIST_SPLIT)
+
+
+class FashionInr(InrZoo):
+    """70,000 SIRENs of Fashion-MNIST images, labelled by class."""
+
+    files = (sources.FMNIST_INRS, sources.FMNIST_SPLIT)
+
+
+class CifarInr(InrZoo):
+    """60,000 SIRENs of CIFAR-10 images, labelled by class."""
+
+    reader = "cifar_inrs"
+    copies: ClassVar[int] = 0
+    files = (sources.CIFAR_INRS,)
+    counts = _splits(45_000, 5_000, 10_000, confirmed=True)
+
+
+class CifarInrAugmented(CifarInr):
+    """The CIFAR-10 SIRENs, with 20 more fits of each training image."""
+
+    copies = 20
+    counts = _splits(945_000, 5_000, 10_000, confirmed=True)
+
+
+class SmallCnnZoo(PublishedZoo):
+    family = "cnn"
+    reader = "small_cnns"
+    side: ClassVar[int] = 28
+    counts = (Count("rows", 270_000, 270_000, True), *_splits(12_000, 3_000, 15_000, confirmed=False))
+
+
+class MnistCnn(SmallCnnZoo):
+    """The Small CNN Zoo on MNIST, labelled by test accuracy."""
+
+    files = sources.small_cnn(
+        "mnist", "mnist", "b516aea9d62a8c8f2acb5b92abfedc4c1f0c2f6f9afd716835ec75103c25cf3b"
+    )
+    counts = (Count("rows", 269_973, 269_973, True), *_splits(11_998, 3_000, 14_999, confirmed=False))
+
+
+class FashionCnn(SmallCnnZoo):
+    """The Small CNN Zoo on Fashion-MNIST, labelled by test accuracy."""
+
+    files = sources.small_cnn(
+        "fashion_mnist", "fashion_mnist", "0d13165d28963acdac000d3d033da58b5719920f7d19aadf310173823053b021"
+    )
+
+
+class SvhnCnn(SmallCnnZoo):
+    """The Small CNN Zoo on greyscale SVHN, labelled by test accuracy."""
+
+    side = 32
+    files = sources.small_cnn(
+        "svhn_cropped", "svhn", "c1dcfc521f38071bb4ac2af4866a38a4d2d468630ef60bb70f9ae75c681fc60c"
+    )
+    counts = (Count("rows", 269_892, 269_892, True), *_splits(11_995, 2_999, 14_994, confirmed=False))
+
+
+class CifarCnn(SmallCnnZoo):
+    """The Small CNN Zoo on greyscale CIFAR-10, labelled by test accuracy."""
+
+    side = 32
+    files = sources.small_cnn(
+        "cifar10",
+        "cifar10",
+        "04fb71937dc796fc64f6306457de9d95f0d2d8a343db856213b965a4953a4f67",
+        md5="bfb306baa78639e1f093e0b1007750f5",
+    )
+
+
+class WildPark(PublishedZoo):
+    """CNN Wild Park: CIFAR-10 CNNs of mixed architectures, labelled by test accuracy."""
+
+    family = "cnn"
+    reader = "wild_park"
+    files = (sources.WILD_PARK, sources.WILD_PARK_SPLIT)
+    counts = (Count("train", 113_586, 113_586, True), Count("networks", 117_241, 117_241, False))
+
+
+class TransformerZoo(PublishedZoo):
+    family = "transformer"
+    reader = "transformers"
+    task: ClassVar[str]
+    # Each task's two grids have 16,000 runs, and about a quarter of its 63,000 checkpoints are of epoch 75.
+    counts = (Count("runs", 14_000, 16_000, False),)
+
+    # Networks below this accuracy are dropped before the split is drawn.
+    threshold: float = Field(0.0, ge=0, lt=1)
+
+
+class MnistTransformers(TransformerZoo):
+    """The Small Transformer Zoo on MNIST, labelled by test accuracy."""
+
+    task = "mnist"
+    files = sources.transformers("MNIST-Transformers.zip")
+
+
+class NewsTransformers(TransformerZoo):
+    """The Small Transformer Zoo on AG News, labelled by test accuracy."""
+
+    task = "agnews"
+    files = sources.transformers("AG-News-Transformers.zip")

@@ -1,0 +1,163 @@
+"""The Small CNN Zoo (Unterthiner et al., 2020), with the split of Zhou et al. (2023).
+
+Its tar.xz can only be read in order, and gives 5.4 GB of weights before it says which rows are final. So the
+rows that usually are, every ninth, go to a temporary file. If that was wrong, it is read again.
+"""
+
+import csv
+import gzip
+import io
+import math
+import random
+import re
+import tempfile
+from collections.abc import Container, Iterator
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from hiddenprobe.errors import InputError
+from hiddenprobe.networks.architectures import Cnn, small_cnn
+from hiddenprobe.storage import Location
+from hiddenprobe.zoo.files import Unreadable
+from hiddenprobe.zoo.files.archives import check_size, open_archive
+from hiddenprobe.zoo.files.checkpoints import finite
+from hiddenprobe.zoo.published import reading
+from hiddenprobe.zoo.published.reading import Files, Finding, Reject, Survey, Tally
+from hiddenprobe.zoo.published.settings import SmallCnnZoo
+from hiddenprobe.zoo.table import Member
+
+EXTRAS = dict.fromkeys(
+    ("config.activation", "config.optimizer", "config.w_init"), pa.string()
+) | dict.fromkeys(
+    (
+        *(f"config.{name}" for name in ("dropout", "init_std", "l2reg", "learning_rate", "train_fraction")),
+        *("test_loss", "train_accuracy", "train_loss"),
+    ),
+    pa.float64(),
+)
+LAST_EPOCH = 86
+WEIGHTS = 4970
+MAX_ROWS = 1_000_000
+
+
+def official_split(permutation: list[int], final: Container[int]) -> dict[int, str]:
+    """The split of each final row, in the order of the published loader."""
+    if permutation and permutation[0] in permutation[1:]:
+        permutation = permutation[1:]  # the files begin with a stray header, "0"
+    rows = [row for row in permutation if row in final]
+    half = len(rows) // 2
+    places = list(range(half))
+    random.Random(0).shuffle(places)
+    train = math.floor(0.8 * half)
+    chosen = {rows[place]: "train" if at < train else "val" for at, place in enumerate(places)}
+    return chosen | dict.fromkeys(rows[half:], "test")
+
+
+def survey(settings: SmallCnnZoo, files: Files, size: int) -> Survey:
+    return Survey([None])
+
+
+def read(settings: SmallCnnZoo, files: Files, piece: None) -> Iterator[Finding]:
+    try:
+        permutation = [int(line) for line in reading.read_small(files[1]).decode("utf-8-sig").split()]
+    except ValueError as error:
+        raise InputError(f"{files[1]} is not a list of row numbers ({str(error)[:80]}).") from None
+    with tempfile.TemporaryFile() as spill:
+        found = _scan(files[0], range(8, MAX_ROWS, 9), spill)
+        (count, places), (listed, final) = found["weights.npy"], found["metrics.csv.gz"]
+        if count != listed:
+            raise InputError(f"{files[0]} has {count:,} rows of weights and {listed:,} rows of metrics.")
+        splits = official_split(permutation, final)
+        if splits.keys() - places.keys():
+            _, places = _scan(files[0], splits, spill)["weights.npy"]
+        yield Tally("size", "rows", count)
+        yield Tally("skipped", "not a run's last epoch", count - len(final))
+        yield Tally("skipped", "not in the split", len(final) - len(splits))
+        networks = {name: small_cnn(1, settings.side, name, 10) for name in ("relu", "tanh")}
+        for row in sorted(splits):
+            spill.seek(places[row])
+            weights = np.frombuffer(spill.read(4 * WEIGHTS), "<f4")[found["layout.csv"]]
+            yield _member(str(row), splits[row], final[row], networks, weights)
+
+
+def _member(
+    name: str, split: str, metrics: dict[str, Any], networks: dict[str, Cnn], weights: np.ndarray
+) -> Finding:
+    try:
+        if metrics["config.activation"] not in networks:
+            raise Unreadable("bad architecture", f"its activation is {metrics['config.activation']}")
+        label = math.nan if metrics["test_accuracy"] is None else metrics["test_accuracy"]
+        return Member(
+            name, name, split, label, networks[metrics["config.activation"]], finite(weights), metrics
+        )
+    except Unreadable as error:
+        return Reject(name, split, error.reason, error.detail)
+
+
+def _scan(archive: Location, rows: Container[int], spill: IO[bytes]) -> dict[str, Any]:
+    """One pass over the tar, in whatever order it holds its three files."""
+    found: dict[str, Any] = {}
+    with open_archive(archive) as opened:
+        for entry in opened.entries():
+            name = reading.last_parts(entry.name, 1)
+            try:
+                if name == "weights.npy":
+                    found[name] = _spill_rows(opened.file, rows, spill)
+                elif name == "layout.csv":
+                    found[name] = _layout(opened.read(entry, 2**20))
+                elif name == "metrics.csv.gz":
+                    found[name] = _metrics(opened.read(entry, reading.MAX_TABLE_BYTES))
+            except (ValueError, LookupError, csv.Error) as error:
+                raise InputError(
+                    f"{archive}: cannot read {entry.name} ({type(error).__name__}: {error})."
+                ) from None
+    if missing := {"weights.npy", "layout.csv", "metrics.csv.gz"} - found.keys():
+        raise InputError(f"{archive} has no {' or '.join(sorted(missing))}.")
+    return found
+
+
+def _spill_rows(stream: IO[bytes], rows: Container[int], spill: IO[bytes]) -> tuple[int, dict[int, int]]:
+    """Copy `rows` of the .npy file that begins here. Returns its length, and where each copy lies."""
+    npy = np.lib.format
+    header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, by_column, dtype = header(stream)
+    if by_column or dtype != "<f4" or shape[1:] != (WEIGHTS,) or shape[0] > MAX_ROWS:
+        raise ValueError(f"expected up to {MAX_ROWS:,} float32 rows of {WEIGHTS}, and found {dtype} {shape}")
+    places = {}
+    for row in range(shape[0]):
+        data = stream.read(4 * WEIGHTS)
+        if row in rows:
+            places[row] = spill.tell()
+            spill.write(data)
+    return shape[0], places
+
+
+def _layout(table: bytes) -> np.ndarray:
+    """The index that turns a row of Keras tensors into this project's order and axes."""
+    rows = {row["varname"]: row for row in csv.DictReader(io.StringIO(table.decode("utf-8-sig"), newline=""))}
+    parts = []
+    for layer in ("conv2d", "conv2d_1", "conv2d_2", "dense"):
+        for kind in ("kernel", "bias"):
+            row = rows[f"sequential/{layer}/{kind}:0"]
+            shape = [int(side) for side in re.findall(r"\d+", row["shape"])]
+            index = np.arange(WEIGHTS)[int(row["start_idx"]) : int(row["end_idx"])].reshape(shape)
+            parts.append(index.transpose(3, 2, 0, 1) if index.ndim == 4 else index.T)
+    if [part.shape for part in parts] != list(small_cnn(1, 32, "relu", 10).tensors().values()):
+        raise ValueError("its shapes are not this zoo's")
+    return np.concatenate([part.ravel() for part in parts])
+
+
+def _metrics(compressed: bytes) -> tuple[int, dict[int, dict[str, Any]]]:
+    """How many rows there are, and the final ones by number."""
+    with gzip.open(io.BytesIO(compressed)) as stream:
+        table = stream.read(reading.MAX_TABLE_BYTES + 1)
+    check_size(len(table), reading.MAX_TABLE_BYTES)
+    final, count = {}, 0
+    for count, row in enumerate(
+        csv.DictReader(io.TextIOWrapper(io.BytesIO(table), "utf-8-sig", newline="")), 1
+    ):
+        if float(row["step"] or "nan") == LAST_EPOCH:
+            final[count - 1] = reading.typed(row, EXTRAS | {"test_accuracy": pa.float64()})
+    return count, final

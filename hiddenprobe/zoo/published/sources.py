@@ -1,0 +1,66 @@
+"""The files that the published zoos come in."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    urls: tuple[str, ...]  # tried in turn
+    # An algorithm (md5, sha256 or git-blob) and its value, where one is published.
+    digest: tuple[str, str] | None = None
+
+
+_DROPBOX = "https://www.dropbox.com"
+_GRAPHS = "https://raw.githubusercontent.com/mkofinas/neural-graphs/1f2b671ab4988ef212469363005a5b99eec16580/experiments"
+_NFN = (
+    "https://raw.githubusercontent.com/AllanYangZhou/nfn/ce783221fd7c511596220d805c7a5beccd764ee8/experiments"
+)
+
+MNIST_INRS = Source(
+    "mnist-inrs.zip",
+    (
+        f"{_DROPBOX}/scl/fo/2akm78f7ot4o52o1mrtun/ADLLU8zOj73tswlhhCR_yF8/mnist-inrs.zip"
+        "?rlkey=4oj9ao6om06tgmfabyctzu2n2&e=1&dl=1",
+        f"{_DROPBOX}/sh/56pakaxe58z29mq/AABrctdu2U65jGYr2WQRzmMna/mnist-inrs.zip?dl=1",
+    ),
+)
+MNIST_SPLIT = Source(
+    "mnist_splits.json",
+    (f"{_GRAPHS}/inr_classification/dataset/mnist_splits.json",),
+    ("git-blob", "c6da590bebca2e7307a9328a5dc7c4fdf40ecdf6"),
+)
+FMNIST_INRS = Source(
+    "fmnist_inrs.zip", (f"{_DROPBOX}/sh/56pakaxe58z29mq/AAAssoHq719OmSHSKKTiKKHGa/fmnist_inrs.zip?dl=1",)
+)
+FMNIST_SPLIT = Source(
+    "fmnist_splits.json",
+    (f"{_GRAPHS}/inr_classification/dataset/fmnist_splits.json",),
+    ("sha256", "73fd51cad2449284618460f34d4bba456de9707f481a83a66b66450e360adbd1"),
+)
+CIFAR_INRS = Source(
+    "siren_cifar_wts.tar", ("https://drive.google.com/uc?id=14RUV3eN6-lSOr9XuwyKFQFVcqKl0L2bw",)
+)
+WILD_PARK = Source(
+    "cnn_wild_park.zip", ("https://zenodo.org/records/12797219/files/cnn_wild_park.zip?download=1",)
+)
+WILD_PARK_SPLIT = Source(
+    "cnn_park_splits.json",
+    (f"{_GRAPHS}/cnn_generalization/dataset/cnn_park_splits.json",),
+    ("git-blob", "e75b8e39352a2e1f471fcd5042030d48ec5b8ca1"),
+)
+
+
+def small_cnn(name: str, split: str, split_sha256: str, md5: str | None = None) -> tuple[Source, Source]:
+    archive = f"https://storage.googleapis.com/gresearch/smallcnnzoo-dataset/{name}.tar.xz"
+    split_file = f"{split}_split.csv"
+    return (
+        Source(f"{name}.tar.xz", (archive,), ("md5", md5) if md5 else None),
+        Source(split_file, (f"{_NFN}/predict_gen_data_splits/{split_file}",), ("sha256", split_sha256)),
+    )
+
+
+def transformers(name: str) -> tuple[Source]:
+    # The account's name is misspelt at the source.
+    folder = "https://huggingface.co/datasets/anonymized-acamedia/Small-Transformer-Zoo/resolve/main"
+    return (Source(name, (f"{folder}/{name}",)),)

@@ -1,0 +1,105 @@
+"""The Small Transformer Zoo (Tran et al., 2025), split as HiddenProbe's authors split it."""
+
+import csv
+import io
+import random
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hiddenprobe.networks.architectures import Transformer
+from hiddenprobe.zoo.files import Unreadable
+from hiddenprobe.zoo.files.archives import Archive, Entry
+from hiddenprobe.zoo.files.checkpoints import Checkpoint, as_dict, is_tensor
+from hiddenprobe.zoo.published import reading
+from hiddenprobe.zoo.published.reading import Files, Finding, Item, Survey, Tally
+from hiddenprobe.zoo.published.settings import TransformerZoo
+
+EXTRAS = {"optimizer": pa.string()} | dict.fromkeys(
+    ("lr", "w_init_std", "l2_regularize", "dropout", "train_fraction", "n_attention_heads"), pa.float64()
+)
+NETWORKS = {
+    "mnist": Transformer(input_shape=(1, 28, 28), patch=4, outputs=10),
+    "agnews": Transformer(input_shape=(17, 32), outputs=4),
+}
+MEMBER = re.compile(r"(?:^|/)(?:mnist|ag_news)/([a-z0-9]+)_75_(\d{1,5})\.pt$")
+# From this project's tensor names to the checkpoints'.
+RENAMED = {
+    r"embedding\.(weight|bias)": r"embedding.conv1.\1",
+    r"embedding\.position": "embedding.pos_embedding",
+    r"\.query": ".attention.queries.weight",
+    r"\.(key|value)": r".attention.\1s.weight",
+    r"\.mix": ".attention.out_projection.weight",
+    "^blocks": "encoder",
+    "^head": "classifier",
+}
+
+
+def split_of(runs: list[str], task: str, threshold: float) -> dict[str, str]:
+    order = sorted(runs)
+    random.Random(f"tp-split-{task}-0-cut{threshold:.6f}").shuffle(order)
+    train, val = int(0.7 * len(order)), int(0.15 * len(order))
+    return {
+        run: "train" if at < train else "val" if at < train + val else "test" for at, run in enumerate(order)
+    }
+
+
+def survey(settings: TransformerZoo, files: Files, size: int) -> Survey:
+    def select(archive: Archive) -> Iterator[Item | Tally]:
+        runs: dict[str, tuple[Entry, float]] = {}
+        metadata: dict[str, Any] = {}
+        for entry in archive.entries():
+            found = None if "__MACOSX" in entry.name else MEMBER.search(entry.name)
+            if found:
+                yield Tally("skipped", "a run's second file of epoch 75", found[1] in runs)
+                runs[found[1]] = entry, int(found[2]) / 10_000
+            elif re.search(r"(^|/)metadata/\w+\.csv$", entry.name):
+                try:
+                    metadata |= _metadata(archive.read(entry, reading.MAX_TABLE_BYTES))
+                except (Unreadable, csv.Error):
+                    yield Tally("oddities", "an unreadable table of training settings")
+            else:
+                yield Tally("skipped", "not a network of epoch 75")
+        kept = [run for run, (_, accuracy) in runs.items() if accuracy >= settings.threshold]
+        yield Tally("size", "runs", len(runs))
+        yield Tally("skipped", "below the threshold", len(runs) - len(kept))
+        for run, split in split_of(kept, settings.task, settings.threshold).items():
+            yield Item(runs[run][0], run, split, runs[run][1], metadata.get(run))
+
+    return reading.survey_items(files[0], size, select)
+
+
+def _metadata(table: bytes) -> dict[str, dict[str, Any]]:
+    """Settings by run. Any epoch's row will do, and the one of epoch 75 is sometimes missing."""
+    rows = csv.DictReader(io.StringIO(table.decode("utf-8-sig", "replace"), newline=""))
+    return {
+        reading.last_parts(row.get("ckpt_file") or "", 1).partition("_")[0]: reading.typed(row, EXTRAS)
+        for row in rows
+    }
+
+
+def read(settings: TransformerZoo, files: Files, items: list[Item]) -> Iterator[Finding]:
+    network = NETWORKS[settings.task]
+    wanted = {}
+    for name, shape in network.tensors().items():
+        for pattern, replacement in RENAMED.items():
+            name = re.sub(pattern, replacement, name)
+        wanted[name] = shape
+
+    def parse(
+        checkpoint: Checkpoint, item: Item, tallies: list[Tally]
+    ) -> tuple[Transformer, np.ndarray] | None:
+        state = as_dict(checkpoint.root)
+        head = state.get("classifier.fc2.bias")
+        # The authors drop these after splitting, which leaves every other network in its split.
+        if settings.task == "agnews" and is_tensor(head) and checkpoint.array(head).size != network.outputs:
+            tallies.append(Tally("skipped", f"a head of other than {network.outputs} classes"))
+            return None
+        if any(is_tensor(value) and name not in wanted for name, value in state.items()):
+            tallies.append(Tally("oddities", "networks with further tensors, which are ignored"))
+        return network, checkpoint.weights(state, wanted)
+
+    return reading.read_items(settings, files[0], items, parse)

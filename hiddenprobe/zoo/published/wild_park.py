@@ -1,0 +1,93 @@
+"""CNN Wild Park (Kofinas et al., 2024). Each checkpoint holds its architecture as an OmegaConf object."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hiddenprobe.errors import InputError
+from hiddenprobe.networks.architectures import Cnn
+from hiddenprobe.settings import parse
+from hiddenprobe.zoo.files import Unreadable
+from hiddenprobe.zoo.files.archives import Archive
+from hiddenprobe.zoo.files.checkpoints import Checkpoint, as_dict
+from hiddenprobe.zoo.files.pickles import Call
+from hiddenprobe.zoo.published import reading
+from hiddenprobe.zoo.published.reading import Files, Finding, Item, Survey, Tally
+from hiddenprobe.zoo.published.settings import WildPark
+
+EXTRAS = {"step": pa.float64()}
+MAX_LAYERS = 64
+
+
+def survey(settings: WildPark, files: Files, size: int) -> Survey:
+    key = partial(reading.last_parts, count=3)  # the run, the checkpoint's folder, and the file
+
+    def select(archive: Archive) -> Iterator[Item | Tally]:
+        rows, seen = reading.split_rows(files[1], key, "score", "step"), set()
+        for entry in archive.entries():
+            name = key(entry.name)
+            if name in rows and "__MACOSX" not in entry.name:
+                split, score, step = rows[name]
+                seen.add(name)
+                yield Item(entry, name.partition("/")[0], split, score, reading.typed({"step": step}, EXTRAS))
+            else:
+                yield Tally(
+                    "skipped",
+                    "not in the split" if name.endswith("/checkpoint.pt") else "not a network of this zoo",
+                )
+        yield Tally("skipped", reading.ABSENT, len(rows) - len(seen))
+
+    return reading.survey_items(files[0], size, select)
+
+
+def read(settings: WildPark, files: Files, items: list[Item]) -> Iterator[Finding]:
+    return reading.read_items(settings, files[0], items, _network)
+
+
+def _network(checkpoint: Checkpoint, item: Item, tallies: list[Tally]) -> tuple[Cnn, np.ndarray]:
+    root = as_dict(checkpoint.root)
+    try:
+        cnn = _architecture(_content(root["config"]))
+    except (InputError, LookupError, TypeError, ValueError) as error:
+        raise Unreadable("bad architecture", f"{type(error).__name__}: {str(error)[:200]}") from None
+    wanted = {name.replace("head.", "fc."): shape for name, shape in cnn.tensors().items()}
+    return cnn, checkpoint.weights(root.get("model"), wanted)
+
+
+def _architecture(config: dict[str, Any]) -> Cnn:
+    depth = _scalar(config["n_layers"])
+    if not isinstance(depth, int) or not 0 < depth <= MAX_LAYERS:
+        raise ValueError(f"it has {depth} layers")
+
+    def column(name: str, length: int = depth) -> list[Any]:
+        return [_scalar(_content(config[name])[index]) for index in range(length)]
+
+    channels = column("channels", depth + 1)
+    if (channels[0], _scalar(config["n_classes"])) != (3, 10):
+        raise ValueError("it does not map three channels to ten classes")
+    residuals = [None if index == -1 else index for index in column("residual")]
+    columns = zip(
+        channels[1:], *map(column, ("kernel_size", "stride", "padding", "activation")), residuals, strict=True
+    )
+    layers = [
+        dict(zip(("width", "kernel", "stride", "padding", "activation", "residual"), row, strict=True))
+        for row in columns
+    ]
+    return parse(Cnn, {"input_shape": (3, 32, 32), "outputs": 10, "layers": layers})
+
+
+def _content(node: Any) -> Any:
+    """What an OmegaConf container or leaf wraps. A dataclass gives its fields, and plain data is kept."""
+    if not isinstance(node, Call) or not isinstance(node.state, dict):
+        return node
+    return node.state.get("_content", node.state.get("_val", node.state))
+
+
+def _scalar(node: Any) -> int | str:
+    value = _content(node)
+    if not isinstance(value, int | str) or (isinstance(value, int) and abs(value) > 2**16):
+        raise ValueError("a setting is neither a small whole number nor text")
+    return value

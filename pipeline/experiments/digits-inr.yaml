@@ -1,0 +1,11 @@
+description: Fit 1,500 SIRENs to handwritten digits, and tell which digit each draws. No download.
+zoo: {name: build-inr, runs: 1500}
+probes: {kind: grid, count: 36}
+methods:
+  hiddenprobe: {size: small}
+  hiddenprobe-cached: {size: small}
+  hiddenprobe-neurons: {size: small}
+  hiddenprobe-perprobe: {size: small}
+  probegen: {size: small}
+  statnn: {size: small}
+train: {epochs: 15, batch_size: 32, lr: 0.002, schedule: cosine}

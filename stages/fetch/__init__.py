@@ -1,0 +1,132 @@
+"""Download a published zoo's files in parallel parts, or check the ones that a user already has."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import deque
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.storage import Location
+from hiddenprobe.zoo.published.settings import PublishedZoo
+from hiddenprobe.zoo.published.sources import Source
+from stages.fetch.checks import Check
+from stages.support.contract import Context, Job, Stage, in_turn
+from stages.support.files import Output, Summary, check_space
+from stages.support.resources import FetchWorkers
+from stages.support.shards import finish_shards
+from stages.support.units import in_bytes
+
+if TYPE_CHECKING:
+    from stages.fetch.download import Remote
+
+
+def sources_of(zoo: PublishedZoo) -> list[Source]:
+    if not zoo.mirror:
+        return list(zoo.files)
+    return [replace(each, urls=(f"{zoo.mirror.rstrip('/')}/{quote(each.name)}",)) for each in zoo.files]
+
+
+def where_from(zoo: PublishedZoo) -> str:
+    return "".join(f"\n  {each.name}  from {each.urls[0]}" for each in zoo.files)
+
+
+def run(job: Job[PublishedZoo], context: Context) -> Summary:
+    records = _check_users_files(job, context) if job.config.source else _download(job, context)
+    job.output.write("sources.json", json.dumps({"format_version": 1, "files": records}, indent=1).encode())
+    size, known = (sum(record[fact] for record in records.values()) for fact in ("size", "verified"))
+    return {
+        "files": records,
+        "note": f"{in_bytes(size)}; {known} of {len(records)} files checked against a published digest",
+    }
+
+
+def _check_users_files(job: Job[PublishedZoo], context: Context) -> dict[str, Any]:
+    records = {}
+    for index, source in enumerate(job.config.files):
+        file = Location.of(job.config.source or "") / source.name
+        context.progress(job, index / len(job.config.files), f"checking {source.name}")
+        check = Check(source, file.size() or 0, job.config.verify)
+        deque(check.watch(file.chunks()), maxlen=0)
+        if fault := check.fault():
+            raise InputError(f"{file}: {fault}.")
+        records[source.name] = check.record()
+    return records
+
+
+def _download(job: Job[PublishedZoo], context: Context) -> dict[str, Any]:
+    zoo, policy = job.config, context.resources.fetch
+    advice = (
+        f"Run again to resume. Or put these in one folder, and add --set zoo.source=FOLDER:{where_from(zoo)}"
+    )
+    remotes = {source: _find(source, policy, advice) for source in sources_of(zoo)}
+    total = sum(remote.size or 0 for remote in remotes.values())
+    context.say(f"{job.name}: {in_bytes(total)} to download")
+    check_space(job.work, 2 * total)  # the parts, and the files that they are joined into
+
+    shards = {
+        source: _parts(source, remote, int(policy.part_mb * 2**20) or 1) for source, remote in remotes.items()
+    }
+    everything = dict(chain.from_iterable(each.items() for each in shards.values()))
+    done = finish_shards(
+        job, context, partial(_get, policy, advice), everything, context.resources.request("fetch")
+    )
+
+    records = {}
+    for source, names in shards.items():
+        parts = [done[name][0] for name in names]
+        check = Check(source, sum(part.files["part"].size for part in parts), zoo.verify)
+        context.progress(job, 1, f"joining and checking {source.name}")
+        job.output.write_chunks(
+            source.name, check.watch(chain.from_iterable((part.folder / "part").chunks() for part in parts))
+        )
+        if fault := check.fault():
+            for part in parts:  # so that the next run does not resume from bad bytes
+                part.folder.delete()
+            raise RunError(f"{source.name}: {fault}. {advice}")
+        records[source.name] = check.record()
+    return records
+
+
+def _find(source: Source, policy: FetchWorkers, advice: str) -> Remote:
+    from stages.fetch.download import Client, HostError
+
+    causes = []
+    for url in source.urls:
+        try:
+            return Client(policy).inspect(url)
+        except HostError as error:
+            causes.append(str(error).rstrip("."))
+    raise RunError(f"cannot download {source.name}: {'; '.join(causes)}. {advice}")
+
+
+def _parts(source: Source, remote: Remote, step: int) -> dict[str, tuple[str, Remote, range | None]]:
+    """Parts are named by the file's version, so those of an older one are never reused."""
+    stem = f"{source.name}-{hashlib.sha256(f'{remote.size} {remote.etag}'.encode()).hexdigest()[:8]}"
+    if not remote.ranges or not remote.size:
+        return {stem: (source.name, remote, None)}
+    spans = [range(start, min(start + step, remote.size)) for start in range(0, remote.size, step)]
+    return {f"{stem}-{span.start}-{span.stop}": (source.name, remote, span) for span in spans}
+
+
+def _get(
+    policy: FetchWorkers, advice: str, name: str, shard: tuple[str, Remote, range | None], output: Output
+) -> None:
+    from stages.fetch.download import Client, HostError
+
+    (file, remote, span), client = shard, Client(policy)
+    try:
+        if span:
+            output.write("part", client.part(remote, span.start, span.stop))
+        else:
+            client.retrying(lambda: output.write_chunks("part", client.whole(remote)))
+    except HostError as error:
+        raise RunError(f"cannot download {file}: {str(error).rstrip('.')}. {advice}") from None
+
+
+STAGE = Stage("fetch", 1, in_turn(run), needs=lambda zoo: None if zoo.source else "fetch")

@@ -1,0 +1,129 @@
+"""Read a published zoo's archive into the zoo table, and list what had to be rejected."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import pyarrow as pa
+
+from hiddenprobe import arrow
+from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.storage import Location
+from hiddenprobe.zoo.published.reading import Files, Finding, Reject, Tally
+from hiddenprobe.zoo.published.settings import PublishedZoo
+from hiddenprobe.zoo.table import SPLITS, Member, zoo_table
+from stages.support.contract import Context, Job, Stage, in_turn
+from stages.support.files import Output, Summary
+from stages.support.shards import finish_shards, write_parts
+
+REJECTS = arrow.versioned("rejects", 1, [(name, pa.string()) for name in Reject._fields])
+
+Counts = dict[str, Counter[str]]  # by kind, and then by split or reason
+
+
+def _reader(zoo: PublishedZoo) -> ModuleType:
+    return import_module(f"hiddenprobe.zoo.published.{zoo.reader}")
+
+
+def run(job: Job[PublishedZoo], context: Context) -> Summary:
+    zoo = job.config
+    folder = Location.of(zoo.source) if zoo.source else job.inputs["fetch"].folder
+    files, size = [folder / source.name for source in zoo.files], context.resources.ingest.shard_size
+    context.progress(job, 0, f"listing {files[0].name}")
+    survey = _reader(zoo).survey(zoo, files, size)
+    shards = {f"{size}-{index:06d}": piece for index, piece in enumerate(survey.pieces)}
+    done = finish_shards(
+        job, context, partial(_ingest, zoo, files), shards, context.resources.request("ingest")
+    )
+
+    counts: Counts = defaultdict(Counter)
+    rejects = [Reject(*each) for _, facts in done.values() for each in facts["rejects"]]
+    for kind, what, count in [
+        *survey.tallies,
+        *(each for _, facts in done.values() for each in facts["tallies"]),
+    ]:
+        counts[kind] += Counter({what: count})
+    counts["rejected"].update(reject.reason for reject in rejects)
+    for kind in ("kept", "rejected", "skipped", "oddities"):
+        if counts[kind]:
+            order = SPLITS if kind == "kept" else sorted(counts[kind])
+            context.say(
+                f"{job.name}: {kind}: " + "; ".join(f"{counts[kind][what]:,} {what}" for what in order)
+            )
+
+    table = pa.Table.from_pylist([reject._asdict() for reject in sorted(rejects)], REJECTS)
+    kept = counts["kept"].total()
+    if len(rejects) > zoo.max_rejected * (kept + len(rejects)):
+        first = rejects[0]
+        (job.work / "rejects.parquet").write(arrow.to_parquet(table))
+        raise RunError(
+            f"{len(rejects):,} of {kept + len(rejects):,} networks were rejected, above zoo.max_rejected "
+            f"({zoo.max_rejected:g}). The first is {first.model_id} ({first.reason}: {first.detail}). "
+            f"All are listed in {job.work / 'rejects.parquet'}"
+        )
+    if not kept:
+        raise InputError(f"{files[0]} holds no network of {zoo.name} that its settings keep.")
+    listed = counts["kept"] + Counter(reject.split for reject in rejects)
+    warnings = (
+        check_counts(zoo, {**listed, "networks": listed.total(), **counts["size"]}) if zoo.verify else []
+    )
+    for warning in warnings:
+        context.say(f"{job.name}: warning: {warning}")
+
+    for output, _ in done.values():
+        job.output.adopt(output)
+    job.output.write("rejects.parquet", table)
+    return {
+        "classes": zoo.classes,
+        "complete": zoo.verify and not warnings,
+        "counts": counts,
+        "note": f"{kept:,} networks, and {len(rejects):,} rejected",
+    }
+
+
+def check_counts(zoo: PublishedZoo, found: Mapping[str, int]) -> list[str]:
+    """Refuse a zoo that misses a confirmed count. Returns a warning for each other one that it misses."""
+    warnings = []
+    for what, least, most, confirmed in zoo.counts:
+        if not least <= found.get(what, 0) <= most:
+            expected = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+            text = f"the count of '{what}' is {found.get(what, 0):,}, where {zoo.name} has {expected}"
+            if confirmed:
+                raise InputError(f"{text}. For a subset or a miniature, set zoo.verify=false.")
+            warnings.append(f"{text} (an unconfirmed figure).")
+    return warnings
+
+
+def _ingest(zoo: PublishedZoo, files: Files, name: str, piece: Any, output: Output) -> Summary:
+    reader = _reader(zoo)
+    tallies: Counter[tuple[str, str]] = Counter()
+    rejects: list[Reject] = []
+
+    def tables(findings: Iterable[Finding]) -> Iterator[pa.Table]:
+        members: list[Member] = []
+        for found in findings:
+            if isinstance(found, Tally):
+                tallies[found.kind, found.what] += found.number
+            elif isinstance(found, Reject):
+                rejects.append(found)
+            elif not math.isfinite(found.label):
+                rejects.append(
+                    Reject(found.model_id, found.split, "bad label", "it is missing or not finite")
+                )
+            else:
+                tallies["kept", found.split] += 1
+                members.append(found)
+            if len(members) == 256:
+                yield zoo_table(members, reader.EXTRAS)
+                members = []
+        yield zoo_table(members, reader.EXTRAS)
+
+    write_parts(output, f"zoo-{name}", tables(reader.read(zoo, files, piece)))
+    return {"tallies": [[*key, count] for key, count in tallies.items()], "rejects": rejects}
+
+
+STAGE = Stage("ingest", 1, in_turn(run), needs=lambda zoo: "ingest")

@@ -1,0 +1,31 @@
+"""The paper's figures, which stand beside ours only when the zoo is the complete published one."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+
+import yaml
+
+from stages.report.config import Case, ReportConfig
+from stages.support.files import Artifact
+
+
+@cache
+def _printed() -> dict[str, dict[str, str]]:
+    return yaml.safe_load((files(__package__) / "paper_scores.yaml").read_text("utf-8"))
+
+
+def _name(case: Case) -> str:
+    return case.zoo if case.threshold is None else f"{case.zoo} at {case.threshold:g}"
+
+
+def scores(case: Case, inputs: Mapping[str, Artifact]) -> dict[str, str]:
+    """The printed scores by method, or none."""
+    return _printed().get(_name(case), {}) if inputs[case.source].summary.get("complete") else {}
+
+
+def table(config: ReportConfig, inputs: Mapping[str, Artifact]) -> list[list[str]]:
+    columns = {_name(case): found for case in config.cases if (found := scores(case, inputs))}
+    methods = dict.fromkeys(method for column in columns.values() for method in column)
+    rows = [[method, *(column.get(method, "") for column in columns.values())] for method in methods]
+    return [["method", *columns], *rows] if rows else []

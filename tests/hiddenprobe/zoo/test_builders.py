@@ -1,0 +1,130 @@
+import gzip
+import struct
+from importlib import import_module
+
+import numpy as np
+import pytest
+import torch
+
+from hiddenprobe.errors import InputError
+from hiddenprobe.networks.architectures import Dense, Mlp
+from hiddenprobe.zoo.builders import classifiers
+from hiddenprobe.zoo.builders.data import IDX_FILES, NPZ_KEYS, load_data
+from hiddenprobe.zoo.catalog import ZOOS
+from tests.support.plain import plain_module
+
+
+def build(name, numbers, **own):
+    settings = ZOOS[name](name=name, runs=20, **own)
+    data = load_data(settings.data, settings.image_size, settings.least_side)
+    return list(import_module(settings.recipe).train(settings, data, numbers)), data
+
+
+@pytest.mark.parametrize(
+    ("name", "runs"), [("build-wild-park", 4), ("build-small-cnn", 10), ("build-transformer", 6)]
+)
+def test_a_label_is_the_stored_networks_test_accuracy(name, runs):
+    members, data = build(name, range(runs), steps=60)
+    for member in members:
+        logits, _ = plain_module(member.architecture).load_flat(member.weights)(
+            torch.tensor(2 * data.x_test - 1)
+        )
+        assert abs((logits.argmax(1).numpy() == data.y_test).mean() - member.label) < 0.004
+    assert len({member.group for member in members}) == runs
+    assert max(member.label for member in members) > 0.25
+
+
+def test_a_run_depends_on_its_number_and_not_on_its_shard():
+    among_others, alone = (build("build-wild-park", runs, steps=8)[0][-1] for runs in (range(3), range(2, 3)))
+    np.testing.assert_array_equal(among_others.weights, alone.weights)
+
+
+def test_a_siren_draws_its_image_upright_and_test_networks_draw_test_images():
+    members, data = build("build-inr", range(3, 6))
+    steps = torch.linspace(-1, 1, 8)
+    points = torch.tensor([[column, row] for row in steps for column in steps])
+    images = [(data.x_test[3], data.y_test[3]), *zip(data.x_train[:2], data.y_train, strict=False)]
+    assert [member.split for member in members] == ["test", "val", "val"]
+    for member, (image, label) in zip(members, images, strict=True):
+        drawn, _ = plain_module(member.architecture).load_flat(member.weights)(points)
+        assert member.label == label
+        assert np.abs(drawn.detach().view(8, 8).numpy() - image[0]).max() < 0.05
+
+
+def test_training_together_equals_pytorchs_optimisers_one_by_one():
+    data, settings = load_data(None), ZOOS["build-small-cnn"](name="x", steps=6)
+    network = Mlp(input_shape=(64,), layers=[Dense(width=5, activation="tanh")], outputs=10)
+    makers = {
+        "sgd": lambda tensors: torch.optim.SGD(tensors, 0.01),
+        "momentum": lambda tensors: torch.optim.SGD(tensors, 0.01, 0.9),
+        "adam": lambda tensors: torch.optim.Adam(tensors, 0.01),
+        "rmsprop": lambda tensors: torch.optim.RMSprop(tensors, 0.01, 0.9),
+    }
+    torch.manual_seed(0)
+    modules = [plain_module(network) for _ in makers]
+    runs = [
+        classifiers.Run(
+            index,
+            network,
+            [tensor.detach().numpy() for tensor in module.parameters()],
+            {"optimizer": name, "lr": 0.01, "l2": 0.02, "train_fraction": 1.0},
+            np.random.default_rng(index),
+        )
+        for index, (name, module) in enumerate(zip(makers, modules, strict=True))
+    ]
+
+    def forward(tensors, images, training):
+        return (images.flatten(2) @ tensors[0].mT + tensors[1][:, None]).tanh() @ tensors[2].mT + tensors[3][
+            :, None
+        ]
+
+    members = list(classifiers.train_together(settings, data, runs, forward))
+    for index, (make, module, member) in enumerate(zip(makers.values(), modules, members, strict=True)):
+        optimiser, rng = make(module.parameters()), np.random.default_rng(index)
+        for _ in range(6):
+            batch = rng.integers(len(data.x_train), size=32)
+            logits, _ = module(torch.tensor(2 * data.x_train[batch] - 1).flatten(1))
+            penalty = module.layers[0].weight.square().sum() + module.head.weight.square().sum()
+            optimiser.zero_grad()
+            (
+                torch.nn.functional.cross_entropy(logits, torch.tensor(data.y_train[batch])) + 0.02 * penalty
+            ).backward()
+            optimiser.step()
+        np.testing.assert_allclose(member.weights, module.flat(), atol=1e-4)
+
+
+RNG = np.random.default_rng(0)
+ARRAYS = [
+    RNG.integers(256, size=(9, 6, 5), dtype=np.uint8),
+    np.uint8([3, 7, 7] * 3),
+    np.zeros((2, 6, 5), np.uint8),
+    np.uint8([7, 3]),
+]
+
+
+def test_idx_files_and_an_npz_give_the_same_data(tmp_path):
+    for name, array in zip(IDX_FILES, ARRAYS, strict=True):
+        content = struct.pack(f">3sB{array.ndim}I", b"\0\0\x08", array.ndim, *array.shape) + array.tobytes()
+        (tmp_path / f"{name}.gz").write_bytes(gzip.compress(content))
+    np.savez(tmp_path / "own.npz", **dict(zip(NPZ_KEYS, ARRAYS, strict=True)))
+    for source in (tmp_path, tmp_path / "own.npz"):
+        data = load_data(source)
+        np.testing.assert_allclose(data.x_train, ARRAYS[0][:, None] / 255, rtol=1e-6)
+        assert (data.classes, data.y_test.tolist()) == (("3", "7"), [1, 0])
+    assert load_data(tmp_path, 4).x_test.shape == (2, 1, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y_test": None}, "lacks the arrays y_test"),
+        ({"y_test": np.zeros(5)}, "one label"),
+        ({"x_test": np.full((2, 6, 5), 9.0)}, "floats from 0 to 1"),
+        ({"y_test": np.array([{}, {}])}, "pickle"),
+    ],
+)
+def test_bad_data_is_refused(tmp_path, change, message):
+    arrays = dict(zip(NPZ_KEYS, ARRAYS, strict=True)) | change
+    np.savez(tmp_path / "own.npz", **{key: value for key, value in arrays.items() if value is not None})
+    with pytest.raises(InputError, match=message):
+        load_data(tmp_path / "own.npz")

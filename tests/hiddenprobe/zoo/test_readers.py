@@ -1,0 +1,128 @@
+"""Each published format, read without Ray."""
+
+import io
+import tarfile
+from importlib import import_module
+
+import numpy as np
+import pytest
+import torch
+
+from hiddenprobe.errors import InputError
+from hiddenprobe.storage import Location
+from hiddenprobe.zoo.catalog import ZOOS
+from hiddenprobe.zoo.files import archives
+from hiddenprobe.zoo.published.reading import Reject, Tally
+from hiddenprobe.zoo.published.settings import PublishedZoo
+from hiddenprobe.zoo.table import Member
+from tests.support import miniatures
+
+PUBLISHED = [name for name, kind in ZOOS.items() if issubclass(kind, PublishedZoo)]
+
+
+def read(name, folder, **settings):
+    zoo = ZOOS[name](name=name, **settings)
+    reader = import_module(f"hiddenprobe.zoo.published.{zoo.reader}")
+    files = [Location.of(folder / source.name) for source in zoo.files]
+    survey = reader.survey(zoo, files, 5)
+    found = [*survey.tallies, *(each for piece in survey.pieces for each in reader.read(zoo, files, piece))]
+    return [[each for each in found if isinstance(each, kind)] for kind in (Member, Reject, Tally)]
+
+
+def assert_as_expected(members, expected):
+    assert sorted(member.model_id for member in members) == sorted(expected)
+    for member in members:
+        wanted = expected[member.model_id]
+        assert (member.split, member.label, member.architecture) == (
+            wanted.split,
+            wanted.label,
+            wanted.module.architecture,
+        )
+        np.testing.assert_array_equal(member.weights, wanted.module.flat(), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in PUBLISHED),
+        ("cifar10-inr-aug", {"compression": "gz"}),
+        ("mnist-cnn", {"epochs": (86, 0, 1)}),
+        ("svhn-cnn", {"edit": lambda members: dict(reversed(members.items()))}),
+    ],
+)
+def test_a_miniature_gives_its_networks_labels_and_splits(tmp_path, name, options):
+    expected = miniatures.write(name, tmp_path, **options)
+    members, rejects, _ = read(name, tmp_path)
+    assert_as_expected(members, expected)
+    assert not rejects
+
+
+@pytest.mark.parametrize("threshold", [0.2, 0.8])
+def test_each_threshold_has_its_own_split_and_oddities_are_counted(tmp_path, threshold):
+    expected = miniatures.write("agnews-transformer", tmp_path, threshold=threshold)
+    members, _, tallies = read("agnews-transformer", tmp_path, threshold=threshold)
+    assert_as_expected(members, expected)
+    assert min(member.label for member in members) == threshold
+    assert members[0].extras["lr"] == 0.25
+    assert Tally("oddities", "networks with further tensors, which are ignored") in tallies
+    assert Tally("skipped", "a head of other than 4 classes") in tallies
+
+
+@pytest.mark.parametrize("name", ["mnist-inr", "cifar10-inr", "cifar10-wp", "mnist-transformer"])
+def test_bad_checkpoints_are_rejected_with_reasons_and_the_rest_are_kept(tmp_path, name, monkeypatch):
+    expected = miniatures.write(name, tmp_path)
+    cut, poisoned, huge = list(expected)[:3]
+
+    def edit(members):
+        state = torch.load(io.BytesIO(members[poisoned]), weights_only=False)
+        next(iter(state.get("model", state).values())).view(-1)[0] = torch.nan
+        return members | {cut: members[cut][:2000], poisoned: miniatures.saved(state), huge: bytes(2**21)}
+
+    miniatures.write(name, tmp_path, edit=edit)
+    sizes, inflate = [], archives.inflate
+    monkeypatch.setattr(archives, "inflate", lambda *place: sizes.append(place[3]) or inflate(*place))
+    members, rejects, _ = read(name, tmp_path, max_member_mb=1)
+
+    assert {each.model_id: each.reason for each in rejects} == {
+        cut: "corrupt",
+        poisoned: "not finite",
+        huge: "too large",
+    }
+    assert_as_expected(
+        members, {key: each for key, each in expected.items() if key not in (cut, poisoned, huge)}
+    )
+    assert 2**21 not in sizes
+
+
+@pytest.mark.parametrize("name", ["mnist-inr", "cifar10-inr", "mnist-cnn"])
+@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.9])
+def test_an_archive_cut_short_is_named(tmp_path, name, share):
+    miniatures.write(name, tmp_path)
+    archive = tmp_path / ZOOS[name].files[0].name
+    archive.write_bytes(archive.read_bytes()[: int(share * archive.stat().st_size)])
+    with pytest.raises(InputError, match=archive.name):
+        read(name, tmp_path)
+
+
+def test_hostile_names_and_links_write_and_read_nothing_outside(tmp_path):
+    folder = tmp_path / "a" / "b"
+    expected = miniatures.write("cifar10-inr", folder, edit=lambda members: members | {"../../escaped": b"x"})
+    link = tarfile.TarInfo("siren_cifar_wts/randinit_smaller_0s/net77.pth")
+    link.type, link.linkname = tarfile.SYMTYPE, "../../siren_cifar_wts.tar"
+    with tarfile.open(folder / "siren_cifar_wts.tar", "a") as archive:
+        archive.addfile(link)
+    members, rejects, _ = read("cifar10-inr", folder)
+    assert_as_expected(members, expected)
+    assert not rejects
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["siren_cifar_wts.tar"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("mnist-inr", '{"train": []}'), ("cifar10-wp", "{"), ("mnist-cnn", "1\nx")]
+)
+def test_a_wrong_split_file_is_named(tmp_path, name, content):
+    miniatures.write(name, tmp_path)
+    file = tmp_path / ZOOS[name].files[1].name
+    file.write_text(content)
+    with pytest.raises(InputError, match=file.name):
+        read(name, tmp_path)

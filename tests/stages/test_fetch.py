@@ -1,0 +1,175 @@
+import hashlib
+import json
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hiddenprobe.zoo.published.sources import Source
+from stages.fetch.checks import Check
+from stages.fetch.download import Client, HostError
+from stages.support.resources import FetchWorkers
+from tests.support.commands import Project
+from tests.support.host import host
+
+DATA = b"PK" + np.random.default_rng(0).bytes(2**20 - 2)
+FILES = {"mnist-inrs.zip": DATA, "mnist_splits.json": b"{}"}
+POLICY = {"retries": 2, "backoff": 0.01, "timeout": 0.5, "part_mb": 0.25}
+
+
+def client():
+    return Client(FetchWorkers(**POLICY))
+
+
+def inspected(server):
+    return client().inspect(f"{server.url}/mnist-inrs.zip")
+
+
+@pytest.mark.parametrize("habits", [(), ("redirect",), ("confirm",), ("redirect", "confirm")])
+@pytest.mark.parametrize("script", [[], [500, 503], ["cut", "cut"], ["no ranges"], ["stall"]])
+def test_a_part_arrives_whole_whatever_the_host_does(habits, script):
+    with host(FILES, *habits) as server:
+        remote = inspected(server)
+        server.script += script
+        assert (remote.size, remote.ranges) == (len(DATA), True)
+        assert client().part(remote, 1000, 700_000) == DATA[1000:700_000]
+
+
+def test_a_broken_part_goes_on_from_where_it_stopped():
+    with host(FILES) as server:
+        remote = inspected(server)
+        server.script += ["cut"] * 4  # more breaks than retries, but each brings bytes
+        assert client().part(remote, 0, len(DATA)) == DATA
+        starts = [start for _, start, _ in server.requests[1:]]
+        assert starts == sorted(set(starts))
+
+
+def test_retry_after_is_obeyed_within_reason():
+    with host(FILES) as server:
+        server.script += [429]
+        inspected(server)
+        assert server.requests[1][2] - server.requests[0][2] >= 1
+        server.script, server.retry_after = [429], "Fri, 31 Dec 2100 23:59:59 GMT"
+        with pytest.raises(HostError, match="asks for a pause"):
+            inspected(server)
+
+
+@pytest.mark.parametrize(
+    ("habit", "message", "tries"),
+    [
+        ("page", "a web page", 2),
+        ("quota", "Too many users have viewed this file", 2),
+        (404, "HTTP 404", 1),
+        (503, "HTTP 503, after 3 tries", 3),
+    ],
+)
+def test_a_refusal_is_reported_and_not_saved(habit, message, tries):
+    with host(FILES, habit) as server, pytest.raises(HostError, match=message):
+        inspected(server)
+    assert len(server.requests) == tries
+
+
+def test_parts_of_two_versions_are_never_mixed():
+    with host(dict(FILES)) as server:
+        remote = inspected(server)
+        server.files["mnist-inrs.zip"] = DATA[::-1]
+        with pytest.raises(HostError, match="changed"):
+            client().part(remote, 10, 20)
+
+
+def test_each_kind_of_published_digest_is_checked():
+    blob = (
+        subprocess.run(["git", "hash-object", "--stdin"], input=DATA, capture_output=True, check=True)
+        .stdout.decode()
+        .strip()
+    )
+    for digest in {
+        "md5": hashlib.md5(DATA).hexdigest(),
+        "sha256": hashlib.sha256(DATA).hexdigest(),
+        "git-blob": blob,
+    }.items():
+        source = replace(Source("a.zip", ()), digest=digest)
+        for data, fine in ((DATA, True), (DATA[:-1] + b"?", False)):
+            check = Check(source, len(data), verify=True)
+            assert b"".join(check.watch([data[:9], data[9:]])) == data
+            assert (check.fault() is None) == fine
+
+
+def project_for(server, folder):
+    return Project(
+        folder,
+        {
+            "zoo": {"name": "mnist-inr", "mirror": server.url, "verify": False},
+            "resources": {"fetch": POLICY | {"timeout": 30}},
+        },
+    )
+
+
+def fetched(project, *flags):
+    return {Path(file).name: Path(file).read_bytes() for file in project.rows(*flags)["fetch"]["files"]}
+
+
+@pytest.mark.parametrize(
+    ("habits", "requests"), [(("redirect",), 10), (("no ranges",), 3), (("no ranges", "no length"), 2)]
+)
+def test_the_stage_fetches_in_parts_or_as_one_stream_and_records_digests(cluster, tmp_path, habits, requests):
+    with host(FILES, *habits) as server:
+        once = ["cut"] * (habits == ("no ranges",))
+        server.rule = lambda name, start: (
+            once.pop() if once and start is None and name.endswith("zip") else None
+        )
+        project = project_for(server, tmp_path)
+        project.run("--only", "fetch")
+    files = fetched(project)
+    assert (
+        json.loads(files.pop("sources.json"))["files"]["mnist-inrs.zip"]["sha256"]
+        == hashlib.sha256(DATA).hexdigest()
+    )
+    assert files == FILES
+    assert sum(name.endswith("zip") for name, _, _ in server.requests) == requests
+
+
+def test_a_failing_host_gets_advice_and_the_next_run_resumes(cluster, tmp_path):
+    with host(FILES) as server:
+        server.rule = lambda name, start: 503 if start == 3 * 2**18 else None
+        project = project_for(server, tmp_path)
+        error = project.run("--only", "fetch", "resources.fetch.parallel=1", expect=1).err
+        assert all(
+            part in error
+            for part in ("cannot download mnist-inrs.zip: HTTP 503", "zoo.source=FOLDER", "mnist_splits.json")
+        )
+        server.rule, server.requests = lambda name, start: None, []
+        project.run("--only", "fetch")
+    assert [start for name, start, _ in server.requests if name.endswith("zip")] == [0, 3 * 2**18]
+    assert fetched(project)["mnist-inrs.zip"] == DATA
+
+
+def test_a_wrong_digest_fails_the_stage(cluster, tmp_path):
+    with host(FILES) as server:
+        project = project_for(server, tmp_path)
+        assert "not the published" in project.run("--only", "fetch", "zoo.verify=true", expect=1).err
+    assert project.rows("zoo.verify=true")["fetch"]["state"] == "failed"
+
+
+def test_free_space_is_checked_before_any_part_is_fetched(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda path, real=shutil.disk_usage: real(path)._replace(free=2**20)
+    )
+    with host(FILES) as server:
+        assert "needs 2.1 MB" in project_for(server, tmp_path).run("--only", "fetch", expect=1).err
+    assert len(server.requests) == 2
+
+
+def test_a_users_own_files_are_checked_in_place(tmp_path):
+    project = Project(tmp_path, {"zoo": {"name": "mnist-inr", "source": ".", "verify": False}})
+    assert "has no mnist-inrs.zip" in project.run("--only", "fetch", expect=2).err
+    (tmp_path / "mnist_splits.json").write_text("{}")
+    (tmp_path / "mnist-inrs.zip").write_text("<html>Sign in")
+    assert "not a .zip file" in project.run("--only", "fetch", expect=2).err
+    (tmp_path / "mnist-inrs.zip").write_bytes(DATA)
+    assert "zoo.verify=false" in project.run("--only", "fetch", "zoo.verify=true", expect=2).err
+    project.run("--only", "fetch")
+    assert list(fetched(project)) == ["sources.json"]
