@@ -1,4 +1,4 @@
-"""Synthetic archives of any size in the published formats. Every network in one has the same random weights."""
+"""Synthetic archives of any size in the published formats. Their random weights repeat."""
 
 import gzip
 import io

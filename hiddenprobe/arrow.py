@@ -1,6 +1,7 @@
 """Tensors in Parquet: flat Arrow lists under a declared, versioned schema."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -39,19 +40,41 @@ def to_parquet(table: pa.Table) -> pa.Buffer:
     rows = max(1, table.num_rows * ROW_GROUP_BYTES // max(table.nbytes, 1))
     sink = pa.BufferOutputStream()
     # Tensors neither repeat nor sort, so dictionaries and statistics would only slow them down.
-    pq.write_table(table, sink, row_group_size=rows, use_dictionary=scalars, write_statistics=scalars)
+    pq.write_table(
+        table,
+        sink,
+        row_group_size=rows,
+        use_dictionary=scalars,
+        write_statistics=scalars,
+        write_page_checksum=True,
+    )
     return sink.getvalue()
 
 
 def read_groups(file: Location, schema: pa.Schema, columns: Sequence[str]) -> Iterator[pa.Table]:
     """The file's row groups in turn, once its format is known to be `schema`'s."""
-    with file.open() as source:
-        parquet = pq.ParquetFile(source)
+    with _opened(file) as parquet:
         stored = parquet.schema_arrow.metadata or {}
         found = int(stored.get(b"hiddenprobe.version", 0))
         check_version(str(file), found, int(schema.metadata[b"hiddenprobe.version"]))
         for group in range(parquet.num_row_groups):
             yield parquet.read_row_group(group, list(columns), use_threads=False)
+
+
+def column_names(file: Location) -> list[str]:
+    with _opened(file) as parquet:
+        return parquet.schema_arrow.names
+
+
+@contextmanager
+def _opened(file: Location) -> Iterator[pq.ParquetFile]:
+    with file.open() as source:
+        try:
+            yield pq.ParquetFile(source, page_checksum_verification=True)
+        except (pa.ArrowInvalid, OSError) as error:
+            raise OSError(
+                f"cannot read {file} ({error}). If it is damaged, delete it and run again."
+            ) from None
 
 
 def read(files: Sequence[Location], schema: pa.Schema, columns: Sequence[str]) -> pa.Table:

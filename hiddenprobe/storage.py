@@ -74,6 +74,11 @@ class Location:
         found = self.filesystem.get_file_info(fs.FileSelector(self.path, True, recursive=True))
         return {info.path[len(self.path) + 1 :]: info.size for info in found if info.is_file}
 
+    def times(self) -> dict[str, float]:
+        """When each file in this folder was last written, in seconds by the store's own clock."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, True))
+        return {info.base_name: info.mtime_ns / 1e9 for info in found if info.is_file}
+
     def children(self) -> list[Location]:
         found = self.filesystem.get_file_info(fs.FileSelector(self.path, True))
         return sorted(Location(info.path, self.scheme) for info in found)

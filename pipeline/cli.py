@@ -88,6 +88,18 @@ def status(
         views.show_status(Terminal(), found)
 
 
+@app.command()
+def gc(
+    root: Root = "runs", delete: Annotated[bool, typer.Option("--delete", help="Delete them.")] = False
+) -> None:
+    """List the abandoned attempts under a root."""
+    from pipeline import garbage, views
+    from pipeline.roots import open_root
+    from pipeline.terminal import Terminal
+
+    views.show_garbage(Terminal(), garbage.collect(open_root(root), delete), delete)
+
+
 @app.command("list")
 def list_catalog() -> None:
     """List the packaged experiments, the zoos and the methods."""

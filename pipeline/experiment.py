@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from hiddenprobe.methods.spec import MethodSpec, method_names, resolve_method, w
 from hiddenprobe.settings import Settings, parse
 from hiddenprobe.training.settings import TrainSettings
 from hiddenprobe.zoo.catalog import ZOOS
+from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.settings import ZooSettings
 from pipeline import documents
 from pipeline.documents import Document
@@ -21,9 +23,10 @@ from pipeline.study import Study
 from stages.pad import PadConfig
 from stages.probes import ProbesConfig
 from stages.support.resources import Resources
+from stages.sweep.config import Search, SweepConfig
 
 # Keys that hold paths. In a file they are relative to it; after --set, to the current folder.
-PATH_KEYS = ("probes.file", "zoo.source", "zoo.data")
+PATH_KEYS = re.compile(r"probes\.file|(zoo|transfer\.[^.]+)\.(source|data)")
 
 
 class _Sections(Settings):
@@ -34,7 +37,10 @@ class _Sections(Settings):
     methods: dict[str, dict[str, Any] | None] = Field({"hiddenprobe": {}}, min_length=1)
     train: TrainSettings = TrainSettings()
     seeds: tuple[Annotated[int, Field(ge=0, lt=2**32, strict=True)], ...] = Field((0,), min_length=1)
+    sweep: SweepConfig | None = None
     study: Study | None = None
+    holdout: Holdout | None = None
+    transfer: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], dict[str, Any]] = Field(default_factory=dict)
     resources: Resources = Resources()
 
     @field_validator("seeds")
@@ -55,6 +61,9 @@ class Setup:
     learner: MethodSpec | None  # of a learned bank
     methods: tuple[MethodSpec, ...]
     seeds: tuple[int, ...]
+    searches: Mapping[str, Search]  # by method
+    holdout: Holdout | None
+    transfer: Mapping[str, ZooSettings]
 
 
 @dataclass(frozen=True)
@@ -76,7 +85,7 @@ def load(experiment: str, overrides: Sequence[str] = ()) -> Experiment:
         study = document.get("study")
         if isinstance(study, dict) and str(study.get("setting")) in given:  # asks for that one value
             document = documents.with_values(document, {"study.values": [given[study["setting"]]]})
-        paths = {each: given[each] for each in PATH_KEYS if isinstance(given.get(each), str)}
+        paths = {k: v for k, v in given.items() if PATH_KEYS.fullmatch(k) and isinstance(v, str)}
         document = documents.with_values(
             document, {k: str(Path(v).expanduser().resolve()) for k, v in paths.items()}
         )
@@ -132,12 +141,35 @@ def _setup(sections: _Sections, base: Path) -> Setup:
             raise InputError(
                 f"'{method.name}' cannot read a zoo of the {zoo.family} family. These can: {able}."
             )
-    return Setup(zoo, sections.pad, probes, learner, tuple(with_matches(methods)), sections.seeds)
+    methods = with_matches(methods)
+    searches = _searches(sections.sweep, methods) if sections.sweep else {}
+    further = {name: _zoo(section, base, f"transfer.{name}") for name, section in sections.transfer.items()}
+    for name, other in further.items():
+        if other.family != zoo.family:
+            raise InputError(f"transfer.{name}: its family is {other.family}, and the zoo's is {zoo.family}.")
+    return Setup(
+        zoo,
+        sections.pad,
+        probes,
+        learner,
+        tuple(methods),
+        sections.seeds,
+        searches,
+        sections.holdout,
+        further,
+    )
 
 
-def _zoo(section: Mapping[str, Any], base: Path) -> ZooSettings:
+def _searches(sweep: SweepConfig, methods: Sequence[MethodSpec]) -> dict[str, Search]:
+    names = [method.name for method in methods]
+    for name in sweep.spaces.keys() - set(names):
+        raise InputError(f"sweep.spaces: {unknown('method of this experiment', name, names)}")
+    return {method.name: search for method in methods if (search := sweep.of(method))}
+
+
+def _zoo(section: Mapping[str, Any], base: Path, key: str = "zoo") -> ZooSettings:
     if "name" not in section:
-        raise InputError(f"zoo.name is missing. Choose from: {', '.join(ZOOS)}.")
+        raise InputError(f"{key}.name is missing. Choose from: {', '.join(ZOOS)}.")
     if str(section["name"]) not in ZOOS:
-        raise InputError(f"zoo.name: {unknown('zoo', section['name'], ZOOS)}")
-    return parse(ZOOS[section["name"]], section, "zoo", base)
+        raise InputError(f"{key}.name: {unknown('zoo', section['name'], ZOOS)}")
+    return parse(ZOOS[section["name"]], section, key, base)

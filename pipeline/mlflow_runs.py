@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 import time
@@ -33,6 +34,9 @@ class Runs:
         import mlflow
 
         self.uri = uri
+        self.ids: dict[str, str] = {}  # by identity; the others are by run
+        self.points: dict[str, set[tuple[str, int]]] = {}
+        self.statuses: dict[str, str] = {}
         self.client = mlflow.MlflowClient(uri)
         found = self.client.get_experiment_by_name(experiment)
         if found and found.lifecycle_stage == "deleted":
@@ -42,43 +46,63 @@ class Runs:
             found.experiment_id if found else self.client.create_experiment(experiment, location)
         )
 
-    def open(self, identity: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]) -> str:
+    def open(
+        self,
+        identity: str,
+        name: str,
+        params: Mapping[str, Any],
+        zoo: tuple[str, str, str],
+        parent: str | None = None,
+    ) -> str:
+        """The id of the run with this identity, which is made if there is none."""
+        from mlflow.entities import Dataset, DatasetInput, InputTag
+
+        if identity not in self.ids:
+            found = self.client.search_runs(
+                [self.experiment_id], f"tags.`{ID_TAG}` = '{identity}'", max_results=1
+            )
+            tags = {ID_TAG: identity} | ({"mlflow.parentRunId": parent} if parent else {})
+            run = found[0] if found else self.client.create_run(self.experiment_id, tags=tags, run_name=name)
+            own = run.info.run_id
+            self.points[own] = {
+                (metric, point.step)
+                for metric in run.data.metrics
+                for point in self.client.get_metric_history(own, metric)
+            }
+            self.statuses[own] = run.info.status
+            self.add_params(own, {key: value for key, value in params.items() if key not in run.data.params})
+            if not (run.inputs and run.inputs.dataset_inputs):
+                dataset = Dataset(
+                    zoo[0], zoo[1], "s3" if zoo[2].startswith("s3:") else "local", json.dumps({"uri": zoo[2]})
+                )
+                self.client.log_inputs(
+                    own, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
+                )
+            self.ids[identity] = own
+        return self.ids[identity]
+
+    def add_params(self, run: str, params: Mapping[str, Any]) -> None:
         from mlflow.entities import Param
 
-        found = self.client.search_runs(
-            [self.experiment_id], f"tags.`{ID_TAG}` = '{identity}'", max_results=1
-        )
-        run = (
-            found[0]
-            if found
-            else self.client.create_run(self.experiment_id, tags={**tags, ID_TAG: identity}, run_name=name)
-        )
-        missing = [Param(key, str(value)) for key, value in params.items() if key not in run.data.params]
-        if missing:
-            self.client.log_batch(run.info.run_id, params=missing)
-        return str(run.info.run_id)
+        if params:
+            self.client.log_batch(
+                run, params=[Param(key, str(value)[:6000]) for key, value in params.items()]
+            )
 
-    def log(
-        self, run: str, rows: Sequence[Mapping[str, Any]], known: set[tuple[str, int]] | None
-    ) -> set[tuple[str, int]]:
-        """Add the points of `rows` that the run lacks, and return all that it then has, as (metric, step)."""
+    def log(self, run: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Add the points of `rows` that the run lacks."""
         from mlflow.entities import Metric
 
-        if known is None:
-            names = self.client.get_run(run).data.metrics
-            known = {
-                (name, point.step) for name in names for point in self.client.get_metric_history(run, name)
-            }
         now = int(time.time() * 1000)
         points = [
             Metric(name, value, now, row["step"])
             for row in rows
             for name, value in row.items()
-            if name != "step" and value is not None and (name, row["step"]) not in known
+            if name != "step" and value is not None and (name, row["step"]) not in self.points[run]
         ]
         if points:
             self.client.log_batch(run, metrics=points)
-        return known | {(point.key, point.step) for point in points}
+            self.points[run] |= {(point.key, point.step) for point in points}
 
     def log_predictor(self, run: str, artifact: Artifact) -> None:
         import mlflow
@@ -106,7 +130,9 @@ class Runs:
                 )
                 mlflow.set_tag("hiddenprobe.model", model.model_uri)
 
-    def close(self, run: str, failure: str | None = None) -> None:
-        if failure:
-            self.client.set_tag(run, "hiddenprobe.failure", failure[:4000])
-        self.client.set_terminated(run, "FAILED" if failure else "FINISHED")
+    def close(self, run: str, status: str, failure: str | None = None) -> None:
+        if self.statuses[run] != status:
+            if failure:
+                self.client.set_tag(run, "hiddenprobe.failure", failure[:4000])
+            self.client.set_terminated(run, status)
+            self.statuses[run] = status

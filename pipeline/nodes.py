@@ -7,13 +7,17 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from pipeline.documents import flatten
-from stages import build, fetch, ingest, pad, probes, report, trace, train
+from stages import build, fetch, ingest, pad, probes, report, sweep, trace, train, transfer
 from stages.support.contract import Stage
 
-STAGES = {each.STAGE.name: each.STAGE for each in (fetch, ingest, build, pad, probes, trace, train, report)}
+STAGES = {
+    each.STAGE.name: each.STAGE
+    for each in (fetch, ingest, build, pad, probes, trace, sweep, train, transfer, report)
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,8 @@ class Node:
     inputs: Mapping[str, Node] = field(default_factory=dict)
     # What `status` shows beside it, such as its method and seed.
     tags: Mapping[str, Any] = field(default_factory=dict)
+    # The user's files that its workers open.
+    reads: tuple[Path, ...] = ()
 
     @cached_property
     def key(self) -> str:

@@ -7,15 +7,17 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from hiddenprobe.errors import InputError
+from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.zoo.builders.data import data_files
 from hiddenprobe.zoo.builders.settings import BuildSettings
+from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.settings import ZooSettings
 from pipeline.experiment import Experiment, Setup
 from pipeline.fingerprints import fingerprint
 from pipeline.nodes import Node, with_upstream
-from stages import build, fetch, ingest, pad, probes, report, trace, train
+from stages import build, fetch, ingest, pad, probes, report, sweep, trace, train, transfer
 from stages.report.config import Case, ReportConfig
 
 
@@ -32,9 +34,12 @@ def make_plan(experiment: Experiment) -> Plan:
     if experiment.studied:  # again, so that only what differs between values is named for one
         everywhere = {key for key, count in planner.keys.items() if count >= len(experiment.setups)}
         planner = _Planner(experiment, everywhere)
-    needed = with_upstream(node for node in planner.nodes.values() if node.stage is train.STAGE)
+    needed = with_upstream(
+        node for node in planner.nodes.values() if node.stage in (train.STAGE, transfer.STAGE)
+    )
     config = ReportConfig(title=experiment.name, studied=experiment.studied, cases=tuple(planner.cases))
-    settings = {"report": config.model_dump(mode="json")}
+    # As text, so that the order of the fits, which is that of the table, is part of the key.
+    settings = {"report": {"layout": config.model_dump_json()}}
     final = Node(report.STAGE, "report", config, settings, {node.name: node for node in needed})
     nodes = with_upstream([*planner.nodes.values(), final])
     return Plan(tuple(nodes), frozenset(nodes) - {*needed, final})
@@ -59,39 +64,67 @@ class _Planner:
 
     def case(self, value: str | None, setup: Setup) -> Case:
         zoo = setup.zoo
-        source = self._source(zoo)
-        settings = {"pad": setup.pad.model_dump(mode="json"), "zoo": {"forward": zoo.forward}}
-        padded = self.add(
-            Node(pad.STAGE, "pad", pad.Order(setup.pad, zoo.forward), settings, {"zoo": source})
-        )
+        padded = self._padded(zoo, setup.pad, setup.holdout)
+        further = {
+            name: self._padded(each, setup.pad, None, f" for {name}") for name, each in setup.transfer.items()
+        }
         bank = self._bank(setup, padded)
         traces = self._traces(setup, padded, bank)
-        fits = []
+        fits: dict[str, tuple[str, ...]] = {}
         for method in setup.methods:
-            inputs = {"pad": padded}
+            inputs, own = {"pad": padded}, {"methods": {method.name: method.dump()}}
             if method.cached_capture:
-                inputs |= {"probes": bank, "trace": traces[method.cached_capture]}
+                inputs["probes"] = bank
+                inputs |= {
+                    f"trace {index}": traces[each] for index, each in enumerate(_captures(setup, method))
+                }
+            if search := setup.searches.get(method.name):
+                settings = own | {
+                    "sweep": search.config.model_dump(mode="json", exclude={"preset", "spaces"})
+                }
+                node = Node(
+                    sweep.STAGE, f"sweep {method.name}", search, settings, inputs, {"method": method.name}
+                )
+                inputs = inputs | {"sweep": self.add(node)}
             for seed in setup.seeds:
-                name, tags = f"train {method.name} seed {seed}", {"method": method.name, "seed": seed}
-                own = {"methods": {method.name: method.dump()}, "seed": seed}
-                fits.append(
-                    self.add(Node(train.STAGE, name, train.TrainConfig(method, seed), own, inputs, tags))
+                name, tags = f"{method.name} seed {seed}", {"method": method.name, "seed": seed}
+                config = train.TrainConfig(method, seed)
+                fit = self.add(
+                    Node(train.STAGE, f"train {name}", config, {**own, "seed": seed}, inputs, tags)
+                )
+                fits[fit.name] = tuple(
+                    self._transfer(fit, name, other, each).name for other, each in further.items()
                 )
         return Case(
             value=value,
             zoo=zoo.name,
             forward=zoo.forward,
             threshold=getattr(zoo, "threshold", None),
-            source=source.name,
-            fits=tuple(fit.name for fit in fits),
+            source=padded.inputs["zoo"].name,
+            fits=fits,
         )
 
-    def _source(self, zoo: ZooSettings) -> Node:
+    def _transfer(self, fit: Node, name: str, other: str, padded: Node) -> Node:
+        inputs, tags = {"train": fit, "pad": padded}, {**fit.tags, "zoo": other}
+        return self.add(
+            Node(transfer.STAGE, f"transfer {name} to {other}", other, {"transfer": other}, inputs, tags)
+        )
+
+    def _padded(
+        self, zoo: ZooSettings, config: pad.PadConfig, holdout: Holdout | None, suffix: str = ""
+    ) -> Node:
+        settings = {"pad": config.model_dump(mode="json"), "zoo": {"forward": zoo.forward}}
+        if holdout:
+            settings["holdout"] = holdout.model_dump(mode="json")
+        order = pad.Order(config, zoo.forward, holdout)
+        return self.add(Node(pad.STAGE, f"pad{suffix}", order, settings, {"zoo": self._source(zoo, suffix)}))
+
+    def _source(self, zoo: ZooSettings, suffix: str) -> Node:
         settings = zoo.model_dump(mode="json", exclude={"forward", "source", "mirror"})
         if isinstance(zoo, BuildSettings):
-            if zoo.data:
-                settings["data"] = [fingerprint(file, "zoo.data") for file in data_files(zoo.data)]
-            return self.add(Node(build.STAGE, "build", zoo, {"zoo": settings}))
+            reads = tuple(data_files(zoo.data)) if zoo.data else ()
+            settings["data"] = [fingerprint(file, "zoo.data") for file in reads]
+            return self.add(Node(build.STAGE, f"build{suffix}", zoo, {"zoo": settings}, reads=reads))
         assert isinstance(zoo, PublishedZoo)
         names = [each.name for each in zoo.files]
         own = {
@@ -106,8 +139,11 @@ class _Planner:
                     f"zoo.source: {zoo.source} has no {missing[0]}. It needs:{fetch.where_from(zoo)}"
                 )
             own["source"] = [fingerprint(zoo.source / name, "zoo.source") for name in names]
-        fetched = self.add(Node(fetch.STAGE, "fetch", zoo, {"zoo": own}))
-        return self.add(Node(ingest.STAGE, "ingest", zoo, {"zoo": settings}, {"fetch": fetched}))
+        fetched = self.add(Node(fetch.STAGE, f"fetch{suffix}", zoo, {"zoo": own}))
+        reads = tuple(zoo.source / name for name in names) if zoo.source else ()
+        return self.add(
+            Node(ingest.STAGE, f"ingest{suffix}", zoo, {"zoo": settings}, {"fetch": fetched}, reads=reads)
+        )
 
     def _bank(self, setup: Setup, padded: Node) -> Node:
         config, learner = setup.probes, setup.learner
@@ -123,8 +159,8 @@ class _Planner:
         """A dataset for each distinct capture, named after its first reader when there are several."""
         readers: dict[Capture, str] = {}
         for method in setup.methods:
-            if method.cached_capture:
-                readers.setdefault(method.cached_capture, method.name)
+            for index, capture in enumerate(_captures(setup, method)):
+                readers.setdefault(capture, method.name + (f" ({index + 1})" if index else ""))
         nodes = {}
         for index, (capture, reader) in enumerate((readers or {Capture(): ""}).items()):
             name, settings = (
@@ -135,3 +171,8 @@ class _Planner:
                 Node(trace.STAGE, name, capture, settings, {"pad": padded, "probes": bank})
             )
         return nodes
+
+
+def _captures(setup: Setup, method: MethodSpec) -> list[Capture]:
+    search = setup.searches.get(method.name)
+    return search.captures() if search else list(filter(None, [method.cached_capture]))

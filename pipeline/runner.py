@@ -14,15 +14,15 @@ from typing import Any
 
 from hiddenprobe.errors import InputError, RunError
 from hiddenprobe.storage import Location
-from pipeline import cluster
+from pipeline import cluster, preflight
 from pipeline.experiment import Experiment
-from pipeline.lease import lease
+from pipeline.lease import lease, refuse
 from pipeline.nodes import Node
 from pipeline.roots import driver_folder
 from pipeline.state import Ledger
 from pipeline.terminal import Terminal
 from pipeline.tracking import Tracker
-from stages.support.contract import Failure, Job, Outcome, Success
+from stages.support.contract import Failure, Job, Outcome, Success, Trial
 from stages.support.units import in_time
 
 
@@ -49,11 +49,14 @@ class Runner:
                 return
             stack.enter_context(self.terminal.working(self.log))
             stack.callback(self._quietly, self.scratch.delete)
+            stack.enter_context(lease(self.scratch, refuse))  # tells `gc` that a run is at work
             stack.callback(self.tracker.flush, nodes)
             sections = dict.fromkeys(filter(None, (node.stage.needs(node.config) for node in pending)))
             if sections:
                 self.say(f"Connecting to Ray. Its log goes to {self.log}")
                 stack.enter_context(cluster.connect(address))
+                files = [Location.of(file) for node in pending for file in node.reads]
+                preflight.check_nodes_see(self.scratch / "mark", self.ledger.root, files)
             for section in sections:
                 self.resources.request(section)  # fails now, rather than after hours of earlier stages
             for _, group in groupby(pending, lambda node: node.stage.name):
@@ -66,8 +69,8 @@ class Runner:
     def progress(self, job: Job[Any], done: float, note: str) -> None:
         self.terminal.progress(job.name, done, note)
 
-    def curve(self, job: Job[Any], rows: Sequence[Mapping[str, Any]]) -> None:
-        self.tracker.curve(self.nodes[job], job.work.name, rows)
+    def track(self, job: Job[Any], curve: Sequence[Mapping[str, Any]], trial: Trial | None = None) -> None:
+        self.tracker.follow(self.nodes[job], job.work.name, curve, trial)
 
     def _run_stage(self, nodes: list[Node]) -> None:
         failures: dict[str, Failure] = {}

@@ -108,8 +108,10 @@ class Slot:
             "files": files,
         }
         (self.folder / "manifest.json").write_json(manifest)
-        for spent in (self.folder / "work.json", self.folder / "failure.json", job.work):
-            spent.delete()
+        (self.folder / "failure.json").delete()
+        if not node.stage.keeps_work:
+            (self.folder / "work.json").delete()
+            job.work.delete()
         return self.artifact(manifest)
 
     def fail(self, job: Job[Any], failure: Failure) -> None:

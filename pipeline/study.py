@@ -12,7 +12,7 @@ from pipeline.documents import Document
 
 
 class Study(Settings):
-    setting: str = Field(pattern=r"^(zoo|pad|probes|methods|train)\.\S+$")  # a dotted key
+    setting: str = Field(pattern=r"^(zoo|pad|probes|methods|train|holdout)\.\S+$")  # a dotted key
     values: list[Any] = Field(min_length=1, max_length=100)
     # Further dotted keys to set at some of the values.
     also: dict[float | str, dict[str, Any]] = Field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Forward fits to MLflow from the driver. The root holds the record, so an outage loses nothing."""
+"""Forward fits and sweeps to MLflow. The root holds the record, so an outage loses nothing."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import re
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +20,17 @@ from pipeline.mlflow_runs import Runs
 from pipeline.nodes import Node, with_upstream
 from pipeline.roots import driver_folder
 from pipeline.state import Ledger
-from stages.support.contract import Failure
+from stages.support.contract import Failure, Trial
 
 PAUSE_SECONDS = 60  # after a failed call, before the next
+TRACKED = ("sweep", "train")
+ENDINGS = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
+
+Curve = Sequence[Mapping[str, Any]]
 
 
 def destination(uri: str, experiment: str) -> str:
-    """A name for the mark which says that a fit has been sent there."""
+    """A name for the mark which says that an artifact has been sent there."""
     return hashlib.sha256(f"{uri} {experiment}".encode()).hexdigest()[:12]
 
 
@@ -38,35 +44,34 @@ class Tracker:
         self.shown = re.sub(r"//[^/@]*@", "//", self.uri)  # without any password
         self.fresh = self.database is not None and not self.database.exists()
         self.runs: Runs | None = None
-        self.opened: dict[str, str] = {}
-        self.points: dict[str, set[tuple[str, int]]] = {}
-        self.rows_sent: dict[str, int] = {}
         self.sent: set[Node] = set()
         self.failed_at: float | None = None
 
     def unsent(self, nodes: Iterable[Node]) -> list[Node]:
-        """The finished fits that this tracking store does not have yet."""
+        """The finished fits and sweeps that this tracking store does not have yet."""
 
         def lacks(node: Node) -> bool:
             artifact = self.ledger[node].artifact
-            if node.stage.name != "train" or self.ledger[node].state != "done" or not artifact:
+            if node.stage.name not in TRACKED or self.ledger[node].state != "done" or not artifact:
                 return False
             return node not in self.sent and (self.fresh or self._mark(node).read_json() != artifact.commit)
 
         return list(filter(lacks, nodes))
 
-    def curve(self, node: Node, work: str, rows: Sequence[Mapping[str, Any]]) -> None:
-        if node.stage.name == "train" and len(rows) > self.rows_sent.get(work, 0):
-            self._attempt(lambda runs: self._log(runs, self._open(runs, node, work), rows))
-            self.rows_sent[work] = len(rows)
+    def follow(self, node: Node, work: str, curve: Curve, trial: Trial | None) -> None:
+        """Send what is known so far of a running fit, or of one of a sweep's trials."""
+        if trial:
+            self._attempt(lambda runs: self._send_trial(runs, node, work, trial, curve))
+        elif node.stage.name == "train":
+            self._attempt(lambda runs: runs.log(self._open(runs, node, work), curve))
 
     def failed(self, node: Node, work: str, message: str) -> None:
-        if node.stage.name == "train":
-            self._attempt(lambda runs: runs.close(self._open(runs, node, work), message))
+        if node.stage.name in TRACKED:
+            self._attempt(lambda runs: runs.close(self._open(runs, node, work), "FAILED", message))
 
     def send(self, nodes: Iterable[Node]) -> None:
         for node in self.unsent(nodes):
-            self._attempt(lambda runs, node=node: self._send(runs, node))  # type: ignore[misc]
+            self._attempt(partial(self._send, node))
 
     def flush(self, nodes: Sequence[Node]) -> None:
         """Try once more, whatever went wrong before, and say what is left."""
@@ -74,40 +79,57 @@ class Tracker:
             self.failed_at -= PAUSE_SECONDS
         self.send(nodes)
         if left := self.unsent(nodes):
-            self.say(f"MLflow still lacks {len(left)} of the fits. Run this again to send them.")
+            self.say(f"MLflow still lacks {len(left)} of the results. Run this again to send them.")
 
-    def _send(self, runs: Runs, node: Node) -> None:
+    def _send(self, node: Node, runs: Runs) -> None:
         slot = self.ledger.slot(node)
         manifest = slot.manifest() or {}
-        artifact = slot.artifact(manifest)
-        summary = artifact.summary
-        run = self._open(runs, node, manifest["work"])
-        final = {
-            f"{'best_val' if split == 'val' else split}_{name}": value
-            for split, scores in summary["scores"].items()
-            for name, value in scores.items()
-        }
-        final |= {name: summary[name] for name in ("parameters", "train_seconds")} | {
-            "step": summary["best_step"]
-        }
-        self._log(runs, run, [*(artifact.folder / "curve.json").read_json()["curve"], final])
+        artifact, work = slot.artifact(manifest), manifest["work"]
+        summary, run = artifact.summary, self._open(runs, node, work)
+        if node.stage.name == "sweep":
+            for row in (artifact.folder / "trials.json").read_json()["trials"]:
+                curve = row.pop("curve")
+                self._send_trial(runs, node, work, Trial(**row), curve)
+            runs.add_params(run, flatten({"chosen": {"trial": summary["chosen_trial"], **summary["chosen"]}}))
+            runs.log(run, [{"step": 0, f"best_val_{summary['metric']}": summary["score"]}])
+        else:
+            final = {
+                f"{'best_val' if split == 'val' else split}_{name}": value
+                for split, scores in summary["scores"].items()
+                for name, value in scores.items()
+            }
+            final |= {name: summary[name] for name in ("parameters", "train_seconds")} | {
+                "step": summary["best_step"]
+            }
+            runs.log(run, [*(artifact.folder / "curve.json").read_json()["curve"], final])
         runs.log_predictor(run, artifact)
-        runs.close(run)
+        runs.close(run, "FINISHED")
         self._mark(node).write_json(artifact.commit)
         self.sent.add(node)
 
-    def _open(self, runs: Runs, node: Node, work: str) -> str:
-        if work not in self.opened:
-            params: dict[str, Any] = {}
-            for each in with_upstream(node.inputs.values()):
-                params |= flatten(each.settings)
-            params |= {**node.tags, "mode": node.config.method.mode, **node.config.method.dump()}
-            name = node.name.removeprefix("train ")
-            self.opened[work] = runs.open(f"{node.key}/{work}", name, params, {"hiddenprobe.key": node.key})
-        return self.opened[work]
+    def _send_trial(self, runs: Runs, node: Node, work: str, trial: Trial, curve: Curve) -> None:
+        identity, parent = f"{node.key}/{work}/{trial.number}", self._open(runs, node, work)
+        params = {**node.tags, "trial": trial.number, **trial.settings}
+        run = runs.open(identity, f"trial {trial.number}", params, self._zoo(node), parent)
+        runs.log(run, [*curve, {"step": 0, "score": trial.score}])
+        if trial.state in ENDINGS:
+            runs.close(run, ENDINGS[trial.state], trial.error)
 
-    def _log(self, runs: Runs, run: str, rows: Sequence[Mapping[str, Any]]) -> None:
-        self.points[run] = runs.log(run, rows, self.points.pop(run, None))
+    def _open(self, runs: Runs, node: Node, work: str) -> str:
+        method, params = node.config.method, dict[str, Any]()
+        for each in with_upstream([node]):
+            params |= {
+                key: value for key, value in flatten(each.settings).items() if not key.startswith("methods.")
+            }
+        if sweep := self.ledger.artifacts(node.inputs).get("sweep"):
+            method = method.changed(sweep.summary["chosen"])
+        params |= {**node.tags, "mode": method.mode, **(method.dump() if node.stage.name == "train" else {})}
+        return runs.open(f"{node.key}/{work}", node.name.removeprefix("train "), params, self._zoo(node))
+
+    def _zoo(self, node: Node) -> tuple[str, str, str]:
+        """The name, digest and place of the zoo table that the node is made from."""
+        source = node.inputs["pad"].inputs["zoo"]
+        return source.config.name, source.key, str(self.ledger.artifacts({"zoo": source})["zoo"].folder)
 
     def _mark(self, node: Node) -> Location:
         return self.ledger.slot(node).folder / f"tracked-{destination(self.uri, self.experiment)}.json"
@@ -122,8 +144,10 @@ class Tracker:
                 self.runs = self.runs or Runs(self.uri, self.experiment, artifacts)
                 action(self.runs)
         except Exception as error:
-            traceback.print_exc()
+            with suppress(OSError):
+                traceback.print_exc()
             if self.failed_at is None:
                 cause = Failure.of(error).message.replace(self.uri, self.shown)[:160]
                 self.say(f"MLflow at {self.shown} failed ({cause}). The work goes on, and nothing is lost.")
-            self.failed_at = time.monotonic()
+            # What it remembers of the store may no longer be so.
+            self.failed_at, self.runs = time.monotonic(), None

@@ -8,11 +8,13 @@ from hiddenprobe.methods.catalog import METHODS
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.zoo.catalog import ZOOS
 from pipeline import documents
+from pipeline.garbage import Garbage
 from pipeline.nodes import Node
 from pipeline.plan import Plan
 from pipeline.state import Ledger
 from pipeline.terminal import Terminal
 from pipeline.tracking import Tracker
+from stages.support.units import in_bytes
 
 
 def show_plan(terminal: Terminal, ledger: Ledger, nodes: Sequence[Node], pending: Sequence[Node]) -> None:
@@ -39,10 +41,10 @@ def show_results(terminal: Terminal, ledger: Ledger, nodes: Sequence[Node], trac
             terminal.say(note)
         terminal.say(f"\nReport   {artifact.folder / 'report.html'}")
         terminal.say(f"Results  {artifact.folder / 'results.parquet'}")
-    elif artifact and last.stage.name != "train":
+    elif artifact and sum(node.stage is last.stage for node in nodes) == 1:
         terminal.say(f"Output   {artifact.folder}")
     terminal.say(f"Root     {ledger.root}")
-    if last.stage.name in ("train", "report"):
+    if last.stage.name in ("sweep", "train", "transfer", "report"):
         command = f"mlflow ui --backend-store-uri {shlex.quote(tracker.shown)}"
         terminal.say(f"MLflow   {command if tracker.database else tracker.shown}")
 
@@ -73,6 +75,17 @@ def status_of(plan: Plan, ledger: Ledger) -> dict[str, Any]:
 def show_status(terminal: Terminal, status: dict[str, Any]) -> None:
     rows = [[row["title"], row["state"], row["reason"] or row["path"] or ""] for row in status["stages"]]
     terminal.table([["artifact", "state", "where, or why not"], *rows])
+
+
+def show_garbage(terminal: Terminal, found: Sequence[Garbage], deleted: bool) -> None:
+    if not found:
+        terminal.say("Nothing is abandoned.")
+        return
+    terminal.table(
+        [["folder", "what", "size"], *([str(each.folder), each.kind, in_bytes(each.size)] for each in found)]
+    )
+    total = in_bytes(sum(each.size for each in found))
+    terminal.say(f"Deleted {total}." if deleted else f"Nothing was deleted. Add --delete to free {total}.")
 
 
 def show_catalog(terminal: Terminal) -> None:

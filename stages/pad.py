@@ -15,6 +15,7 @@ from hiddenprobe.networks.padding import Padding, choose_padding
 from hiddenprobe.settings import Settings
 from hiddenprobe.storage import Location
 from hiddenprobe.zoo import padded, table
+from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.info import ZooInfo
 from stages.support.contract import Context, Job, Stage, in_turn
 from stages.support.files import Output, Summary
@@ -30,6 +31,7 @@ class PadConfig(Settings):
 class Order:
     pad: PadConfig
     forward: str
+    holdout: Holdout | None = None
 
     def architecture(self, text: str) -> Architecture:
         trained = parse_architecture(text)
@@ -39,7 +41,10 @@ class Order:
 def run(job: Job[Order], context: Context) -> Summary:
     source = job.inputs["zoo"]
     files = source.starting("zoo-")
-    texts, splits = _survey(files)
+    held = _held_out(files, job.config.holdout)
+    texts, splits = _survey(files, held)
+    if held and not splits["train"]:
+        raise InputError("holdout: it leaves no network to train on.")
     architectures: Counter[Architecture] = Counter()
     for text, count in texts.items():
         architectures[job.config.architecture(text)] += count
@@ -49,13 +54,15 @@ def run(job: Job[Order], context: Context) -> Summary:
     run_shards(
         job,
         context,
-        partial(_pad, job.config, padding, zoo.max_depth),
+        partial(_pad, job.config, held, padding, zoo.max_depth),
         shards,
         context.resources.request("pad"),
     )
 
     shapes = sum(map(len, padding.classes.values()))
-    note = ", ".join(f"{splits[split]:,} {split}" for split in table.SPLITS)
+    note = ", ".join(f"{splits[split]:,} {split}" for split in table.SPLITS) + (
+        f", {splits[table.HOLDOUT]:,} held out" if held else ""
+    )
     if padding.waste > 1:
         note += f"; {shapes} layer shapes at {padding.waste:.2f} times the true multiply-adds"
     return {
@@ -76,7 +83,21 @@ def _count_widths(architectures: Counter[Architecture]) -> Counter[tuple[int, ..
     return counts
 
 
-def _survey(files: Sequence[Location]) -> tuple[Counter[str], Counter[str]]:
+def _held_out(files: Sequence[Location], holdout: Holdout | None) -> set[str]:
+    if not holdout or not files:
+        return set()
+    columns = list({"group", holdout.source_column(arrow.column_names(files[0]))})
+    groups = {group for file in files for group in holdout.groups(arrow.read([file], table.SCHEMA, columns))}
+    if not groups:
+        raise InputError(f"holdout: no network has {holdout.column} among {list(holdout.values)}.")
+    return groups
+
+
+def _splits(groups: Sequence[str], splits: Sequence[str], held: set[str]) -> list[str]:
+    return [table.HOLDOUT if group in held else split for group, split in zip(groups, splits, strict=True)]
+
+
+def _survey(files: Sequence[Location], held: set[str]) -> tuple[Counter[str], Counter[str]]:
     """Count architectures and splits, and check what every later stage relies on."""
     texts: Counter[str] = Counter()
     splits: Counter[str] = Counter()
@@ -85,7 +106,7 @@ def _survey(files: Sequence[Location]) -> tuple[Counter[str], Counter[str]]:
     for file in files:
         rows = arrow.read([file], table.SCHEMA, ["model_id", "group", "split", "architecture"]).to_pydict()
         texts.update(rows["architecture"])
-        splits.update(rows["split"])
+        splits.update(_splits(rows["group"], rows["split"], held))
         for model_id, group, split in zip(rows["model_id"], rows["group"], rows["split"], strict=True):
             if model_id in ids:
                 raise InputError(f"the zoo holds '{model_id}' twice.")
@@ -97,14 +118,18 @@ def _survey(files: Sequence[Location]) -> tuple[Counter[str], Counter[str]]:
     return texts, splits
 
 
-def _pad(order: Order, padding: Padding, max_depth: int, name: str, file: Location, output: Output) -> None:
+def _pad(
+    order: Order, held: set[str], padding: Padding, max_depth: int, name: str, file: Location, output: Output
+) -> None:
     import pyarrow.compute as pc
 
     zoo = arrow.read([file], table.SCHEMA, table.SCHEMA.names)
     texts = zoo["architecture"].to_pylist()
     run_as = {text: order.architecture(text).model_dump_json() for text in set(texts)}
-    zoo = zoo.drop_columns("architecture").append_column("architecture", [[run_as[text] for text in texts]])
-    for split in table.SPLITS:
+    splits = _splits(zoo["group"].to_pylist(), zoo["split"].to_pylist(), held)
+    zoo = zoo.drop_columns(["architecture", "split"]).append_column("split", [splits])
+    zoo = zoo.append_column("architecture", [[run_as[text] for text in texts]])
+    for split in sorted(set(splits)):
         rows: pa.Table = zoo.filter(pc.field("split") == split)
         pieces = (rows.slice(start, 256) for start in range(0, rows.num_rows, 256))
         write_parts(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
@@ -14,7 +15,7 @@ from hiddenprobe.settings import Settings, UserPath
 from hiddenprobe.zoo.info import ZooInfo
 from stages.support.contract import Context, Job, Outcome, Stage, in_turn
 from stages.support.files import Output, Summary
-from stages.support.fits import BANK_FILE, Fit, run_fits
+from stages.support.fits import BANK_FILE, Fit, run_jobs
 
 if TYPE_CHECKING:
     import torch
@@ -50,13 +51,15 @@ class Order:
 
 def run(jobs: Sequence[Job[Order]], context: Context) -> Iterator[tuple[Job[Order], Outcome]]:
     yield from in_turn(_make)([job for job in jobs if not job.config.learner], context)
-    fits = {
-        job: Fit.of(job.config.learner, job.config.probes.seed, job.inputs, ("train", "val"), job.work)
-        for job in jobs
-        if job.config.learner
-    }
+    fits = {}
+    for job in jobs:
+        if learner := job.config.learner:
+            request = context.resources.request("train")
+            fits[job] = Fit.of(
+                learner, job.config.probes.seed, job.inputs, ("train", "val"), job.work, request
+            )
     if fits:
-        yield from run_fits(fits, _learn, context)
+        yield from run_jobs({job: partial(_learn, fit) for job, fit in fits.items()}, context, fits)
 
 
 def _make(job: Job[Order], context: Context) -> Summary:

@@ -16,7 +16,16 @@ HEAD_HOME = _PRIVATE.pop("HOME")
 os.environ.update(_PRIVATE | ENVIRONMENT, AWS_EC2_METADATA_DISABLED="true")
 
 pytest.register_assert_rewrite("tests.support")
-from tests.support.commands import TINY, Project  # noqa: E402
+from tests.support.commands import TINY, Project, free_port  # noqa: E402
+
+# Every worker's S3 is the server that a test starts on this port.
+for name in ("AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+    os.environ.pop(name, None)
+os.environ.update(
+    AWS_ENDPOINT_URL=f"http://127.0.0.1:{free_port()}",
+    **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "testing"),
+    **dict.fromkeys(("AWS_REGION", "AWS_DEFAULT_REGION"), "us-east-1"),
+)
 
 
 @pytest.fixture(scope="session")
@@ -27,8 +36,6 @@ def cluster():
     import ray.data
     import ray.train
     from ray.cluster_utils import Cluster
-
-    from tests.support.commands import free_port
 
     head = {"num_cpus": 2, "num_gpus": 0, "include_dashboard": True, "dashboard_port": free_port()}
     with pytest.MonkeyPatch.context() as patch:

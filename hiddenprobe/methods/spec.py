@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import create_model
+
 from hiddenprobe.errors import InputError, unknown
 from hiddenprobe.methods.catalog import METHODS
 from hiddenprobe.methods.settings import JOINT_ONLY, Matched, MethodSettings, ProbingSettings, SizedSettings
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.settings import parse
+from hiddenprobe.settings import Settings, parse
 from hiddenprobe.training.settings import TrainSettings
 
 CACHED = "-cached"
@@ -36,6 +38,17 @@ class MethodSpec:
     def dump(self) -> dict[str, Any]:
         """The settings that take effect."""
         return self.settings.model_dump(mode="json", exclude=set(JOINT_ONLY) if self.cached_capture else None)
+
+    def changed(self, changes: Mapping[str, Any]) -> "MethodSpec":
+        return resolve_method(self.name, {"defaults": self.dump(), **changes}) if changes else self
+
+    def check(self, key: str, value: object, section: str) -> None:
+        """Refuse a value that `key` could not take whatever the other settings were."""
+        known = self.dump().keys()
+        if key not in known:
+            raise InputError(f"{section}: {unknown('setting', key, known)}")
+        own = type(self.settings).model_fields[key]
+        parse(create_model("One", __base__=Settings, **{key: (own.annotation, own)}), {key: value}, section)  # type: ignore[call-overload]
 
 
 def method_names() -> dict[str, type[MethodSettings]]:

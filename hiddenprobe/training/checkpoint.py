@@ -26,6 +26,8 @@ class History:
     # The summed training loss, and its steps, since the last evaluation.
     loss: float = 0.0
     loss_steps: int = 0
+    # Set when the fit paused before its end: the merit of its weights at that point.
+    paused_merit: tuple[float, ...] | None = None
 
 
 def save(file: Location, predictor: Predictor, optimiser: Optimiser, history: History) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from hiddenprobe.networks.batch import Networks, upload
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.trace import Trace
 from hiddenprobe.storage import Location
-from hiddenprobe.training.ragged import Ragged
+from hiddenprobe.training.ragged import Ragged, load_columns
 from hiddenprobe.zoo import padded, traces
 from hiddenprobe.zoo.table import IDENTITY_COLUMNS
 
@@ -28,6 +29,7 @@ class Examples:
 
     rows: pa.Table
     take: Callable[[np.ndarray], Batch]
+    stores: Sequence[Ragged] = ()
 
     def __len__(self) -> int:
         return self.rows.num_rows
@@ -36,9 +38,18 @@ class Examples:
     def labels(self) -> np.ndarray:
         return self.rows["label"].to_numpy()
 
+    def stream(self, batches: Sequence[np.ndarray]) -> Iterator[Batch]:
+        """Each batch of rows in turn, with the next already on its way from disk."""
+        for rows, following in zip(batches, [*batches[1:], np.empty(0, int)], strict=False):
+            for store in self.stores:
+                store.prefetch(following)
+            yield self.take(rows)
+
+    def cut(self, size: int) -> list[np.ndarray]:
+        return [np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size)]
+
     def batches(self, size: int) -> Iterator[Batch]:
-        for start in range(0, len(self), size):
-            yield self.take(np.arange(start, min(start + size, len(self))))
+        return self.stream(self.cut(size))
 
     def prepared_for(self, model: torch.nn.Module) -> Examples:
         """These examples, with whatever the model can compute once already computed."""
@@ -47,7 +58,7 @@ class Examples:
         features = torch.cat(
             [model.features(each) for each in self.batches(256) if isinstance(each, Networks)]
         )
-        return replace(self, take=lambda rows: features[upload(rows, features.device)])
+        return Examples(self.rows, lambda rows: features[upload(rows, features.device)])
 
 
 def _sorted(files: Sequence[Location], schema: pa.Schema, extra: list[str]) -> tuple[pa.Table, np.ndarray]:
@@ -56,26 +67,28 @@ def _sorted(files: Sequence[Location], schema: pa.Schema, extra: list[str]) -> t
     return table.take(order), order
 
 
-def load_networks(files: Sequence[Location], device: torch.device) -> Examples:
+def load_networks(files: Sequence[Location], device: torch.device, budget: float = math.inf) -> Examples:
     table, order = _sorted(files, padded.SCHEMA, ["shapes"])
     layouts = padded.layouts(table)
     lengths = np.array([layout.starts[-1] for layout in layouts], np.int64)
-    weights = Ragged.load(files, padded.SCHEMA, "weights", lengths, order, device)
+    (weights,) = load_columns(files, padded.SCHEMA, {"weights": lengths}, order, device, budget)
 
     def take(rows: np.ndarray) -> Networks:
         return Networks(*weights.locate(rows), [layouts[row] for row in rows])
 
-    return Examples(table.select(IDENTITY_COLUMNS), take)
+    return Examples(table.select(IDENTITY_COLUMNS[:4]), take, [weights])
 
 
-def load_traces(files: Sequence[Location], capture: Capture, device: torch.device) -> Examples:
+def load_traces(
+    files: Sequence[Location], capture: Capture, device: torch.device, budget: float = math.inf
+) -> Examples:
     schema = traces.schema(capture)
     table, order = _sorted(files, schema, ["output_shape", "hidden_shape"])
     architectures = [parse_architecture(text) for text in table["architecture"].to_pylist()]
     output_shapes = arrow.flat(table["output_shape"])[0].reshape(-1, 2).astype(np.int64)
     hidden_shapes = arrow.flat(table["hidden_shape"])[0].reshape(-1, 3).astype(np.int64)
-    output = Ragged.load(files, schema, "output", output_shapes.prod(1), order, device)
-    hidden = Ragged.load(files, schema, "hidden", hidden_shapes.prod(1), order, device)
+    lengths = {"output": output_shapes.prod(1), "hidden": hidden_shapes.prod(1)}
+    output, hidden = load_columns(files, schema, lengths, order, device, budget)
 
     def take(rows: np.ndarray) -> Trace:
         return Trace(
@@ -85,4 +98,4 @@ def load_traces(files: Sequence[Location], capture: Capture, device: torch.devic
             capture,
         )
 
-    return Examples(table.select(IDENTITY_COLUMNS), take)
+    return Examples(table.select(IDENTITY_COLUMNS[:4]), take, [output, hidden])

@@ -6,13 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.methods.base import Batch
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.batch import upload
 from hiddenprobe.probes.fixed import Bank
 from hiddenprobe.storage import Location
-from hiddenprobe.training import checkpoint, metrics
+from hiddenprobe.training import checkpoint, metrics, team
 from hiddenprobe.training.checkpoint import History
 from hiddenprobe.training.examples import Examples
 from hiddenprobe.training.optimiser import Optimiser
@@ -37,11 +39,13 @@ def fit(
     seed: int,
     state: Location | None = None,
     observe: Observer = lambda history, done: None,
+    pause: int | None = None,
 ) -> History:
     """Train `predictor`, and leave it at the weights that scored best on `val` (the last, if it is empty).
 
     Batches and dropout depend on the seed and the epoch alone, so a fit that goes on from its `state` file
-    equals one that was never stopped.
+    equals one that was never stopped. It stops by itself after `pause` epochs. In a team, every worker
+    calls this; they split each batch, and the first one saves and observes.
     """
     if not len(train):
         raise InputError("the zoo has no networks in its train split.")
@@ -53,52 +57,86 @@ def fit(
     total = min(limit for limit in (settings.steps, settings.epochs and settings.epochs * per_epoch) if limit)
     optimiser = Optimiser(predictor, total)
     history = checkpoint.restore(state, predictor, optimiser) if state else History()
+    model, leads = team.synchronised(predictor), team.rank() == 0
     clock, began = optimiser.clock, time.perf_counter() - history.seconds
+    losses = torch.zeros(
+        (), dtype=torch.float64, device=device
+    )  # on the device, so that no step waits for it
+
+    def catch_up() -> None:
+        history.loss += sum(team.gather(float(losses))) / team.size()
+        history.seconds = time.perf_counter() - began
+        losses.zero_()
 
     while clock.step < total:
+        if pause is not None and clock.step >= pause * per_epoch:
+            history.paused_merit = metrics.merit(_validate(optimiser, val, history))
+            return history
         rng = np.random.default_rng([seed, clock.step // per_epoch])
         order = rng.permutation(len(train))
-        torch.manual_seed(rng.integers(2**63))
+        torch.manual_seed(rng.integers(2**62) + team.rank())
         batches = np.split(order, range(settings.batch_size, len(order), settings.batch_size))
-        # Summed on the device, so that no step waits for it.
-        losses = torch.tensor(history.loss, dtype=torch.float64, device=device)
+        shares = [team.share(rows) for rows in batches[: total - clock.step]]
         predictor.train()
-        for rows in batches[: total - clock.step]:
-            loss = predictor(train.take(rows), labels[upload(rows, device)])
-            loss.backward()
-            optimiser.step()
-            losses += loss.detach()
+        for (rows, weight), batch in zip(shares, train.stream([rows for rows, _ in shares]), strict=True):
+            losses += take_step(model, optimiser, batch, labels[upload(rows, device)], weight)
             history.loss_steps += 1
             if clock.step % (settings.eval_every or per_epoch) == 0 or clock.step == total:
-                history.loss, history.seconds = float(losses), time.perf_counter() - began
-                _evaluate(optimiser, val, history, clock.step / per_epoch)
-                losses.zero_()
+                catch_up()
+                _record(optimiser, _validate(optimiser, val, history), history, clock.step / per_epoch)
                 predictor.train()
-                if clock.step % per_epoch and clock.step < total:
+                if leads and clock.step % per_epoch and clock.step < total:
                     observe(history, clock.step / total)
-        history.loss, history.seconds = float(losses), time.perf_counter() - began
-        if state:
-            checkpoint.save(state, predictor, optimiser, history)
-        observe(history, clock.step / total)
+        catch_up()
+        if leads:
+            if state:
+                checkpoint.save(state, predictor, optimiser, history)
+            observe(history, clock.step / total)
 
     predictor.load_state_dict(history.best)
     predictor.eval()
     return history
 
 
-def _evaluate(optimiser: Optimiser, val: Examples, history: History, epoch: float) -> None:
-    predictor, step = optimiser.averaged, optimiser.clock.step
-    predictions = predictor.predict(val.batches(EVAL_BATCH))
+def take_step(
+    model: nn.Module, optimiser: Optimiser, batch: Batch, labels: Tensor, weight: float = 1
+) -> Tensor:
+    loss = model(batch, labels)
+    loss = loss if weight == 1 else loss * weight
+    loss.backward()
+    optimiser.step()
+    return loss.detach()
+
+
+def predict(predictor: Predictor, examples: Examples) -> np.ndarray:
+    """A prediction for each example. A team splits the batches, so each network is run exactly once."""
+    batches = examples.cut(EVAL_BATCH)
+    start, stop = (len(batches) * place // team.size() for place in (team.rank(), team.rank() + 1))
+    return np.concatenate(team.gather(predictor.predict(examples.stream(batches[start:stop]))))
+
+
+def _validate(optimiser: Optimiser, val: Examples, history: History) -> metrics.Scores:
+    predictions = predict(optimiser.averaged, val)
     if not math.isfinite(history.loss) or not np.isfinite(predictions).all():
-        raise RunError(f"training diverged by step {step}: its numbers are no longer finite. Lower 'lr'.")
-    scores = metrics.score(val.labels, predictions) if len(val) else {}
+        raise RunError(
+            f"training diverged by step {optimiser.clock.step}: it is no longer finite. Lower 'lr'."
+        )
+    return metrics.score(val.labels, predictions) if len(val) else {}
+
+
+def _record(optimiser: Optimiser, scores: metrics.Scores, history: History, epoch: float) -> None:
+    step = optimiser.clock.step
     merit = metrics.merit(scores) if scores else (float(step),)
     optimiser.observe(merit[0])
     if merit > history.best_merit:
         history.best_merit, history.best_step = merit, step
-        history.best = {name: tensor.clone() for name, tensor in predictor.state_dict().items()}
-    row = {"step": step, "epoch": epoch, "train_loss": history.loss / history.loss_steps}
-    row["lr"] = optimiser.last_rate
+        history.best = {name: tensor.clone() for name, tensor in optimiser.averaged.state_dict().items()}
+    row = {
+        "step": step,
+        "epoch": epoch,
+        "train_loss": history.loss / history.loss_steps,
+        "lr": optimiser.last_rate,
+    }
     history.curve.append(
         row | {f"val_{name}": value for name, value in scores.items() if name != "tau_ceiling"}
     )

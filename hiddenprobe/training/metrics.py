@@ -1,10 +1,12 @@
 """Scores of predictions. One that is undefined, such as the tau of equal labels, is None."""
 
 import math
+import sys
 
 import numpy as np
 
 Scores = dict[str, float | None]
+UNDEFINED = -2.0  # the merit of a score that is None: below any tau
 
 
 def headline(classes: object) -> str:
@@ -44,4 +46,4 @@ def merit(scores: Scores) -> tuple[float, float]:
     """Higher is better: the headline metric, with ties broken by the error."""
     first = scores.get("accuracy", scores.get("kendall_tau"))
     error = scores.get("cross_entropy", scores.get("mse"))
-    return -2.0 if first is None else first, -math.inf if error is None else -error
+    return UNDEFINED if first is None else first, -sys.float_info.max if error is None else -error

@@ -1,10 +1,11 @@
-"""A list column of many Parquet files, as one flat tensor with offsets."""
+"""A list column of many Parquet files, on the device if it fits there and otherwise in a local file."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -17,37 +18,32 @@ from hiddenprobe.networks.batch import upload
 from hiddenprobe.storage import Location
 
 
-@dataclass(frozen=True)
 class Ragged:
-    values: Tensor
-    offsets: np.ndarray
-    lengths: np.ndarray
+    """Rows held in one flat tensor on the device."""
 
-    @classmethod
-    def load(
-        cls,
-        files: Sequence[Location],
-        schema: pa.Schema,
-        column: str,
+    def __init__(
+        self,
+        parts: Iterable[np.ndarray],
+        dtype: np.dtype,
+        offsets: np.ndarray,
         lengths: np.ndarray,
-        order: np.ndarray,
         device: torch.device,
-    ) -> Ragged:
-        """Row i has `lengths[i]` values and is row `order[i]` of the files."""
-        stored_lengths = lengths[np.argsort(order)]
-        offsets = (np.cumsum(stored_lengths) - stored_lengths)[order]
-        values = np.empty(lengths.sum(), schema.field(column).type.value_type.to_pandas_dtype())
-        end = 0
-        for file in files:
-            for group in arrow.read_groups(file, schema, [column]):
-                part, _ = arrow.flat(group[column])
-                values[end : end + len(part)] = part
-                end += len(part)
-        return cls(torch.from_numpy(values).to(device), offsets, lengths)
+    ) -> None:
+        self.dtype, self.offsets, self.lengths, self.device = dtype, offsets, lengths, device
+        self._keep(parts)
+
+    def _keep(self, parts: Iterable[np.ndarray]) -> None:
+        values, end = np.empty(self.lengths.sum(), self.dtype), 0
+        for part in parts:
+            values[end : (end := end + len(part))] = part
+        self.values = torch.from_numpy(values).to(self.device)
 
     def locate(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         """A tensor on the device that holds `rows`, and where each starts in it."""
         return self.values, self.offsets[rows]
+
+    def prefetch(self, rows: np.ndarray) -> None:
+        """Say that `rows` will be asked for next."""
 
     def padded(self, rows: np.ndarray, item: Shape) -> Tensor:
         """(len(rows), most items, *item): each row as items of that shape, followed by zeros."""
@@ -61,3 +57,61 @@ class Ragged:
         if not present.all():
             items *= upload(present.reshape(-1, 1), values.device)
         return items.view(*present.shape, *item)
+
+
+class Spilled(Ragged):
+    """Rows in an unnamed temporary file, which vanishes with its process however that ends.
+
+    They are read, not mapped: mapped pages would count as the worker's memory, and Ray kills by that count.
+    """
+
+    def _keep(self, parts: Iterable[np.ndarray]) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            self.file.writelines(part.data for part in parts)
+            self.file.flush()
+        except OSError as error:
+            if error.errno and not error.filename:
+                error.filename = tempfile.gettempdir()
+            raise
+
+    def locate(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
+        lengths = self.lengths[rows]
+        starts, values = np.cumsum(lengths) - lengths, np.empty(lengths.sum(), self.dtype)
+        for start, length, offset in zip(starts, lengths, self.offsets[rows], strict=True):
+            os.preadv(self.file.fileno(), [values[start : start + length].data], offset * self.dtype.itemsize)
+        return upload(values, self.device), starts
+
+    def prefetch(self, rows: np.ndarray) -> None:
+        for length, offset in zip(self.lengths[rows], self.offsets[rows], strict=True):
+            if length and hasattr(os, "posix_fadvise"):  # the kernel then reads ahead in the background
+                width = self.dtype.itemsize
+                os.posix_fadvise(self.file.fileno(), offset * width, length * width, os.POSIX_FADV_WILLNEED)
+
+
+def load_columns(
+    files: Sequence[Location],
+    schema: pa.Schema,
+    lengths: dict[str, np.ndarray],
+    order: np.ndarray,
+    device: torch.device,
+    budget: float,
+) -> list[Ragged]:
+    """Each column of `lengths`, whose row i is row `order[i]` of the files. Past `budget` bytes, spill."""
+    dtypes = {name: np.dtype(schema.field(name).type.value_type.to_pandas_dtype()) for name in lengths}
+    kind = (
+        Ragged
+        if sum(own.sum() * dtypes[name].itemsize for name, own in lengths.items()) <= budget
+        else Spilled
+    )
+
+    def parts(column: str) -> Iterator[np.ndarray]:
+        for file in files:
+            for group in arrow.read_groups(file, schema, [column]):
+                yield arrow.flat(group[column])[0]
+
+    def offsets(own: np.ndarray) -> np.ndarray:
+        stored = own[np.argsort(order)]
+        return (np.cumsum(stored) - stored)[order]
+
+    return [kind(parts(name), dtypes[name], offsets(own), own, device) for name, own in lengths.items()]

@@ -6,6 +6,8 @@ import json
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from hiddenprobe.errors import InputError
 from hiddenprobe.networks.architectures import Architecture, parse_architecture
 from hiddenprobe.settings import Settings
@@ -48,7 +50,10 @@ class ZooInfo(Settings):
         """Refuse a network that this zoo's probes or readouts do not fit."""
         own = self.architecture
         for what in ("family", "input_shape", "outputs"):
-            if getattr(architecture, what) != getattr(own, what):
+            # A CNN runs probes of any size, so only its channels matter.
+            axes = slice(1) if what == "input_shape" and own.family == "cnn" else slice(None)
+            theirs, ours = (np.atleast_1d(getattr(each, what))[axes].tolist() for each in (architecture, own))
+            if theirs != ours:
                 raise InputError(
                     f"{name} has {what} {getattr(architecture, what)}, but the predictor was trained on "
                     f"networks with {getattr(own, what)}."

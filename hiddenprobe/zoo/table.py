@@ -10,6 +10,7 @@ from hiddenprobe import arrow
 from hiddenprobe.networks.architectures import Architecture
 
 SPLITS = ("train", "val", "test")
+HOLDOUT = "holdout"  # a further split, which `pad` takes out of the others
 
 # The columns that follow a network through every table.
 IDENTITY = [

@@ -1,5 +1,5 @@
-description: Fit 1,500 SIRENs to handwritten digits, and tell which digit each draws. No download.
-zoo: {name: build-inr, runs: 1500}
+description: Fit 1,400 SIRENs to handwritten digits, and tell which digit each draws. No download.
+zoo: {name: build-inr, runs: 1400}
 probes: {kind: grid, count: 36}
 methods:
   hiddenprobe: {size: small}

@@ -9,7 +9,8 @@ class Case(Settings):
     forward: str
     threshold: float | None
     source: str
-    fits: tuple[str, ...]
+    # Each fit, with its transfers to other zoos.
+    fits: dict[str, tuple[str, ...]]
 
 
 class ReportConfig(Settings):

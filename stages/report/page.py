@@ -31,6 +31,11 @@ def render(
     ):
         sections = [
             ("Study", "Test scores, with standard errors over seeds.", plots.study(config, fits)),
+            (
+                "Sweeps",
+                "Each trial's validation score. Red was chosen, and crosses were stopped early.",
+                plots.sweeps(inputs),
+            ),
             ("Learning curves", "A line for each seed." + where, plots.curves(methods)),
             (
                 "Predicted against true",
@@ -49,7 +54,11 @@ def render(
             ),
         ]
         figures = [(title, caption, _png(figure)) for title, caption, figure in sections if figure]
-    steps = [(name, each.summary["note"]) for name, each in inputs.items() if each.stage != "train"]
+    steps = [
+        (name, each.summary["note"])
+        for name, each in inputs.items()
+        if each.stage not in ("train", "transfer")
+    ]
     template = jinja2.Environment(autoescape=True).from_string(
         (files(__package__) / "page.html").read_text("utf-8")
     )

@@ -48,6 +48,23 @@ def study(config: ReportConfig, fits: Sequence[Fitted]) -> Figure | None:
     return figure
 
 
+def sweeps(inputs: Mapping[str, Artifact]) -> Figure | None:
+    swept = {name: each for name, each in inputs.items() if each.stage == "sweep"}
+    if not swept:
+        return None
+    figure, panels = _panels(len(swept), min(3, len(swept)), 2.8)
+    for axes, (name, artifact) in zip(panels, swept.items(), strict=True):
+        trials, summary = pl.read_parquet((artifact.folder / "trials.parquet").read()), artifact.summary
+        for state, marker in {"finished": "o", "stopped": "x"}.items():
+            own = trials.filter(state=state)
+            axes.scatter(own["trial"], own["score"].to_numpy(), marker=marker, s=22, color="0.45")
+        axes.scatter([summary["chosen_trial"]], np.array([summary["score"]], float), s=60, color="C3")
+        axes.set(xlabel="trial", ylabel=f"validation {METRIC_NAMES[summary['metric']]}")
+        axes.set_title(name.removeprefix("sweep "), fontsize=10)
+        axes.locator_params("x", integer=True)
+    return figure
+
+
 def curves(methods: Methods) -> Figure:
     figure, (loss, score) = _panels(2, 2, 3.6)
     for index, (method, fits) in enumerate(methods.items()):

@@ -41,16 +41,24 @@ class Fitted:
 
     artifact: Artifact
     case: Case
+    scores: Mapping[str, Any]  # by split, those of other zoos included
 
     def __getitem__(self, fact: str) -> Any:
         return self.artifact.summary[fact]
 
     def score(self, split: str, metric: str | None = None) -> float | None:
-        return self["scores"].get(split, {}).get(metric or self["metric"])
+        return self.scores.get(split, {}).get(metric or self["metric"])
 
 
 def fits_of(config: ReportConfig, inputs: Mapping[str, Artifact]) -> list[Fitted]:
-    return [Fitted(inputs[name], case) for case in config.cases for name in case.fits]
+    def scores(*names: str) -> dict[str, Any]:
+        return {split: each for name in names for split, each in inputs[name].summary["scores"].items()}
+
+    return [
+        Fitted(inputs[name], case, scores(name, *more))
+        for case in config.cases
+        for name, more in case.fits.items()
+    ]
 
 
 def by_method(fits: Sequence[Fitted], case: Case) -> dict[str, list[Fitted]]:
@@ -62,7 +70,7 @@ def results(config: ReportConfig, fits: Sequence[Fitted]) -> pa.Table:
     rows = [
         (fit["method"], fit["mode"], fit["seed"], split, metric, value, config.studied, fit.case.value)
         for fit in fits
-        for split, scores in fit["scores"].items()
+        for split, scores in fit.scores.items()
         for metric, value in scores.items()
     ]
     return pa.Table.from_pylist([dict(zip(RESULTS.names, row, strict=True)) for row in rows], RESULTS)
@@ -96,6 +104,7 @@ def headline_table(config: ReportConfig, inputs: Mapping[str, Artifact], fits: S
             row[f"test {METRIC_NAMES[first['metric']]}"] = _cell(own, "test")
             # The paper learns its probes, so a cached fit has no figure there.
             row["paper (quoted)"] = quoted.get(first["paper_name"]) if first["mode"] != "cached" else None
+            row |= {split: _cell(own, split) for split in first.scores if split not in ("val", "test")}
             row["validation"], row["parameters"] = _cell(own, "val"), f"{first['parameters']:,}"
             row["training"] = in_time(sum(fit["train_seconds"] for fit in own) / len(own))
             rows.append(row)

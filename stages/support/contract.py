@@ -27,6 +27,15 @@ class Job(Generic[Config]):
     work: Location
 
 
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    settings: Mapping[str, Any]
+    state: str  # running, finished, stopped or failed
+    score: float | None
+    error: str | None
+
+
 class Context(Protocol):
     resources: Resources
     scratch: Location  # seen by every node, and removed when the run ends
@@ -36,8 +45,8 @@ class Context(Protocol):
     def progress(self, job: Job[Any], done: float, note: str) -> None:
         """Show that the share `done` of the job is finished."""
 
-    def curve(self, job: Job[Any], rows: Sequence[Mapping[str, Any]]) -> None:
-        """Pass on all the evaluations of a fit so far."""
+    def track(self, job: Job[Any], curve: Sequence[Mapping[str, Any]], trial: Trial | None = None) -> None:
+        """Pass on all the evaluations so far of a fit, or of one of a sweep's trials."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ class Failure:
     message: str
     mistake: bool = False  # the user's, rather than the run's
     details: str = ""
+    outside: bool = False  # storage failed, so the same work may succeed another time
 
     @classmethod
     def of(cls, error: BaseException) -> Failure:
@@ -55,7 +65,12 @@ class Failure:
         known = isinstance(error, InputError | RunError | OSError)
         lines = str(error).strip().splitlines() or [""]
         message = str(error) if known else f"{type(error).__name__}: {lines[0][:400]}"
-        return cls(message, isinstance(error, InputError), "".join(traceback.format_exception(error)))
+        return cls(
+            message,
+            isinstance(error, InputError),
+            "".join(traceback.format_exception(error)),
+            isinstance(error, OSError),
+        )
 
 
 class RemoteFailure(Exception):
@@ -85,6 +100,7 @@ class Stage:
     run: Run
     # The section of `resources` that a config asks the cluster for, or None when it runs on the driver.
     needs: Callable[[Any], str | None] = lambda config: None
+    keeps_work: bool = False
 
 
 def in_turn(run: Callable[[Job[Any], Context], Summary]) -> Run:

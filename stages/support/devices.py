@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from stages.support.resources import Request
 
 
-def claim_device(request: Request) -> torch.device:
+def claim_device(request: Request, assigned: Callable[[], torch.device] | None = None) -> torch.device:
     """This worker's GPU, if it was given one that PyTorch can use, and otherwise its share of the CPU."""
     import torch
 
@@ -20,7 +21,18 @@ def claim_device(request: Request) -> torch.device:
         return torch.device("cpu")
     # Traces and scores are float32 on every device; TF32 keeps only ten bits.
     torch.backends.cudnn.allow_tf32 = False
+    if assigned:  # a team's workers see each other's GPUs
+        torch.cuda.set_device(assigned())
     return torch.device("cuda", torch.cuda.current_device())
+
+
+def data_budget(request: Request, device: torch.device) -> float:
+    """Bytes that a worker's data may take."""
+    import torch
+
+    if device.type != "cuda":
+        return request.memory
+    return min(request.memory, request.gpus * torch.cuda.get_device_properties(device).total_memory / 2)
 
 
 def describe(device: torch.device) -> dict[str, Any]:

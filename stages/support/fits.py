@@ -9,14 +9,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hiddenprobe.methods.spec import MethodSpec
-from hiddenprobe.networks.capture import Capture
 from hiddenprobe.probes import fixed
 from hiddenprobe.storage import Location
 from hiddenprobe.zoo.info import ZooInfo
 from stages.support import devices
 from stages.support.contract import Context, Failure, Job, Outcome, Success
 from stages.support.files import Artifact, Output, Summary
-from stages.support.lanes import run_tasks
+from stages.support.lanes import Lanes
+from stages.support.resources import Request
 
 if TYPE_CHECKING:
     import torch
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from hiddenprobe.training.predictor import Predictor
 
 BANK_FILE = "probes.safetensors"
+STATE_FILE = "state.safetensors"
 
 # The splits that this worker last loaded, since its next fit usually reads the same ones.
 _loaded: dict[tuple[Location, ...], Examples] = {}
@@ -36,10 +37,11 @@ class Fit:
     method: MethodSpec
     seed: int
     zoo: ZooInfo
-    # The files of each split that this fit may read.
+    # The files of each split that this fit may read. It knows of no others.
     splits: Mapping[str, tuple[Location, ...]]
     bank: Location | None
     work: Location
+    request: Request
 
     @classmethod
     def of(
@@ -49,27 +51,30 @@ class Fit:
         inputs: Mapping[str, Artifact],
         splits: Sequence[str],
         work: Location,
+        request: Request,
     ) -> Fit:
-        cached = method.cached_capture is not None
-        source = inputs["trace" if cached else "pad"]
-        return cls(
-            method,
-            seed,
-            ZooInfo(**inputs["pad"].summary["zoo"]),
-            {split: source.starting(f"{split}-") for split in splits},
-            inputs["probes"].folder / BANK_FILE if cached else None,
-            work,
-        )
+        source, bank = inputs["pad"], None
+        if method.cached_capture:
+            wanted = method.cached_capture.model_dump(mode="json")
+            source = next(each for each in inputs.values() if each.summary.get("capture") == wanted)
+            bank = inputs["probes"].folder / BANK_FILE
+        files = {split: source.starting(f"{split}-") for split in splits}
+        return cls(method, seed, ZooInfo(**inputs["pad"].summary["zoo"]), files, bank, work, request)
 
     def load(self, split: str, device: torch.device) -> Examples:
+        from hiddenprobe.training import examples
+
         for files in _loaded.keys() - set(self.splits.values()):
             del _loaded[files]
-        files = self.splits[split]
+        files, capture = self.splits[split], self.method.cached_capture
         if files not in _loaded:
-            _loaded[files] = _load(files, self.method.cached_capture, device)
+            # The train split may take half, which leaves room for the others and for reading them.
+            budget = devices.data_budget(self.request, device) / (2 if split == "train" else 8)
+            load = partial(examples.load_traces, capture=capture) if capture else examples.load_networks
+            _loaded[files] = load(files, device=device, budget=budget)
         return _loaded[files]
 
-    def train(self, device: torch.device) -> tuple[Predictor, History]:
+    def train(self, device: torch.device, pause: int | None = None) -> tuple[Predictor, History]:
         from hiddenprobe.training import loop
 
         def publish(history: History, done: float) -> None:
@@ -78,37 +83,37 @@ class Fit:
         bank = fixed.from_bytes(self.bank.read()) if self.bank else None
         predictor = loop.new_predictor(self.method, self.zoo, bank, self.seed).to(device)
         train, val = self.load("train", device), self.load("val", device)
-        return predictor, loop.fit(predictor, train, val, self.seed, self.work / "state.safetensors", publish)
+        return predictor, loop.fit(predictor, train, val, self.seed, self.work / STATE_FILE, publish, pause)
+
+    def progress(self) -> tuple[float, list[dict[str, Any]]]:
+        """The share done and the curve so far, as the driver sees them."""
+        found = (self.work / "progress.json").read_json() or {"done": 0, "curve": []}
+        return found["done"], found["curve"]
 
 
-def _load(files: Sequence[Location], capture: Capture | None, device: torch.device) -> Examples:
-    from hiddenprobe.training import examples
-
-    return examples.load_traces(files, capture, device) if capture else examples.load_networks(files, device)
+# Runs in each worker of a lane, and writes what the stage keeps.
+Finish = Callable[[Output, "torch.device"], Summary]
 
 
-# Runs in a Train worker: trains the fit, and writes what the stage keeps of it.
-Finish = Callable[[Fit, Output, "torch.device"], Summary]
-
-
-def run_fits(
-    fits: Mapping[Job[Any], Fit], finish: Finish, context: Context
+def run_jobs(
+    tasks: Mapping[Job[Any], Finish], context: Context, fits: Mapping[Job[Any], Fit] | None = None
 ) -> Iterator[tuple[Job[Any], Outcome]]:
-    jobs, request = list(fits), context.resources.request("train")
+    """Do each job on Ray Train, following those that are `fits` as they go."""
 
-    def watch(index: int) -> None:
-        progress = (fits[jobs[index]].work / "progress.json").read_json()
-        if progress and progress["curve"]:
-            last = progress["curve"][-1]
-            score = last.get("val_kendall_tau", last.get("val_accuracy"))
-            note = f"epoch {last['epoch']:.3g}" + ("" if score is None else f", validation {score:.3f}")
-            context.progress(jobs[index], progress["done"], note)
-            context.curve(jobs[index], progress["curve"])
+    def watch(job: Job[Any]) -> None:
+        done, curve = fits[job].progress() if fits else (0, [])
+        if curve:
+            score = curve[-1].get("val_kendall_tau", curve[-1].get("val_accuracy"))
+            note = f"epoch {curve[-1]['epoch']:.3g}" + ("" if score is None else f", validation {score:.3f}")
+            context.progress(job, done, note)
+            context.track(job, curve)
 
-    context.progress(jobs[0], 0, "starting workers")
-    tasks = [partial(_task, finish, fits[job], job.output) for job in jobs]
-    for index, result in run_tasks(tasks, request, context.scratch, watch):
-        job = jobs[index]
+    request = context.resources.request("train")
+    lanes = Lanes(request, context.scratch)
+    for job, finish in tasks.items():
+        lanes.submit(job, partial(_task, finish, job.output))
+    context.progress(next(iter(tasks)), 0, "starting workers")
+    for job, result in lanes.results(watch):
         if isinstance(result, Failure):
             yield job, result
         else:
@@ -118,7 +123,20 @@ def run_fits(
             yield job, success
 
 
-def _task(finish: Finish, fit: Fit, output: Output, device: torch.device) -> tuple[Output, Success]:
+def leaders(output: Output) -> Output:
+    """`output` for the first worker of a team. What the others write would be the same, and is dropped."""
+    from hiddenprobe.training import team
+
+    return _Dropped(output.folder) if team.rank() else output
+
+
+class _Dropped(Output):
+    def write_chunks(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
+def _task(finish: Finish, output: Output, device: torch.device) -> tuple[Output, Success]:
     began = time.perf_counter()
-    summary = finish(fit, output, device) | devices.describe(device)
+    summary = finish(leaders(output), device) | devices.describe(device)
+    # A fit that was resumed took longer than this attempt did.
     return output, Success(summary, max(time.perf_counter() - began, summary.get("train_seconds", 0)))

@@ -1,7 +1,7 @@
 """Many fits on Ray Train.
 
-A Train run takes many seconds to start, so each one is a lane whose worker takes fit after fit from a
-queue. Fits keep their own checkpoints, so one that loses its worker goes on from its last epoch.
+A Train run takes many seconds to start, so each one is a lane whose workers take fit after fit from a
+queue. Fits keep their own checkpoints, so one that loses a worker goes on from its last epoch.
 """
 
 from __future__ import annotations
@@ -10,127 +10,142 @@ import os
 import threading
 import time
 import uuid
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+from hiddenprobe.errors import InputError, RunError
 from hiddenprobe.storage import Location
 from stages.support.contract import Failure
 from stages.support.devices import claim_device
 from stages.support.resources import Request
+from stages.support.task_queue import STARTS, TaskQueue
 
-STARTS = 3  # times that a task is started before the deaths of its workers count as its own failure
-POLL_SECONDS = 0.5
+POLL_SECONDS = 0.25
+WATCH_SECONDS = 1.0
+LANE_FAILURES = 3  # Train runs that may fail outright before the rest of the work is given up
 
-# Called in a Train worker with its torch.device. What it returns must be small.
+# Called in each worker of a lane with its torch.device. What the first returns is kept, and must be small.
 Task = Callable[[Any], Any]
 
 
-class _Queue:
-    def __init__(self, tasks: int) -> None:
-        self.waiting = deque(range(tasks))
-        self.running: dict[int, int] = {}  # by lane
-        self.starts: Counter[int] = Counter()
-        self.results: dict[int, Any] = {}
+class Lanes:
+    def __init__(self, request: Request, scratch: Location, linger: float = 0) -> None:
+        """An idle lane waits `linger` seconds for more work, and then gives its workers back."""
+        self.request, self.scratch, self.linger = request, scratch, linger
+        self.keys: list[Hashable] = []
+        self.unsent: list[tuple[int, Task]] = []
+        self.unfinished: set[int] = set()
+        self.threads: dict[str, threading.Thread] = {}
+        self.errors: list[tuple[str, Exception]] = []
 
-    def claim(self, lane: int) -> int | None:
-        """The lane's next task, which after a restart is the one that it had."""
-        if lane in self.running and self.starts[self.running[lane]] >= STARTS:
-            self.finish(lane, Failure(f"its worker died {STARTS} times, perhaps for lack of memory."))
-        if lane not in self.running:
-            if not self.waiting:
-                return None
-            self.running[lane] = self.waiting.popleft()
-        self.starts[self.running[lane]] += 1
-        return self.running[lane]
+    def submit(self, key: Hashable, task: Task) -> None:
+        """Add a task, before `results` or while it is being read."""
+        self.unsent.append((len(self.keys), task))
+        self.unfinished.add(len(self.keys))
+        self.keys.append(key)
 
-    def finish(self, lane: int, result: Any) -> None:
-        self.results[self.running.pop(lane)] = result
+    def results(self, watch: Callable[[Any], None]) -> Iterator[tuple[Any, Any]]:
+        """Yield each task's key with its result or its Failure. `watch` is often told the running ones."""
+        if not self.unfinished:
+            return
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    def collect(self) -> tuple[list[int], dict[int, Any]]:
-        """The running tasks, and the results since the last call."""
-        results, self.results = self.results, {}
-        return list(self.running.values()), results
+        # Waiting for a busy or growing cluster is no failure. Train's own polling would add seconds.
+        os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "86400")
+        os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
+        # Fits save their own state, so they have no use for the process that warns of preemption.
+        os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        queue = ray.remote(TaskQueue).options(num_cpus=0, scheduling_strategy=here).remote()
+        watched = 0.0
+        try:
+            while self.unfinished:
+                self._staff(queue)
+                sent, self.unsent = self.unsent, []
+                running, results = ray.get(queue.exchange.remote(sent, [lane for lane, _ in self.errors]))
+                for number, result in results.items():
+                    self.unfinished.remove(number)
+                    yield self.keys[number], result
+                if time.monotonic() - watched > WATCH_SECONDS:
+                    self.request.check()
+                    for number in running:
+                        watch(self.keys[number])
+                    watched = time.monotonic()
+                time.sleep(0 if results else POLL_SECONDS)
+            # Lanes give back their workers before the next stage asks for them. One may still await a node.
+            queue.close.remote()
+            deadline = time.monotonic() + 30
+            for thread in self.threads.values():
+                thread.join(max(0, deadline - time.monotonic()))
+        finally:
+            ray.kill(queue)
 
+    def _staff(self, queue: Any) -> None:
+        if len(self.errors) >= LANE_FAILURES:
+            raise RunError(
+                f"Ray Train failed {len(self.errors)} times: {Failure.of(self.errors[-1][1]).message}"
+            )
+        alive = sum(thread.is_alive() for thread in self.threads.values())
+        for _ in range(min(self.request.parallel, len(self.unfinished)) - alive):
+            lane = f"lane-{uuid.uuid4().hex[:8]}"
+            arguments = (lane, _trainer(lane, queue, self.request, self.scratch, self.linger))
+            self.threads[lane] = threading.Thread(target=self._drive, args=arguments, daemon=True)
+            self.threads[lane].start()
 
-def run_tasks(
-    tasks: Sequence[Task], request: Request, scratch: Location, watch: Callable[[int], None]
-) -> Iterator[tuple[int, Any]]:
-    """Yield each task's index with its result, or a Failure. `watch` is called often for each running one."""
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    # Waiting for a busy or growing cluster is no failure. Train's own polling would add seconds to a lane.
-    os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "86400")
-    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
-    # Fits save their own state, so they have no use for the process that warns of preemption.
-    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    queue = ray.remote(_Queue).options(num_cpus=0, scheduling_strategy=here).remote(len(tasks))
-    errors: list[Exception] = []
-
-    def drive(trainer: Any) -> None:
+    def _drive(self, lane: str, trainer: Any) -> None:
         try:
             trainer.fit()
         except Exception as error:
-            errors.append(error)
-
-    trainers = [
-        _trainer(lane, tasks, queue, request, scratch) for lane in range(min(request.parallel, len(tasks)))
-    ]
-    lanes = [threading.Thread(target=drive, args=(trainer,), daemon=True) for trainer in trainers]
-    for lane in lanes:
-        lane.start()
-    unfinished = set(range(len(tasks)))
-    try:
-        while unfinished:
-            alive = any(lane.is_alive() for lane in lanes)
-            running, results = ray.get(queue.collect.remote())
-            unfinished -= results.keys()
-            yield from results.items()
-            for index in running:
-                watch(index)
-            if not alive:
-                break
-            time.sleep(POLL_SECONDS)
-        for index in sorted(unfinished):
-            yield index, Failure.of(errors[0])
-        # Lanes give back their workers before the next stage asks for them. One may still await a node.
-        deadline = time.monotonic() + 30
-        for lane in lanes:
-            lane.join(max(0, deadline - time.monotonic()))
-    finally:
-        ray.kill(queue)
+            self.errors.append((lane, error))
 
 
-def _trainer(lane: int, tasks: Sequence[Task], queue: Any, request: Request, scratch: Location) -> Any:
+def _trainer(lane: str, queue: Any, request: Request, scratch: Location, linger: float) -> Any:
     from ray.train import FailureConfig, RunConfig, ScalingConfig
     from ray.train.torch import TorchConfig, TorchTrainer
+    from torch.distributed import is_nccl_available
 
     gpus = {"GPU": request.gpus} if request.gpus else {}
+    # Gloo starts on every device, a shared GPU included. NCCL is faster, and needs a whole GPU a worker.
+    nccl = request.workers > 1 and request.gpus == 1 and is_nccl_available()
     return TorchTrainer(
-        lambda: _work_through(lane, tasks, queue, request),
-        # Gloo starts on every device, including a GPU that Ray counts and PyTorch cannot use.
-        torch_config=TorchConfig(backend="gloo"),
+        lambda: _work_through(lane, queue, request, linger),
+        torch_config=TorchConfig(backend="nccl" if nccl else "gloo"),
         scaling_config=ScalingConfig(
-            num_workers=1, use_gpu=bool(gpus), resources_per_worker={"CPU": request.cpus, **gpus}
+            num_workers=request.workers,
+            use_gpu=bool(gpus),
+            resources_per_worker={"CPU": request.cpus, **gpus},
         ),
         run_config=RunConfig(
-            name=f"lane-{uuid.uuid4().hex[:8]}",
+            name=lane,
             storage_path=scratch.path,
             storage_filesystem=scratch.filesystem,
-            failure_config=FailureConfig(max_failures=3 * STARTS, controller_failure_limit=3),
+            failure_config=FailureConfig(max_failures=2 * STARTS, controller_failure_limit=3),
         ),
     )
 
 
-def _work_through(lane: int, tasks: Sequence[Task], queue: Any, request: Request) -> None:
+def _work_through(lane: str, queue: Any, request: Request, linger: float) -> None:
     import ray
+    import ray.train.torch
 
-    device = claim_device(request)
-    while (index := ray.get(queue.claim.remote(lane))) is not None:
+    from hiddenprobe.training import team
+
+    def claim() -> Task | None:
+        deadline = time.monotonic() + linger
+        while (answer := ray.get(queue.claim.remote(lane))) == "wait" and time.monotonic() < deadline:
+            time.sleep(0.1)
+        return answer if callable(answer) else None
+
+    device, leads = claim_device(request, ray.train.torch.get_device), team.rank() == 0
+    while task := team.gather(claim() if leads else None)[0]:
         try:
-            result = tasks[index](device)
+            result = task(device)
         except Exception as error:
             result = Failure.of(error)
-        ray.get(queue.finish.remote(lane, result))
+            # All workers meet these two together. After any other, some may be left waiting for this one.
+            if team.size() > 1 and not isinstance(error, InputError | RunError):
+                ray.get(queue.note.remote(lane, result))
+                raise
+        if leads:
+            ray.get(queue.finish.remote(lane, result))

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.errors import InputError, RunError
 from hiddenprobe.settings import Settings
+
+WAIT_ADVICE = "Ask for less, or set resources.wait_for_autoscaling=true if more nodes will come."
 
 
 class Workers(Settings):
@@ -50,6 +54,14 @@ class TraceWorkers(DeviceWorkers):
     batch_size: PositiveInt = 32
 
 
+class TrainWorkers(DeviceWorkers):
+    # Workers that share each batch of one fit.
+    workers: PositiveInt = 1
+    # What one worker's data may take; a split that does not fit is read from local disk. The default is
+    # half of the worker's share of its node.
+    memory_mb: PositiveFloat | None = None
+
+
 class Resources(Settings):
     wait_for_autoscaling: bool = False
     fetch: FetchWorkers = FetchWorkers()
@@ -57,44 +69,69 @@ class Resources(Settings):
     build: BuildWorkers = BuildWorkers()
     pad: Workers = Workers()
     trace: TraceWorkers = TraceWorkers()
-    train: DeviceWorkers = DeviceWorkers()
+    train: TrainWorkers = TrainWorkers()
 
     def request(self, section: str) -> Request:
         """Fit a section to the connected cluster, or say why it never will."""
-        import ray
+        return fit_request(getattr(self, section), section, live_nodes(), self.wait_for_autoscaling)
 
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        sizes = [(node.get("CPU", 0), node.get("GPU", 0)) for node in nodes]
-        return fit_request(getattr(self, section), section, sizes, self.wait_for_autoscaling)
+
+class Node(NamedTuple):
+    cpus: float
+    gpus: float
+    memory: float
+
+    def holds(self, cpus: int, gpus: float) -> int:
+        """How many workers of that size fit. Shares of two GPUs do not add up to one worker's."""
+        return int(min(self.cpus // cpus, self.gpus * math.floor(1 / gpus + 1e-9) if gpus else math.inf))
+
+
+def live_nodes() -> list[Node]:
+    import ray
+
+    found = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [Node(*(each.get(name, 0) for name in ("CPU", "GPU", "memory"))) for each in found]
 
 
 @dataclass(frozen=True)
 class Request:
-    """What one worker takes, and how many may run at once."""
+    """What one worker takes, how many workers make a team, and how many teams may run at once."""
 
     cpus: int
     gpus: float
     parallel: int
+    workers: int
+    memory: float
+    wait: bool
+
+    def room(self, nodes: Sequence[Node]) -> int:
+        return sum(node.holds(self.cpus, self.gpus) for node in nodes) // self.workers
+
+    def __str__(self) -> str:
+        each = "a worker needs" if self.workers == 1 else f"{self.workers} workers each need"
+        return f"{each} {self.cpus} CPUs and {self.gpus:g} GPUs"
+
+    def check(self) -> None:
+        """Stop work that would otherwise wait for ever for a node that has died."""
+        if not self.wait and not self.room(live_nodes()):
+            raise RunError(f"a node was lost, and those that are left cannot run it: {self}. {WAIT_ADVICE}")
 
 
-def fit_request(
-    asked: Workers | DeviceWorkers, section: str, nodes: list[tuple[float, float]], wait: bool
-) -> Request:
+def fit_request(asked: Workers | DeviceWorkers, section: str, nodes: Sequence[Node], wait: bool) -> Request:
     gpus = asked.gpus if isinstance(asked, DeviceWorkers) else 0
     if gpus is None:
-        gpus = int(any(node_gpus for _, node_gpus in nodes))
-    cpus = asked.cpus
-    if cpus is None:
-        largest = max((c for c, g in nodes if g or not gpus), default=0)
-        cpus = int(min(4, max(1, largest // 4)))
-    room = sum(int(min(c // cpus, g * math.floor(1 / gpus + 1e-9) if gpus else math.inf)) for c, g in nodes)
-    if wait:
-        # Asking for more than there is room for is what makes an autoscaler add nodes.
-        return Request(cpus, gpus, asked.parallel or max(room, 16))
+        gpus = int(any(node.gpus for node in nodes))
+    largest = max((node.cpus for node in nodes if node.gpus or not gpus), default=0)
+    cpus = asked.cpus or int(min(4, max(1, largest // 4)))
+    workers, megabytes = (asked.workers, asked.memory_mb) if isinstance(asked, TrainWorkers) else (1, None)
+    shares = [node.memory / node.holds(cpus, gpus) / 2 for node in nodes if node.holds(cpus, gpus)]
+    request = Request(
+        cpus, gpus, 0, workers, megabytes * 2**20 if megabytes else min(shares, default=2**32), wait
+    )
+    room = request.room(nodes)
+    if wait:  # asking for more than there is room for is what makes an autoscaler add nodes
+        return replace(request, parallel=asked.parallel or max(room, 8))
     if not room:
-        have = "; ".join(f"{c:g} CPUs and {g:g} GPUs" for c, g in sorted(set(nodes)))
-        raise InputError(
-            f"resources.{section}: a worker needs {cpus} CPUs and {gpus:g} GPUs, but the nodes have "
-            f"{have}. Ask for less, or set resources.wait_for_autoscaling=true if more nodes will come."
-        )
-    return Request(cpus, gpus, min(asked.parallel or room, room))
+        have = "; ".join(sorted({f"{node.cpus:g} CPUs and {node.gpus:g} GPUs" for node in nodes}))
+        raise InputError(f"resources.{section}: {request}, but the nodes have {have}. {WAIT_ADVICE}")
+    return replace(request, parallel=min(asked.parallel or room, room))

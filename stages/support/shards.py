@@ -7,10 +7,12 @@ its files; a shard without one is done again in a new folder, and so each row is
 from __future__ import annotations
 
 import pickle
+import queue
+import threading
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any
 
 import pyarrow as pa
@@ -70,7 +72,7 @@ def finish_shards(
         else:
             tasks = ray.data.TaskPoolStrategy(size=size)
             rows = rows.map_batches(_do, fn_args=(work, job.work), compute=tasks, **options)
-        for row in rows.iter_rows():
+        for row in _watched(rows.iter_rows(), request):
             result = pickle.loads(row["result"])
             if isinstance(result, Failure):
                 raise RemoteFailure(result)
@@ -95,6 +97,36 @@ def write_parts(output: Output, stem: str, tables: Iterable[pa.Table]) -> None:
         if held and (table is None or size >= FILE_BYTES):
             output.write(f"{stem}-{parts:04d}.parquet", pa.concat_tables(held))
             held, parts, size = [], parts + 1, 0
+
+
+def _watched(rows: Iterable[Any], request: Request) -> Iterator[Any]:
+    """Ray Data waits in silence for resources that are gone, so one thread reads it and this one looks."""
+    arrived: queue.Queue[Any] = queue.Queue()
+    stop = threading.Event()
+
+    def read() -> None:
+        try:
+            for row in takewhile(lambda _: not stop.is_set(), rows):
+                arrived.put(row)
+            arrived.put(None)
+        except Exception as error:
+            arrived.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    try:
+        while True:
+            try:
+                row = arrived.get(timeout=2)
+            except queue.Empty:
+                request.check()
+                continue
+            if isinstance(row, Exception):
+                raise row
+            if row is None:
+                return
+            yield row
+    finally:
+        stop.set()
 
 
 def _finished(work: Location, shards: Mapping[str, Any]) -> dict[str, Any]:

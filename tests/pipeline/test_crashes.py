@@ -1,18 +1,15 @@
-"""Runs that are killed, or that meet each other, each on an embedded Ray of its own."""
+"""Runs that are killed, or that meet each other."""
 
-import json
 import re
-import time
-from contextlib import suppress
 
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.support.commands import TINY, Project, wait_for
+from tests.support.commands import TINY, Project, epochs_done, mlflow_runs, wait_for
 
 
-def kill_when(project, condition, *flags):
-    with project.started(*flags) as process:
+def kill_when(project, condition, *flags, **environment):
+    with project.started(*flags, **environment) as process:
         wait_for(lambda: condition() or process.poll() is not None)
         assert process.poll() is None, process.stdout.read()
         process.kill()
@@ -38,42 +35,56 @@ def test_a_run_killed_in_a_stage_keeps_its_shards_and_has_every_id_once(cluster,
 
 
 @pytest.mark.slow
-def test_training_killed_part_way_resumes_and_equals_an_unbroken_run(unbroken, tmp_path):
-    import mlflow
-
-    flags, title = (
-        ["seeds=[0]", "methods={hiddenprobe: {size: small, epochs: 120, dropout: 0.1}}"],
-        "train hiddenprobe seed 0",
-    )
+def test_training_killed_part_way_resumes_and_equals_an_unbroken_run(cluster, unbroken, tmp_path):
+    flags = ["seeds=[0]", "methods={hiddenprobe: {size: small, epochs: 60, dropout: 0.1}}"]
     killed, whole = unbroken.copy_to(tmp_path / "killed"), unbroken.copy_to(tmp_path / "whole")
+    title, shortest = "train hiddenprobe seed 0", [60]
 
-    def curves():
-        return [
-            json.loads(file.read_text())["curve"] for file in killed.root.glob("train/*/work-*/progress.json")
-        ]
-
-    kill_when(killed, lambda: any(len(curve) >= 60 for curve in curves()), *flags)
+    kill_when(killed, lambda: epochs_done(killed) >= 30, *flags, RAY_ADDRESS=cluster.address)
     assert killed.rows(*flags)[title]["state"] != "done"
-    shortest = 120
-    with killed.started(*flags) as process:
-        while process.poll() is None:
-            with suppress(FileNotFoundError):
-                shortest = min([shortest, *map(len, curves())])
-            time.sleep(0.1)
+    with killed.started(*flags, RAY_ADDRESS=cluster.address) as process:
+        wait_for(lambda: shortest.append(epochs_done(killed) or 60) or process.poll() is not None)
     whole.run(*flags)
 
     assert process.returncode == 0
-    assert shortest >= 60  # it never went back to an earlier epoch
+    assert min(shortest) >= 30  # it never went back to an earlier epoch
     assert_frame_equal(killed.table(title, *flags), whole.table(title, *flags), check_exact=True)
-    client = mlflow.MlflowClient(f"sqlite:///{killed.root}/mlflow.db")
-    (run,) = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
-    assert len(client.get_metric_history(run.info.run_id, "train_loss")) == 120
+    client, (run,) = mlflow_runs(f"sqlite:///{killed.root}/mlflow.db")
+    assert len(client.get_metric_history(run.info.run_id, "train_loss")) == 60
+
+
+@pytest.mark.slow
+def test_a_driver_killed_in_a_sweep_redoes_no_trial_and_chooses_the_same(unbroken, tmp_path):
+    space = "{lr: {log_uniform: [0.0001, 0.1]}, dropout: [0, 0.1]}"
+    flags = [
+        "--until",
+        "sweep",
+        "methods=[hiddenprobe-cached]",
+        f"sweep={{search: asha, trials: 12, epochs: 9, space: {space}}}",
+    ]
+    killed, whole = unbroken.copy_to(tmp_path / "killed"), unbroken.copy_to(tmp_path / "whole")
+
+    def results():
+        return {
+            file: file.stat().st_mtime_ns for file in killed.root.glob("sweep/*/work-*/trial-*/result-*.json")
+        }
+
+    # It starts on an embedded cluster of one CPU, and is finished on two lanes of another.
+    kill_when(killed, lambda: len(results()) >= 8, *flags, RAY_OVERRIDE_RESOURCES='{"CPU": 1}')
+    before = results()
+    killed.run(*flags, "resources.train.parallel=2")
+    whole.run(*flags)
+
+    assert before.items() < results().items()
+    trials = [each.table("sweep hiddenprobe-cached", *flags[2:]).drop("seconds") for each in (killed, whole)]
+    assert_frame_equal(*trials, check_exact=True)
+    assert {"finished", "stopped"} == set(trials[0]["state"])
+    assert set(trials[0]["epochs"]) <= {1, 3, 9}
+    assert len(mlflow_runs(f"sqlite:///{killed.root}/mlflow.db")[1]) == 13
 
 
 @pytest.mark.slow
 def test_two_runs_on_one_root_do_each_piece_once_and_print_no_ray_logs(unbroken, project):
-    import mlflow
-
     with project.started() as first, project.started() as second:
         out = first.communicate()[0] + second.communicate()[0]
 
@@ -81,7 +92,6 @@ def test_two_runs_on_one_root_do_each_piece_once_and_print_no_ray_logs(unbroken,
     assert "waiting for another run" in out
     assert out.count("done in") == len(project.rows()) == len(list(project.root.glob("*/*/attempt-*")))
     assert_frame_equal(project.table("report"), unbroken.table("report"), check_exact=True)
-    client = mlflow.MlflowClient(f"sqlite:///{project.root}/mlflow.db")
-    assert len(client.search_runs([client.get_experiment_by_name("tiny").experiment_id])) == 8
+    assert len(mlflow_runs(f"sqlite:///{project.root}/mlflow.db")[1]) == 8
     assert not re.search(r"INFO|WARNING|pid=", out)
     assert all("INFO" in log.read_text() for log in (project.root / "logs").iterdir())

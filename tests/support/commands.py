@@ -137,3 +137,32 @@ def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def extra_node(cluster, **resources):
+    """A further node of the tests' cluster, for a while."""
+    import ray
+
+    node = cluster.add_node(object_store_memory=2**27, **resources)
+    try:
+        yield node
+    finally:
+        if node in cluster.worker_nodes:
+            cluster.remove_node(node)
+        wait_for(lambda: sum(each["Alive"] for each in ray.nodes()) == 1)
+
+
+def mlflow_runs(uri):
+    import mlflow
+
+    client = mlflow.MlflowClient(uri)
+    return client, client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
+
+
+def epochs_done(project):
+    """By the fit that is running; 0 when none is."""
+    with contextlib.suppress(FileNotFoundError):
+        for file in project.root.glob("train/*/work-*/progress.json"):
+            return len(json.loads(file.read_text())["curve"])
+    return 0

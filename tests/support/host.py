@@ -9,7 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 FORM = """<!DOCTYPE html><html><body>{filler}<form id="download-form" action="{path}" method="get">
-<input type="hidden" name="confirm" value="t&amp;x"><input type="submit" value="Download anyway"></form></body></html>"""
+<input type="hidden" name="confirm" value="t&amp;x">
+<input type="submit" value="Download anyway"></form></body></html>"""
 QUOTA = '<html><p class="uc-error-subcaption">Too many users have <b>viewed</b> this file.</p></html>'
 
 

@@ -88,7 +88,7 @@ class InrBuild(BuildSettings):
     together = 64
     by_class = True
 
-    runs: int = Field(1500, ge=3, le=10**7)
+    runs: int = Field(1400, ge=3, le=10**7)
     steps: PositiveInt = 200
     pixels: PositiveInt = 196  # drawn at each step
     lr: PositiveFloat = 5e-3

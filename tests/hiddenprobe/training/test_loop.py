@@ -14,6 +14,7 @@ from hiddenprobe.training import loop, metrics
 from hiddenprobe.training.examples import load_networks
 from hiddenprobe.training.optimiser import Optimiser
 from hiddenprobe.training.predictor import Predictor
+from hiddenprobe.training.ragged import Spilled
 from tests.support.zoos import info_of, padded_table, random_cnns, written
 
 CPU = torch.device("cpu")
@@ -21,10 +22,12 @@ MODULES = random_cnns(0, 30)
 LABELS = np.random.default_rng(0).random(30)
 
 
-def examples(folder, pieces=1):
+def examples(folder, pieces=1, budget=2**40):
     parts = {"train": slice(20), "val": slice(20, 30)}
     tables = {split: padded_table(MODULES[part], LABELS[part], split) for split, part in parts.items()}
-    return [load_networks(written(table, folder, split, pieces), CPU) for split, table in tables.items()]
+    return [
+        load_networks(written(table, folder, split, pieces), CPU, budget) for split, table in tables.items()
+    ]
 
 
 def predictor_for(name, seed=0, **own):
@@ -64,6 +67,23 @@ def test_a_fit_stopped_part_way_goes_on_from_its_last_epoch_to_the_same_result(t
     assert min(seen) > 0.6
     assert history.curve == expected.curve
     assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+
+
+def test_a_zoo_past_its_memory_budget_trains_from_disk_and_resumes_to_the_same_result(tmp_path):
+    expected = loop.fit(predictor_for("hiddenprobe"), *examples(tmp_path), 0)
+    train, val = examples(tmp_path, pieces=3, budget=5000)
+    state = Location.of(tmp_path / "state")
+    assert all(isinstance(store, Spilled) for store in train.stores)
+    assert train.take(np.arange(2)).values.numel() == train.stores[0].lengths[:2].sum()
+
+    paused = loop.fit(predictor_for("hiddenprobe"), train, val, 0, state, pause=2)
+    resumed = loop.fit(predictor_for("hiddenprobe"), train, val, 0, state)
+
+    assert (paused.curve, paused.paused_merit[0]) == (
+        expected.curve[:2],
+        expected.curve[1]["val_kendall_tau"],
+    )
+    assert (resumed.curve, resumed.paused_merit) == (expected.curve, None)
 
 
 def test_a_truncated_checkpoint_starts_the_fit_over(tmp_path):

@@ -25,14 +25,15 @@ ROUTES = {"input": torch.randn(4, 2, 12, 10, generator=torch.Generator().manual_
         (Capture(layers=(3,)), 2**-11),
     ],
 )
-def test_cached_traces_equal_live_ones_within_the_stored_precision(tmp_path, capture, tolerance):
+@pytest.mark.parametrize("budget", [0, 2**40])
+def test_cached_traces_equal_live_ones_within_the_stored_precision(tmp_path, capture, tolerance, budget):
     modules = random_cnns(0, 14)
     files = written(
         trace_table(padded_table(modules, np.zeros(14)), ROUTES, capture), tmp_path, "t", pieces=3
     )
     rows = np.array([9, 0, 13, 4, 5])
 
-    cached = load_traces(files, capture, CPU).take(rows)
+    cached = load_traces(files, capture, CPU, budget).take(rows)
     live = trace(batch_of([modules[row] for row in rows]).to(torch.float32), ROUTES, capture)
 
     assert_close(cached.output, live.output)
@@ -65,3 +66,13 @@ def test_a_table_from_a_later_release_is_refused(tmp_path):
     table = padded_table(random_cnns(0, 2), [0, 0]).replace_schema_metadata({"hiddenprobe.version": "2"})
     with pytest.raises(InputError, match="format version 2"):
         load_networks(written(table, tmp_path, "p"), CPU)
+
+
+@pytest.mark.parametrize(
+    "harm", [lambda data: data[:-100], lambda data: data[:3000] + bytes(64) + data[3064:]]
+)
+def test_a_damaged_table_is_named(tmp_path, harm):
+    (file,) = written(padded_table(random_cnns(0, 9), np.zeros(9)), tmp_path, "p")
+    file.write(harm(file.read()))
+    with pytest.raises(OSError, match=r"p-0\.parquet.*delete it and run again"):
+        load_networks([file], CPU)

@@ -1,0 +1,18 @@
+# From the repository's root: docker build --file clusters/Dockerfile --tag REGISTRY/hiddenprobe .
+FROM python:3.11-slim
+
+# KubeRay's probes call wget, and the VM launcher calls rsync and ssh.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends openssh-client rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+
+WORKDIR /opt/hiddenprobe
+COPY pyproject.toml constraints.txt README.md ./
+COPY hiddenprobe hiddenprobe
+COPY stages stages
+COPY pipeline pipeline
+# The two cloud clients are for the autoscaler on a VM head.
+RUN pip install --no-cache-dir --constraint constraints.txt . boto3 google-api-python-client
+
+WORKDIR /workspace
+ENV RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -1,0 +1,42 @@
+"""Choose each method's settings on the validation split: Ray Tune's searches, with trials on Ray Train."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+
+from stages.support.contract import Context, Failure, Job, Outcome, Stage, Success
+from stages.support.lanes import Lanes
+from stages.sweep.config import Search
+from stages.sweep.trials import Trials
+
+LINGER_SECONDS = 20  # for which an idle lane awaits a trial that ASHA may yet let go on
+
+
+def run(jobs: Sequence[Job[Search]], context: Context) -> Iterator[tuple[Job[Search], Outcome]]:
+    early = any(job.config.config.search == "asha" for job in jobs)
+    lanes = Lanes(context.resources.request("train"), context.scratch, LINGER_SECONDS * early)
+    context.progress(jobs[0], 0, "starting workers")
+    open_sweeps = [Trials(job, context, lanes) for job in jobs]
+    began = time.perf_counter()
+
+    def commit_finished() -> Iterator[tuple[Job[Search], Outcome]]:
+        nonlocal began
+        for trials in [each for each in open_sweeps if each.finished]:
+            open_sweeps.remove(trials)
+            # The methods share the lanes, so each is given the time since the one before it ended.
+            seconds, began = time.perf_counter() - began, time.perf_counter()
+            try:
+                outcome: Outcome = Success(trials.commit(), seconds)
+            except Exception as error:
+                outcome = Failure.of(error)
+            yield trials.job, outcome
+
+    yield from commit_finished()
+    for (trials, number, pause), result in lanes.results(lambda key: key[0].watch(key[1])):
+        trials.receive(number, pause, result)
+        yield from commit_finished()
+
+
+# Its work folder outlives the commit, so a damaged artifact is remade without running any trial again.
+STAGE = Stage("sweep", 1, run, needs=lambda config: "train", keeps_work=True)

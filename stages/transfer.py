@@ -1,0 +1,48 @@
+"""Score a finished predictor on the test split of another zoo."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from hiddenprobe.errors import InputError
+from hiddenprobe.zoo.info import ZooInfo
+from stages.support import devices
+from stages.support.contract import Context, Job, Outcome, Stage
+from stages.support.files import Artifact, Output, Summary
+from stages.support.fits import run_jobs
+from stages.support.resources import Request
+from stages.support.scoring import in_brief, score_splits
+
+if TYPE_CHECKING:
+    import torch
+
+
+def run(jobs: Sequence[Job[str]], context: Context) -> Iterator[tuple[Job[str], Outcome]]:
+    """A job's config is the name that the experiment gives the other zoo."""
+    request = context.resources.request("train")
+    tasks = {
+        job: partial(_score, job.config, job.inputs["train"], job.inputs["pad"], request) for job in jobs
+    }
+    return run_jobs(tasks, context)
+
+
+def _score(
+    name: str, fit: Artifact, pad: Artifact, request: Request, output: Output, device: torch.device
+) -> Summary:
+    from hiddenprobe.training.examples import load_networks
+    from hiddenprobe.training.predictor import Predictor
+
+    predictor, zoo = Predictor.load(fit.folder / "predictor").to(device), ZooInfo(**pad.summary["zoo"])
+    predictor.zoo.admit(zoo.architecture, f"transfer.{name}")
+    if zoo.classes != predictor.zoo.classes:
+        raise InputError(
+            f"transfer.{name} is not labelled with the classes that the predictor was trained on."
+        )
+    examples = load_networks(pad.starting("test-"), device, devices.data_budget(request, device) / 2)
+    scores = score_splits(predictor, [(f"transfer:{name}", examples)], output)
+    return {"scores": scores, "note": in_brief(scores, fit.summary["metric"])}
+
+
+STAGE = Stage("transfer", 1, run, needs=lambda config: "train")

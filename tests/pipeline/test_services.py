@@ -1,0 +1,152 @@
+"""An S3 server and an MLflow server, both started here."""
+
+import os
+import socket
+import time
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from hiddenprobe.storage import Location
+from pipeline import lease as leases
+from tests.support.commands import (
+    BIN,
+    TINY,
+    Project,
+    background,
+    epochs_done,
+    extra_node,
+    free_port,
+    hiddenprobe,
+    mlflow_runs,
+    wait_for,
+)
+from tests.support.host import host
+
+
+def listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture(scope="module")
+def bucket(tmp_path_factory):
+    import boto3
+
+    port = int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2])
+    log = (tmp_path_factory.mktemp("s3") / "log").open("w")
+    with (
+        log,
+        background([BIN / "moto_server", "--host", "127.0.0.1", "--port", port], log),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        wait_for(lambda: listening(port))
+        boto3.client("s3").create_bucket(Bucket="zoo")
+        yield "s3://zoo"
+
+
+def test_a_lease_in_a_bucket_excludes_others_and_lapses_when_its_holder_is_gone(bucket, monkeypatch):
+    monkeypatch.setattr(leases, "BEAT_SECONDS", 0.2)
+    monkeypatch.setattr(leases, "LAPSE_SECONDS", 2)
+    folder, waits = Location.of(f"{bucket}/leased"), []
+    with leases.lease(folder, leases.refuse):
+        time.sleep(3.5)
+        with pytest.raises(leases.Busy), leases.lease(folder, leases.refuse):
+            pass
+    (folder / "leases/killed").write(b"")
+    with leases.lease(folder, lambda: waits.append(1)):
+        assert waits == [1]
+
+
+def test_a_node_that_cannot_see_the_root_is_named_before_any_work(cluster, bucket, tmp_path, monkeypatch):
+    project = Project(tmp_path, TINY, f"{bucket}/unseen")
+    assert project.rows()["build"]["state"] == "missing"
+    with host({}) as empty, monkeypatch.context() as patch:
+        empty.RequestHandlerClass = type(
+            "Empty", (empty.RequestHandlerClass,), {"do_HEAD": empty.RequestHandlerClass.do_GET}
+        )
+        patch.setenv("AWS_ENDPOINT_URL", empty.url)
+        with extra_node(cluster, num_cpus=1) as node:
+            error = project.run(expect=2).err
+    assert f"id {node.node_id[:8]}) cannot see the root {bucket}/unseen" in error
+    assert not Location.of(f"{bucket}/unseen/build").exists()
+
+
+@pytest.mark.slow
+def test_the_whole_pipeline_runs_on_a_bucket_with_the_same_scores(unbroken, bucket, tmp_path):
+    methods = {name: TINY["methods"][name] for name in ("hiddenprobe", "hiddenprobe-cached")}
+    project = Project(
+        tmp_path,
+        TINY | {"methods": methods, "seeds": [0], "sweep": {"space": {"lr": [0.001]}}},
+        f"{bucket}/root",
+    )
+    project.run()
+    results = pl.read_parquet(Location.of(f"{project.paths()['report']}/results.parquet").read())
+    expected = unbroken.table("report").filter(pl.col("method").is_in(list(methods)), seed=0)
+    assert_frame_equal(results, expected, check_exact=True)
+    assert "Nothing to do" in project.run().out
+    assert "Nothing is abandoned" in hiddenprobe("gc", "--root", project.root).out
+
+
+@pytest.mark.slow
+def test_a_download_is_fetched_into_a_bucket_and_ingested_from_it(cluster, bucket, tmp_path):
+    from tests.support import miniatures
+
+    for name in ("cifar10-inr", "fmnist-inr", "svhn-cnn"):
+        expected = miniatures.write(name, tmp_path / name)
+        with host({file.name: file.read_bytes() for file in (tmp_path / name).iterdir()}) as server:
+            project = Project(
+                tmp_path, {"zoo": {"name": name, "mirror": server.url, "verify": False}}, f"{bucket}/{name}"
+            )
+            assert (
+                f"{len(expected)} networks, and 0 rejected"
+                in project.run("--until", "ingest", "resources.fetch.part_mb=0.05").out
+            )
+
+
+@pytest.mark.slow
+def test_training_outlives_the_mlflow_server_and_the_next_run_sends_what_is_missing(
+    cluster, finished, monkeypatch
+):
+    port = free_port()
+    uri, folder = f"http://127.0.0.1:{port}", finished.folder
+    server = [BIN / "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
+    server += [
+        "--backend-store-uri",
+        f"sqlite:///{folder}/server.db",
+        "--artifacts-destination",
+        folder / "served",
+    ]
+    quiet = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    flags = [
+        "seeds=[0]",
+        "methods={hiddenprobe: {size: small, epochs: 60}}",
+        "sweep={epochs: 1, space: {lr: [0.001, 0.002]}}",
+    ]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+
+    with (folder / "server.log").open("w") as log:
+        with background(server, log, **quiet) as first:
+            wait_for(lambda: listening(port))
+            with finished.started(*flags, RAY_ADDRESS=cluster.address) as process:
+                wait_for(lambda: epochs_done(finished) >= 20 or process.poll() is not None)
+                os.killpg(first.pid, 9)
+                out, _ = process.communicate()
+        assert process.returncode == 0, out
+        assert "The work goes on" in out
+        assert "MLflow still lacks 1" in out
+
+        with background(server, log, **quiet):
+            wait_for(lambda: listening(port))
+            assert "Connecting to Ray" not in finished.run(*flags).out
+            client, runs = mlflow_runs(uri)
+            assert [run.info.status for run in runs] == ["FINISHED"] * 4
+            (fit,) = [run for run in runs if run.info.run_name == "hiddenprobe seed 0"]
+            assert len(client.get_metric_history(fit.info.run_id, "train_loss")) == 60
+
+            import mlflow
+
+            model = mlflow.pyfunc.load_model(fit.data.tags["hiddenprobe.model"])
+            assert model.predict(finished.table("build").head(3).to_pandas()).shape == (3,)
