@@ -53,6 +53,8 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        if "\u00a0".encode() in (text.encode() if isinstance(text, str) else text):
+            hint += " It holds a no-break space, which YAML does not take for a space."
         raise InputError(f"{origin}{line}: {error.problem}.{hint}") from None
     except yaml.YAMLError as error:
         raise InputError(

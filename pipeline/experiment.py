@@ -30,7 +30,7 @@ PATH_KEYS = re.compile(r"probes\.file|(zoo|transfer\.[^.]+)\.(source|data)")
 
 
 class _Sections(Settings):
-    description: str = ""
+    description: str | None = None
     zoo: dict[str, Any]
     pad: PadConfig = PadConfig()
     probes: ProbesConfig = ProbesConfig()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import hiddenprobe
+from hiddenprobe.storage import Location
 from pipeline.environment import environment
 from stages.support.files import Artifact
 
@@ -27,12 +28,24 @@ ENVIRONMENT = {
 MODEL_NEEDS = ("torch", "numpy", "pyarrow", "pydantic", "safetensors")
 
 
+def _quiet_mlflow() -> Any:
+    for name, value in ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    import mlflow
+
+    return mlflow
+
+
+def create_database(file: Path) -> None:
+    """Make a new SQLite store whole or not at all. MLflow can never open one that was left half made."""
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".mlflow-") as folder:
+        _quiet_mlflow().MlflowClient(f"sqlite:///{folder}/new.db").search_experiments()
+        Location.of(file).write(Path(folder, "new.db").read_bytes())
+
+
 class Runs:
     def __init__(self, uri: str, experiment: str, artifacts: Path | None) -> None:
-        for name, value in ENVIRONMENT.items():
-            os.environ.setdefault(name, value)
-        import mlflow
-
+        mlflow = _quiet_mlflow()
         self.uri = uri
         self.ids: dict[str, str] = {}  # by identity; the others are by run
         self.points: dict[str, set[tuple[str, int]]] = {}

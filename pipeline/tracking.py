@@ -16,7 +16,7 @@ from typing import Any
 from hiddenprobe.storage import Location
 from pipeline.documents import flatten
 from pipeline.lease import lease
-from pipeline.mlflow_runs import Runs
+from pipeline.mlflow_runs import Runs, create_database
 from pipeline.nodes import Node, with_upstream
 from pipeline.roots import driver_folder
 from pipeline.state import Ledger
@@ -140,6 +140,8 @@ class Tracker:
         try:
             # Processes race on a new SQLite file, and two could each create the same run.
             with lease(Location.of(self.folder / "mlartifacts"), lambda: None):
+                if self.database and not (self.database.exists() and self.database.stat().st_size):
+                    create_database(self.database)
                 artifacts = self.folder / "mlartifacts" if self.database else None
                 self.runs = self.runs or Runs(self.uri, self.experiment, artifacts)
                 action(self.runs)

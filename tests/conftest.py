@@ -30,14 +30,14 @@ os.environ.update(
 
 @pytest.fixture(scope="session")
 def cluster():
-    """One real cluster, with a job server, that this process is connected to."""
+    """One real cluster that this process is connected to."""
     # Imported now, so that their loggers write to pytest's streams and not to one run's log.
     import mlflow  # noqa: F401
     import ray.data
     import ray.train
     from ray.cluster_utils import Cluster
 
-    head = {"num_cpus": 2, "num_gpus": 0, "include_dashboard": True, "dashboard_port": free_port()}
+    head = {"num_cpus": 2, "num_gpus": 0, "include_dashboard": False}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", HEAD_HOME)
         started = Cluster(initialize_head=True, head_node_args={**head, "object_store_memory": 2**28})

@@ -38,10 +38,10 @@ def layer_metadata(cnn: Cnn, size: Shape) -> np.ndarray:
 
 def split_numbers(hidden: Tensor) -> tuple[Tensor, Tensor]:
     """The capture's (..., 110) numbers as (..., 6, 16) for the cells and (..., 14) for the whole map."""
-    sites = hidden.unflatten(-1, (2, -1))
-    return sites[..., : 3 * CELLS].reshape(*hidden.shape[:-1], CELL_NUMBERS, CELLS), sites[
-        ..., 3 * CELLS :
-    ].flatten(-2)
+    pre, pre_whole, post, post_whole = hidden.split([3 * CELLS, GLOBALS // 2] * 2, -1)
+    return torch.cat([pre, post], -1).unflatten(-1, (CELL_NUMBERS, CELLS)), torch.cat(
+        [pre_whole, post_whole], -1
+    )
 
 
 class MapTokens(nn.Module):

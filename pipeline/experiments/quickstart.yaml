@@ -4,7 +4,7 @@ zoo:
   runs: 220
 probes: {kind: random, count: 32}
 methods:
-  hiddenprobe: {size: small}
+  hiddenprobe: {size: small, epochs: 5}
   probegen: {size: small}
   hiddenprobe-cached: {size: small}
   statnn: {size: small, epochs: 40}

@@ -49,7 +49,7 @@ def render(
             ),
             (
                 "Time per stage",
-                "Fits that ran side by side are added up.",
+                "Fits and trials that ran side by side are added up.",
                 plots.stage_times(inputs.values()),
             ),
         ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -12,7 +11,7 @@ if TYPE_CHECKING:
     from stages.support.resources import Request
 
 
-def claim_device(request: Request, assigned: Callable[[], torch.device] | None = None) -> torch.device:
+def claim_device(request: Request) -> torch.device:
     """This worker's GPU, if it was given one that PyTorch can use, and otherwise its share of the CPU."""
     import torch
 
@@ -21,8 +20,10 @@ def claim_device(request: Request, assigned: Callable[[], torch.device] | None =
         return torch.device("cpu")
     # Traces and scores are float32 on every device; TF32 keeps only ten bits.
     torch.backends.cudnn.allow_tf32 = False
-    if assigned:  # a team's workers see each other's GPUs
-        torch.cuda.set_device(assigned())
+    if request.workers > 1:  # a team's workers see each other's GPUs
+        from ray.train.torch import get_device
+
+        torch.cuda.set_device(get_device())
     return torch.device("cuda", torch.cuda.current_device())
 
 

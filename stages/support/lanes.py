@@ -22,7 +22,7 @@ from stages.support.task_queue import STARTS, TaskQueue
 
 POLL_SECONDS = 0.25
 WATCH_SECONDS = 1.0
-LANE_FAILURES = 3  # Train runs that may fail outright before the rest of the work is given up
+LANE_FAILURES = 3  # Train runs that may fail, with no task ending meanwhile, before the work is given up
 
 # Called in each worker of a lane with its torch.device. What the first returns is kept, and must be small.
 Task = Callable[[Any], Any]
@@ -36,6 +36,7 @@ class Lanes:
         self.unsent: list[tuple[int, Task]] = []
         self.unfinished: set[int] = set()
         self.threads: dict[str, threading.Thread] = {}
+        self.forgiven = 0
         self.errors: list[tuple[str, Exception]] = []
 
     def submit(self, key: Hashable, task: Task) -> None:
@@ -61,11 +62,14 @@ class Lanes:
         watched = 0.0
         try:
             while self.unfinished:
-                self._staff(queue)
+                # Counted first, so that the results of every lane that has ended are among those collected.
+                alive = sum(thread.is_alive() for thread in self.threads.values())
                 sent, self.unsent = self.unsent, []
                 running, results = ray.get(queue.exchange.remote(sent, [lane for lane, _ in self.errors]))
+                self.unfinished -= results.keys()
+                self.forgiven = len(self.errors) if results else self.forgiven
+                self._staff(queue, alive)
                 for number, result in results.items():
-                    self.unfinished.remove(number)
                     yield self.keys[number], result
                 if time.monotonic() - watched > WATCH_SECONDS:
                     self.request.check()
@@ -81,12 +85,11 @@ class Lanes:
         finally:
             ray.kill(queue)
 
-    def _staff(self, queue: Any) -> None:
-        if len(self.errors) >= LANE_FAILURES:
+    def _staff(self, queue: Any, alive: int) -> None:
+        if len(self.errors) - self.forgiven >= LANE_FAILURES:
             raise RunError(
                 f"Ray Train failed {len(self.errors)} times: {Failure.of(self.errors[-1][1]).message}"
             )
-        alive = sum(thread.is_alive() for thread in self.threads.values())
         for _ in range(min(self.request.parallel, len(self.unfinished)) - alive):
             lane = f"lane-{uuid.uuid4().hex[:8]}"
             arguments = (lane, _trainer(lane, queue, self.request, self.scratch, self.linger))
@@ -102,42 +105,52 @@ class Lanes:
 
 def _trainer(lane: str, queue: Any, request: Request, scratch: Location, linger: float) -> Any:
     from ray.train import FailureConfig, RunConfig, ScalingConfig
-    from ray.train.torch import TorchConfig, TorchTrainer
-    from torch.distributed import is_nccl_available
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     gpus = {"GPU": request.gpus} if request.gpus else {}
-    # Gloo starts on every device, a shared GPU included. NCCL is faster, and needs a whole GPU a worker.
-    nccl = request.workers > 1 and request.gpus == 1 and is_nccl_available()
-    return TorchTrainer(
-        lambda: _work_through(lane, queue, request, linger),
-        torch_config=TorchConfig(backend="nccl" if nccl else "gloo"),
-        scaling_config=ScalingConfig(
+    loop = lambda: _work_through(lane, queue, request, linger)  # noqa: E731
+    common = {
+        "scaling_config": ScalingConfig(
             num_workers=request.workers,
             use_gpu=bool(gpus),
             resources_per_worker={"CPU": request.cpus, **gpus},
         ),
-        run_config=RunConfig(
+        "run_config": RunConfig(
             name=lane,
             storage_path=scratch.path,
             storage_filesystem=scratch.filesystem,
             failure_config=FailureConfig(max_failures=2 * STARTS, controller_failure_limit=3),
         ),
-    )
+    }
+    if request.workers == 1:  # it needs no process group, and its controller then need not load PyTorch
+        return DataParallelTrainer(loop, **common)
+
+    from ray.train.torch import TorchConfig, TorchTrainer
+    from torch.distributed import is_nccl_available
+
+    # Gloo runs on every device, a shared GPU included. NCCL is faster, and needs a whole GPU a worker.
+    backend = "nccl" if request.gpus == 1 and is_nccl_available() else "gloo"
+    return TorchTrainer(loop, torch_config=TorchConfig(backend=backend), **common)
 
 
 def _work_through(lane: str, queue: Any, request: Request, linger: float) -> None:
     import ray
-    import ray.train.torch
 
     from hiddenprobe.training import team
 
+    def tell(method: str, *arguments: Any) -> Any:
+        try:
+            return ray.get(getattr(queue, method).remote(lane, *arguments))
+        except ray.exceptions.RayActorError:
+            return None  # the driver has given up, and so the lane ends
+
     def claim() -> Task | None:
         deadline = time.monotonic() + linger
-        while (answer := ray.get(queue.claim.remote(lane))) == "wait" and time.monotonic() < deadline:
+        while (answer := tell("claim")) == "wait" and time.monotonic() < deadline:
             time.sleep(0.1)
         return answer if callable(answer) else None
 
-    device, leads = claim_device(request, ray.train.torch.get_device), team.rank() == 0
+    device, leads = claim_device(request), team.rank() == 0
     while task := team.gather(claim() if leads else None)[0]:
         try:
             result = task(device)
@@ -145,7 +158,7 @@ def _work_through(lane: str, queue: Any, request: Request, linger: float) -> Non
             result = Failure.of(error)
             # All workers meet these two together. After any other, some may be left waiting for this one.
             if team.size() > 1 and not isinstance(error, InputError | RunError):
-                ray.get(queue.note.remote(lane, result))
+                tell("note", result)
                 raise
         if leads:
-            ray.get(queue.finish.remote(lane, result))
+            tell("finish", result)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Sequence
 
 from stages.support.contract import Context, Failure, Job, Outcome, Stage, Success
@@ -18,16 +17,13 @@ def run(jobs: Sequence[Job[Search]], context: Context) -> Iterator[tuple[Job[Sea
     lanes = Lanes(context.resources.request("train"), context.scratch, LINGER_SECONDS * early)
     context.progress(jobs[0], 0, "starting workers")
     open_sweeps = [Trials(job, context, lanes) for job in jobs]
-    began = time.perf_counter()
 
     def commit_finished() -> Iterator[tuple[Job[Search], Outcome]]:
-        nonlocal began
         for trials in [each for each in open_sweeps if each.finished]:
             open_sweeps.remove(trials)
-            # The methods share the lanes, so each is given the time since the one before it ended.
-            seconds, began = time.perf_counter() - began, time.perf_counter()
             try:
-                outcome: Outcome = Success(trials.commit(), seconds)
+                summary = trials.commit()
+                outcome: Outcome = Success(summary, summary["trial_seconds"])
             except Exception as error:
                 outcome = Failure.of(error)
             yield trials.job, outcome

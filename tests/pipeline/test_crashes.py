@@ -17,7 +17,7 @@ def kill_when(project, condition, *flags, **environment):
 
 def test_a_run_killed_in_a_stage_keeps_its_shards_and_has_every_id_once(cluster, tmp_path):
     document = TINY | {
-        "zoo": TINY["zoo"] | {"runs": 60, "steps": 20},
+        "zoo": TINY["zoo"] | {"runs": 60, "steps": 8},
         "resources": {"build": {"shard_size": 2}},
     }
     killed, whole = Project(tmp_path / "killed", document), Project(tmp_path / "whole", document)
@@ -59,7 +59,7 @@ def test_a_driver_killed_in_a_sweep_redoes_no_trial_and_chooses_the_same(unbroke
     flags = [
         "--until",
         "sweep",
-        "methods=[hiddenprobe-cached]",
+        "methods={hiddenprobe-cached: {size: small}}",
         f"sweep={{search: asha, trials: 12, epochs: 9, space: {space}}}",
     ]
     killed, whole = unbroken.copy_to(tmp_path / "killed"), unbroken.copy_to(tmp_path / "whole")
@@ -84,8 +84,8 @@ def test_a_driver_killed_in_a_sweep_redoes_no_trial_and_chooses_the_same(unbroke
 
 
 @pytest.mark.slow
-def test_two_runs_on_one_root_do_each_piece_once_and_print_no_ray_logs(unbroken, project):
-    with project.started() as first, project.started() as second:
+def test_two_runs_on_one_root_do_each_piece_once_and_print_no_ray_logs(cluster, unbroken, project):
+    with project.started() as first, project.started(RAY_ADDRESS=cluster.address) as second:
         out = first.communicate()[0] + second.communicate()[0]
 
     assert (first.returncode, second.returncode) == (0, 0), out

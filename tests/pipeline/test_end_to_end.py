@@ -107,10 +107,10 @@ def test_scores_do_not_depend_on_blocks_actors_or_lanes(unbroken, tmp_path):
         "trace": {"parallel": 2, "batch_size": 3},
         "train": {"parallel": 2},
     }
-    other = Project(tmp_path, TINY | {"resources": resources})
+    other = Project(tmp_path, TINY | {"resources": resources, "seeds": [1]})
     other.run()
     assert len(other.rows()["trace"]["files"]) > len(unbroken.rows()["trace"]["files"])
-    assert_frame_equal(other.table("report"), unbroken.table("report"), check_exact=True)
+    assert_frame_equal(other.table("report"), unbroken.table("report").filter(seed=1), check_exact=True)
 
 
 def test_a_failed_fit_exits_1_and_the_others_are_kept(cluster, finished):

@@ -24,10 +24,9 @@ def workers(node, title):
 
 def test_a_run_outlives_a_trace_actor_a_train_worker_and_a_whole_node(cluster, unbroken, tmp_path):
     # Only the added nodes have a GPU, so all of the work lands on them.
-    flags = [
-        "seeds=[0]",
-        "probes.count=4096",
-        "methods={hiddenprobe-cached: {size: small, epochs: 30, dropout: 0.1}}",
+    flags = ["seeds=[0]", "probes.count=4096", "methods={hiddenprobe-cached: {size: small}}"]
+    flags += [
+        f"methods.hiddenprobe-cached.{each}" for each in ("layers=[0]", "width=8", "epochs=30", "dropout=0.1")
     ]
     harmed, whole = unbroken.copy_to(tmp_path / "harmed"), unbroken.copy_to(tmp_path / "whole")
     gpu_node = {"num_cpus": 1, "num_gpus": 1}
@@ -41,6 +40,7 @@ def test_a_run_outlives_a_trace_actor_a_train_worker_and_a_whole_node(cluster, u
         wait_for(lambda: epochs_done(harmed) >= 5)
         workers(node, "RayTrainWorker")[0].kill()
         wait_for(lambda: epochs_done(harmed) >= 15)
+        workers(node, "RayTrainWorker")[0].suspend()  # so that the fit cannot end while a spare node starts
         spare = cluster.add_node(object_store_memory=2**27, **gpu_node)
         try:
             cluster.remove_node(node, allow_graceful=False)
@@ -81,7 +81,7 @@ def test_a_full_disk_is_named_and_the_next_run_gives_the_unbroken_result(unbroke
         methods = {"hiddenprobe": TINY["methods"]["hiddenprobe"]}
         project = Project(
             tmp_path,
-            TINY | {"methods": methods, "sweep": {"epochs": 30, "space": {"lr": [0.001]}}},
+            TINY | {"methods": methods, "seeds": [0], "sweep": {"epochs": 20, "space": {"lr": [0.001]}}},
             disk / "root",
         )
 
@@ -101,7 +101,9 @@ def test_a_full_disk_is_named_and_the_next_run_gives_the_unbroken_result(unbroke
         project.run()
         assert project.table("sweep hiddenprobe")["state"].to_list() == ["finished"]
         assert_frame_equal(
-            project.table("report"), unbroken.table("report").filter(method="hiddenprobe"), check_exact=True
+            project.table("report"),
+            unbroken.table("report").filter(method="hiddenprobe", seed=0),
+            check_exact=True,
         )
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)

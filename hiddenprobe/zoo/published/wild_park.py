@@ -50,14 +50,14 @@ def read(settings: WildPark, files: Files, items: list[Item]) -> Iterator[Findin
 def _network(checkpoint: Checkpoint, item: Item, tallies: list[Tally]) -> tuple[Cnn, np.ndarray]:
     root = as_dict(checkpoint.root)
     try:
-        cnn = _architecture(_content(root["config"]))
+        cnn = architecture(_content(root["config"]))
     except (InputError, LookupError, TypeError, ValueError) as error:
         raise Unreadable("bad architecture", f"{type(error).__name__}: {str(error)[:200]}") from None
     wanted = {name.replace("head.", "fc."): shape for name, shape in cnn.tensors().items()}
     return cnn, checkpoint.weights(root.get("model"), wanted)
 
 
-def _architecture(config: dict[str, Any]) -> Cnn:
+def architecture(config: dict[str, Any]) -> Cnn:
     depth = _scalar(config["n_layers"])
     if not isinstance(depth, int) or not 0 < depth <= MAX_LAYERS:
         raise ValueError(f"it has {depth} layers")

@@ -1,0 +1,117 @@
+"""Target networks as the published code holds them: one ordinary module each, with trainable parameters."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from hiddenprobe.networks.activations import ACTIVATIONS
+from hiddenprobe.networks.architectures import Cnn, Mlp
+
+
+class Activation(nn.Module):
+    def __init__(self, name: str, scale: float = 1) -> None:
+        super().__init__()
+        self.function, self.scale = ACTIVATIONS[name], scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x if self.scale == 1 else self.scale * x)
+
+
+class Target(nn.Module):
+    architecture: Mlp | Cnn
+    layers: nn.ModuleList
+    activations: nn.ModuleList
+
+    def traced(self, probes: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        """Outputs, and each layer's responses before and after its activation, by hooks set for this call."""
+        hidden: list[tuple[Tensor, Tensor]] = []
+        hooks = [
+            each.register_forward_hook(lambda _, inputs, output: hidden.append((inputs[0], output)))
+            for each in self.activations
+        ]
+        output = self(probes)
+        for hook in hooks:
+            hook.remove()
+        return output, hidden
+
+
+class SirenModule(Target):
+    def __init__(self, mlp: Mlp) -> None:
+        super().__init__()
+        self.architecture, self.shift = mlp, mlp.output_shift
+        self.layers = nn.ModuleList(map(nn.Linear, [*mlp.input_shape, *mlp.widths], mlp.widths))
+        self.activations = nn.ModuleList(Activation("sine", mlp.frequency) for _ in mlp.layers)
+        self.head = nn.Linear(mlp.widths[-1], mlp.outputs)
+        for tensor in self.layers.parameters():  # about the spread of the real zoo's
+            nn.init.normal_(tensor, std=0.03)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer, activation in zip(self.layers, self.activations, strict=True):
+            x = activation(layer(x))
+        return self.head(x) + self.shift
+
+
+class CnnModule(Target):
+    def __init__(self, cnn: Cnn) -> None:
+        super().__init__()
+        self.architecture, self.residuals = cnn, [layer.residual for layer in cnn.layers]
+        self.layers = nn.ModuleList(
+            nn.Conv2d(inputs, layer.width, layer.kernel, layer.stride, layer.padding)
+            for inputs, layer in zip([cnn.input_shape[0], *cnn.widths], cnn.layers, strict=False)
+        )
+        self.activations = nn.ModuleList(Activation(layer.activation) for layer in cnn.layers)
+        self.head = nn.Linear(cnn.widths[-1], cnn.outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        posts: list[Tensor] = []
+        for layer, activation, residual in zip(self.layers, self.activations, self.residuals, strict=True):
+            x = layer(x)
+            if residual is not None:
+                x = x + nn.functional.pad(
+                    posts[residual], (0, 0, 0, 0, 0, x.shape[1] - posts[residual].shape[1])
+                )
+            posts.append(x := activation(x))
+        return self.head(x.mean((2, 3)))
+
+
+def run_transformers(
+    targets: Sequence[dict[str, Tensor]], tokens: Tensor, images: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Weights stacked anew, a loop for the embedding, and `vmap` for the rest.
+
+    Gives (B, N, C) logits and (B, 3 x width, T) channel trajectories.
+    """
+    functional = nn.functional
+
+    def one(own: dict[str, Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+        def affine(name: str, x: Tensor) -> Tensor:
+            return functional.linear(x, own[f"{name}.weight"], own[f"{name}.bias"])
+
+        def normal(x: Tensor) -> Tensor:
+            return functional.layer_norm(x, x.shape[-1:])
+
+        states = []
+        for block in ("blocks.0", "blocks.1"):
+            x = normal(x)
+            q, k, v = (
+                (x @ own[f"{block}.{n}"].T).unflatten(2, (2, -1)).transpose(1, 2)
+                for n in ("query", "key", "value")
+            )
+            x = ((q @ k.mT / q.shape[-1] ** 0.5).softmax(-1) @ v).transpose(1, 2).flatten(2) @ own[
+                f"{block}.mix"
+            ].T
+            states.append(x := affine(f"{block}.fc2", affine(f"{block}.fc1", normal(x)).relu()))
+        states.append(normal(x))
+        return affine("head.fc2", affine("head.fc1", states[-1].mean(1)).relu()), torch.cat(
+            states, 2
+        ).flatten(0, 1).T
+
+    stacked = {name: torch.stack([own[name] for own in targets]) for name in targets[0]}
+    embedded = [
+        functional.conv2d(images, own["embedding.weight"], own["embedding.bias"], 4).flatten(2).mT
+        + own["embedding.position"]
+        for own in targets
+    ]
+    routes = [torch.vmap(one, (0, None))(stacked, tokens), torch.vmap(one)(stacked, torch.stack(embedded))]
+    return torch.cat([logits for logits, _ in routes], 1), torch.cat([states for _, states in routes], 2)

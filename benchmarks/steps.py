@@ -1,0 +1,171 @@
+"""One whole training step of ours, beside the same step done the published way."""
+
+import copy
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks import baselines
+from benchmarks.archives import wild_park_config
+from benchmarks.modules import CnnModule, SirenModule
+from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.networks.architectures import Architecture, Cnn, Mlp, siren, small_cnn
+from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.layout import layout_of
+from hiddenprobe.networks.padding import choose_padding
+from hiddenprobe.training.loop import new_predictor, take_step
+from hiddenprobe.training.optimiser import Optimiser
+from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.published import transformers, wild_park
+
+
+@dataclass(frozen=True)
+class Case:
+    method: str
+    architecture: Callable[[np.random.Generator], Architecture]
+    baseline: Callable[[Any, Sequence[Any]], Tensor]
+    classes: tuple[str, ...] | None = None
+
+
+def _small_cnn(rng: np.random.Generator) -> Cnn:
+    return small_cnn(1, 32, str(rng.choice(["relu", "tanh"])), 10)
+
+
+def wild_park_cnn(rng: np.random.Generator) -> Cnn:
+    return wild_park.architecture(wild_park_config(rng))
+
+
+CASES = {
+    "inr-probegen": Case("probegen", lambda rng: siren(1, 0.5), baselines.probegen, tuple("0123456789")),
+    "inr-hiddenprobe": Case(
+        "hiddenprobe-perprobe", lambda rng: siren(1, 0.5), baselines.per_probe, tuple("0123456789")
+    ),
+    "cnn-probegen": Case("probegen", _small_cnn, baselines.probegen),
+    "cnn-hiddenprobe": Case("hiddenprobe-cnn", _small_cnn, baselines.cnn_fusion),
+    "wp-probegen": Case("probegen", wild_park_cnn, baselines.probegen),
+    "transformer-hiddenprobe": Case(
+        "hiddenprobe-transformer", lambda rng: transformers.NETWORKS["mnist"], baselines.channel_tokens
+    ),
+}
+
+
+def draw_targets(architectures: Sequence[Architecture], device: torch.device) -> tuple[list[Any], Networks]:
+    """The same random networks as the published code holds them, and as we do."""
+    targets: list[Any] = []
+    layouts, weights, padding = [], [], choose_padding(Counter(architectures), 2.0)
+    for each in architectures:
+        if isinstance(each, Mlp | Cnn):
+            targets.append((SirenModule(each) if isinstance(each, Mlp) else CnnModule(each)).to(device))
+            tensors = list(targets[-1].parameters())
+        else:
+            targets.append(
+                {name: torch.randn(shape, device=device) / 5 for name, shape in each.tensors().items()}
+            )
+            tensors = list(targets[-1].values())
+        layouts.append(layout_of(each.model_dump_json(), padding.slots(each)))
+        weights.append(
+            layouts[-1].pad(torch.cat([tensor.flatten() for tensor in tensors]).detach().cpu().numpy())
+        )
+    return targets, Networks.of(layouts, weights).to(device)
+
+
+class Steps:
+    def __init__(self, case: Case, device: torch.device, networks: int = 32, **settings: Any) -> None:
+        rng = np.random.default_rng(0)
+        architectures = [case.architecture(rng) for _ in range(networks)]
+        method = resolve_method(case.method, {"precision": "float32", "loss": "mse", **settings})
+        self.case, self.predictor = (
+            case,
+            new_predictor(method, ZooInfo.of(set(architectures), case.classes), None, 0).to(device),
+        )
+        for tensor in self.predictor.model.readout.parameters():  # type: ignore[union-attr]
+            tensor.data += 0.01 * torch.randn_like(
+                tensor
+            )  # maps that start at zero would hide those before them
+        self.targets, self.batch = draw_targets(architectures, device)
+        self.labels = torch.randint(10, (networks,), device=device) / (1 if case.classes else 10)
+        self.optimiser = Optimiser(self.predictor, 10**9)
+        self.theirs = copy.deepcopy(self.predictor.model)
+        self.their_tensors = list(self.theirs.parameters())
+        if case.baseline is baselines.channel_tokens:
+            baselines.use_pytorch_blocks(self.theirs)
+        self.adam = torch.optim.Adam(self.their_tensors, method.settings.lr)
+
+    def _their_loss(self) -> Tensor:
+        raw = self.case.baseline(self.theirs, self.targets)
+        if self.case.classes:
+            return functional.cross_entropy(raw, self.labels.long())
+        return functional.mse_loss(raw[:, 0], self.labels)
+
+    def check(self) -> None:
+        """Without dropout, both give the same loss, and the same gradients to probes and readout."""
+        found = []
+        for model, loss, tensors in (
+            (
+                self.predictor,
+                lambda: self.predictor(self.batch, self.labels),
+                list(self.predictor.parameters()),
+            ),
+            (self.theirs, self._their_loss, self.their_tensors),
+        ):
+            model.eval()
+            value = loss()
+            grads = [each.flatten() for each in torch.autograd.grad(value, tensors, materialize_grads=True)]
+            probes = len(list(self.theirs.probes.parameters()))  # type: ignore[union-attr]
+            found.append([value.detach(), torch.cat(grads[:probes]), torch.cat(grads[probes:])])
+            model.train()
+        for name, ours, theirs in zip(("loss", "probe gradients", "readout gradients"), *found, strict=True):
+            # A rounding error can flip a ReLU or a maximum, so gradients are compared as wholes.
+            gap = float((ours - theirs).norm() / theirs.norm())
+            if not gap < (1e-4 if name == "loss" else 5e-3):
+                raise AssertionError(f"the {name} differ by {gap:.2g} of their size")
+
+    def ours(self) -> None:
+        take_step(self.predictor, self.optimiser, self.batch, self.labels)
+
+    def baseline(self) -> None:
+        self.adam.zero_grad()
+        self._their_loss().backward()
+        if clip := self.predictor.method.settings.clip:
+            torch.nn.utils.clip_grad_norm_(self.their_tensors, clip)
+        self.adam.step()
+
+    def flops(self) -> int:
+        """In the matrix products and convolutions of our step."""
+        with FlopCounterMode(display=False) as counter:
+            self.ours()
+        return counter.get_total_flops()
+
+
+def interleaved(
+    functions: Sequence[Callable[[], object]], device: torch.device, seconds: float
+) -> list[float]:
+    """The median milliseconds of each function, over at least three rounds that run them in turn."""
+    times: list[list[float]] = [[] for _ in functions]
+    deadline = time.monotonic() + seconds
+    while len(times[0]) < 3 or time.monotonic() < deadline:
+        for function, own in zip(functions, times, strict=True):
+            # A quick one is repeated, as in training, rather than always met with the other's cold cache.
+            began = time.perf_counter()
+            while (now := time.perf_counter()) - began < 0.1:
+                function()
+                if device.type == "cuda":
+                    torch.cuda.synchronize()
+                own.append(1000 * (time.perf_counter() - now))
+    return [statistics.median(own) for own in times]
+
+
+def matmul_rate(device: torch.device) -> float:
+    """Floating-point operations a millisecond, in a large float32 matrix product."""
+    side = 8192 if device.type == "cuda" else 1536
+    a, out = torch.randn(2, side, side, device=device)
+    return 2 * side**3 / interleaved([lambda: torch.mm(a, a, out=out)], device, 1)[0]

@@ -1,0 +1,70 @@
+"""On a GPU a step costs what its kernel launches do. These count them, on the "meta" device."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from benchmarks.steps import wild_park_cnn
+from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.methods.settings import ProbingSettings
+from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.networks.architectures import siren, small_cnn
+from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.layout import layout_of
+from hiddenprobe.networks.padding import choose_padding
+from hiddenprobe.training.loop import take_step
+from hiddenprobe.training.optimiser import Optimiser
+from hiddenprobe.training.predictor import Predictor
+from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.published.transformers import NETWORKS
+
+ONE_OF = {"mlp": siren(1, 0.5), "cnn": small_cnn(1, 32, "relu", 10), "transformer": NETWORKS["mnist"]}
+
+
+class Calls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.counts[function.overloadpacket.__name__] += 1
+        return function(*args, **(kwargs or {}))
+
+
+def calls_in_a_step(name, batch, zoo):
+    padding = choose_padding(Counter(zoo), 2.0)
+    layouts = [layout_of(each.model_dump_json(), padding.slots(each)) for each in batch]
+    networks = Networks.of(layouts, [np.zeros(each.starts[-1], np.float32) for each in layouts]).to("meta")
+    predictor = Predictor(
+        resolve_method(name, {"size": "small", "probes": 4}), ZooInfo.of(set(zoo), None)
+    ).to("meta")
+    optimiser, labels = Optimiser(predictor, 10), torch.zeros(len(batch), device="meta")
+    with Calls() as calls:
+        take_step(predictor, optimiser, networks, labels)
+    return calls.counts
+
+
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [
+        (name, family)
+        for name, kind in METHODS.items()
+        if issubclass(kind, ProbingSettings)
+        for family in kind.families
+    ],
+)
+def test_calls_do_not_grow_with_the_batch_and_none_waits_for_the_device(name, family):
+    few, many = (calls_in_a_step(name, [ONE_OF[family]] * count, [ONE_OF[family]]) for count in (4, 64))
+    assert few == many
+    assert not few.keys() & {"_local_scalar_dense", "nonzero", "masked_select", "equal"}
+
+
+@pytest.mark.parametrize(("size", "share"), [(32, 1 / 2), (128, 1 / 5)])
+def test_a_wild_park_batch_takes_far_fewer_convolutions_than_a_loop(size, share):
+    rng = np.random.default_rng(0)
+    zoo = [wild_park_cnn(rng) for _ in range(1000)]
+    counts = calls_in_a_step("hiddenprobe", zoo[:size], zoo)
+    assert 0 < counts["convolution"] <= share * sum(len(each.layers) for each in zoo[:size])

@@ -1,0 +1,15 @@
+"""What the benchmark compares. Nothing is timed here."""
+
+import pytest
+import torch
+
+from benchmarks.steps import CASES, Steps
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_our_step_and_the_published_way_give_the_same_numbers(name):
+    steps = Steps(CASES[name], torch.device("cpu"), networks=3, probes=4)
+    steps.check()
+    steps.their_tensors[0].data += 0.5
+    with pytest.raises(AssertionError, match="differ"):
+        steps.check()
