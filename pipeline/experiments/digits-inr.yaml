@@ -7,5 +7,4 @@ methods:
   hiddenprobe-neurons: {size: small}
   hiddenprobe-perprobe: {size: small}
   probegen: {size: small}
-  statnn: {size: small}
 train: {epochs: 15, batch_size: 32, lr: 0.002, schedule: cosine}
