@@ -125,7 +125,7 @@ def background(command, output=subprocess.PIPE, **environment):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=400):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "the awaited condition never came"

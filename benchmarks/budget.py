@@ -1,0 +1,61 @@
+"""How much memory a fit adds to its process, on a trace set held in memory and on one read from disk."""
+
+import math
+import multiprocessing
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from hiddenprobe import arrow
+from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.networks.architectures import siren
+from hiddenprobe.networks.padding import choose_padding
+from hiddenprobe.probes.fixed import random_bank
+from hiddenprobe.storage import Location
+from hiddenprobe.training import examples, loop
+from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.padded import pad_table
+from hiddenprobe.zoo.table import Member, zoo_table
+from hiddenprobe.zoo.traces import trace_table
+
+NETWORK = siren(1, 0.5)
+METHOD = resolve_method("hiddenprobe-cached", {"width": 8, "depth": 1, "heads": 1, "epochs": 1})
+BANK = random_bank(NETWORK, 512, 0)
+ROWS, FILES, BUDGET = 500, 24, 128 * 2**20
+
+
+def write_traces(folder: Location) -> list[Location]:
+    weights = np.random.default_rng(0).normal(0, 0.03, (ROWS, NETWORK.size))
+    members = [Member("", "", "train", float(own[0]), NETWORK, own) for own in weights]
+    padded = pad_table(zoo_table(members, {}), choose_padding({NETWORK: 1}, 1), 2)
+    assert METHOD.cached_capture
+    table = trace_table(padded, {"input": torch.from_numpy(BANK["input"])}, METHOD.cached_capture)
+    files = [folder / f"{index}.parquet" for index in range(FILES)]
+    for file in files:
+        ids = pa.array([f"{file.name}/{row}" for row in range(ROWS)])
+        file.write(arrow.to_parquet(table.set_column(0, "model_id", ids)))
+    return files
+
+
+def added_megabytes(files: list[Location], budget: float) -> int:
+    def peak() -> int:
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1000
+
+    assert METHOD.cached_capture
+    torch.set_num_threads(1)
+    before, cpu = peak(), torch.device("cpu")
+    train, val = (examples.load_traces(each, METHOD.cached_capture, cpu, budget) for each in (files, []))
+    loop.fit(loop.new_predictor(METHOD, ZooInfo.of([NETWORK], None), BANK, 0), train, val, 0)
+    return peak() - before
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        traces = write_traces(Location.of(name))
+        print(f"traces: {sum(Location.of(name).sizes().values()) // 10**6} MB")
+        for title, limit in (("held in memory", math.inf), (f"budget of {BUDGET >> 20} MiB", BUDGET)):
+            with multiprocessing.get_context("spawn").Pool(1) as fresh:
+                print(f"{title}: {fresh.apply(added_megabytes, (traces, limit))} MB added", flush=True)
