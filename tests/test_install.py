@@ -1,6 +1,7 @@
 """The installed package, used from outside the checkout."""
 
 import json
+import os
 import shutil
 import site
 import subprocess
@@ -16,7 +17,8 @@ pytestmark = pytest.mark.slow
 
 
 def call(*command, cwd):
-    result = subprocess.run(command, cwd=cwd, text=True, capture_output=True)
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    result = subprocess.run(command, cwd=cwd, env=environment, text=True, capture_output=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -39,7 +41,7 @@ def source(tmp_path):
 
 def install(target, folder):
     """Into a new environment, which borrows this one's dependencies but not its editable install."""
-    venv.create(folder / "env", with_pip=True)
+    venv.create(folder / "env", with_pip=False)
     (packages,) = folder.glob("env/lib/*/site-packages")
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
     call(
@@ -48,6 +50,7 @@ def install(target, folder):
         "pip",
         "install",
         "--no-deps",
+        "--no-build-isolation",
         "--ignore-installed",
         target,
         cwd=folder,
@@ -58,7 +61,7 @@ def install(target, folder):
 
 
 def test_a_wheel_runs_the_whole_quickstart_to_its_target(source, tmp_path):
-    call(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", source, cwd=tmp_path)
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", source, cwd=tmp_path)
     command = install(next(tmp_path.glob("dist/*.whl")), tmp_path)
 
     call(command, "run", "quickstart", cwd=tmp_path)
