@@ -1,4 +1,4 @@
-"""What each published benchmark takes: its tables on disk, and one fit of HiddenProbe at this machine's rate."""
+"""What each published benchmark takes: its disk, and one fit of HiddenProbe at this machine's rate."""
 
 import argparse
 import copy

@@ -38,7 +38,7 @@ def _by_position(maps: Tensor) -> Tensor:
 
 
 class _Sums(torch.autograd.Function):
-    """Maps -> (N, 17, channels) means, variances, and extremes (each cell's greatest, then the map's least)."""
+    """Maps -> (N, 17, channels) means, variances, and extremes: the cells' maxima, then the minimum."""
 
     @staticmethod
     def forward(ctx: Any, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:

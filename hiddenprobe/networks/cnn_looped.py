@@ -13,7 +13,6 @@ from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.reductions import no_units, reduce_maps
 
-
 # Up to this many numbers under a kernel, a matrix product on shared patches beats a convolution.
 FEW_INPUTS = 32
 
