@@ -6,6 +6,7 @@ import math
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -78,8 +79,8 @@ def main() -> None:
             CASES["cnn-probegen"],
             method=method.name,
             classes=zoo.classes,
-            architecture=lambda rng, zoo=zoo: draw(zoo, rng),
-        )  # type: ignore[misc]
+            architecture=partial(draw, zoo),
+        )
         steps = Steps(case, device, settings.batch_size, **own)
         steps.ours()
         began, taken = time.perf_counter(), 0

@@ -56,7 +56,7 @@ class _Sums(torch.autograd.Function):
         return means + centre, variances, torch.cat([tops, -least], 1)
 
     @staticmethod
-    def backward(ctx: Any, of_means: Tensor, of_variances: Tensor, of_extremes: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, of_means: Tensor, of_variances: Tensor, of_extremes: Tensor) -> Tensor:
         averaging, centred, means, places = ctx.saved_tensors
         spread = averaging.T.expand(len(centred), -1, -1)
         grad = torch.bmm(spread, 2 * of_variances).mul_(centred)
