@@ -78,9 +78,8 @@ class Client:
     def __init__(self, policy: FetchWorkers) -> None:
         self.policy, self.session = policy, requests.Session()
         self.session.headers["Accept-Encoding"] = "identity"
-        self.confirmed: dict[
-            str, str
-        ] = {}  # where each confirmation page led, valid with this session's cookies
+        # Where each confirmation page led. The address holds only with this client's cookies.
+        self.confirmed: dict[str, str] = {}
 
     def inspect(self, url: str) -> Remote:
         """Find how large the file is, and whether its host serves parts of it."""
