@@ -37,7 +37,7 @@ def per_probe(model: Any, targets: Sequence[Target]) -> Tensor:
             for own, (pre, _) in zip(readout.encoders, hidden, strict=True)
         ]
         rows.append(torch.cat([*features, output], 1))
-    return readout.head(readout.each(torch.stack(rows)).flatten(1))
+    return readout.head(readout.each.narrow(readout.each.widen(torch.stack(rows)).relu()).flatten(1))
 
 
 def _pool(layer: Any, tokens: Tensor) -> Tensor:

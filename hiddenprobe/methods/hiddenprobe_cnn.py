@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.methods.base import Shapes
-from hiddenprobe.methods.map_tokens import GLOBALS, MapTokens, layer_metadata, split_numbers
+from hiddenprobe.methods.map_tokens import GLOBALS, MapTokens, layer_metadata
 from hiddenprobe.methods.parts import embedding, mlp
 from hiddenprobe.methods.pooling import Attention, Pool, low_rank
 from hiddenprobe.methods.probing_settings import CnnSettings
@@ -42,15 +42,9 @@ class HiddenSummary(nn.Module):
         )
         channels = upload(np.arange(hidden.shape[2]) < widths[..., None], device)
         layers = channels[..., 0]
-        cells, whole = split_numbers(hidden)
+        tokens, statistics = self.maps(hidden, upload(metadata, device).to(hidden.dtype), channels)
 
-        x = self.probe_pool(
-            self.maps(cells, whole, upload(metadata, device).to(hidden.dtype), channels) + self.probe
-        )
-        mask = channels[..., None, None]
-        mean = (whole * mask).sum(2) / mask.sum(2).clamp(min=1)
-        top = whole.masked_fill(~mask, -torch.inf).amax(2).masked_fill(~mask[:, :, 0], 0)
-        x = x + self.statistics(torch.cat([mean, top], -1).mean(2))
+        x = self.probe_pool(tokens + self.probe) + self.statistics(statistics)
         gaps = upload((depths[:, None] - depths[..., None]).clip(-REACH, REACH) + REACH, device)
         x = x + self.attention(x, self.distance[gaps], layers)
         x = x + self.feed(x)

@@ -3,11 +3,13 @@
 Neurons are pooled for each probe apart, so it cannot relate one neuron's responses to different probes.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from hiddenprobe.methods.base import Shapes
-from hiddenprobe.methods.parts import mlp
+from hiddenprobe.methods.parts import PerProbeMlp, mlp
 from hiddenprobe.methods.probing_settings import PerProbeSettings
 from hiddenprobe.networks.batch import upload
 from hiddenprobe.networks.trace import Trace
@@ -33,6 +35,26 @@ class Factored(nn.Module):
         return self.u @ self.v.T
 
 
+class _MeanOfLines(torch.autograd.Function):
+    """(2, B, N): the lines that (B, K, N) responses lie on, evaluated there and averaged over K."""
+
+    @staticmethod
+    def forward(ctx: Any, lines: Tensor, piece: Tensor, responses: Tensor, shares: Tensor) -> Tensor:
+        piece = piece.view(1, -1).expand(4, -1)
+        slopes, intercepts = lines.gather(1, piece).view(2, 2, *responses.shape)
+        ctx.save_for_backward(lines, piece, responses, shares, slopes)
+        return intercepts.addcmul_(slopes, responses).mul_(shares).sum(2)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        lines, piece, responses, shares, slopes = ctx.saved_tensors
+        of_slopes, of_intercepts = both = slopes.new_empty(2, *slopes.shape)
+        torch.mul(grad.contiguous()[:, :, None], shares, out=of_intercepts)
+        torch.mul(of_intercepts, responses, out=of_slopes)
+        of_responses = (slopes[0] * of_intercepts[0]).addcmul_(slopes[1], of_intercepts[1])
+        return torch.zeros_like(lines).scatter_add_(1, piece, both.view(4, -1)), None, of_responses, None
+
+
 class LayerEncoder(nn.Module):
     """A ReLU network on one number, averaged over a layer's neurons.
 
@@ -49,10 +71,12 @@ class LayerEncoder(nn.Module):
         """(B, K, N) responses, and each neuron's (B, K) share of the mean -> (B, N, 2)."""
         with torch.autocast("cuda" if responses.is_cuda else "cpu", enabled=False):
             knots, lines = self._pieces()
-            piece = torch.bucketize(responses.detach().contiguous(), knots).view(1, -1)
-            slopes, intercepts = lines.gather(1, piece.expand(4, -1)).view(2, 2, *responses.shape)
-            values = torch.addcmul(intercepts, slopes, responses)
-            return (shares[:, None] @ values)[:, :, 0].permute(1, 2, 0) + self.last.bias
+            responses = responses.contiguous()
+            piece = torch.bucketize(responses.detach(), knots)
+            return (
+                _MeanOfLines.apply(lines, piece, responses, shares[..., None]).permute(1, 2, 0)
+                + self.last.bias
+            )
 
     def _pieces(self) -> tuple[Tensor, Tensor]:
         """The sorted knots, and (4, pieces): the two slopes and the two intercepts of each piece."""
@@ -83,7 +107,7 @@ class PerProbe(nn.Module):
     def __init__(self, settings: PerProbeSettings, shapes: Shapes) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(LayerEncoder() for _ in shapes.layers)
-        self.each = mlp(2 * len(shapes.layers) + shapes.outputs, 256, 4)
+        self.each = PerProbeMlp(2 * len(shapes.layers) + shapes.outputs, 4)
         self.head = mlp(4 * shapes.probes, *[settings.width] * 5, shapes.zoo.targets)
 
     def forward(self, trace: Trace) -> Tensor:
@@ -92,9 +116,10 @@ class PerProbe(nn.Module):
         shares = (torch.arange(hidden.shape[2], device=hidden.device) < widths).to(
             hidden.dtype
         ) / widths.clamp(min=1)
+        layers = hidden.squeeze(-1).unbind(1)
         # A layer that a network lacks reads as zeros.
         features = [
-            encoder(hidden[:, slot, :, :, 0], shares[:, slot]) * (widths[:, slot, None] > 0)
+            encoder(layers[slot], shares[:, slot]) * (widths[:, slot, None] > 0)
             if slot < hidden.shape[1]
             else hidden.new_zeros(*trace.output.shape[:2], 2)
             for slot, encoder in enumerate(self.encoders)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from hiddenprobe.methods.parts import mlp
 from hiddenprobe.methods.pooling import Pool, low_rank, masked_softmax
 from hiddenprobe.networks.architectures import Cnn, Shape
+from hiddenprobe.networks.pieces import in_pieces
 
 CELLS, CELL_NUMBERS, GLOBALS, METADATA, CELL_WIDTH = 16, 6, 14, 23, 32
 NAMED_ACTIVATIONS = ("relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu")
@@ -36,12 +37,25 @@ def layer_metadata(cnn: Cnn, size: Shape) -> np.ndarray:
     return np.array(rows, np.float64)
 
 
-def split_numbers(hidden: Tensor) -> tuple[Tensor, Tensor]:
-    """The capture's (..., 110) numbers as (..., 6, 16) for the cells and (..., 14) for the whole map."""
-    pre, pre_whole, post, post_whole = hidden.split([3 * CELLS, GLOBALS // 2] * 2, -1)
-    return torch.cat([pre, post], -1).unflatten(-1, (CELL_NUMBERS, CELLS)), torch.cat(
-        [pre_whole, post_whole], -1
-    )
+def _pool_channels(
+    hidden: Tensor, present: Tensor, of_cells: Tensor, of_places: Tensor, slopes: Tensor
+) -> list[Tensor]:
+    """(B, 110, L, K, N) -> (B, L, N, 36) pooled numbers, and (B, L, 28) statistics of the whole maps.
+
+    A cell's score is its numbers times `of_cells` plus `of_places`, and a channel's its numbers times
+    `slopes`. With the maps innermost, every sum here adds whole rows.
+    """
+    of_cells, of_places, slopes = (each.mT[..., None, None] for each in (of_cells, of_places, slopes))
+    parts = hidden.split([3 * CELLS, GLOBALS // 2] * 2, 1)
+    cells, whole = torch.cat(parts[::2], 1).unflatten(1, (CELL_NUMBERS, CELLS)), torch.cat(parts[1::2], 1)
+    weights = ((cells * of_cells[:, :, None]).sum(1) + of_places).softmax(1)
+    numbers = torch.cat([(cells * weights[:, None]).sum(2), weights, whole], 1)
+
+    mask = present[:, None, :, :, None]
+    shares = masked_softmax((numbers * slopes).sum(1, keepdim=True), mask, dim=3)
+    mean = (whole * mask).sum(3) / mask.sum(3).clamp(min=1)
+    top = whole.masked_fill(~mask, -torch.inf).amax(3).masked_fill(~mask[:, :, :, 0], 0)
+    return [(shares * numbers).sum(3).permute(0, 2, 3, 1), torch.cat([mean, top], 1).mean(3).mT]
 
 
 class MapTokens(nn.Module):
@@ -58,8 +72,9 @@ class MapTokens(nn.Module):
         angles = (grid[..., None] * math.pi * 2.0 ** torch.arange(4)).flatten(1)
         self.register_buffer("waves", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
 
-    def forward(self, cells: Tensor, whole: Tensor, metadata: Tensor, present: Tensor) -> Tensor:
-        """(B, L, K, N, 6, 16), (B, L, K, N, 14), (B, L, 23) and (B, L, K) channels -> (B, L, N, width)."""
+    def forward(self, hidden: Tensor, metadata: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, L, K, N, 110), (B, L, 23) and (B, L, K) channels -> (B, L, N, width) tokens, and (B, L, 28):
+        the mean and the maximum over channels of the whole maps' numbers, averaged over probes."""
         gain, shift = self.film(self.metadata(metadata))[:, :, None].chunk(2, -1)
         gain, positions = 1 + gain, self.position(self.waves)
 
@@ -69,12 +84,11 @@ class MapTokens(nn.Module):
             return self.token(torch.cat([pooled, rest.expand(*pooled.shape[:-1], -1)], -1))
 
         # Terms that all of a softmax's scores share are left out of them.
-        direction = (gain * self.cell_pool.direction())[:, :, None]
-        scores = ((direction @ self.cell.weight)[..., None] * cells).sum(-2) + direction @ positions.T
-        weights = scores.softmax(-1)
-        numbers = torch.cat([(cells * weights[..., None, :]).sum(-1), weights, whole], -1)
-
-        units = torch.eye(numbers.shape[-1], dtype=numbers.dtype, device=numbers.device)
+        direction = gain[:, :, 0] * self.cell_pool.direction()
+        units = torch.eye(CELL_NUMBERS + CELLS + GLOBALS, dtype=hidden.dtype, device=hidden.device)
         slopes = (token(units) - token(0 * units[:1])) @ self.channel_pool.direction()
-        shares = masked_softmax((numbers * slopes[:, :, None, None]).sum(-1), present[..., None], dim=2)
-        return self.channel_pool.finish(token((shares[..., None] * numbers).sum(2)))
+        scoring = direction @ self.cell.weight, direction @ positions.T, slopes
+        numbers, statistics = in_pieces(
+            _pool_channels, hidden[0].numel(), hidden.movedim(-1, 1), present, *scoring
+        )
+        return self.channel_pool.finish(token(numbers)), statistics

@@ -7,11 +7,28 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hiddenprobe.methods.dropout import Dropout
+from hiddenprobe.networks.pieces import in_pieces
+
 
 def mlp(*widths: int, activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Sequential:
     """Affine maps through `widths`, with the activation between them."""
     layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), activation())]
     return nn.Sequential(*layers[:-1])
+
+
+class PerProbeMlp(nn.Module):
+    """One hidden ReLU layer on the few numbers of each probe: (B, N, inputs) -> (B, N, outputs)."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.widen, self.narrow = nn.Linear(inputs, 256), nn.Linear(256, outputs)
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        # With the probes innermost, and the bias as one more input, these thin products run far faster.
+        columns = functional.pad(numbers.flatten(0, 1).T, (0, 0, 0, 1), value=1).contiguous()
+        wide = (torch.cat([self.widen.weight, self.widen.bias[:, None]], 1) @ columns).relu_()
+        return (self.narrow.weight @ wide).T.unflatten(0, numbers.shape[:2]) + self.narrow.bias
 
 
 class Block(nn.Module):
@@ -21,13 +38,13 @@ class Block(nn.Module):
         self, width: int, heads: int, inner: int, activation: Callable[[], nn.Module], dropout: float
     ) -> None:
         super().__init__()
-        self.heads, self.dropout = heads, dropout
+        self.heads = heads
         self.attention_norm, self.feed_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.feed = nn.Sequential(
-            nn.Linear(width, inner), activation(), nn.Dropout(dropout), nn.Linear(inner, width)
+            nn.Linear(width, inner), activation(), Dropout(dropout), nn.Linear(inner, width)
         )
-        self.drop = nn.Dropout(dropout)
+        self.drop = Dropout(dropout)
         nn.init.xavier_uniform_(self.qkv.weight)
         nn.init.zeros_(self.qkv.bias)
         nn.init.zeros_(self.mix.bias)
@@ -37,12 +54,21 @@ class Block(nn.Module):
         query, key, value = (
             self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         )
-        mask = None if present is None else present[:, None, None]
-        attended = functional.scaled_dot_product_attention(
-            query[:, :, :keep], key, value, mask, self.dropout if self.training else 0.0
-        )
+        query, mask = query[:, :, :keep], None if present is None else present[:, None, None]
+        rate = self.drop.p if self.training else 0.0
+        if rate and tokens.device.type == "cpu":  # where PyTorch has no fused attention with dropout
+            scores = self.heads * query.shape[2] * key.shape[2]
+            masks = [] if mask is None else [mask]
+            (attended,) = in_pieces(self._attend, scores, query, key, value, *masks)
+        else:
+            attended = functional.scaled_dot_product_attention(query, key, value, mask, rate)
         tokens = tokens[:, :keep] + self.drop(self.mix(attended.transpose(1, 2).flatten(2)))
         return tokens + self.drop(self.feed(self.feed_norm(tokens)))
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        scores = (query * query.shape[-1] ** -0.5) @ key.mT
+        scores = scores if mask is None else scores.masked_fill(~mask, -torch.inf)
+        return [self.drop(scores.softmax(-1)) @ value]
 
 
 def read_first(blocks: nn.ModuleList, tokens: Tensor, present: Tensor | None) -> Tensor:

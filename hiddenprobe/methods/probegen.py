@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from hiddenprobe.methods.base import Shapes
-from hiddenprobe.methods.parts import mlp
+from hiddenprobe.methods.parts import PerProbeMlp, mlp
 from hiddenprobe.methods.probing_settings import ProbeGenSettings
 from hiddenprobe.networks.trace import Trace
 
@@ -11,7 +11,7 @@ from hiddenprobe.networks.trace import Trace
 class ProbeGen(nn.Module):
     def __init__(self, settings: ProbeGenSettings, shapes: Shapes) -> None:
         super().__init__()
-        self.each = mlp(shapes.outputs, 256, settings.per_probe) if settings.per_probe else nn.Identity()
+        self.each = PerProbeMlp(shapes.outputs, settings.per_probe) if settings.per_probe else nn.Identity()
         inputs = shapes.probes * (settings.per_probe or shapes.outputs)
         self.head = mlp(inputs, *[settings.width] * 5, shapes.zoo.targets)
 

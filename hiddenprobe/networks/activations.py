@@ -13,3 +13,11 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "leaky_relu": functional.leaky_relu,
     "none": lambda x: x,
 }
+
+# The same functions, overwriting their input where their gradient can do without it.
+IN_PLACE = ACTIVATIONS | {
+    "relu": torch.relu_,
+    "tanh": torch.tanh_,
+    "sigmoid": torch.sigmoid_,
+    "leaky_relu": functional.leaky_relu_,
+}

@@ -38,10 +38,10 @@ def _by_position(maps: Tensor) -> Tensor:
 
 
 class _Sums(torch.autograd.Function):
-    """Maps -> (N, 17, channels) means, variances, and extremes: the cells' maxima, then the minimum."""
+    """Maps -> (17, channels, N) means, variances, and extremes: the cells' maxima, then the minimum."""
 
     @staticmethod
-    def forward(ctx: Any, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(ctx: Any, maps: Tensor) -> tuple[Tensor, ...]:
         averaging = _averaging(*maps.shape[2:], maps.dtype, maps.device)
         values = _by_position(maps)
         # Squares are taken about each map's mean, or a variance would drown in their rounding.
@@ -53,10 +53,12 @@ class _Sums(torch.autograd.Function):
         least, at_least = map(_by_position, functional.adaptive_max_pool2d_with_indices(-maps, 1))
         ctx.save_for_backward(averaging, centred, means, torch.cat([at_tops, at_least], 1))
         ctx.size = maps.shape[2:]
-        return means + centre, variances, torch.cat([tops, -least], 1)
+        found = means + centre, variances, torch.cat([tops, -least], 1)
+        return tuple(each.permute(1, 2, 0).contiguous() for each in found)
 
     @staticmethod
-    def backward(ctx: Any, of_means: Tensor, of_variances: Tensor, of_extremes: Tensor) -> Tensor:
+    def backward(ctx: Any, *grads: Tensor) -> Tensor:
+        of_means, of_variances, of_extremes = (each.permute(2, 0, 1).contiguous() for each in grads)
         averaging, centred, means, places = ctx.saved_tensors
         spread = averaging.T.expand(len(centred), -1, -1)
         grad = torch.bmm(spread, 2 * of_variances).mul_(centred)
@@ -65,20 +67,20 @@ class _Sums(torch.autograd.Function):
 
 
 def cells(maps: Tensor) -> Tensor:
-    """(N, channels, H, W) -> (N, channels, 55): the cells' means, deviations and maxima, then the map's
+    """(N, channels, H, W) -> (55, channels, N): the cells' means, deviations and maxima, then the map's
     mean, unbiased deviation, minimum, maximum, log(1 + norm), share above 0 and share within 0.001 of it."""
     count = maps.shape[2] * maps.shape[3]
     with torch.autocast("cuda" if maps.is_cuda else "cpu", enabled=False):
         (means, mean), (variances, variance), (tops, least) = (
-            each.split([GRID**2, 1], 1) for each in _Sums.apply(maps)
+            each.split([GRID**2, 1]) for each in _Sums.apply(maps)
         )
     values = _by_position(maps.detach())
     parts = [
         *(means, variances.clamp(min=LEAST_VARIANCE).sqrt(), tops, mean),
         (variance * (count / (count - 1) if count > 1 else 0)).clamp(min=TINY).sqrt(),
-        *(least, tops.max(1, keepdim=True).values),
+        *(least, tops.max(0, keepdim=True).values),
         (count * (variance + mean.square())).clamp(min=TINY).sqrt().log1p(),
-        values.sign().relu_().mean(1, keepdim=True),
-        values.abs().lt_(1e-3).mean(1, keepdim=True),
+        values.clone().gt_(0).mean(1).T[None],
+        values.abs().lt_(1e-3).mean(1).T[None],
     ]
-    return torch.cat(parts, 1).mT
+    return torch.cat(parts)

@@ -59,7 +59,7 @@ def run(networks: Networks, images: Tensor, capture: Capture) -> tuple[Tensor, T
     source.owned = dict.fromkeys(everyone, source.owned[0])
     posts = {(0, sizes[0][0]): source}  # by (layers run so far, map size)
     units, features = _Pool(0), _Pool(1)
-    units.add(no_units(capture, images), [], [])
+    units.add(no_units(capture, images).permute(1, 2, 0), [], [])
 
     for depth in range(max(len(cnn.layers) for cnn in cnns)):
         active = [row for row in everyone if depth < len(cnns[row].layers)]
@@ -73,7 +73,7 @@ def run(networks: Networks, images: Tensor, capture: Capture) -> tuple[Tensor, T
                 pre = pre + posts[earlier + 1, size].take(joins, widths)
             post = ACTIVATIONS[activation](pre)
             if kept:
-                units.add(reduce_maps(capture, pre, post), rows, widths)
+                units.add(reduce_maps(capture, pre, post).permute(1, 2, 0), rows, widths)
             if last:
                 features.add(post.mean((2, 3)), rows, widths)
             else:

@@ -35,14 +35,15 @@ class Layout:
 
     @cached_property
     def windows(self) -> tuple[Any, ...]:
-        """The part of each slot that holds the true tensor."""
+        """The part of each slot that holds the true tensor, or None where that is all of it."""
         return tuple(map(_window, self.architecture.tensors().values(), self.slots))
 
     def views(self, weights: Flat) -> list[Flat]:
         """The true tensors within (..., size) `weights`, without a copy."""
         lead = weights.shape[:-1]
         spans = zip(self.starts, self.starts[1:], self.slots, self.windows, strict=False)
-        return [weights[..., a:b].reshape(*lead, *slot)[window] for a, b, slot, window in spans]
+        slots = [(weights[..., a:b].reshape(*lead, *slot), window) for a, b, slot, window in spans]
+        return [slot if window is None else slot[window] for slot, window in slots]
 
     def pad(self, weights: np.ndarray) -> np.ndarray:
         """Spread a network's unpadded flat `weights` over the slots."""
@@ -57,6 +58,8 @@ class Layout:
 
 
 def _window(shape: Shape, slot: Shape) -> Any:
+    if shape == slot:
+        return None
     margins = [0 if axis < 2 else (slot[axis] - side) // 2 for axis, side in enumerate(shape)]
     return ..., *(slice(margin, margin + side) for margin, side in zip(margins, shape, strict=True))
 

@@ -12,11 +12,21 @@ from hiddenprobe.networks.reductions import sites
 
 
 def layer_responses(mlp: Mlp, tensors: Sequence[Tensor], points: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each layer's (B, width, N) responses to (N, inputs) points, before and after its activation."""
-    post = points.T.expand(len(tensors[0]), -1, -1)
+    """Each layer's (B, width, N) responses to (N, inputs) points, before and after its activation.
+
+    A sine's input has the frequency in it, which costs less to multiply into the weights.
+    """
+    post = None
     for layer, weight, bias in zip(mlp.layers, tensors[::2], tensors[1::2], strict=False):
-        pre = torch.baddbmm(bias[..., None], weight, post)
-        post = ACTIVATIONS[layer.activation](pre * mlp.frequency if layer.activation == "sine" else pre)
+        if layer.activation == "sine":
+            weight, bias = weight * mlp.frequency, bias * mlp.frequency
+        if post is None:  # all networks share the points, so this is one product
+            # Stored by columns, the points get their gradient from the quicker of two products.
+            columns = points.T.contiguous()
+            pre = torch.addmm(bias.reshape(-1, 1), weight.flatten(0, 1), columns).view(*bias.shape, -1)
+        else:
+            pre = torch.baddbmm(bias[..., None], weight, post)
+        post = ACTIVATIONS[layer.activation](pre)
         yield pre, post
 
 
@@ -33,7 +43,15 @@ def run(
     with torch.autocast("cuda" if points.is_cuda else "cpu", enabled=False):
         layers = list(layer_responses(mlp, tensors, points.to(tensors[0].dtype)))
         output = outputs(mlp, tensors, layers[-1][1])
-    kept = [sites(capture, *pair) for depth, pair in enumerate(layers) if capture.keeps(depth, len(layers))]
+    kept = [
+        sites(
+            capture,
+            pre / mlp.frequency if layer.activation == "sine" and capture.site != "post" else pre,
+            post,
+        )
+        for depth, (layer, (pre, post)) in enumerate(zip(mlp.layers, layers, strict=True))
+        if capture.keeps(depth, len(layers))
+    ]
     if not kept:
         return output, output.new_empty(len(output), 0, len(points), len(sites(capture, output, output)))
     parts = [torch.cat(site, 1) for site in zip(*kept, strict=True)]

@@ -18,7 +18,11 @@ def moments(maps: Tensor) -> Tensor:
     return torch.stack([mean[..., 0, 0], (variance + EPSILON).sqrt()], -1)
 
 
-REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {"moments": moments, "cells": cells}
+# (N, channels, H, W) -> (F, channels, N)
+REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "moments": lambda maps: moments(maps).permute(2, 1, 0),
+    "cells": cells,
+}
 
 
 def sites(capture: Capture, pre: Tensor, post: Tensor) -> list[Tensor]:
@@ -26,13 +30,17 @@ def sites(capture: Capture, pre: Tensor, post: Tensor) -> list[Tensor]:
 
 
 def reduce_maps(capture: Capture, pre: Tensor, post: Tensor) -> Tensor:
-    """(N, channels, H, W) before and after the activation -> (channels, N, F), in at least float32."""
+    """(N, channels, H, W) before and after the activation -> (F, channels, N), in at least float32."""
     dtype = torch.promote_types(post.dtype, torch.float32)
-    reduced = [REDUCTIONS[capture.reduce](maps.to(dtype)) for maps in sites(capture, pre, post)]
-    return torch.cat(reduced, -1).transpose(0, 1)
+    chosen, (count, channels, *size) = sites(capture, pre, post), post.shape
+    if post.stride(0) == 1:  # with the probes innermost, all maps are the channels of one channels-last image
+        chosen = [each.permute(2, 3, 1, 0).reshape(1, *size, -1).permute(0, 3, 1, 2) for each in chosen]
+    return torch.cat([REDUCTIONS[capture.reduce](maps.to(dtype)) for maps in chosen]).reshape(
+        -1, channels, count
+    )
 
 
 def no_units(capture: Capture, images: Tensor) -> Tensor:
-    """(0, N, F): the responses of a network none of whose layers are kept."""
+    """(F, 0, N): the responses of a network none of whose layers are kept."""
     pixel = images.detach()[:, :1, :1, :1]
-    return reduce_maps(capture, pixel, pixel)[:0]
+    return reduce_maps(capture, pixel, pixel)[:, :0]

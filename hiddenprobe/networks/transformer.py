@@ -1,6 +1,7 @@
 """Transformers of one architecture, as stacked matrices. States are (B, N, tokens, width)."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch.nn import functional
 
 from hiddenprobe.networks.architectures import Transformer
 from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.pieces import in_pieces
 from hiddenprobe.networks.reductions import moments
 
 Tensors = Mapping[str, Tensor]
@@ -62,6 +64,12 @@ def run(
     network: Transformer, stacked: Sequence[Tensor], routes: Tensors, capture: Capture
 ) -> tuple[Tensor, Tensor]:
     """A channel's responses run route by route, probe by probe and, if they are kept, token by token."""
+    numbers = max(route.numel() for route in routes.values()) * network.inner // network.width
+    output, hidden = in_pieces(partial(_run, network, routes, capture), numbers, *stacked)
+    return output, hidden
+
+
+def _run(network: Transformer, routes: Tensors, capture: Capture, *stacked: Tensor) -> tuple[Tensor, Tensor]:
     tensors = dict(zip(network.tensors(), stacked, strict=True))
     outputs, hidden = [], []
     for name, probes in routes.items():

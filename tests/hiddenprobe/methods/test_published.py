@@ -216,7 +216,11 @@ def test_the_per_probe_form_equals_a_loop_over_neurons():
         for depth, ((pre, _), encoder) in enumerate(zip(hidden, readout.encoders, strict=False)):
             neurons = [apply(encoder.second, apply(encoder.first, z[:, None]).relu()).relu() for z in pre.T]
             features[:, 2 * depth : 2 * depth + 2] = apply(encoder.last, torch.stack(neurons).mean(0))
-        expected.append(readout.head(readout.each(torch.cat([features, output], 1)).flatten()))
+        expected.append(
+            readout.head(
+                readout.each.narrow(readout.each.widen(torch.cat([features, output], 1)).relu()).flatten()
+            )
+        )
     ours, expected, tensors = model(batch_of(modules)), torch.stack(expected), list(model.parameters())
     assert_close(ours, expected)
     assert_close(
