@@ -2,47 +2,69 @@
 
 import argparse
 import json
+from typing import Any
 
 import torch
 
 from benchmarks.steps import CASES, Steps, interleaved, matmul_rate
 
+SWEEP = "cached-sweep"
+VARIANTS: dict[str, dict[str, Any]] = {"bfloat16": {"precision": "bfloat16"}, "compile": {"compile": True}}
+
+
+def measure(name: str, device: torch.device, seconds: float, variant: str | None) -> dict[str, Any]:
+    if name == SWEEP:
+        from benchmarks.sweeps import cached_sweep
+
+        return cached_sweep(device)
+    steps = Steps(CASES[name], device)
+    steps.check()
+    if variant:
+        changed = Steps(CASES[name], device, **VARIANTS[variant])
+        for _ in range(2):  # compiling is not timed
+            changed.ours()
+        plain, ours = interleaved([steps.ours, changed.ours], device, seconds)
+        return {"baseline_ms": plain, "ours_ms": ours}
+    flops = steps.flops()
+    # The machine's rate is taken afresh, since that of a shared one drifts.
+    theirs, ours = interleaved([steps.baseline, steps.ours], device, seconds)
+    rate = matmul_rate(device)
+    return {"baseline_ms": theirs, "ours_ms": ours, "matmul_share": flops / ours / rate, "gflops": rate / 1e6}
+
 
 def main() -> None:
+    names = [*CASES, SWEEP]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"from {', '.join(CASES)}; all by default")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"from {', '.join(names)}; all by default")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--seconds", type=float, default=8, help="to spend on a case, at least")
+    parser.add_argument("--seconds", type=float, default=15, help="to spend on a case, at least")
+    parser.add_argument(
+        "--try", dest="variant", choices=VARIANTS, help="time this setting against our own step"
+    )
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(CASES):
-        parser.error(f"unknown case {unknown.pop()}; choose from {', '.join(CASES)}")
+    names = list(CASES) if arguments.variant else names
+    if unknown := set(arguments.cases) - set(names):
+        parser.error(f"unknown case {unknown.pop()}; choose from {', '.join(names)}")
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no CUDA device")
 
     device, rows = torch.device(arguments.device), []
     torch.backends.cudnn.allow_tf32 = False
-    rate = matmul_rate(device)
     if not arguments.json:
-        print(f"{torch.get_num_threads()} threads on {device}; matrix products at {rate / 1e6:.0f} GFLOP/s")
-        print(f"{'case':24} {'baseline ms':>12} {'ours ms':>10} {'ratio':>6} {'of matmul':>10}")
-    for name in arguments.cases or CASES:
-        steps = Steps(CASES[name], device)
-        steps.check()
-        flops = steps.flops()
-        theirs, ours = interleaved([steps.baseline, steps.ours], device, arguments.seconds)
-        share = flops / ours / rate
-        rows.append(
-            {
-                "case": name,
-                "baseline_ms": theirs,
-                "ours_ms": ours,
-                "ratio": theirs / ours,
-                "matmul_share": share,
-            }
-        )
+        print(f"{torch.get_num_threads()} threads on {device}")
+        print(f"{'case':24} {'baseline ms':>12} {'ours ms':>10} {'ratio':>6}")
+    for name in arguments.cases or names:
+        row = {"case": name, **measure(name, device, arguments.seconds, arguments.variant)}
+        rows.append(row | {"ratio": (ratio := row["baseline_ms"] / row["ours_ms"])})
+        note = "baseline extrapolated from one epoch" if name == SWEEP else ""
+        if "gflops" in row:
+            note = f"{row['matmul_share']:.0%} of {row['gflops']:.0f} GFLOP/s in matrix products"
         if not arguments.json:
-            print(f"{name:24} {theirs:12.1f} {ours:10.1f} {theirs / ours:6.2f} {share:10.0%}", flush=True)
+            print(
+                f"{name:24} {row['baseline_ms']:12.1f} {row['ours_ms']:10.1f} {ratio:6.2f}  {note}",
+                flush=True,
+            )
     if arguments.json:
         print(json.dumps(rows, indent=1))
 

@@ -1,6 +1,8 @@
 """Time and peak memory of each stage on a synthetic archive, with at most 256 open files a process.
 
-python -m benchmarks.scale cifar10-gs 270000 --until ingest
+`trace` and `train` run on one worker, and are also given as a share of their bare arithmetic's rate.
+
+    python -m benchmarks.scale cifar10-gs 27000 270000
 """
 
 import argparse
@@ -11,15 +13,22 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 import yaml
 
+from benchmarks import bare
 from benchmarks.archives import WRITERS
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.storage import Location
+from stages.support.fits import BANK_FILE
 
 OPEN_FILES = 256
+STAGES = ["ingest", "pad", "trace", "train"]
 
 
 def peak_memory(command: list[str]) -> Counter[str]:
@@ -44,40 +53,60 @@ def peak_memory(command: list[str]) -> Counter[str]:
     return peaks
 
 
+def _share_of_bare(stage: str, done: dict[str, Any], folders: dict[str, Location]) -> float:
+    summary, splits = done[stage]["summary"], done["pad"]["summary"]["splits"]
+    if stage == "trace":
+        bank, capture = folders["probes"] / BANK_FILE, Capture(**summary["capture"])
+        return (
+            sum(splits.values()) / summary["span_seconds"] / bare.forward_rate(folders["pad"], bank, capture)
+        )
+    rate = splits["train"] * summary["settings"]["epochs"] / summary["train_seconds"]
+    return rate / bare.step_rate(folders["train"], folders["trace" if summary["mode"] == "cached" else "pad"])
+
+
+def measure(experiment: Path, stages: Sequence[str], overrides: Sequence[str]) -> Iterator[dict[str, Any]]:
+    root = experiment.parent / "root"
+    for stage in stages:
+        options = [str(experiment), f"--root={root}", *(f"--set={each}" for each in overrides)]
+        peaks = peak_memory([sys.executable, "-m", "pipeline", "run", *options, f"--until={stage}"])
+        status = subprocess.check_output([sys.executable, "-m", "pipeline", "status", *options, "--json"])
+        folders = {
+            row["name"]: Location.of(row["path"])
+            for row in json.loads(status)["stages"]
+            if row["state"] == "done"
+        }
+        done = {
+            each["stage"]: each
+            for each in (json.loads(file.read_text()) for file in root.glob("*/*/manifest.json"))
+        }
+        megabytes = sum(file["size"] for file in done[stage]["files"].values()) // 10**6
+        row = {"stage": stage, "seconds": round(done[stage]["seconds"], 1), "mb": megabytes, **peaks}
+        if stage in ("trace", "train"):
+            busy = done[stage]["summary"]["span_seconds" if stage == "trace" else "train_seconds"]
+            row |= {"busy_seconds": round(busy, 1), "of_bare": round(_share_of_bare(stage, done, folders), 2)}
+        yield row
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("zoo", choices=WRITERS)
     parser.add_argument("sizes", type=int, nargs="+", help="files or rows in the archive")
-    parser.add_argument("--until", default="trace", choices=["ingest", "pad", "trace", "train"])
+    parser.add_argument("--until", default="train", choices=STAGES)
+    parser.add_argument("--method", default="hiddenprobe-cached", help="to train for an epoch")
     parser.add_argument("--set", action="append", default=[], dest="overrides", help="as for hiddenprobe run")
     arguments = parser.parse_args()
+    document = {
+        "zoo": {"name": arguments.zoo, "source": ".", "verify": False},
+        "methods": [arguments.method],
+        "train": {"epochs": 1},
+        "resources": {"trace": {"parallel": 1, "cpus": 1}, "train": {"cpus": 1}},
+    }
     for size in arguments.sizes:
         with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            WRITERS[arguments.zoo](folder, size)
-            zoo = {"name": arguments.zoo, "source": ".", "verify": False}
-            document = {"zoo": zoo, "methods": ["hiddenprobe-cached"], "train": {"epochs": 1}}
-            (folder / "scale.yaml").write_text(yaml.safe_dump(document))
-            command = [
-                sys.executable,
-                "-m",
-                "pipeline",
-                "run",
-                f"{folder}/scale.yaml",
-                f"--root={folder}/root",
-            ]
-            peaks = peak_memory(
-                [*command, f"--until={arguments.until}", *(f"--set={each}" for each in arguments.overrides)]
-            )
-            manifests = [json.loads(file.read_text()) for file in folder.glob("root/*/*/manifest.json")]
-            stages = {
-                each["stage"]: {
-                    "seconds": round(each["seconds"], 1),
-                    "mb": sum(f["size"] for f in each["files"].values()) // 10**6,
-                }
-                for each in sorted(manifests, key=lambda each: each["committed_at"])
-            }
-            print(json.dumps({"zoo": arguments.zoo, "size": size, **peaks, **stages}), flush=True)
+            WRITERS[arguments.zoo](Path(name), size)
+            (experiment := Path(name) / "scale.yaml").write_text(yaml.safe_dump(document))
+            for row in measure(experiment, STAGES[: STAGES.index(arguments.until) + 1], arguments.overrides):
+                print(json.dumps({"zoo": arguments.zoo, "size": size, **row}), flush=True)
 
 
 if __name__ == "__main__":

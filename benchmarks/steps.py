@@ -147,12 +147,12 @@ class Steps:
 
 
 def interleaved(
-    functions: Sequence[Callable[[], object]], device: torch.device, seconds: float
+    functions: Sequence[Callable[[], object]], device: torch.device, seconds: float, rounds: int = 3
 ) -> list[float]:
-    """The median milliseconds of each function, over at least three rounds that run them in turn."""
+    """The median milliseconds of each function, over at least so many rounds that run them in turn."""
     times: list[list[float]] = [[] for _ in functions]
     deadline = time.monotonic() + seconds
-    while len(times[0]) < 3 or time.monotonic() < deadline:
+    while len(times[0]) < rounds or time.monotonic() < deadline:
         for function, own in zip(functions, times, strict=True):
             # A quick one is repeated, as in training, rather than always met with the other's cold cache.
             began = time.perf_counter()

@@ -47,6 +47,7 @@ def to_parquet(table: pa.Table) -> pa.Buffer:
         use_dictionary=scalars,
         write_statistics=scalars,
         write_page_checksum=True,
+        write_batch_size=2**16,
     )
     return sink.getvalue()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from functools import partial
 
 from hiddenprobe import arrow
@@ -34,6 +35,8 @@ def run(job: Job[Capture], context: Context) -> Summary:
     return {
         "capture": job.config.model_dump(mode="json"),
         "estimated_bytes": cost,
+        # From the start of the first shard to the end of the last, so without the start of the actors.
+        "span_seconds": max(each["ended"] for each in facts) - min(each["began"] for each in facts),
         "devices": sorted({each["device"] for each in facts}),
         "gpu_ids": sorted({gpu for each in facts for gpu in each["gpu_ids"]}),
         "note": f"{job.output.rows(''):,} traces in {in_bytes(sum(file.size for file in files))}",
@@ -67,12 +70,13 @@ def _start(capture: Capture, bank: Location, request: Request, batch_size: int) 
     }
 
     def work(name: str, file: Location, output: Output) -> Summary:
+        began = time.time()
         groups = arrow.read_groups(file, padded.SCHEMA, padded.SCHEMA.names)
         batches = (
             rows.slice(start, batch_size) for rows in groups for start in range(0, len(rows), batch_size)
         )
         write_parts(output, name, (trace_table(batch, routes, capture) for batch in batches))
-        return devices.describe(device)
+        return devices.describe(device) | {"began": began, "ended": time.time()}
 
     return work
 

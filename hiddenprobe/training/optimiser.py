@@ -8,6 +8,7 @@ import torch
 
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.training.adam import Adam
+from hiddenprobe.training.compiling import compile_parts
 from hiddenprobe.training.predictor import Predictor
 
 
@@ -38,6 +39,8 @@ class Optimiser:
         self.last_rate = settings.lr
         # The predictor that is evaluated and kept.
         self.averaged = copy.deepcopy(predictor) if settings.ema else predictor
+        if settings.compile:  # after the copy, which could not share compiled parts
+            compile_parts(predictor)
 
     def rate(self, peak: float, floor: float) -> float:
         settings, step = self.settings, self.clock.step

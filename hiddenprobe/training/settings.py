@@ -35,6 +35,8 @@ class TrainSettings(Settings):
     ranking_weight: NonNegativeFloat = 0.0
     # Of training steps. Predictions are always float32.
     precision: Precision = "float32"
+    # Whether training steps go through torch.compile. On a CPU it needs a C++ compiler.
+    compile: bool = False
 
     @model_validator(mode="after")
     def _must_end(self) -> Self:
