@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hiddenprobe.networks import convolution, strided
 from hiddenprobe.networks.activations import ACTIVATIONS, IN_PLACE
 from hiddenprobe.networks.architectures import Cnn
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.convolution import Convolver
 from hiddenprobe.networks.reductions import no_units, reduce_maps
 
 Convolve = Callable[[Tensor, Tensor, Tensor, int, int], Tensor]
@@ -44,11 +44,9 @@ def logits(tensors: Sequence[Tensor], last_maps: Tensor) -> Tensor:
 
 def run(networks: Networks, images: Tensor, capture: Capture) -> tuple[Tensor, Tensor]:
     images = images.contiguous(memory_format=torch.channels_last)
-    dense, striding = convolution.Convolver(images), strided.Convolver(images)
-    outputs, hidden = [], []
+    convolve, outputs, hidden = Convolver(images), [], []
     for row, cnn in enumerate(cast(list[Cnn], networks.architectures)):
         tensors, units = networks.tensors(row), []
-        convolve: Convolve = striding if strided.suits(cnn) else dense
         for depth, (pre, post) in enumerate(
             layer_maps(cnn, tensors, images, convolve, capture.site == "post")
         ):

@@ -32,12 +32,7 @@ def sites(capture: Capture, pre: Tensor, post: Tensor) -> list[Tensor]:
 def reduce_maps(capture: Capture, pre: Tensor, post: Tensor) -> Tensor:
     """(N, channels, H, W) before and after the activation -> (F, channels, N), in at least float32."""
     dtype = torch.promote_types(post.dtype, torch.float32)
-    chosen, (count, channels, *size) = sites(capture, pre, post), post.shape
-    if post.stride(0) == 1:  # with the probes innermost, all maps are the channels of one channels-last image
-        chosen = [each.permute(2, 3, 1, 0).reshape(1, *size, -1).permute(0, 3, 1, 2) for each in chosen]
-    return torch.cat([REDUCTIONS[capture.reduce](maps.to(dtype)) for maps in chosen]).reshape(
-        -1, channels, count
-    )
+    return torch.cat([REDUCTIONS[capture.reduce](maps.to(dtype)) for maps in sites(capture, pre, post)])
 
 
 def no_units(capture: Capture, images: Tensor) -> Tensor:

@@ -7,17 +7,12 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from hiddenprobe.networks import convolution, spectral, strided
-from hiddenprobe.networks.architectures import Cnn, Conv
-from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.forward import trace
-from tests.support.plain import PlainCnn
-from tests.support.zoos import batch_of
+from hiddenprobe.networks import convolution, spectral
 
 
 @pytest.mark.parametrize("shared", [False, True])
-@pytest.mark.parametrize(("way", "cost"), [(convolution, 0), (convolution, 10**9), (strided, 0)])
-def test_any_kernel_stride_and_padding(way, cost, shared, monkeypatch):
+@pytest.mark.parametrize("cost", [0, 10**9])
+def test_any_kernel_stride_and_padding(cost, shared, monkeypatch):
     monkeypatch.setattr(convolution, "SPECTRAL_COST", cost)
     torch.manual_seed(0)
     shapes = [(3, 4, 9, 8), (5, 2, 8, 7), (1, 6, 3, 1)]
@@ -33,7 +28,7 @@ def test_any_kernel_stride_and_padding(way, cost, shared, monkeypatch):
                 padding,
             )
             ours, theirs = (
-                way.Convolver(maps if shared else None)(maps, *layer),
+                convolution.Convolver(maps if shared else None)(maps, *layer),
                 functional.conv2d(maps, *layer),
             )
             assert_close(ours, theirs)
@@ -46,21 +41,3 @@ def test_the_fourier_basis_keeps_single_precision():
     maps, weight = torch.rand(2, 32, 32, 32), torch.randn(32, 32, 7, 7) / 40
     exact = functional.conv2d(maps.double(), weight.double(), padding=3)
     assert (spectral.convolve(maps, weight, 3) - exact).abs().max() < 1e-5
-
-
-@pytest.mark.parametrize("capture", [Capture(), Capture(site="both", reduce="cells")])
-def test_a_strided_network_traces_alike_on_both_paths(capture):
-    torch.manual_seed(0)
-    layers = [
-        Conv(width=3, kernel=3, stride=2, padding=1, activation=name) for name in ("tanh", "leaky_relu")
-    ]
-    cnn = Cnn(input_shape=(2, 21, 18), layers=layers, outputs=3)
-    assert strided.suits(cnn)
-    networks = batch_of([PlainCnn(cnn).double() for _ in range(2)])
-    probes = torch.randn(5, *cnn.input_shape, dtype=torch.float64, requires_grad=True)
-    found = []
-    for path in ("cpu", "gpu"):
-        result = trace(networks, {"input": probes}, capture, path)
-        loss = result.output.sin().sum() + result.hidden.sin().sum()
-        found.append((result.output, result.hidden, torch.autograd.grad(loss, probes)))
-    assert_close(*found)
