@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ from stages.support.fits import BANK_FILE
 
 OPEN_FILES = 256
 STAGES = ["ingest", "pad", "trace", "train"]
+RATED = ("trace", "train")
 
 
 def peak_memory(command: list[str]) -> Counter[str]:
@@ -53,45 +54,47 @@ def peak_memory(command: list[str]) -> Counter[str]:
     return peaks
 
 
-def _share_of_bare(stage: str, done: dict[str, Any], folders: dict[str, Location]) -> float:
+def _rates(stage: str, done: dict[str, Any], folders: dict[str, Location]) -> tuple[float, float]:
+    """Networks a second: the stage's once it has started, and that of its bare arithmetic."""
     summary, splits = done[stage]["summary"], done["pad"]["summary"]["splits"]
     if stage == "trace":
         bank, capture = folders["probes"] / BANK_FILE, Capture(**summary["capture"])
-        return (
-            sum(splits.values()) / summary["span_seconds"] / bare.forward_rate(folders["pad"], bank, capture)
+        return sum(splits.values()) / summary["span_seconds"], bare.forward_rate(
+            folders["pad"], bank, capture
         )
     rate = splits["train"] * summary["settings"]["epochs"] / summary["train_seconds"]
-    return rate / bare.step_rate(folders["train"], folders["trace" if summary["mode"] == "cached" else "pad"])
+    return rate, bare.step_rate(folders["train"], folders["trace" if summary["mode"] == "cached" else "pad"])
 
 
-def measure(experiment: Path, stages: Sequence[str], overrides: Sequence[str]) -> Iterator[dict[str, Any]]:
-    root = experiment.parent / "root"
-    for stage in stages:
-        options = [str(experiment), f"--root={root}", *(f"--set={each}" for each in overrides)]
-        peaks = peak_memory([sys.executable, "-m", "pipeline", "run", *options, f"--until={stage}"])
-        status = subprocess.check_output([sys.executable, "-m", "pipeline", "status", *options, "--json"])
+def measure(experiment: Path, stage: str, overrides: Sequence[str], repeats: int) -> dict[str, Any]:
+    """Rates are the best of `repeats` turns, since a shared machine is only ever slower than it could be."""
+    root, rates = experiment.parent / "root", []
+    options = [str(experiment), f"--root={root}", *(f"--set={each}" for each in overrides)]
+    for turn in range(repeats if stage in RATED else 1):
+        selection = [f"--only={stage}", "--force"] if turn else [f"--until={stage}"]
+        peaks = peak_memory([sys.executable, "-m", "pipeline", "run", *options, *selection])
+        status = json.loads(
+            subprocess.check_output([sys.executable, "-m", "pipeline", "status", *options, "--json"])
+        )
         folders = {
-            row["name"]: Location.of(row["path"])
-            for row in json.loads(status)["stages"]
-            if row["state"] == "done"
+            row["name"]: Location.of(row["path"]) for row in status["stages"] if row["state"] == "done"
         }
-        done = {
-            each["stage"]: each
-            for each in (json.loads(file.read_text()) for file in root.glob("*/*/manifest.json"))
-        }
-        megabytes = sum(file["size"] for file in done[stage]["files"].values()) // 10**6
-        row = {"stage": stage, "seconds": round(done[stage]["seconds"], 1), "mb": megabytes, **peaks}
-        if stage in ("trace", "train"):
-            busy = done[stage]["summary"]["span_seconds" if stage == "trace" else "train_seconds"]
-            row |= {"busy_seconds": round(busy, 1), "of_bare": round(_share_of_bare(stage, done, folders), 2)}
-        yield row
+        done = {file.parts[-3]: json.loads(file.read_text()) for file in root.glob("*/*/manifest.json")}
+        rates += [_rates(stage, done, folders)] if stage in RATED else []
+    megabytes = sum(file["size"] for file in done[stage]["files"].values()) // 10**6
+    row = {"stage": stage, "seconds": round(done[stage]["seconds"], 1), "mb": megabytes, **peaks}
+    if rates:
+        real, ideal = map(max, zip(*rates, strict=True))
+        row |= {"per_second": round(real, 1), "of_bare": round(real / ideal, 2)}
+    return row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("zoo", choices=WRITERS)
     parser.add_argument("sizes", type=int, nargs="+", help="files or rows in the archive")
-    parser.add_argument("--until", default="train", choices=STAGES)
+    parser.add_argument("--stages", nargs="+", default=STAGES, choices=STAGES)
+    parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--method", default="hiddenprobe-cached", help="to train for an epoch")
     parser.add_argument("--set", action="append", default=[], dest="overrides", help="as for hiddenprobe run")
     arguments = parser.parse_args()
@@ -105,7 +108,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             WRITERS[arguments.zoo](Path(name), size)
             (experiment := Path(name) / "scale.yaml").write_text(yaml.safe_dump(document))
-            for row in measure(experiment, STAGES[: STAGES.index(arguments.until) + 1], arguments.overrides):
+            for stage in arguments.stages:
+                row = measure(experiment, stage, arguments.overrides, arguments.repeats)
                 print(json.dumps({"zoo": arguments.zoo, "size": size, **row}), flush=True)
 
 
