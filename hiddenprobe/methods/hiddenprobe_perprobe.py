@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from hiddenprobe.methods.base import Shapes
 from hiddenprobe.methods.parts import PerProbeMlp, mlp
@@ -92,13 +93,19 @@ class LayerEncoder(nn.Module):
             """(2, pieces, CHANNELS): the second layer's lines, before its ReLU."""
             return (first[:, None] * active(first, knots)) @ second + shift
 
-        def roots(*lines: Tensor) -> Tensor:
-            # A root that lies outside its own piece only splits another piece in two, which does no harm.
-            found = torch.cat([(-each[1] / each[0]).flatten() for each in lines])
-            return found.nan_to_num().clamp(-FAR, FAR).sort().values
+        def roots(lines: Tensor) -> Tensor:
+            return (-lines[1] / lines[0]).nan_to_num().clamp(-FAR, FAR)
 
         with torch.no_grad():
-            knots = roots(first, inner(roots(first)))
+            outer = roots(first).sort().values
+            further = roots(inner(outer))
+            # A root outside its own piece only splits another in two. That does no harm, and keeps a GPU's
+            # shapes fixed, but a CPU finds the piece sooner among fewer.
+            if further.is_cpu:
+                ends = functional.pad(outer, (1, 1), value=FAR)[:, None]
+                ends[0] = -FAR
+                further = further[(ends[:-1] <= further) & (further <= ends[1:])]
+            knots = torch.cat([outer, further.flatten()]).sort().values
         lines = inner(knots)
         return knots, ((lines * active(lines, knots)) @ self.last.matrix().T).mT.flatten(0, 1)
 
