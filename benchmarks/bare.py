@@ -12,10 +12,9 @@ from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.probes import fixed
 from hiddenprobe.storage import Location
-from hiddenprobe.training import examples
+from hiddenprobe.training import examples, saved
 from hiddenprobe.training.loop import take_step
 from hiddenprobe.training.optimiser import Optimiser
-from hiddenprobe.training.predictor import Predictor
 
 CPU = torch.device("cpu")
 BATCHES = 32  # different ones, since a mixed zoo's batches differ in cost
@@ -46,7 +45,7 @@ def forward_rate(pad: Location, bank: Location, capture: Capture) -> float:
 
 
 def step_rate(fit: Location, data: Location) -> float:
-    predictor = Predictor.load(fit / "predictor").train()
+    predictor = saved.load(fit / "predictor").train()
     optimiser, files, capture = (
         Optimiser(predictor, 10**9),
         _train_files(data),

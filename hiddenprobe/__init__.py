@@ -1,1 +1,49 @@
-"""Run frozen networks on shared probes, and learn their properties from the hidden responses."""
+"""Predict properties of neural networks from their hidden responses to shared probes.
+
+The names here are the whole public interface. They load on first use, since most of them need PyTorch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hiddenprobe.api.fitting import fit
+    from hiddenprobe.api.predicting import Predictions, TrainedPredictor, load_predictor
+    from hiddenprobe.api.tracing import trace
+    from hiddenprobe.errors import InputError, RunError
+    from hiddenprobe.methods.base import Shapes
+    from hiddenprobe.methods.settings import ReadoutSettings
+    from hiddenprobe.networks.trace import Trace
+
+__all__ = [
+    "InputError",
+    "Predictions",
+    "ReadoutSettings",
+    "RunError",
+    "Shapes",
+    "Trace",
+    "TrainedPredictor",
+    "fit",
+    "load_predictor",
+    "trace",
+]
+_HOMES = {
+    "api.fitting": ("fit",),
+    "api.predicting": ("Predictions", "TrainedPredictor", "load_predictor"),
+    "api.tracing": ("trace",),
+    "errors": ("InputError", "RunError"),
+    "methods.base": ("Shapes",),
+    "methods.settings": ("ReadoutSettings",),
+    "networks.trace": ("Trace",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"hiddenprobe.{home}"), name)
+    raise AttributeError(f"module 'hiddenprobe' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -89,6 +89,38 @@ def status(
 
 
 @app.command()
+def predict(
+    predictor: Annotated[str, typer.Argument(metavar="PREDICTOR", help="A predictor's folder.")],
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="CHECKPOINT_OR_FOLDER...", help="Checkpoints, or a zoo table's folder."),
+    ],
+    output: Annotated[str | None, typer.Option(metavar="FILE", help="Write a .csv or .parquet file.")] = None,
+    factory: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Makes your own model.")] = None,
+    method: Annotated[str | None, typer.Option(metavar="MODULE:CLASS", help="Your own method.")] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Give an architecture setting.")
+    ] = None,
+    settings: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Architecture settings for each file, by column.")
+    ] = None,
+    embeddings: Annotated[bool, typer.Option("--embeddings", help="Also write each embedding.")] = False,
+    distributed: Annotated[bool, typer.Option("--distributed", help="Score on Ray, into Parquet.")] = False,
+    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+) -> None:
+    """Score checkpoints with a saved predictor."""
+    from pipeline.documents import parse_override
+    from pipeline.predict import Request, run_request
+
+    changes = dict(map(parse_override, overrides or ()))
+    run_request(
+        Request(
+            predictor, paths, output, factory, method, changes, settings, embeddings, distributed, address
+        )
+    )
+
+
+@app.command()
 def gc(
     root: Root = "runs", delete: Annotated[bool, typer.Option("--delete", help="Delete them.")] = False
 ) -> None:

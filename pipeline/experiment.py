@@ -10,8 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
+from hiddenprobe import user_code
 from hiddenprobe.errors import InputError, unknown
-from hiddenprobe.methods.spec import MethodSpec, method_names, resolve_method, with_matches
+from hiddenprobe.methods.spec import MethodSpec, check_family, resolve_method, with_matches
 from hiddenprobe.settings import Settings, parse
 from hiddenprobe.training.settings import TrainSettings
 from hiddenprobe.zoo.catalog import ZOOS
@@ -26,7 +27,7 @@ from stages.support.resources import Resources
 from stages.sweep.config import Search, SweepConfig
 
 # Keys that hold paths. In a file they are relative to it; after --set, to the current folder.
-PATH_KEYS = re.compile(r"probes\.file|(zoo|transfer\.[^.]+)\.(source|data)")
+PATH_KEYS = re.compile(r"probes\.file|(zoo|transfer\.[^.]+)\.(source|data|labels)")
 
 
 class _Sections(Settings):
@@ -78,6 +79,7 @@ class Experiment:
 def load(experiment: str, overrides: Sequence[str] = ()) -> Experiment:
     """Read a packaged experiment or a YAML file, and apply `key=value` overrides."""
     file = documents.find(experiment)
+    user_code.search([file.parent, Path.cwd()])
     document = _spelled_out(documents.read(file))
     for key, value in map(documents.parse_override, overrides):
         document = _spelled_out(documents.with_values(document, {key: value}))
@@ -136,17 +138,16 @@ def _setup(sections: _Sections, base: Path) -> Setup:
                 f"probes.method: '{probes.method}' learns no probes. Use 'hiddenprobe' or 'probegen'."
             )
     for method in (*methods, *filter(None, [learner])):
-        if zoo.family not in method.settings.families:
-            able = ", ".join(name for name, kind in method_names().items() if zoo.family in kind.families)
-            raise InputError(
-                f"'{method.name}' cannot read a zoo of the {zoo.family} family. These can: {able}."
-            )
+        check_family(method, zoo.network_family)
     methods = with_matches(methods)
     searches = _searches(sections.sweep, methods) if sections.sweep else {}
     further = {name: _zoo(section, base, f"transfer.{name}") for name, section in sections.transfer.items()}
     for name, other in further.items():
-        if other.family != zoo.family:
-            raise InputError(f"transfer.{name}: its family is {other.family}, and the zoo's is {zoo.family}.")
+        if other.network_family != zoo.network_family:
+            raise InputError(
+                f"transfer.{name}: its family is {other.network_family}, "
+                f"and the zoo's is {zoo.network_family}."
+            )
     return Setup(
         zoo,
         sections.pad,

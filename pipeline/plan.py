@@ -6,18 +6,16 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, replace
 
-from hiddenprobe.errors import InputError
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.zoo.builders.data import data_files
-from hiddenprobe.zoo.builders.settings import BuildSettings
+from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.holdout import Holdout
-from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.settings import ZooSettings
 from pipeline.experiment import Experiment, Setup
-from pipeline.fingerprints import fingerprint
+from pipeline.fingerprints import code_fingerprint, fingerprint
 from pipeline.nodes import Node, with_upstream
-from stages import build, fetch, ingest, pad, probes, report, sweep, trace, train, transfer
+from pipeline.sources import Sources
+from stages import pad, probes, report, sweep, trace, train, transfer
 from stages.report.config import Case, ReportConfig
 
 
@@ -30,10 +28,11 @@ class Plan:
 
 
 def make_plan(experiment: Experiment) -> Plan:
-    planner = _Planner(experiment)
+    sources = Sources()
+    planner = _Planner(experiment, sources)
     if experiment.studied:  # again, so that only what differs between values is named for one
         everywhere = {key for key, count in planner.keys.items() if count >= len(experiment.setups)}
-        planner = _Planner(experiment, everywhere)
+        planner = _Planner(experiment, sources, everywhere)
     needed = with_upstream(
         node for node in planner.nodes.values() if node.stage in (train.STAGE, transfer.STAGE)
     )
@@ -46,8 +45,8 @@ def make_plan(experiment: Experiment) -> Plan:
 
 
 class _Planner:
-    def __init__(self, experiment: Experiment, shared: Container[str] = ()) -> None:
-        self.shared = shared
+    def __init__(self, experiment: Experiment, sources: Sources, shared: Container[str] = ()) -> None:
+        self.sources, self.shared = sources, shared
         self.keys: Counter[str] = Counter()
         self.nodes: dict[str, Node] = {}  # by key, so that a study shares what its values do not change
         self.cases = []
@@ -72,7 +71,7 @@ class _Planner:
         traces = self._traces(setup, padded, bank)
         fits: dict[str, tuple[str, ...]] = {}
         for method in setup.methods:
-            inputs, own = {"pad": padded}, {"methods": {method.name: method.dump()}}
+            inputs, own = {"pad": padded}, {"methods": {method.name: _described(method)}}
             if method.cached_capture:
                 inputs["probes"] = bank
                 inputs |= {
@@ -92,8 +91,10 @@ class _Planner:
                 fit = self.add(
                     Node(train.STAGE, f"train {name}", config, {**own, "seed": seed}, inputs, tags)
                 )
+                factory = zoo.architecture.factory if isinstance(zoo, FolderZoo) else None
                 fits[fit.name] = tuple(
-                    self._transfer(fit, name, other, each).name for other, each in further.items()
+                    self._transfer(fit, name, transfer.Order(other, factory, method.users_own), each).name
+                    for other, each in further.items()
                 )
         return Case(
             value=value,
@@ -104,10 +105,11 @@ class _Planner:
             fits=fits,
         )
 
-    def _transfer(self, fit: Node, name: str, other: str, padded: Node) -> Node:
+    def _transfer(self, fit: Node, name: str, order: transfer.Order, padded: Node) -> Node:
+        other = order.name
         inputs, tags = {"train": fit, "pad": padded}, {**fit.tags, "zoo": other}
         return self.add(
-            Node(transfer.STAGE, f"transfer {name} to {other}", other, {"transfer": other}, inputs, tags)
+            Node(transfer.STAGE, f"transfer {name} to {other}", order, {"transfer": other}, inputs, tags)
         )
 
     def _padded(
@@ -117,33 +119,8 @@ class _Planner:
         if holdout:
             settings["holdout"] = holdout.model_dump(mode="json")
         order = pad.Order(config, zoo.forward, holdout)
-        return self.add(Node(pad.STAGE, f"pad{suffix}", order, settings, {"zoo": self._source(zoo, suffix)}))
-
-    def _source(self, zoo: ZooSettings, suffix: str) -> Node:
-        settings = zoo.model_dump(mode="json", exclude={"forward", "source", "mirror"})
-        if isinstance(zoo, BuildSettings):
-            reads = tuple(data_files(zoo.data)) if zoo.data else ()
-            settings["data"] = [fingerprint(file, "zoo.data") for file in reads]
-            return self.add(Node(build.STAGE, f"build{suffix}", zoo, {"zoo": settings}, reads=reads))
-        assert isinstance(zoo, PublishedZoo)
-        names = [each.name for each in zoo.files]
-        own = {
-            "files": names,
-            "verify": zoo.verify,
-            "mirror": None if zoo.source else zoo.mirror,
-            "source": None,
-        }
-        if zoo.source:
-            if missing := [name for name in names if not (zoo.source / name).is_file()]:
-                raise InputError(
-                    f"zoo.source: {zoo.source} has no {missing[0]}. It needs:{fetch.where_from(zoo)}"
-                )
-            own["source"] = [fingerprint(zoo.source / name, "zoo.source") for name in names]
-        fetched = self.add(Node(fetch.STAGE, f"fetch{suffix}", zoo, {"zoo": own}))
-        reads = tuple(zoo.source / name for name in names) if zoo.source else ()
-        return self.add(
-            Node(ingest.STAGE, f"ingest{suffix}", zoo, {"zoo": settings}, {"fetch": fetched}, reads=reads)
-        )
+        source = self.sources.node(zoo, suffix, self.add)
+        return self.add(Node(pad.STAGE, f"pad{suffix}", order, settings, {"zoo": source}))
 
     def _bank(self, setup: Setup, padded: Node) -> Node:
         config, learner = setup.probes, setup.learner
@@ -151,7 +128,7 @@ class _Planner:
         if config.file:
             settings["file"] = fingerprint(config.file, "probes.file")
         if learner:
-            settings |= {"method": learner.name, **learner.dump()}
+            settings |= {"method": learner.name, **_described(learner)}
         order = probes.Order(config, learner)
         return self.add(Node(probes.STAGE, "probes", order, {"probes": settings}, {"pad": padded}))
 
@@ -176,3 +153,8 @@ class _Planner:
 def _captures(setup: Setup, method: MethodSpec) -> list[Capture]:
     search = setup.searches.get(method.name)
     return search.captures() if search else list(filter(None, [method.cached_capture]))
+
+
+def _described(method: MethodSpec) -> dict[str, object]:
+    code = {"code": code_fingerprint(method.users_own, "methods")} if method.users_own else {}
+    return method.dump() | code

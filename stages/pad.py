@@ -15,6 +15,7 @@ from hiddenprobe.networks.padding import Padding, choose_padding
 from hiddenprobe.settings import Settings
 from hiddenprobe.storage import Location
 from hiddenprobe.zoo import padded, table
+from hiddenprobe.zoo.folder.blueprint import Blueprint
 from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.info import ZooInfo
 from stages.support.contract import Context, Job, Stage, in_turn
@@ -48,7 +49,8 @@ def run(job: Job[Order], context: Context) -> Summary:
     architectures: Counter[Architecture] = Counter()
     for text, count in texts.items():
         architectures[job.config.architecture(text)] += count
-    zoo = ZooInfo.of(architectures, source.summary["classes"])
+    blueprints = [Blueprint(**each) for each in source.summary.get("blueprints", ())]
+    zoo = ZooInfo.of(architectures, source.summary["classes"], blueprints, job.config.forward)
     padding = choose_padding(architectures, job.config.pad.max_waste)
     shards = {f"{index:06d}": file for index, file in enumerate(files)}
     run_shards(
@@ -69,7 +71,6 @@ def run(job: Job[Order], context: Context) -> Summary:
         "zoo": zoo.model_dump(mode="json"),
         "splits": {split: splits[split] for split in table.SPLITS},
         "widths": sorted(_count_widths(architectures).items()),
-        "forward": job.config.forward,
         "layer_shapes": shapes,
         "waste": padding.waste,
         "note": note,

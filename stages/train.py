@@ -43,8 +43,7 @@ def _train_and_score(fit: Fit, output: Output, device: torch.device) -> Summary:
         predictor, ((split, fit.load(split, device)) for split in ("val", "test", HOLDOUT)), output
     )
     output.write("curve.json", json.dumps({"format_version": 1, "curve": history.curve}, indent=1).encode())
-    for name, content in predictor.files().items():
-        output.write(f"predictor/{name}", content)
+    fit.save(predictor, output, device)
     if bank := predictor.bank():
         output.write(BANK_FILE, fixed.to_bytes(bank))
 

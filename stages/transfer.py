@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,8 +20,15 @@ if TYPE_CHECKING:
     import torch
 
 
-def run(jobs: Sequence[Job[str]], context: Context) -> Iterator[tuple[Job[str], Outcome]]:
-    """A job's config is the name that the experiment gives the other zoo."""
+@dataclass(frozen=True)
+class Order:
+    name: str  # that the experiment gives the other zoo
+    # The user's code that the predictor needs, as the experiment names it.
+    factory: str | None
+    method: str | None
+
+
+def run(jobs: Sequence[Job[Order]], context: Context) -> Iterator[tuple[Job[Order], Outcome]]:
     request = context.resources.request("train")
     tasks = {
         job: partial(_score, job.config, job.inputs["train"], job.inputs["pad"], request) for job in jobs
@@ -29,12 +37,13 @@ def run(jobs: Sequence[Job[str]], context: Context) -> Iterator[tuple[Job[str], 
 
 
 def _score(
-    name: str, fit: Artifact, pad: Artifact, request: Request, output: Output, device: torch.device
+    order: Order, fit: Artifact, pad: Artifact, request: Request, output: Output, device: torch.device
 ) -> Summary:
+    from hiddenprobe.training import saved
     from hiddenprobe.training.examples import load_networks
-    from hiddenprobe.training.predictor import Predictor
 
-    predictor, zoo = Predictor.load(fit.folder / "predictor").to(device), ZooInfo(**pad.summary["zoo"])
+    predictor = saved.load(fit.folder / "predictor", order.factory, order.method).to(device)
+    name, zoo = order.name, ZooInfo(**pad.summary["zoo"])
     predictor.zoo.admit(zoo.architecture, f"transfer.{name}")
     if zoo.classes != predictor.zoo.classes:
         raise InputError(

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from hiddenprobe.errors import InputError
-from hiddenprobe.methods.settings import MethodSettings, ProbingSettings
+from hiddenprobe.methods.settings import ProbingSettings
+from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.architectures import Shape
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.forward import trace
@@ -31,6 +33,11 @@ class Shapes:
     numbers: int  # F
     layers: tuple[int, ...]  # those that are kept of the zoo's deepest network
 
+    @property
+    def targets(self) -> int:
+        """Numbers in one prediction: one, or one for each class."""
+        return self.zoo.targets
+
 
 class Probing(nn.Module):
     """Probes and a readout. Given networks it traces them; given a cached trace it only reads it.
@@ -38,7 +45,7 @@ class Probing(nn.Module):
     A readout is built as `Readout(settings, shapes)`, and maps a `Trace` to (B, zoo.targets).
     """
 
-    def __init__(self, settings: ProbingSettings, zoo: ZooInfo, bank: Bank | None) -> None:
+    def __init__(self, readout: Any, settings: ProbingSettings, zoo: ZooInfo, bank: Bank | None) -> None:
         super().__init__()
         self.capture = capture = settings.capture()
         self.probes = learned_probes(settings, zoo.architecture) if bank is None else FixedProbes(bank)
@@ -60,13 +67,17 @@ class Probing(nn.Module):
             ),
             tuple(layer for layer in range(depth) if capture.keeps(layer, depth)),
         )
-        self.readout = resolve_name(settings.model)(settings, shapes)
+        self.readout = readout(settings, shapes)
+
+    def traced(self, batch: Networks | Trace) -> Trace:
+        if isinstance(batch, Trace):
+            return batch
+        found = trace(batch, self.probes(), self.capture)
+        # A readout of fixed probes was trained on rounded responses.
+        return found.stored() if isinstance(self.probes, FixedProbes) else found
 
     def forward(self, batch: Networks | Trace) -> Tensor:
-        if isinstance(batch, Networks):
-            batch = trace(batch, self.probes(), self.capture)
-            if isinstance(self.probes, FixedProbes):
-                batch = batch.stored()  # the readout was trained on rounded responses
+        batch = self.traced(batch)
         dtype = next(self.readout.parameters()).dtype
         return self.readout(replace(batch, output=batch.output.to(dtype), hidden=batch.hidden.to(dtype)))
 
@@ -84,8 +95,10 @@ class OnFeatures(nn.Module):
         return self.read(self.features(batch) if isinstance(batch, Networks) else batch)
 
 
-def build_model(settings: MethodSettings, zoo: ZooInfo, bank: Bank | None = None) -> nn.Module:
+def build_model(method: MethodSpec, zoo: ZooInfo, bank: Bank | None = None) -> nn.Module:
     """A module from a batch to (B, zoo.targets). A `bank` fixes a probing method's probes."""
-    if isinstance(settings, ProbingSettings):
-        return Probing(settings, zoo, bank)
-    return resolve_name(settings.model)(settings, zoo)
+    settings = method.settings
+    kind = resolve_name(method.users_own or settings.model)
+    return (
+        Probing(kind, settings, zoo, bank) if isinstance(settings, ProbingSettings) else kind(settings, zoo)
+    )

@@ -28,7 +28,7 @@ class HiddenProbe(nn.Module):
         self.blocks = nn.ModuleList(
             Block(width, settings.heads, 2 * width, nn.GELU, settings.dropout) for _ in range(settings.depth)
         )
-        self.head = mlp(2 * width, width, shapes.zoo.targets, activation=nn.GELU)
+        self.head = mlp(2 * width, width, shapes.targets, activation=nn.GELU)
 
     def forward(self, trace: Trace) -> Tensor:
         # Responses span orders of magnitude across a zoo; asinh tames them without looking at other networks.

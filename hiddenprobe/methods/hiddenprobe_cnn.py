@@ -54,7 +54,7 @@ class HiddenSummary(nn.Module):
 class CnnFusion(nn.Module):
     def __init__(self, settings: CnnSettings, shapes: Shapes) -> None:
         super().__init__()
-        width, wide, targets = settings.width, settings.output_width, shapes.zoo.targets
+        width, wide, targets = settings.width, settings.output_width, shapes.targets
         # Its last map only seeds `head`, but it counts towards the published number of parameters.
         self.outputs = mlp(shapes.probes * shapes.outputs, *[wide] * 5, targets)
         self.hidden = HiddenSummary(width, shapes)

@@ -23,7 +23,7 @@ class NeuronTokens(nn.Module):
         self.blocks = nn.ModuleList(
             Block(width, settings.heads, 4 * width, nn.ReLU, settings.dropout) for _ in range(settings.depth)
         )
-        self.head = mlp(width, width, shapes.zoo.targets)
+        self.head = mlp(width, width, shapes.targets)
 
     def forward(self, trace: Trace) -> Tensor:
         layers = trace.layer.clamp(0, self.layer.num_embeddings - 1)

@@ -115,7 +115,7 @@ class PerProbe(nn.Module):
         super().__init__()
         self.encoders = nn.ModuleList(LayerEncoder() for _ in shapes.layers)
         self.each = PerProbeMlp(2 * len(shapes.layers) + shapes.outputs, 4)
-        self.head = mlp(4 * shapes.probes, *[settings.width] * 5, shapes.zoo.targets)
+        self.head = mlp(4 * shapes.probes, *[settings.width] * 5, shapes.targets)
 
     def forward(self, trace: Trace) -> Tensor:
         hidden, host_widths, _ = trace.by_layer()

@@ -33,7 +33,7 @@ class ChannelTokens(nn.Module):
             2 * width,
             settings.depth,
             settings.dropout,
-            shapes.zoo.targets,
+            shapes.targets,
             pool_summary=False,
         )
 

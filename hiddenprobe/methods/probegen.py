@@ -13,7 +13,7 @@ class ProbeGen(nn.Module):
         super().__init__()
         self.each = PerProbeMlp(shapes.outputs, settings.per_probe) if settings.per_probe else nn.Identity()
         inputs = shapes.probes * (settings.per_probe or shapes.outputs)
-        self.head = mlp(inputs, *[settings.width] * 5, shapes.zoo.targets)
+        self.head = mlp(inputs, *[settings.width] * 5, shapes.targets)
 
     def forward(self, trace: Trace) -> Tensor:
         return self.head(self.each(trace.output).flatten(1))

@@ -23,7 +23,7 @@ class LogitTokens(nn.Module):
             settings.inner,
             settings.depth,
             settings.dropout,
-            shapes.zoo.targets,
+            shapes.targets,
             pool_summary=True,
         )
 

@@ -8,7 +8,7 @@ from hiddenprobe.networks.architectures import FAMILIES
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.probes.fixed import IMAGE_SHARE, MAX_PROBES
 from hiddenprobe.settings import Settings
-from hiddenprobe.training.settings import TrainSettings
+from hiddenprobe.training.settings import Loss, TrainSettings
 
 Small = dict[str, object]
 ProbeCount = Annotated[int, Field(ge=1, le=MAX_PROBES)]
@@ -42,6 +42,18 @@ class ProbingSettings(MethodSettings):
 
     def capture(self) -> Capture:
         return Capture(layers=())
+
+
+class ReadoutSettings(ProbingSettings):
+    """The base of the settings of a user's own readout. It reads what the default readout does."""
+
+    generator: Literal["generated", "direct"] = "direct"
+    probe_lr: PositiveFloat | None = 3e-2
+    lr: PositiveFloat = 1e-3
+    loss: Loss = "standardised-mse"
+
+    def capture(self) -> Capture:
+        return Capture()
 
 
 # The settings that describe learned probes, and so mean nothing to a fit on cached traces.

@@ -6,7 +6,7 @@ import torch
 
 from hiddenprobe.errors import InputError
 from hiddenprobe.methods.base import build_model
-from hiddenprobe.methods.settings import Matched, MethodSettings, SizedSettings
+from hiddenprobe.methods.settings import Matched, SizedSettings
 from hiddenprobe.methods.spec import MethodSpec, resolve_method
 from hiddenprobe.probes.fixed import Bank
 from hiddenprobe.zoo.info import ZooInfo
@@ -19,12 +19,12 @@ def sized(method: MethodSpec, zoo: ZooInfo, bank: Bank | None) -> MethodSpec:
         return method
     key, step = settings.grows
 
-    def count(own: MethodSettings, own_bank: Bank | None) -> int:
+    def count(own: MethodSpec, own_bank: Bank | None) -> int:
         with torch.random.fork_rng([]):
             return sum(tensor.numel() for tensor in build_model(own, zoo, own_bank).parameters())
 
-    def at(steps: int) -> SizedSettings:
-        return settings.model_copy(update={key: steps * step, "match": None})
+    def at(steps: int) -> MethodSpec:
+        return MethodSpec(method.name, settings.model_copy(update={key: steps * step, "match": None}))
 
     if isinstance(settings.match, int):
         budget = settings.match
@@ -35,7 +35,7 @@ def sized(method: MethodSpec, zoo: ZooInfo, bank: Bank | None) -> MethodSpec:
             else Matched(method=settings.match, settings={})
         )
         other = resolve_method(match.method, match.settings)
-        budget = count(other.settings, bank if other.cached_capture else None)
+        budget = count(other, bank if other.cached_capture else None)
     limit = 1
     while count(at(limit), bank) <= budget:
         limit *= 2
@@ -44,4 +44,4 @@ def sized(method: MethodSpec, zoo: ZooInfo, bank: Bank | None) -> MethodSpec:
         raise InputError(
             f"methods.{method.name}.match: even its smallest size has over {budget:,} parameters."
         )
-    return MethodSpec(method.name, at(steps))
+    return at(steps)

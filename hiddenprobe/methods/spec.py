@@ -6,9 +6,17 @@ from typing import Any
 
 from pydantic import create_model
 
+from hiddenprobe import user_code
 from hiddenprobe.errors import InputError, unknown
 from hiddenprobe.methods.catalog import METHODS
-from hiddenprobe.methods.settings import JOINT_ONLY, Matched, MethodSettings, ProbingSettings, SizedSettings
+from hiddenprobe.methods.settings import (
+    JOINT_ONLY,
+    Matched,
+    MethodSettings,
+    ProbingSettings,
+    ReadoutSettings,
+    SizedSettings,
+)
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.settings import Settings, parse
 from hiddenprobe.training.settings import TrainSettings
@@ -21,6 +29,11 @@ SIZES = ("published", "small")
 class MethodSpec:
     name: str
     settings: MethodSettings
+
+    @property
+    def users_own(self) -> str | None:
+        """The "package.module:Class" of a method that is not this project's."""
+        return self.name.removesuffix(CACHED) if ":" in self.name else None
 
     @property
     def cached_capture(self) -> Capture | None:
@@ -57,15 +70,24 @@ def method_names() -> dict[str, type[MethodSettings]]:
     return dict(sorted((METHODS | cached).items()))
 
 
+def _settings_class(name: str, section: str) -> type[MethodSettings]:
+    if ":" not in name:
+        if name not in (kinds := method_names()):
+            raise InputError(f"{section}: {unknown('method', name, kinds)}")
+        return kinds[name]
+    kind = getattr(user_code.load(name.removesuffix(CACHED), section), "Settings", ReadoutSettings)
+    base = ProbingSettings if name.endswith(CACHED) else MethodSettings
+    if not isinstance(kind, type) or not issubclass(kind, base):
+        raise InputError(f"{section}: its nested class Settings must extend hiddenprobe's ReadoutSettings.")
+    return kind
+
+
 def resolve_method(
     name: str, own: Mapping[str, Any], shared: Mapping[str, Any] | None = None, section: str = ""
 ) -> MethodSpec:
     """Layer the settings: the method's defaults, `defaults`, the size, `shared`, and then its `own`."""
     section = section or f"methods.{name}"
-    kinds = method_names()
-    if name not in kinds:
-        raise InputError(f"{section}: {unknown('method', name, kinds)}")
-    kind, own = kinds[name], dict(own)
+    kind, own = _settings_class(name, section), dict(own)
     size, defaults = own.pop("size", "published"), own.pop("defaults", None) or {}
     if size not in SIZES:
         raise InputError(f"{section}: {unknown('size', size, SIZES)}")
@@ -86,6 +108,12 @@ def resolve_method(
             fields |= {"epochs": None, "steps": None}  # a length replaces the one below it, in either unit
         fields |= layer
     return MethodSpec(name, parse(kind, fields, section))
+
+
+def check_family(method: MethodSpec, family: str) -> None:
+    if family not in method.settings.families:
+        able = ", ".join(name for name, kind in method_names().items() if family in kind.families)
+        raise InputError(f"'{method.name}' cannot read a zoo of the {family} family. These can: {able}.")
 
 
 def with_matches(methods: Sequence[MethodSpec]) -> list[MethodSpec]:

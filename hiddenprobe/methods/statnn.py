@@ -16,7 +16,7 @@ STATISTICS = 7
 
 def statistics(tensors: Tensor) -> Tensor:
     """(B, ...) -> (B, 7): mean, unbiased variance, and the quartiles from the least to the greatest."""
-    values = tensors.flatten(1)
+    values = tensors.reshape(len(tensors), -1)
     variance = values.var(1, correction=int(values.shape[1] > 1))
     levels = torch.linspace(0, 1, 5, dtype=values.dtype, device=values.device)
     return torch.stack([values.mean(1), variance, *values.quantile(levels, dim=1)], 1)

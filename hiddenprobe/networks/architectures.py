@@ -168,6 +168,33 @@ class Transformer(Architecture):
         return shapes | dict(_affine("head.fc1", width, width) + _affine("head.fc2", width, self.outputs))
 
 
+class Tap(Settings):
+    """One call of a layer whose output is a hidden response, and the axes of that output."""
+
+    layer: str
+    call: NonNegativeInt
+    width: PositiveInt
+    probe_axis: NonNegativeInt
+    channel_axis: NonNegativeInt
+
+
+class Module(Architecture):
+    """A user's own `nn.Module`, which `factory` makes from the keyword `arguments` (as JSON)."""
+
+    family: Literal["module"] = "module"
+    factory: str
+    arguments: str
+    state: tuple[tuple[str, Shape], ...]
+    taps: tuple[Tap, ...] = Field(min_length=1)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(tap.width for tap in self.taps)
+
+    def tensors(self) -> dict[str, Shape]:
+        return dict(self.state)
+
+
 def _affine(name: str, inputs: int, outputs: int) -> list[tuple[str, Shape]]:
     return [(f"{name}.weight", (outputs, inputs)), (f"{name}.bias", (outputs,))]
 
@@ -184,7 +211,12 @@ def small_cnn(channels: int, side: int, activation: str, outputs: int) -> Cnn:
     return parse(Cnn, {"input_shape": (channels, side, side), "layers": layers, "outputs": outputs})
 
 
-FAMILIES: dict[str, type[Architecture]] = {"mlp": Mlp, "cnn": Cnn, "transformer": Transformer}
+FAMILIES: dict[str, type[Architecture]] = {
+    "mlp": Mlp,
+    "cnn": Cnn,
+    "transformer": Transformer,
+    "module": Module,
+}
 
 
 @lru_cache(maxsize=2**16)

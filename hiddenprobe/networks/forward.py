@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from hiddenprobe.networks import cnn_grouped, cnn_looped, mlp, transformer
+from hiddenprobe.networks import cnn_grouped, cnn_looped, mlp, module, transformer
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.trace import Trace, merge
@@ -35,6 +35,7 @@ FORWARDS: dict[str, Forward] = {
     "mlp": _stacked(mlp.run),
     "cnn": _cnn,
     "transformer": _stacked(transformer.run),
+    "module": _stacked(module.run),
 }
 
 

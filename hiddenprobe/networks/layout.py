@@ -42,8 +42,8 @@ class Layout:
         """The true tensors within (..., size) `weights`, without a copy."""
         lead = weights.shape[:-1]
         spans = zip(self.starts, self.starts[1:], self.slots, self.windows, strict=False)
-        slots = [(weights[..., a:b].reshape(*lead, *slot), window) for a, b, slot, window in spans]
-        return [slot if window is None else slot[window] for slot, window in slots]
+        parts = [(weights[..., a:b].reshape(tuple(lead) + slot), window) for a, b, slot, window in spans]
+        return [part if window is None else part[window] for part, window in parts]
 
     def pad(self, weights: np.ndarray) -> np.ndarray:
         """Spread a network's unpadded flat `weights` over the slots."""

@@ -61,7 +61,7 @@ class ImageGenerator(nn.Module):
             # The layers are affine, so the images of the origin and the unit codes determine all others.
             basis = torch.eye(CODE + 1, CODE, dtype=self.codes.dtype, device=self.codes.device)
             drawn = self._draw(basis)
-            images = drawn[-1] + torch.tensordot(self.codes, drawn[:-1] - drawn[-1], dims=1)
+            images = drawn[-1] + (self.codes @ (drawn[:-1] - drawn[-1]).flatten(1)).view(-1, *drawn.shape[1:])
         else:
             images = self._draw(self.codes)
         return images.tanh()
@@ -76,11 +76,11 @@ class PointGenerator(nn.Module):
     def __init__(self, shape: Shape, bounded: bool) -> None:
         super().__init__()
         self.codes = nn.Parameter(torch.randn(shape[0], CODE))
-        self.layers = nn.Sequential(nn.Linear(CODE, CODE), nn.Linear(CODE, shape[1]))
-        self.bounded = bounded
+        self.layers = nn.Sequential(nn.Linear(CODE, CODE), nn.Linear(CODE, math.prod(shape[1:])))
+        self.shape, self.bounded = shape, bounded
 
     def forward(self) -> Tensor:
-        points = self.layers(self.codes)
+        points = self.layers(self.codes).view(self.shape)
         return points.tanh() if self.bounded else points
 
 
@@ -115,7 +115,7 @@ def learned_probes(settings: ProbingSettings, architecture: Architecture) -> Lea
             return DirectProbes(shape, name != "tokens" and (len(shape) > 2 or settings.bounded))
         if isinstance(architecture, Transformer):
             return TokenGenerator(shape, None if name == "tokens" else architecture.patch)
-        return PointGenerator(shape, settings.bounded) if len(shape) == 2 else ImageGenerator(shape)
+        return ImageGenerator(shape) if len(shape) == 4 else PointGenerator(shape, settings.bounded)
 
     shapes = route_shapes(architecture, settings.probes, settings.image_share)
     with torch.random.fork_rng([], enabled=settings.probe_seed is not None):

@@ -56,7 +56,7 @@ class Examples:
         if not isinstance(model, OnFeatures) or not len(self):
             return self
         features = torch.cat(
-            [model.features(each) for each in self.batches(256) if isinstance(each, Networks)]
+            [model.features(each) for each in self.batches(32) if isinstance(each, Networks)]
         )
         return Examples(self.rows, lambda rows: features[upload(rows, features.device)])
 

@@ -22,6 +22,7 @@ from hiddenprobe.training.predictor import Predictor
 from hiddenprobe.zoo.info import ZooInfo
 
 EVAL_BATCH = 32
+SURVEYED = 1024  # training networks, at most
 
 # Called with the history and the share of steps done, after every evaluation and every epoch.
 Observer = Callable[[History, float], None]
@@ -96,6 +97,13 @@ def fit(
     predictor.load_state_dict(history.best)
     predictor.eval()
     return history
+
+
+def survey(predictor: Predictor, train: Examples) -> None:
+    """Tell a finished predictor the range of the networks that it was trained on."""
+    rows = np.sort(np.random.default_rng(0).permutation(len(train))[:SURVEYED])
+    batches = train.stream(np.split(rows, range(EVAL_BATCH, len(rows), EVAL_BATCH)))
+    predictor.familiar.cover(predictor.model, batches)
 
 
 def take_step(

@@ -21,6 +21,13 @@ def tau_ceiling(labels: np.ndarray) -> float:
     return math.sqrt(1 - int((counts * (counts - 1)).sum()) / pairs) if pairs else math.nan
 
 
+def roc_auc(labels: np.ndarray, scores: np.ndarray) -> float:
+    """The chance that a 1 scores above a 0, with a tie counted as half."""
+    ones, zeros = scores[labels == 1], np.sort(scores[labels == 0])
+    below = np.searchsorted(zeros, ones, "left") + np.searchsorted(zeros, ones, "right")
+    return float(below.mean() / 2 / len(zeros)) if len(ones) and len(zeros) else math.nan
+
+
 def score(labels: np.ndarray, predictions: np.ndarray) -> Scores:
     """`predictions` are (n,) numbers, or (n, classes) probabilities."""
     if predictions.ndim == 2:
@@ -39,6 +46,9 @@ def score(labels: np.ndarray, predictions: np.ndarray) -> Scores:
             "mse": np.mean(errors**2),
             "mae": np.mean(np.abs(errors)),
         }
+    # Two classes, or a number that is only ever 0 or 1.
+    if predictions.shape[1:] in ((), (2,)) and np.isin(labels, (0, 1)).all():
+        scores["roc_auc"] = roc_auc(labels, predictions[:, 1] if predictions.ndim == 2 else predictions)
     return {name: float(value) if math.isfinite(value) else None for name, value in scores.items()}
 
 

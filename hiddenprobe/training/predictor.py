@@ -1,25 +1,19 @@
-"""A method's model with all that turns its outputs into predictions, and its saved form."""
+"""A method's model, with all that turns its outputs into predictions."""
 
-from __future__ import annotations
-
-import json
 from collections.abc import Iterable
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.errors import InputError, check_version
+from hiddenprobe.errors import InputError
 from hiddenprobe.methods.base import Batch, Probing, build_model
 from hiddenprobe.methods.sizing import sized
-from hiddenprobe.methods.spec import MethodSpec, resolve_method
+from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.probes.fixed import Bank
-from hiddenprobe.storage import Location
+from hiddenprobe.training.familiar import Familiar
 from hiddenprobe.zoo.info import ZooInfo
-
-FORMAT_VERSION = 1
 
 
 class Predictor(nn.Module):
@@ -29,9 +23,10 @@ class Predictor(nn.Module):
     def __init__(self, method: MethodSpec, zoo: ZooInfo, bank: Bank | None = None) -> None:
         super().__init__()
         self.method, self.zoo = sized(method, zoo, bank), zoo
-        self.model = build_model(self.method.settings, zoo, bank)
+        self.model = build_model(self.method, zoo, bank)
         self.register_buffer("label_mean", torch.zeros(()))
         self.register_buffer("label_scale", torch.ones(()))
+        self.familiar = Familiar()
 
     def calibrate(self, labels: np.ndarray) -> None:
         """Take the scale of numeric labels from the train split."""
@@ -81,36 +76,6 @@ class Predictor(nn.Module):
         """The probes as they are now; empty for a method that has none."""
         routes = self.model.probes() if isinstance(self.model, Probing) else {}
         return {name: route.cpu().numpy() for name, route in routes.items()}
-
-    def files(self) -> dict[str, bytes]:
-        """The saved folder's content, by file name."""
-        description = {
-            "format_version": FORMAT_VERSION,
-            "method": self.method.name,
-            "settings": self.method.dump(),
-            "zoo": self.zoo.model_dump(mode="json"),
-            "routes": list(self.bank()),
-        }
-        weights = {name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()}
-        return {
-            "predictor.json": json.dumps(description, indent=1).encode(),
-            "weights.safetensors": safetensors.torch.save(weights),
-        }
-
-    @classmethod
-    def load(cls, folder: Location) -> Predictor:
-        description = (folder / "predictor.json").read_json()
-        if not isinstance(description, dict):
-            raise InputError(f"{folder} is not a predictor: it has no readable predictor.json.")
-        check_version(str(folder), description.get("format_version"), FORMAT_VERSION)
-        method = resolve_method(description["method"], description["settings"])
-        weights = safetensors.torch.load((folder / "weights.safetensors").read())
-        bank = None
-        if method.cached_capture:
-            bank = {name: weights[f"model.probes.{name}"].numpy() for name in description["routes"]}
-        predictor = cls(method, ZooInfo(**description["zoo"]), bank)
-        predictor.load_state_dict(weights)
-        return predictor.eval()
 
 
 def _ranking_loss(predictions: Tensor, labels: Tensor) -> Tensor:

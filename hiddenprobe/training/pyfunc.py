@@ -8,6 +8,7 @@ from hiddenprobe.errors import InputError
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.storage import Location
+from hiddenprobe.training import saved
 from hiddenprobe.training.loop import EVAL_BATCH
 from hiddenprobe.training.predictor import Predictor
 
@@ -34,4 +35,4 @@ class _Model:
 
 
 def _load_pyfunc(path: str) -> _Model:
-    return _Model(Predictor.load(Location.of(path)))
+    return _Model(saved.load(Location.of(path)))

@@ -1,10 +1,12 @@
 """Every zoo that an experiment can name."""
 
 from hiddenprobe.zoo.builders import settings as built
+from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.published import settings as published
 from hiddenprobe.zoo.settings import ZooSettings
 
 ZOOS: dict[str, type[ZooSettings]] = {
+    "folder": FolderZoo,
     "mnist-inr": published.MnistInr,
     "fmnist-inr": published.FashionInr,
     "cifar10-inr": published.CifarInr,

@@ -11,6 +11,7 @@ import numpy as np
 from hiddenprobe.errors import InputError
 from hiddenprobe.networks.architectures import Architecture, parse_architecture
 from hiddenprobe.settings import Settings
+from hiddenprobe.zoo.folder.blueprint import Blueprint, in_common
 
 
 class ZooInfo(Settings):
@@ -21,16 +22,31 @@ class ZooInfo(Settings):
     uniform: bool
     # Class names by index, or None when the label is a number.
     classes: tuple[str, ...] | None = None
+    # How to read a further checkpoint: the architecture settings that all networks share, the names of
+    # those that they do not, and the zoo's forward pass.
+    shared: dict[str, Any]
+    varying: tuple[str, ...]
+    forward: str
 
     @classmethod
-    def of(cls, architectures: Collection[Architecture], classes: tuple[str, ...] | None) -> ZooInfo:
+    def of(
+        cls,
+        architectures: Collection[Architecture],
+        classes: tuple[str, ...] | None,
+        blueprints: Collection[Blueprint] = (),
+        forward: str = "trained",
+    ) -> ZooInfo:
         kinds = sorted({(each.family, each.input_shape, each.outputs) for each in architectures})
         if len(kinds) != 1:
             raise InputError(f"a zoo needs one (family, input shape, outputs), but this one has {kinds[:4]}.")
         largest = max(
             architectures, key=lambda each: (len(each.tensors()), each.size, each.model_dump_json())
         )
+        shared, varying = in_common(blueprints or [Blueprint.of(each) for each in architectures])
         return cls(
+            shared=shared,
+            varying=tuple(varying),
+            forward=forward,
             largest=largest.model_dump(mode="json"),
             max_depth=max(len(each.widths) for each in architectures),
             uniform=all(each.tensors() == largest.tensors() for each in architectures),

@@ -11,3 +11,7 @@ class ZooSettings(Settings):
     name: str
     # The function that was trained, or the one that ProbeGen's code makes of the same weights.
     forward: Literal["trained", "probegen"] = "trained"
+
+    @property
+    def network_family(self) -> str:
+        return self.family

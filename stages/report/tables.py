@@ -76,14 +76,14 @@ def results(config: ReportConfig, fits: Sequence[Fitted]) -> pa.Table:
     return pa.Table.from_pylist([dict(zip(RESULTS.names, row, strict=True)) for row in rows], RESULTS)
 
 
-def mean_and_error(fits: Sequence[Fitted], split: str) -> tuple[float, float]:
-    """The headline metric's mean over seeds, and its standard error. NaN where either is undefined."""
-    values = np.array([fit.score(split) for fit in fits], float)
+def mean_and_error(fits: Sequence[Fitted], split: str, metric: str | None = None) -> tuple[float, float]:
+    """A metric's mean over seeds, and its standard error. NaN where either is undefined."""
+    values = np.array([fit.score(split, metric) for fit in fits], float)
     return values.mean(), values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
 
 
-def _cell(fits: Sequence[Fitted], split: str) -> str:
-    mean, error = mean_and_error(fits, split)
+def _cell(fits: Sequence[Fitted], split: str, metric: str | None = None) -> str:
+    mean, error = mean_and_error(fits, split, metric)
     return (
         "undefined" if math.isnan(mean) else f"{mean:.3f}" + ("" if math.isnan(error) else f" ± {error:.3f}")
     )
@@ -102,6 +102,8 @@ def headline_table(config: ReportConfig, inputs: Mapping[str, Artifact], fits: S
                 "seeds": str(len(own)),
             }
             row[f"test {METRIC_NAMES[first['metric']]}"] = _cell(own, "test")
+            if "roc_auc" in first.scores.get("test", {}):
+                row["test ROC AUC"] = _cell(own, "test", "roc_auc")
             # The paper learns its probes, so a cached fit has no figure there.
             row["paper (quoted)"] = quoted.get(first["paper_name"]) if first["mode"] != "cached" else None
             row |= {split: _cell(own, split) for split in first.scores if split not in ("val", "test")}
@@ -121,6 +123,8 @@ def notes(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[F
             lines.append(
                 f"The zoo ({case.zoo}) was trained here, so these are not a published benchmark's scores."
             )
+        elif case.zoo == "folder":
+            lines += source.summary["remarks"]
         elif paper.scores(case, inputs):
             lines.append(
                 f"The zoo is the complete {case.zoo}. Quoted figures are the paper's, and were not run here."

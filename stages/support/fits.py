@@ -85,6 +85,13 @@ class Fit:
         train, val = self.load("train", device), self.load("val", device)
         return predictor, loop.fit(predictor, train, val, self.seed, self.work / STATE_FILE, publish, pause)
 
+    def save(self, predictor: Predictor, output: Output, device: torch.device) -> None:
+        from hiddenprobe.training import loop, saved
+
+        loop.survey(predictor, self.load("train", device))
+        for name, content in saved.files(predictor).items():
+            output.write(f"predictor/{name}", content)
+
     def progress(self) -> tuple[float, list[dict[str, Any]]]:
         """The share done and the curve so far, as the driver sees them."""
         found = (self.work / "progress.json").read_json() or {"done": 0, "curve": []}

@@ -7,12 +7,14 @@ queue. Fits keep their own checkpoints, so one that loses a worker goes on from 
 from __future__ import annotations
 
 import os
+import pickle
 import threading
 import time
 import uuid
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+from hiddenprobe import user_code
 from hiddenprobe.errors import InputError, RunError
 from hiddenprobe.storage import Location
 from stages.support.contract import Failure
@@ -33,7 +35,7 @@ class Lanes:
         """An idle lane waits `linger` seconds for more work, and then gives its workers back."""
         self.request, self.scratch, self.linger = request, scratch, linger
         self.keys: list[Hashable] = []
-        self.unsent: list[tuple[int, Task]] = []
+        self.unsent: list[tuple[int, bytes]] = []
         self.unfinished: set[int] = set()
         self.threads: dict[str, threading.Thread] = {}
         self.forgiven = 0
@@ -41,7 +43,10 @@ class Lanes:
 
     def submit(self, key: Hashable, task: Task) -> None:
         """Add a task, before `results` or while it is being read."""
-        self.unsent.append((len(self.keys), task))
+        from ray import cloudpickle
+
+        # As bytes, so that only a worker has to import what a task refers to.
+        self.unsent.append((len(self.keys), cloudpickle.dumps(task)))
         self.unfinished.add(len(self.keys))
         self.keys.append(key)
 
@@ -108,7 +113,8 @@ def _trainer(lane: str, queue: Any, request: Request, scratch: Location, linger:
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     gpus = {"GPU": request.gpus} if request.gpus else {}
-    loop = lambda: _work_through(lane, queue, request, linger)  # noqa: E731
+    folders = list(user_code.folders)
+    loop = lambda: _work_through(lane, queue, request, linger, folders)  # noqa: E731
     common = {
         "scaling_config": ScalingConfig(
             num_workers=request.workers,
@@ -133,7 +139,7 @@ def _trainer(lane: str, queue: Any, request: Request, scratch: Location, linger:
     return TorchTrainer(loop, torch_config=TorchConfig(backend=backend), **common)
 
 
-def _work_through(lane: str, queue: Any, request: Request, linger: float) -> None:
+def _work_through(lane: str, queue: Any, request: Request, linger: float, folders: list[str]) -> None:
     import ray
 
     from hiddenprobe.training import team
@@ -144,16 +150,17 @@ def _work_through(lane: str, queue: Any, request: Request, linger: float) -> Non
         except ray.exceptions.RayActorError:
             return None  # the driver has given up, and so the lane ends
 
-    def claim() -> Task | None:
+    def claim() -> bytes | None:
         deadline = time.monotonic() + linger
         while (answer := tell("claim")) == "wait" and time.monotonic() < deadline:
             time.sleep(0.1)
-        return answer if callable(answer) else None
+        return answer if isinstance(answer, bytes) else None
 
+    user_code.search(folders)
     device, leads = claim_device(request), team.rank() == 0
     while task := team.gather(claim() if leads else None)[0]:
         try:
-            result = task(device)
+            result = pickle.loads(task)(device)
         except Exception as error:
             result = Failure.of(error)
             # All workers meet these two together. After any other, some may be left waiting for this one.

@@ -17,6 +17,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from hiddenprobe import user_code
 from hiddenprobe.storage import Location
 from stages.support.contract import Context, Failure, Job, RemoteFailure
 from stages.support.files import Output, StoredFile, Summary
@@ -55,7 +56,9 @@ def finish_shards(
     if receipts:
         context.say(f"{job.name}: resuming with {len(receipts)} of {len(shards)} shards done")
     items = [
-        {"name": name, "shard": pickle.dumps(each)} for name, each in shards.items() if name not in receipts
+        {"name": name, "shard": pickle.dumps((user_code.folders, each))}
+        for name, each in shards.items()
+        if name not in receipts
     ]
     context.progress(job, len(receipts) / max(1, len(shards)), "starting workers")
     if items:
@@ -147,7 +150,9 @@ def _do(batch: pa.Table, work: Work, folder: Location) -> pa.Table:
         own = f"shards/{row['name']}-{uuid.uuid4().hex[:8]}"
         output = Output(folder / own)
         try:
-            facts = work(row["name"], pickle.loads(row["shard"]), output) or {}
+            folders, shard = pickle.loads(row["shard"])
+            user_code.search(folders)
+            facts = work(row["name"], shard, output) or {}
             files = {name: asdict(stored) for name, stored in output.files.items()}
             result: object = {"folder": own, "files": files, "facts": facts}
             (folder / f"receipts/{row['name']}.json").write_json(result)

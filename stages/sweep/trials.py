@@ -171,8 +171,7 @@ def _run(fit: Fit, pause: int | None, device: torch.device) -> Result:
     output, ended = leaders(Output(fit.work)), history.paused_merit is None
     merit = history.paused_merit or history.best_merit
     if ended:
-        for name, content in predictor.files().items():
-            output.write(f"predictor/{name}", content)
+        fit.save(predictor, output, device)
     result = {
         "state": "finished" if ended else "paused",
         "merit": merit,

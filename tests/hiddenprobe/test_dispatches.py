@@ -11,6 +11,7 @@ from benchmarks.steps import wild_park_cnn
 from hiddenprobe.methods.catalog import METHODS
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.networks import templates
 from hiddenprobe.networks.architectures import siren, small_cnn
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.layout import layout_of
@@ -21,7 +22,12 @@ from hiddenprobe.training.predictor import Predictor
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.published.transformers import NETWORKS
 
-ONE_OF = {"mlp": siren(1, 0.5), "cnn": small_cnn(1, 32, "relu", 10), "transformer": NETWORKS["mnist"]}
+ONE_OF = {
+    "mlp": siren(1, 0.5),
+    "cnn": small_cnn(1, 32, "relu", 10),
+    "transformer": NETWORKS["mnist"],
+    "module": templates.describe("tests.support.models:ResNet", "{}", (2, 8, 8), None),
+}
 
 
 class Calls(TorchDispatchMode):

@@ -10,7 +10,7 @@ import torch
 
 from hiddenprobe.errors import InputError
 from hiddenprobe.zoo.catalog import ZOOS
-from stages.ingest import check_counts
+from stages.ingest.published import check_counts
 from tests.support import miniatures
 from tests.support.commands import Project, hiddenprobe
 from tests.support.plain import PlainCnn

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe.networks.architectures import Transformer
+from hiddenprobe.networks.architectures import Shape, Transformer
 from hiddenprobe.zoo.files import Unreadable
 from hiddenprobe.zoo.files.archives import Archive, Entry
 from hiddenprobe.zoo.files.checkpoints import Checkpoint, as_dict, is_tensor
@@ -81,13 +81,19 @@ def _metadata(table: bytes) -> dict[str, dict[str, Any]]:
     }
 
 
-def read(settings: TransformerZoo, files: Files, items: list[Item]) -> Iterator[Finding]:
-    network = NETWORKS[settings.task]
+def stored_tensors(network: Transformer) -> dict[str, Shape]:
+    """The network's tensors, under their names in a checkpoint."""
     wanted = {}
     for name, shape in network.tensors().items():
         for pattern, replacement in RENAMED.items():
             name = re.sub(pattern, replacement, name)
         wanted[name] = shape
+    return wanted
+
+
+def read(settings: TransformerZoo, files: Files, items: list[Item]) -> Iterator[Finding]:
+    network = NETWORKS[settings.task]
+    wanted = stored_tensors(network)
 
     def parse(
         checkpoint: Checkpoint, item: Item, tallies: list[Tally]

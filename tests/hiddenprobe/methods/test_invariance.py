@@ -26,7 +26,7 @@ from tests.support.zoos import (
 )
 
 DRAW = {"mlp": random_mlps, "cnn": random_cnns, "transformer": random_transformers}
-CASES = [(name, DRAW[family]) for name, kind in METHODS.items() for family in kind.families]
+CASES = [(name, DRAW[family]) for name, kind in METHODS.items() for family in kind.families if family in DRAW]
 every_method = pytest.mark.parametrize(("name", "draw"), CASES)
 
 
@@ -37,7 +37,7 @@ def small(name, **shared):
 @torch.no_grad()
 def model_for(name, modules, bank=None, **shared):
     torch.manual_seed(0)
-    model = build_model(small(name, **shared).settings, info_of(modules), bank).double().eval()
+    model = build_model(small(name, **shared), info_of(modules), bank).double().eval()
     for tensor in model.parameters():  # some maps start at zero, which would hide all that comes before them
         tensor += 0.05 * torch.randn_like(tensor)
     return model
@@ -144,7 +144,8 @@ def test_a_bfloat16_step_is_near_the_float32_one(name, draw):
     modules, losses = draw(7, 4), []
     for precision in ("float32", "bfloat16"):
         torch.manual_seed(0)
-        predictor = Predictor(small(name, precision=precision, loss="mse"), info_of(modules))
+        # Past 33 probes, images are generated another way.
+        predictor = Predictor(small(name, precision=precision, loss="mse", probes=34), info_of(modules))
         losses.append(predictor(batch_of(modules).to(torch.float32), torch.full((4,), 3.0)))
         losses[-1].backward()
         assert all(

@@ -93,9 +93,7 @@ def test_probegen_can_be_the_largest_within_hiddenprobes_size():
 def model_of(name, modules, stir=0.2):
     torch.manual_seed(0)
     model = (
-        build_model(resolve_method(name, {"size": "small", "probes": 3}).settings, info_of(modules))
-        .double()
-        .eval()
+        build_model(resolve_method(name, {"size": "small", "probes": 3}), info_of(modules)).double().eval()
     )
     for tensor in model.parameters():
         tensor.data += stir * torch.randn_like(tensor)

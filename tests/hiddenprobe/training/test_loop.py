@@ -10,10 +10,9 @@ from hiddenprobe.errors import InputError, RunError
 from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.storage import Location
-from hiddenprobe.training import loop, metrics
+from hiddenprobe.training import loop, metrics, saved
 from hiddenprobe.training.examples import load_networks
 from hiddenprobe.training.optimiser import Optimiser
-from hiddenprobe.training.predictor import Predictor
 from hiddenprobe.training.ragged import Spilled
 from tests.support.zoos import info_of, padded_table, random_cnns, written
 
@@ -154,15 +153,15 @@ def test_a_saved_predictor_predicts_the_same(tmp_path, name):
     train, val = examples(tmp_path)
     predictor, folder = predictor_for(name, epochs=1), Location.of(tmp_path / "saved")
     loop.fit(predictor, train, val, 0)
-    for file, content in predictor.files().items():
+    for file, content in saved.files(predictor).items():
         (folder / file).write(content)
     np.testing.assert_array_equal(
-        Predictor.load(folder).predict(val.batches(4)), predictor.predict(val.batches(4))
+        saved.load(folder).predict(val.batches(4)), predictor.predict(val.batches(4))
     )
 
     (folder / "predictor.json").write(json.dumps({"format_version": 2}).encode())
     with pytest.raises(InputError, match="format version 2"):
-        Predictor.load(folder)
+        saved.load(folder)
 
 
 def test_a_compiled_fit_equals_a_plain_one(tmp_path, monkeypatch):

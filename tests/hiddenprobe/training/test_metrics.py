@@ -35,3 +35,16 @@ def test_an_undefined_tau_is_none():
 def test_class_scores():
     scores = score(np.array([0.0, 1.0]), np.array([[0.5, 0.25, 0.25], [0.75, 0.125, 0.125]]))
     assert scores == pytest.approx({"accuracy": 0.5, "cross_entropy": 2 * math.log(2)})
+
+
+def test_binary_labels_get_the_area_under_the_roc_curve():
+    from sklearn.metrics import roc_auc_score
+
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=60).astype(float)
+    chances = (0.2 * labels + 0.8 * rng.random(60)).round(1)  # with ties
+    expected = pytest.approx(roc_auc_score(labels, chances))
+    assert score(labels, np.stack([1 - chances, chances], 1))["roc_auc"] == expected
+    assert score(labels, chances)["roc_auc"] == expected
+    assert score(0 * labels, chances)["roc_auc"] is None
+    assert "roc_auc" not in score(labels + 0.5, chances)

@@ -1,4 +1,4 @@
-"""Read a published zoo's archive into the zoo table, and list what had to be rejected."""
+"""A published zoo's archive, of which a small share may be unusable."""
 
 import math
 from collections import Counter, defaultdict
@@ -16,11 +16,10 @@ from hiddenprobe.storage import Location
 from hiddenprobe.zoo.published.reading import Files, Finding, Reject, Tally
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.table import SPLITS, Member, zoo_table
-from stages.support.contract import Context, Job, Stage, in_turn
+from stages.ingest.rejects import reject_table
+from stages.support.contract import Context, Job
 from stages.support.files import Output, Summary
 from stages.support.shards import finish_shards, write_parts
-
-REJECTS = arrow.versioned("rejects", 1, [(name, pa.string()) for name in Reject._fields])
 
 Counts = dict[str, Counter[str]]  # by kind, and then by split or reason
 
@@ -55,7 +54,7 @@ def run(job: Job[PublishedZoo], context: Context) -> Summary:
                 f"{job.name}: {kind}: " + "; ".join(f"{counts[kind][what]:,} {what}" for what in order)
             )
 
-    table = pa.Table.from_pylist([reject._asdict() for reject in sorted(rejects)], REJECTS)
+    table = reject_table(rejects)
     kept = counts["kept"].total()
     if len(rejects) > zoo.max_rejected * (kept + len(rejects)):
         first = rejects[0]
@@ -124,6 +123,3 @@ def _ingest(zoo: PublishedZoo, files: Files, name: str, piece: Any, output: Outp
 
     write_parts(output, f"zoo-{name}", tables(reader.read(zoo, files, piece)))
     return {"tallies": [[*key, count] for key, count in tallies.items()], "rejects": rejects}
-
-
-STAGE = Stage("ingest", 1, in_turn(run), needs=lambda zoo: "ingest")

@@ -1,0 +1,1 @@
+"""The functions behind the names in `hiddenprobe` itself. None of them starts Ray."""

@@ -1,0 +1,152 @@
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hiddenprobe.api.reading import Loaded, Network, batch_of, name_of, read
+from hiddenprobe.errors import InputError
+from hiddenprobe.networks import templates
+from hiddenprobe.networks.architectures import Architecture, Module
+from hiddenprobe.settings import parse
+from hiddenprobe.storage import Location
+from hiddenprobe.training import saved
+from hiddenprobe.training.familiar import as_read
+from hiddenprobe.training.loop import EVAL_BATCH
+from hiddenprobe.training.predictor import Predictor
+from hiddenprobe.zoo.files.states import BATCH_BYTES
+from hiddenprobe.zoo.folder.blueprint import Blueprint
+
+UNFAMILIAR = "lies far outside the networks that the predictor was trained on"
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A row for each network."""
+
+    values: np.ndarray  # numbers, or the names of classes
+    probabilities: np.ndarray | None  # (n, classes)
+    embeddings: np.ndarray  # (n, width): what the predictor's last linear map is given
+    unfamiliar: np.ndarray  # whether it lies far outside those trained on
+
+
+class TrainedPredictor:
+    """Made by `load_predictor` or `fit`. Keyword arguments of its calls are architecture settings."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        return self._predictor.zoo.classes
+
+    @property
+    def probes(self) -> dict[str, np.ndarray]:
+        """By route: "input", and for the transformer zoos "tokens"."""
+        return {name: route.copy() for name, route in self._predictor.bank().items()}
+
+    def __call__(self, network: Network, **settings: Any) -> float | str:
+        """The predicted number, or the likeliest class."""
+        return self.predict([network], **settings).values[0].item()
+
+    def predict(self, networks: Iterable[Network], **settings: Any) -> Predictions:
+        if isinstance(networks, str | os.PathLike | nn.Module | Mapping):
+            raise InputError("predict takes a list of networks. For one, call the predictor itself.")
+        names: list[str] = []
+
+        def loaded() -> Iterator[Loaded]:
+            for place, network in enumerate(networks):
+                names.append(name_of(network, place))
+                yield load_for(self._predictor, network, names[-1], settings)
+
+        found = score(self._predictor, loaded())
+        for place in np.flatnonzero(found.unfamiliar):
+            warnings.warn(f"{names[place]} {UNFAMILIAR}", stacklevel=2)
+        return found
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        for name, content in saved.files(self._predictor).items():
+            (Location.of(folder) / name).write(content)
+
+
+def load_predictor(
+    folder: str | os.PathLike[str],
+    *,
+    factory: templates.Factory | str | None = None,
+    method: str | None = None,
+    device: torch.device | str = "cpu",
+) -> TrainedPredictor:
+    """Open a saved predictor. One that was trained with your own `factory` or `method` needs it again."""
+    name = None if factory is None else templates.name_of(factory)
+    return TrainedPredictor(saved.load(Location.of(folder), name, method).to(device))
+
+
+def load_for(predictor: Predictor, network: Network, name: str, settings: Mapping[str, Any]) -> Loaded:
+    """Read a network as the predictor's zoo was read, and refuse one that it does not fit."""
+    zoo = predictor.zoo
+    if unsaid := [key for key in zoo.varying if key not in settings]:
+        raise InputError(
+            f"{name}: the predictor's zoo had more than one {unsaid[0]}, and weights do not say it. "
+            f"Give the setting '{unsaid[0]}'."
+        )
+    loaded = read(network, name, parse(Blueprint, zoo.shared).changed(settings, name))
+    return loaded._replace(architecture=admitted(predictor, loaded.architecture, name))
+
+
+def admitted(predictor: Predictor, architecture: Architecture, name: str) -> Architecture:
+    """The architecture as the predictor runs it: by its zoo's forward pass, and by the caller's factory."""
+    zoo = predictor.zoo
+    zoo.admit(architecture, name)
+    if isinstance(architecture, Module):
+        layers = tuple(zoo.shared["layers"]) if "layers" in zoo.shared else None
+        made = templates.describe(
+            zoo.shared["factory"], architecture.arguments, architecture.input_shape, layers
+        )
+        if made.state != architecture.state:
+            raise InputError(f"{name} has other tensors than {made.factory} makes.")
+        return made
+    return architecture.as_probegen_runs_it() if zoo.forward == "probegen" else architecture
+
+
+def _batches(networks: Iterable[Loaded]) -> Iterator[list[Loaded]]:
+    batch = []
+    for network in networks:
+        batch.append(network)
+        if len(batch) == EVAL_BATCH or sum(each.weights.nbytes for each in batch) >= BATCH_BYTES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+@torch.no_grad()
+def score(predictor: Predictor, networks: Iterable[Loaded]) -> Predictions:
+    zoo, device = predictor.zoo, predictor.label_mean.device
+    raw, familiar, embeddings, last = [predictor.predict([])], [np.empty(0, bool)], [], dict[str, Tensor]()
+    with ExitStack() as hooks:
+        for layer in predictor.model.modules():
+            if isinstance(layer, nn.Linear):
+                hooks.enter_context(
+                    layer.register_forward_pre_hook(lambda _, given: last.update(input=given[0]))
+                )
+        for batch in _batches(networks):
+            given = as_read(predictor.model, batch_of(batch).to(device))
+            raw.append(predictor.predict([given]))
+            familiar.append(
+                predictor.familiar(given).cpu().numpy() & np.isfinite(raw[-1].reshape(len(batch), -1)).all(1)
+            )
+            embeddings.append(
+                last.get("input", torch.empty(len(batch), 0)).reshape(len(batch), -1).cpu().numpy()
+            )
+    found = np.concatenate(raw)
+    return Predictions(
+        np.array(zoo.classes)[found.argmax(1)] if zoo.classes else found,
+        found if zoo.classes else None,
+        np.concatenate(embeddings) if embeddings else np.empty((0, 0), np.float32),
+        ~np.concatenate(familiar),
+    )

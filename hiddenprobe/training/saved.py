@@ -1,0 +1,102 @@
+"""A predictor as a folder of JSON and safetensors. Loading one never imports code that it names."""
+
+import json
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from hiddenprobe.errors import InputError, check_version
+from hiddenprobe.methods.spec import CACHED, resolve_method
+from hiddenprobe.networks import templates
+from hiddenprobe.networks.architectures import Module
+from hiddenprobe.settings import parse
+from hiddenprobe.storage import Location
+from hiddenprobe.training.predictor import Predictor
+from hiddenprobe.zoo.info import ZooInfo
+
+FORMAT_VERSION = 1
+
+
+def files(predictor: Predictor) -> dict[str, bytes]:
+    """The folder's content, by file name."""
+    description = {
+        "format_version": FORMAT_VERSION,
+        "method": predictor.method.name,
+        "settings": predictor.method.dump(),
+        "zoo": predictor.zoo.model_dump(mode="json"),
+        "routes": list(predictor.bank()),
+    }
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in predictor.state_dict().items()}
+    return {
+        "predictor.json": json.dumps(description, indent=1).encode(),
+        "weights.safetensors": safetensors.torch.save(weights),
+    }
+
+
+def load(folder: Location, factory: str | None = None, method: str | None = None) -> Predictor:
+    """`factory` and `method` are the caller's own names for the user's code that the predictor needs."""
+    description = (folder / "predictor.json").read_json() if folder.size() is None else None
+    if not isinstance(description, dict):
+        raise InputError(f"{folder} is not a predictor: it has no readable predictor.json.")
+    check_version(str(folder), description.get("format_version"), FORMAT_VERSION)
+    try:
+        return _restored(folder, description, factory, method)
+    except InputError:
+        raise
+    except (
+        FileNotFoundError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+        safetensors.SafetensorError,
+    ) as error:
+        raise InputError(
+            f"the predictor {folder} is damaged ({' '.join(str(error).split())[:200]})."
+        ) from None
+
+
+def _restored(
+    folder: Location, description: dict[str, Any], factory: str | None, own: str | None
+) -> Predictor:
+    name = str(description["method"])
+    if ":" in name:
+        if not own:
+            raise InputError(_untrusted("method", name.removesuffix(CACHED)))
+        name = own.removesuffix(CACHED) + CACHED * name.endswith(CACHED)
+    method = resolve_method(name, description["settings"])
+    if getattr(method.settings, "match", None):  # saving resolves it, and it could name code
+        raise ValueError("its settings hold a 'match'")
+    zoo = _with_factory(parse(ZooInfo, description["zoo"], f"{folder}: zoo"), factory)
+    weights, bank = safetensors.torch.load((folder / "weights.safetensors").read()), None
+    if method.cached_capture:
+        bank = {route: weights[f"model.probes.{route}"].numpy() for route in description["routes"]}
+    with torch.random.fork_rng([]):
+        predictor = Predictor(method, zoo, bank)
+    predictor.load_state_dict(weights)
+    return predictor.eval()
+
+
+def _with_factory(zoo: ZooInfo, factory: str | None) -> ZooInfo:
+    shared, stored = {key: value for key, value in zoo.shared.items() if key != "factory"}, zoo.architecture
+    if not isinstance(stored, Module):
+        return zoo.model_copy(update={"shared": shared})
+    if not factory:
+        raise InputError(_untrusted("factory", stored.factory))
+    layers = tuple(shared["layers"]) if "layers" in shared else None
+    made = templates.describe(factory, stored.arguments, stored.input_shape, layers)
+    if (made.state, made.taps) != (stored.state, stored.taps):
+        raise InputError(
+            f"{factory} makes another model than {stored.factory} did when the predictor was trained."
+        )
+    return zoo.model_copy(
+        update={"shared": shared | {"factory": factory}, "largest": made.model_dump(mode="json")}
+    )
+
+
+def _untrusted(what: str, name: str) -> str:
+    return (
+        f"this predictor needs your own {what}, and never imports code by itself. It was trained with "
+        f"{name!r}; if you trust that, give it as --{what} (in Python, {what}=)."
+    )

@@ -1,0 +1,137 @@
+"""A state dict from any of the files that people save one in, as float32 arrays."""
+
+import io
+import os
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import safetensors
+
+from hiddenprobe.zoo.files import Unreadable
+from hiddenprobe.zoo.files.archives import DAMAGE, check_size
+from hiddenprobe.zoo.files.checkpoints import Checkpoint, as_dict, is_tensor
+from hiddenprobe.zoo.files.pickles import Call
+
+State = dict[str, np.ndarray]
+T = TypeVar("T")
+
+SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".npz")
+BATCH_BYTES = 64 * 2**20
+WRAPPERS = ("state_dict", "model", "model_state_dict")
+SAFETENSORS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "BOOL": "?", "U8": "u1"} | {
+    f"I{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)
+}
+
+
+def checkpoints_in(folder: Path) -> Iterator[Path]:
+    """The checkpoints at any depth, in order of name. Hidden files and folders are passed over."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        for name in sorted(files):
+            if name.lower().endswith(SUFFIXES) and not name.startswith("."):
+                yield Path(parent, name)
+
+
+def in_batches(items: Iterable[T], file: Callable[[T], Path], most: int) -> Iterator[list[T]]:
+    """At most `most` checkpoints at a time, and fewer when they are large."""
+    batch, size = list[T](), 0
+    for item in items:
+        batch.append(item)
+        size += file(item).stat().st_size if file(item).exists() else 0
+        if len(batch) == most or size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def read_state(file: Path, limit: int) -> State:
+    """The format is told by the content. `limit` bounds the file's bytes, and those of its tensors."""
+    try:
+        check_size(file.stat().st_size, limit)
+        data = file.read_bytes()
+    except OSError as error:
+        raise Unreadable("unreadable", error.strerror or str(error)) from None
+    if data.startswith(b"version https://git-lfs"):
+        raise Unreadable("corrupt", "it is a Git LFS pointer; fetch the file with 'git lfs pull'")
+    with np.errstate(over="ignore"):
+        if data[8:9] == b"{":
+            return unwrapped_names(_safetensors(data))
+        if data.startswith(b"PK") and (arrays := _npz(data, limit)):
+            return unwrapped_names(arrays)
+    checkpoint = Checkpoint(data, limit)
+    return unwrapped_names(
+        {str(name): checkpoint.array(each) for name, each in _tensors(checkpoint.root).items()}
+    )
+
+
+def unwrapped_names(state: Mapping[str, T]) -> dict[str, T]:
+    """Without what DataParallel and torch.compile add to the names."""
+    plain = {re.sub(r"(?<![^.])(module\.|_orig_mod\.)+", "", name): each for name, each in state.items()}
+    # A model may have a part of its own that is called "module".
+    return plain if len(plain) == len(state) else dict(state)
+
+
+def _tensors(root: Any, depth: int = 0) -> dict[Any, Any]:
+    if isinstance(root, Call) and not is_tensor(root):
+        raise Unreadable("wrong tensors", "it holds a whole pickled model; save model.state_dict() instead")
+    inner = [
+        key
+        for key in WRAPPERS
+        if isinstance(as_dict(root).get(key), dict | Call) and not is_tensor(root[key])
+    ]
+    holding = [
+        key for key in inner if isinstance(root[key], dict) and any(map(is_tensor, root[key].values()))
+    ]
+    if len(holding) > 1:
+        raise Unreadable("wrong tensors", f"both '{holding[0]}' and '{holding[1]}' hold a state dict")
+    if inner and depth < len(WRAPPERS):
+        return _tensors(root[(holding or inner)[0]], depth + 1)
+    if nested := [
+        str(key)[:40]
+        for key, each in root.items()
+        if isinstance(each, dict) and any(map(is_tensor, each.values()))
+    ]:
+        raise Unreadable(
+            "wrong tensors", f"it has tensors under '{nested[0]}'; only {', '.join(WRAPPERS)} are opened"
+        )
+    if not (tensors := {name: each for name, each in root.items() if is_tensor(each)}):
+        raise Unreadable("wrong tensors", "it holds no state dict")
+    return tensors
+
+
+def _safetensors(data: bytes) -> State:
+    try:
+        stored = safetensors.deserialize(data)
+    except safetensors.SafetensorError as error:
+        raise Unreadable("corrupt", f"not a whole safetensors file ({str(error)[:120]})") from None
+    state = {}
+    for name, each in stored:
+        if each["dtype"] not in SAFETENSORS:
+            raise Unreadable("wrong tensors", f"'{name}' is of the type {each['dtype']}, which is not read")
+        values = np.frombuffer(each["data"], SAFETENSORS[each["dtype"]])
+        values = (values.astype(np.uint32) << 16).view(np.float32) if each["dtype"] == "BF16" else values
+        state[name] = values.astype(np.float32).reshape(each["shape"])
+    return state
+
+
+def _npz(data: bytes, limit: int) -> State:
+    """Empty if the zip file is of another kind."""
+    try:
+        members = zipfile.ZipFile(io.BytesIO(data)).infolist()
+        if not all(member.filename.endswith(".npy") for member in members):
+            return {}
+        check_size(sum(member.file_size for member in members), limit)
+        state = dict(np.load(io.BytesIO(data), allow_pickle=False))
+    except Unreadable:
+        raise
+    except (*DAMAGE, ValueError, MemoryError, RuntimeError) as error:
+        raise Unreadable("corrupt", f"not a whole zip file of arrays ({str(error)[:120]})") from None
+    for name, each in state.items():
+        if not isinstance(each, np.ndarray) or each.dtype.kind not in "fiub":
+            raise Unreadable("wrong tensors", f"'{name}' does not hold real numbers")
+    return {name: each.astype(np.float32) for name, each in state.items()}

@@ -1,0 +1,166 @@
+"""Match a table of labels with a folder of checkpoints. No checkpoint is opened."""
+
+import json
+import posixpath
+import unicodedata
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hiddenprobe.errors import InputError, unknown
+from hiddenprobe.zoo.files.states import SUFFIXES, checkpoints_in
+from hiddenprobe.zoo.folder.blueprint import COLUMNS, KEYS, Blueprint
+from hiddenprobe.zoo.folder.numbers import numbers
+from hiddenprobe.zoo.folder.settings import FolderZoo
+from hiddenprobe.zoo.folder.sheets import Sheet, column_name, read_sheet
+from hiddenprobe.zoo.folder.splits import split_groups
+from hiddenprobe.zoo.folder.targets import read_target
+from hiddenprobe.zoo.table import SCHEMA, SPLITS
+
+SPLIT_NAMES = {"training": "train", "testing": "test"} | dict.fromkeys(("valid", "validation", "dev"), "val")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str  # the path within the folder
+    group: str
+    split: str
+    label: float
+    blueprint: Blueprint
+    extras: dict[str, float | str]
+
+
+@dataclass(frozen=True)
+class Listing:
+    zoo: FolderZoo
+    entries: list[Entry]  # in order of name
+    classes: tuple[str, ...] | None
+    # The names of what was left out or is doubtful, under a few words that say why.
+    remarks: dict[str, list[str]]
+
+
+def file_name(cell: Any, folder: Path | None = None) -> str:
+    """A cell of the column `file`, spelled one way."""
+    name = posixpath.normpath(unicodedata.normalize("NFC", str(cell)).replace("\\", "/"))
+    if folder and Path(name).is_absolute() and (inside := Path(name).parent.resolve()).is_relative_to(folder):
+        return (inside.relative_to(folder) / Path(name).name).as_posix()
+    return name
+
+
+def settings_by_line(sheet: Sheet, family: str, decimal: str | None) -> dict[int, dict[str, Any]]:
+    """What each row says of its checkpoint's architecture."""
+    keys = [key for key in COLUMNS if key in sheet.columns and key in KEYS[family]]
+    parsed = {key: numbers(sheet, key, decimal) for key in keys if key in ("frequency", "output_shift")}
+    return {
+        line: {
+            key: value
+            for key in keys
+            if (value := parsed[key].get(line) if key in parsed else row.get(key)) is not None
+        }
+        for line, row in sheet.rows.items()
+    }
+
+
+def list_zoo(zoo: FolderZoo) -> Listing:
+    if not zoo.source.is_dir():
+        raise InputError(f"zoo.source: {zoo.source} is not a folder.")
+    target, remarks = column_name(zoo.target), defaultdict[str, list[str]](list)
+    sheet = read_sheet(zoo.labels, ["file", zoo.target])
+    found = [file.relative_to(zoo.source).as_posix() for file in checkpoints_in(zoo.source)]
+    on_disk = {file_name(name): name for name in found}
+    names = {}
+    for line, row in sheet.rows.items():
+        name = file_name(row.get("file", ""), zoo.source)
+        if name in on_disk or (not name.startswith(("/", "../")) and _is_file(zoo.source / name)):
+            names[line] = on_disk.get(name, name)
+        else:
+            remarks["labels without a file"].append(name if "file" in row else f"line {line}")
+    if not names:
+        example = f"It has '{found[0]}'" if found else f"It has no {', '.join(SUFFIXES)} file"
+        listed = "".join(f", and the table '{name}'" for name in remarks["labels without a file"][:1])
+        raise InputError(f"{zoo.labels} names no checkpoint in {zoo.source}. {example}{listed}.")
+
+    # A row without a file, such as one of totals, has no say in how the columns are read.
+    sheet = replace(sheet, rows={line: sheet.rows[line] for line in names})
+    labels, classes = read_target(sheet, target, zoo.task, zoo.decimal)
+    blueprints, extras = _blueprints(sheet, zoo, list(labels)), _extras(sheet, zoo.decimal)
+    entries: dict[str, Entry] = {}
+    for line, label in labels.items():
+        name, group = names[line], str(sheet.rows[line].get("group", names[line]))
+        entry = Entry(name, group, _split(sheet, line), label, blueprints[line], extras[line])
+        if replace(first := entries.setdefault(name, entry), extras=entry.extras) != entry:
+            raise InputError(f"{sheet.at(line)}: '{name}' is listed twice, and the duplicate rows differ.")
+        if first is not entry:
+            remarks["duplicate rows, taken once"].append(name)
+    if not entries:
+        raise InputError(f"{zoo.labels}: no checkpoint has a value under '{zoo.target}'.")
+    remarks["files without a label"] = sorted({*found, *names.values()} - entries.keys())
+    ordered = [entries[name] for name in sorted(entries)]
+    if "split" not in sheet.columns:
+        ordered = _with_splits(ordered, zoo, classes is not None)
+    return Listing(zoo, ordered, classes, {kind: own for kind, own in remarks.items() if own})
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # such as a name that is too long
+        return False
+
+
+def _split(sheet: Sheet, line: int) -> str:
+    if "split" not in sheet.columns:
+        return ""
+    given = str(sheet.rows[line].get("split", "")).casefold()
+    if (split := SPLIT_NAMES.get(given, given)) not in SPLITS:
+        raise InputError(f"{sheet.at(line)}: {unknown('split', given, SPLITS)}")
+    return split
+
+
+def _with_splits(entries: list[Entry], zoo: FolderZoo, by_class: bool) -> list[Entry]:
+    shares = {"train": 1 - zoo.val_share - zoo.test_share, "val": zoo.val_share, "test": zoo.test_share}
+    groups = [entry.group for entry in entries]
+    if len(set(groups)) < sum(map(bool, shares.values())):
+        raise InputError(f"{zoo.labels}: {len(set(groups))} groups are too few to fill the splits.")
+    splits = split_groups(groups, [entry.label for entry in entries], by_class, shares, zoo.seed)
+    return [replace(entry, split=splits[entry.group]) for entry in entries]
+
+
+def _blueprints(sheet: Sheet, zoo: FolderZoo, lines: list[int]) -> dict[int, Blueprint]:
+    shared, known, blueprints = zoo.architecture, {}, {}
+    settings = settings_by_line(sheet, shared.family, zoo.decimal)
+    for line in lines:
+        if shared.factory and sheet.rows[line].get("factory", shared.factory) != shared.factory:
+            raise InputError(
+                f"{sheet.at(line)}: a table cannot name code. Use one factory, and a column 'arguments'."
+            )
+        if (key := repr(settings[line])) not in known:
+            known[key] = shared.changed(settings[line], sheet.at(line))
+            if missing := known[key].missing():
+                column = ", or in a column of that name" if missing[0] in COLUMNS else ""
+                raise InputError(
+                    f"{sheet.rows[line]['file']} has no {' or '.join(missing)}, which weights do not say. "
+                    f"Give it as zoo.architecture.{missing[0]}{column}."
+                )
+        blueprints[line] = known[key]
+    return blueprints
+
+
+def _extras(sheet: Sheet, decimal: str | None) -> dict[int, dict[str, float | str]]:
+    """The other columns, as numbers where all of one are."""
+    extras: dict[int, dict[str, float | str]] = {line: {} for line in sheet.rows}
+    for column in sheet.columns:
+        if column in ("file", "group", "split"):
+            continue
+        cells = {line: row[column] for line, row in sheet.rows.items() if column in row}
+        values: dict[int, Any] = {
+            line: each if isinstance(each, str) else json.dumps(each, default=str)
+            for line, each in cells.items()
+        }
+        with suppress(InputError):
+            values = numbers(sheet, column, decimal) or values
+        for line, value in values.items():
+            extras[line][f"source_{column}" if column in SCHEMA.names else column] = value
+    return extras

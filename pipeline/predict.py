@@ -1,0 +1,204 @@
+"""The `predict` command."""
+
+import csv
+import io
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from hiddenprobe import arrow, user_code
+from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.settings import parse
+from hiddenprobe.storage import Location
+from hiddenprobe.zoo.files.states import SUFFIXES, checkpoints_in, in_batches
+from hiddenprobe.zoo.folder.blueprint import Blueprint
+from hiddenprobe.zoo.folder.listing import file_name, settings_by_line
+from hiddenprobe.zoo.folder.numbers import is_number
+from hiddenprobe.zoo.folder.sheets import read_sheet
+from pipeline import cluster, preflight
+from pipeline.fingerprints import digest, fingerprints
+from pipeline.roots import driver_folder, open_root
+from pipeline.terminal import Terminal
+from stages import predict
+from stages.predict import Checkpoint, Order, Piece, Scored
+from stages.support.contract import Job, RemoteFailure
+from stages.support.files import Output
+from stages.support.resources import Resources
+
+PIECE = 256  # checkpoints
+NAMED = 20  # networks that a warning or an error lists
+
+
+@dataclass(frozen=True)
+class Request:
+    predictor: str
+    paths: Sequence[str]
+    output: str | None
+    factory: str | None
+    method: str | None
+    changes: Mapping[str, Any]
+    settings: str | None
+    embeddings: bool
+    distributed: bool
+    address: str | None
+
+
+def run_request(request: Request) -> None:
+    """What can be scored is, and then any refusal is an error."""
+    output, terminal = _output(request), Terminal()
+    user_code.search([Path.cwd()])
+    order = Order(Location.of(request.predictor), request.factory, request.method, request.embeddings)
+    predictor = order.load()
+    blueprint = parse(Blueprint, predictor.zoo.shared, "the predictor's architecture")
+    blueprint.changed(request.changes, "--set")
+    pieces = _pieces(request, blueprint.family)
+    with ExitStack() as stack:
+        if request.distributed and output:
+            results = _on_ray(order, pieces, output, request.address, terminal, stack)
+        else:
+            results = [predict.score_piece(predictor, piece, request.embeddings) for piece in pieces]
+        if tables := [rows for rows, _ in results if len(rows)]:
+            _show(pa.concat_tables(tables), output, terminal)
+    if refused := [reason for _, reasons in results for reason in reasons]:
+        more = [f"... and {len(refused) - NAMED:,} more."] * (len(refused) > NAMED)
+        raise InputError("\n".join([f"{len(refused):,} could not be scored:", *refused[:NAMED], *more]))
+
+
+def _output(request: Request) -> Location | None:
+    name = (request.output or "").lower()
+    if request.distributed and not name.endswith(".parquet"):
+        raise InputError("--distributed needs --output FILE.parquet, on storage that every node sees.")
+    if request.address and not request.distributed:
+        raise InputError("--address goes with --distributed.")
+    if not request.output:
+        if request.embeddings:
+            raise InputError("--embeddings needs --output.")
+        return None
+    if not name.endswith((".csv", ".parquet")):
+        raise InputError(f"--output: '{request.output}' must end in .csv or .parquet.")
+    output = Location.of(request.output)
+    if output in map(Location.of, [*request.paths, *filter(None, [request.settings])]):
+        raise InputError(f"--output: {output} is one of the inputs.")
+    return output
+
+
+def _pieces(request: Request, family: str) -> list[Piece]:
+    by_file: dict[str, dict[str, Any]] = {}
+    if request.settings:
+        sheet = read_sheet(Path(request.settings), ["file"])
+        for line, own in settings_by_line(sheet, family, None).items():
+            if by_file.setdefault(name := file_name(sheet.rows[line].get("file", "")), own) != own:
+                raise InputError(
+                    f"{sheet.at(line)}: '{name}' is listed twice, and the duplicate rows differ."
+                )
+
+    def checkpoint(path: Path) -> Checkpoint:
+        # The table may name a file from any folder above it; the fullest name wins.
+        parts = Path(file_name(path.absolute())).parts
+        names = (Path(*parts[start:]).as_posix() for start in range(len(parts)))
+        own = next((by_file[name] for name in names if name in by_file), {})
+        return Checkpoint(str(path), path.absolute(), {**request.changes, **own})
+
+    tables, checkpoints = list[Location](), list[Checkpoint]()
+    for given in request.paths:
+        place, path = Location.of(given), Path(given).expanduser()
+        if not place.exists():
+            raise InputError(f"{given}: there is no such file or folder.")
+        inside = [place] if place.size() is not None else sorted(place.children())
+        if parts := [
+            each for each in inside if each.name.startswith("zoo-") and each.name.endswith(".parquet")
+        ]:
+            tables += parts
+        elif not place.is_local:
+            raise InputError(f"{given}: only a zoo table is read from an object store.")
+        elif found := [path] if path.is_file() else list(checkpoints_in(path)):
+            checkpoints += map(checkpoint, found)
+        else:
+            raise InputError(f"{given} holds no {', '.join(SUFFIXES)} file, and no zoo table.")
+    return [*tables, *in_batches(checkpoints, lambda each: each.path, PIECE)]
+
+
+class _Context:
+    def __init__(self, terminal: Terminal, scratch: Location) -> None:
+        self.terminal, self.scratch, self.resources = terminal, scratch, Resources()
+
+    def say(self, text: str) -> None:
+        self.terminal.say(text)
+
+    def progress(self, job: Job[Any], done: float, note: str) -> None:
+        self.terminal.progress(job.name, done, note)
+
+    def track(self, *arguments: Any, **options: Any) -> None:
+        """Scoring has no learning curve."""
+
+
+def _on_ray(
+    order: Order,
+    pieces: list[Piece],
+    output: Location,
+    address: str | None,
+    terminal: Terminal,
+    stack: ExitStack,
+) -> list[Scored]:
+    """Finished pieces wait beside the output, so the same command goes on from them after a crash."""
+    paths = [each.path for piece in pieces if not isinstance(piece, Location) for each in piece]
+    weights = order.predictor / "weights.safetensors"
+    stamp = digest([order, digest(weights.read()), pieces, fingerprints(paths, "predict")])
+    work = open_root(f"{output}.work-{stamp}")
+    log = driver_folder(work) / "predict.log"
+    job = Job("predict", order, {}, Output(work), work)
+    try:
+        with terminal.working(log), cluster.connect(address):
+            preflight.check_nodes_see(work / "mark", work, [weights, *map(Location.of, paths[:1])])
+            results = list(predict.score_on_ray(job, _Context(terminal, work), pieces))
+    except RemoteFailure as error:
+        with log.open("a") as file:
+            file.write(error.failure.details)
+        kind = InputError if error.failure.mistake else RunError
+        raise kind(f"{error}\nFinished work is kept in {work}. The details are in {log}") from None
+    stack.push(lambda failed, *_: None if failed else work.delete())
+    return results
+
+
+def _show(rows: pa.Table, output: Location | None, terminal: Terminal) -> None:
+    from hiddenprobe.api.predicting import UNFAMILIAR
+
+    odd = rows["file"].filter(rows["unfamiliar"]).to_pylist()
+    for name in odd[:NAMED] + [f"each of {len(odd) - NAMED:,} more"] * (len(odd) > NAMED):
+        print(f"warning: {name} {UNFAMILIAR}.", file=sys.stderr)
+    if not output:
+        shown = rows.drop_columns("unfamiliar")
+        cells = (
+            [f"{each:.4g}" if isinstance(each, float) else each for each in row.values()]
+            for row in shown.to_pylist()
+        )
+        terminal.table([shown.column_names, *cells])
+        return
+    output.write(arrow.to_parquet(rows) if output.name.lower().endswith(".parquet") else _csv(rows))
+    terminal.say(f"Wrote {len(rows):,} predictions to {output}")
+
+
+def _csv(rows: pa.Table) -> bytes:
+    def cells(row: dict[str, Any]) -> Iterator[Any]:
+        for each in [
+            *(value for name, value in row.items() if name != "embedding"),
+            *row.get("embedding", ()),
+        ]:
+            # A spreadsheet would run text that begins like a formula.
+            formula = (
+                isinstance(each, str)
+                and each.startswith(("=", "+", "-", "@", "\t", "\r"))
+                and not is_number(each)
+            )
+            yield f"'{each}" if formula else f"{each:.9g}" if isinstance(each, float) else each
+
+    records, text = rows.to_pylist(), io.StringIO()
+    header = [name for name in rows.column_names if name != "embedding"]
+    header += [f"embedding_{index}" for index in range(len(records[0].get("embedding", ())))]
+    csv.writer(text, lineterminator="\n").writerows([header, *map(cells, records)])
+    return text.getvalue().encode()

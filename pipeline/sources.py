@@ -1,0 +1,75 @@
+"""The first stages of a plan: those that make a zoo table, each keyed by the user's files that it reads."""
+
+from collections.abc import Callable
+from functools import cache
+
+from hiddenprobe.errors import InputError
+from hiddenprobe.zoo.builders.data import data_files
+from hiddenprobe.zoo.builders.settings import BuildSettings
+from hiddenprobe.zoo.folder.listing import Listing, list_zoo
+from hiddenprobe.zoo.folder.settings import FolderZoo
+from hiddenprobe.zoo.published.settings import PublishedZoo
+from hiddenprobe.zoo.settings import ZooSettings
+from pipeline.fingerprints import code_fingerprint, digest, fingerprint, fingerprints
+from pipeline.nodes import Node
+from stages import build, fetch, ingest
+
+Add = Callable[[Node], Node]
+
+
+class Sources:
+    """Looks at each file once, however many values of a study ask."""
+
+    def __init__(self) -> None:
+        self.fingerprint = cache(fingerprint)
+        self.folders: dict[str, tuple[Listing, dict[str, str]]] = {}
+
+    def node(self, zoo: ZooSettings, suffix: str, add: Add) -> Node:
+        """The node whose artifact is the zoo table."""
+        settings = zoo.model_dump(mode="json", exclude={"forward", "source", "mirror", "labels"})
+        if isinstance(zoo, BuildSettings):
+            reads = tuple(data_files(zoo.data)) if zoo.data else ()
+            settings["data"] = [self.fingerprint(file, "zoo.data") for file in reads]
+            return add(Node(build.STAGE, f"build{suffix}", zoo, {"zoo": settings}, reads=reads))
+        if isinstance(zoo, FolderZoo):
+            if (key := zoo.model_dump_json()) not in self.folders:
+                self.folders[key] = _survey(zoo)
+            listing, content = self.folders[key]
+            reads = (zoo.source / listing.entries[0].name,)
+            return add(
+                Node(ingest.STAGE, f"ingest{suffix}", listing, {"zoo": settings | content}, reads=reads)
+            )
+        assert isinstance(zoo, PublishedZoo)
+        fetched = add(Node(fetch.STAGE, f"fetch{suffix}", zoo, {"zoo": self._archives(zoo)}))
+        reads = tuple(zoo.source / each.name for each in zoo.files) if zoo.source else ()
+        return add(
+            Node(ingest.STAGE, f"ingest{suffix}", zoo, {"zoo": settings}, {"fetch": fetched}, reads=reads)
+        )
+
+    def _archives(self, zoo: PublishedZoo) -> dict[str, object]:
+        names = [each.name for each in zoo.files]
+        own = {"files": names, "verify": zoo.verify, "mirror": zoo.mirror, "source": None}
+        if not zoo.source:
+            return own
+        if missing := [name for name in names if not (zoo.source / name).is_file()]:
+            raise InputError(
+                f"zoo.source: {zoo.source} has no {missing[0]}. It needs:{fetch.where_from(zoo)}"
+            )
+        return own | {
+            "mirror": None,
+            "source": [self.fingerprint(zoo.source / name, "zoo.source") for name in names],
+        }
+
+
+def _survey(zoo: FolderZoo) -> tuple[Listing, dict[str, str]]:
+    """The labels enter the key as they were understood, so saving the table another way changes nothing."""
+    listing = list_zoo(zoo)
+    prints = fingerprints([zoo.source / entry.name for entry in listing.entries], "zoo.source")
+    rows = [
+        (e.name, e.group, e.split, e.label, e.blueprint.given(), sorted(e.extras.items()))
+        for e in listing.entries
+    ]
+    content = {"labels": digest([rows, listing.classes]), "source": digest(prints)}
+    if factory := zoo.architecture.factory:
+        content["code"] = code_fingerprint(factory, "zoo.architecture.factory")
+    return listing, content

@@ -1,0 +1,109 @@
+"""A user's own checkpoints. By default every labelled one must be usable."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from hiddenprobe import arrow
+from hiddenprobe.errors import InputError
+from hiddenprobe.zoo.files import Unreadable
+from hiddenprobe.zoo.files.states import in_batches, read_state
+from hiddenprobe.zoo.folder.assembly import assemble
+from hiddenprobe.zoo.folder.listing import Entry, Listing
+from hiddenprobe.zoo.folder.settings import FolderZoo
+from hiddenprobe.zoo.published.reading import Reject
+from hiddenprobe.zoo.table import Member, zoo_table
+from stages.ingest.rejects import reject_table
+from stages.support.contract import Context, Job
+from stages.support.files import Output, Summary
+from stages.support.shards import finish_shards, write_parts
+
+NAMED = 10  # of each kind in a message; rejects.parquet has them all
+
+
+def run(job: Job[Listing], context: Context) -> Summary:
+    listing, zoo, size = job.config, job.config.zoo, context.resources.ingest.shard_size
+    remarks = [_remark(kind, names) for kind, names in listing.remarks.items()]
+    for remark in remarks:
+        context.say(f"{job.name}: warning: {remark}")
+    extras = {
+        name: pa.string() if isinstance(value, str) else pa.float64()
+        for entry in listing.entries
+        for name, value in entry.extras.items()
+    }
+    pieces = in_batches(listing.entries, lambda entry: zoo.source / entry.name, size)
+    shards = {f"{size}-{index:06d}": piece for index, piece in enumerate(pieces)}
+    request = context.resources.request("ingest")
+    done = finish_shards(job, context, partial(_ingest, zoo, extras), shards, request).values()
+
+    rejects = [Reject(*each) for _, facts in done for each in facts["rejects"]]
+    kept = [each for _, facts in done for each in facts["kept"]]
+    same = defaultdict(list)
+    for name, _, content in kept:
+        same[content].append(name)
+    twins = [" = ".join(names) for names in same.values() if len(names) > 1]
+    found = {"duplicate checkpoints": twins, "rejected": [reject.model_id for reject in rejects]}
+    left_out = [Reject(name, "", kind, "") for kind, names in listing.remarks.items() for name in names]
+    table = reject_table([*rejects, *left_out])
+    if not kept or len(rejects) > zoo.max_rejected * len(listing.entries):
+        (job.work / "rejects.parquet").write(arrow.to_parquet(table))
+        lines = [f"{len(rejects):,} of {len(listing.entries):,} checkpoints cannot be used:"]
+        lines += [f"  {each.model_id}: {each.reason}: {each.detail}." for each in rejects[:3]]
+        lines += [f"  All are listed in {job.work / 'rejects.parquet'}"] * (len(rejects) > 3)
+        lines += ["To go on without them, set zoo.max_rejected to the share that may be left out."] * bool(
+            kept
+        )
+        raise InputError("\n".join(lines))
+    _check_alike(kept)
+    for remark in (_remark(kind, names) for kind, names in found.items() if names):
+        remarks.append(remark)
+        context.say(f"{job.name}: warning: {remark}")
+
+    for output, _ in done:
+        job.output.adopt(output)
+    job.output.write("rejects.parquet", table)
+    blueprints = {entry.blueprint.model_dump_json(): entry.blueprint for entry in listing.entries}
+    return {
+        "classes": listing.classes,
+        "blueprints": [each.given() for each in blueprints.values()],
+        "remarks": remarks,
+        "note": f"{len(kept):,} networks, and {len(rejects):,} rejected",
+    }
+
+
+def _remark(kind: str, names: Sequence[str]) -> str:
+    more = f", and {len(names) - NAMED:,} more" * (len(names) > NAMED)
+    return f"{kind.capitalize()} ({len(names):,}): {', '.join(names[:NAMED])}{more}."
+
+
+def _check_alike(kept: Sequence[Sequence[str]]) -> None:
+    (usual, _), *others = Counter(shapes for _, shapes, _ in kept).most_common()
+    if others:
+        name, shapes, _ = next(each for each in kept if each[1] != usual)
+        raise InputError(f"{name} has {shapes}, where most have {usual}. All must take the same probes.")
+
+
+def _ingest(
+    zoo: FolderZoo, extras: Mapping[str, pa.DataType], name: str, entries: Sequence[Entry], output: Output
+) -> Summary:
+    members, rejects = [], []
+    for entry in entries:
+        try:
+            state = read_state(zoo.source / entry.name, int(zoo.max_member_mb * 2**20))
+            network = assemble(state, entry.blueprint)
+            members.append(Member(entry.name, entry.group, entry.split, entry.label, *network, entry.extras))
+        except Unreadable as error:
+            rejects.append(Reject(entry.name, entry.split, error.reason, error.detail))
+    write_parts(output, f"zoo-{name}", [zoo_table(members, extras)])
+    kept = [
+        (
+            each.model_id,
+            f"inputs of shape {list(each.architecture.input_shape)} and {each.architecture.outputs} outputs",
+            hashlib.sha256(each.weights.data).hexdigest()[:16],
+        )
+        for each in members
+    ]
+    return {"kept": kept, "rejects": rejects}

@@ -1,0 +1,121 @@
+"""Score checkpoints, or rows of a zoo table, with a saved predictor: here, or on a pool of actors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hiddenprobe import arrow
+from hiddenprobe.errors import InputError
+from hiddenprobe.networks.architectures import parse_architecture
+from hiddenprobe.storage import Location
+from hiddenprobe.zoo import table
+from stages.support import devices
+from stages.support.contract import Context, Job
+from stages.support.files import Output, Summary
+from stages.support.resources import Request
+from stages.support.shards import Pool, Work, finish_shards
+
+if TYPE_CHECKING:
+    from hiddenprobe.api.reading import Loaded
+    from hiddenprobe.training.predictor import Predictor
+
+SCORES = arrow.versioned("scores", 1, [("file", pa.string())])
+
+
+class Checkpoint(NamedTuple):
+    name: str
+    path: Path
+    settings: Mapping[str, Any]
+
+
+Piece = Sequence[Checkpoint] | Location  # the second is a file of a zoo table
+Scored = tuple[pa.Table, list[str]]  # and why each of the others was refused
+
+
+@dataclass(frozen=True)
+class Order:
+    predictor: Location
+    factory: str | None
+    method: str | None
+    embeddings: bool
+
+    def load(self) -> Predictor:
+        from hiddenprobe.training import saved
+
+        return saved.load(self.predictor, self.factory, self.method)
+
+
+def score_piece(predictor: Predictor, piece: Piece, embeddings: bool) -> Scored:
+    from hiddenprobe.api.predicting import score
+
+    names, refused = list[str](), list[str]()
+
+    def usable() -> Iterator[Loaded]:
+        for load in _loaders(predictor, piece):
+            try:
+                loaded = load()
+            except InputError as error:
+                refused.append(str(error))
+            else:
+                names.append(loaded.name)
+                yield loaded
+
+    found = score(predictor, usable())
+    columns: dict[str, Any] = {"file": pa.array(names, pa.string()), "prediction": found.values}
+    numbers = found.values[:, None] if found.probabilities is None else found.probabilities
+    columns |= {f"probability_{name}": numbers[:, at] for at, name in enumerate(predictor.zoo.classes or ())}
+    columns["unfamiliar"] = found.unfamiliar
+    if embeddings:
+        columns["embedding"] = arrow.lists(list(found.embeddings), pa.float32())
+    finite = np.isfinite(numbers).all(1)
+    refused += [f"{names[row]}: its responses to the probes overflow." for row in np.flatnonzero(~finite)]
+    return pa.table(columns, metadata=SCORES.metadata).filter(finite), refused
+
+
+def _loaders(predictor: Predictor, piece: Piece) -> Iterator[partial[Loaded]]:
+    from hiddenprobe.api.predicting import admitted, load_for
+    from hiddenprobe.api.reading import Loaded
+
+    def from_table(name: str, text: str, weights: np.ndarray) -> Loaded:
+        return Loaded(name, admitted(predictor, parse_architecture(text), name), weights)
+
+    if isinstance(piece, Location):
+        for rows in arrow.read_groups(piece, table.SCHEMA, ["model_id", "architecture", "weights"]):
+            columns = (
+                rows["model_id"].to_pylist(),
+                rows["architecture"].to_pylist(),
+                arrow.rows_of(rows["weights"]),
+            )
+            yield from (partial(from_table, *row) for row in zip(*columns, strict=True))
+    else:
+        yield from (partial(load_for, predictor, each.path, each.name, each.settings) for each in piece)
+
+
+def score_on_ray(job: Job[Order], context: Context, pieces: Sequence[Piece]) -> Iterator[Scored]:
+    """Each piece's result, in order. Those in the job's work folder are not scored again."""
+    request = context.resources.request("trace")
+    shards = {f"{index:06d}": piece for index, piece in enumerate(pieces)}
+    for output, facts in finish_shards(
+        job, context, Pool(partial(_start, job.config, request)), shards, request
+    ).values():
+        file = output.folder / "scores.parquet"
+        rows = arrow.read([file], SCORES, arrow.column_names(file)) if facts["rows"] else SCORES.empty_table()
+        yield rows, facts["refused"]
+
+
+def _start(order: Order, request: Request) -> Work:
+    predictor = order.load().to(devices.claim_device(request))
+
+    def work(name: str, piece: Piece, output: Output) -> Summary:
+        rows, refused = score_piece(predictor, piece, order.embeddings)
+        output.write("scores.parquet", rows)
+        return {"rows": len(rows), "refused": refused}
+
+    return work

@@ -1,0 +1,158 @@
+"""Tables of labels, the way people save them."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from hiddenprobe.errors import InputError
+from hiddenprobe.settings import parse
+from hiddenprobe.zoo.folder.listing import list_zoo
+from hiddenprobe.zoo.folder.settings import FolderZoo
+from hiddenprobe.zoo.folder.splits import split_groups
+
+CLEAN = "file,accuracy,split\na.pt,0.935,train\nb.pt,0.5,val\nrun 1/é.pt,0.07,test\n"
+EXPECTED = [("a.pt", 0.935, "train"), ("b.pt", 0.5, "val"), ("run 1/é.pt", 0.07, "test")]
+RECORDS = [dict(zip(("File", " accuracy", "split"), row, strict=True)) for row in EXPECTED]
+
+
+@pytest.fixture
+def listed(tmp_path):
+    (tmp_path / "zoo/run 1").mkdir(parents=True)
+    for name, _, _ in EXPECTED:
+        (tmp_path / "zoo" / name).touch()
+
+    def listed(content, **settings):
+        (tmp_path / "labels").write_bytes(content.encode() if isinstance(content, str) else content)
+        zoo = {"name": "folder", "source": "zoo", "labels": "labels", "target": "accuracy"}
+        zoo["architecture"] = {"family": "mlp", "activation": "tanh"}
+        return list_zoo(parse(FolderZoo, zoo | settings, base=tmp_path))
+
+    return listed
+
+
+def parquet():
+    pq.write_table(pa.Table.from_pylist(RECORDS), sink := pa.BufferOutputStream())
+    return sink.getvalue().to_pybytes()
+
+
+SAVED = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    "decimal commas": "sep=;\n" + CLEAN.replace(",", ";").replace("0.", "0,"),
+    "quoted decimal commas": CLEAN.replace("0.935", '"0,935"')
+    .replace("0.5", '"0,5"')
+    .replace("0.07", '"7,0E-2"'),
+    "percent": CLEAN.replace("0.935", "93.5%").replace("0.5", "50 %").replace("0.07", "7%"),
+    "empty rows and columns": CLEAN.replace("\n", ",,\n\n,,,,\n"),
+    "title": "Runs; December, by file\n\naccuracy,,\n" + CLEAN,
+    "header": CLEAN.replace("file,accuracy,split", " FILE , Accuracy\u00a0,Split "),
+    "spaces and words": CLEAN.replace(",", " , ").replace("val", "Validation"),
+    "paths": CLEAN.replace("/", "\\").replace("a.pt", ".\\a.pt"),
+    "joined files": CLEAN.replace("b.pt", "file,accuracy,split\nb.pt"),
+    "JSON Lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)),
+    "Parquet": parquet(),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_each_way_of_saving_gives_the_clean_files_result(listed, way):
+    listing = listed(SAVED[way])
+    assert [(each.name, each.label, each.split) for each in listing.entries] == EXPECTED
+    assert (listing.classes, listing.remarks) == (None, {})
+
+
+def with_labels(*cells, mark=","):
+    return "\n".join(
+        mark.join(row)
+        for row in [("file", "accuracy"), *zip((n for n, _, _ in EXPECTED), cells, strict=True)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (with_labels('"1,234"', "5", "6"), "line 2.*may be 1234 or 1.234. Set zoo.decimal"),
+        (with_labels("7", "1.234", "6", mark=";"), "line 3.*may be 1.234 or 1234"),
+        (with_labels("0.5", "0,25", "0.1", mark=";"), "line 3.*another decimal mark"),
+        (with_labels("0,5", "0", "1"), "line 2: it has more cells"),
+        (with_labels("93%", "95", "90%"), "line 3.*lacks the percent sign"),
+        (with_labels("0.5", "O.7", "0.1"), "line 3.*'O.7' is not a number, though others are"),
+        (with_labels("Clean", "clean", "bad"), "differ only in letter case"),
+        (with_labels("a", "a", "a"), "2 to 1,000 classes"),
+        (with_labels("", "n/a", "NaN"), "no checkpoint has a value"),
+        (CLEAN + "a.pt,0.1,train\n", "line 5: 'a.pt' is listed twice"),
+        (CLEAN.replace("val", "vall"), "line 3: unknown split 'vall'"),
+        (CLEAN.replace("accuracy", "acuracy"), "unknown column 'accuracy'. Did you mean 'acuracy'"),
+        (CLEAN.replace("split", "Accuracy"), "2 columns called 'accuracy'"),
+        (CLEAN.replace(".pt", ""), "names no checkpoint.*It has 'a.pt', and the table 'a'"),
+        ("file,accuracy\n../labels,1", "names no checkpoint"),
+        ("file,accuracy,activation\na.pt,1,swish", "line 2: activation"),
+        ('{"file": "a.pt",\n"accuracy": 1}', "line 1: JSON Lines"),
+        (b"PK\3\4", "workbook"),
+        ("", "it is empty"),
+    ],
+)
+def test_an_ambiguous_or_wrong_table_gets_its_cause(listed, content, message):
+    with pytest.raises(InputError, match=message):
+        listed(content)
+
+
+@pytest.mark.parametrize(
+    ("cells", "settings", "classes", "labels"),
+    [
+        (('"1,234"', "5", "\u22126"), {"decimal": "."}, None, [1234, 5, -6]),
+        (("TRUE", "false", "True"), {}, ("false", "true"), [1, 0, 1]),
+        (("none", "patch", "blend"), {}, ("blend", "none", "patch"), [1, 2, 0]),
+        (("10", "9.0", "9"), {"task": "classification"}, ("9", "10"), [1, 0, 0]),
+    ],
+)
+def test_a_target_is_numbers_or_classes(listed, cells, settings, classes, labels):
+    listing = listed(with_labels(*cells), **settings)
+    assert (listing.classes, [each.label for each in listing.entries]) == (classes, labels)
+    assert sorted(each.split for each in listing.entries) == ["test", "train", "val"]
+
+
+def test_what_does_not_match_is_named(listed):
+    content = CLEAN.replace("0.5", "n/a") + "gone.pt,0.2,train\na.pt,93.5%,train\nTotal,lots,\n"
+    assert listed(content).remarks == {
+        "labels without a file": ["gone.pt", "Total"],
+        "duplicate rows, taken once": ["a.pt"],
+        "files without a label": ["b.pt"],
+    }
+
+
+def test_a_column_overrides_the_architecture_and_the_others_are_kept(listed):
+    content = "file;accuracy;Activation;frequency;label;lr\na.pt;1;LeakyReLU;;x;0,1\n"
+    content += "b.pt;2;sine, relu;2,5;y;\nrun 1/é.pt;3"
+    entries = listed(content).entries
+    assert [each.blueprint.activation for each in entries] == [("leaky_relu",), ("sine", "relu"), ("tanh",)]
+    assert entries[1].blueprint.frequency == 2.5
+    assert (entries[0].extras["source_label"], entries[0].extras["lr"]) == ("x", 0.1)
+    with pytest.raises(InputError, match=r"é.pt has no activation.*zoo.architecture.activation"):
+        listed(content, architecture={"family": "mlp"})
+
+
+@pytest.mark.parametrize("by_class", [True, False])
+def test_a_split_is_by_group_seeded_stratified_and_free_of_the_rows_order(by_class):
+    rng, shares = np.random.default_rng(0), {"train": 0.7, "val": 0.15, "test": 0.15}
+    label_of = {f"g{index}": float(index < 20) if by_class else rng.random() for index in range(200)}
+    groups = [*label_of] * 3
+
+    def split(rows, seed):
+        return split_groups(rows, [label_of[each] for each in rows], by_class, shares, seed)
+
+    found = split(groups, 0)
+    assert found == split(rng.permutation(groups).tolist(), 0) != split(groups, 1)
+    assert Counter(found.values()) == {"train": 140, "val": 30, "test": 30}
+    for name in shares:
+        own = np.mean([label_of[group] for group in found if found[group] == name])
+        assert own == pytest.approx(np.mean(list(label_of.values())), abs=0.02)

@@ -1,0 +1,111 @@
+"""From a folder and a table to predictions, on real Ray."""
+
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+from tests.support.commands import Project, hiddenprobe
+from tests.support.models import ResNet, mlp, shifted_mlps
+
+DOCUMENT = {
+    "zoo": {
+        **{"name": "folder", "source": "zoo", "labels": "labels.csv", "target": "shift"},
+        "architecture": {"family": "mlp", "activation": "tanh"},
+    },
+    "probes": {"count": 4},
+    "methods": {name: {"size": "small"} for name in ("hiddenprobe", "hiddenprobe-cached", "statnn")},
+    "train": {"epochs": 2},
+    "resources": {"train": {"parallel": 1}, "trace": {"parallel": 1}},
+}
+
+
+def write_zoo(folder):
+    (folder / "zoo").mkdir()
+    models, labels = shifted_mlps(30)
+    models[1] = models[0]
+    for index, model in enumerate(models):
+        torch.save(model.state_dict(), folder / f"zoo/{index}.pt")
+    rows = [f"{index}.pt,{label},{index // 2}" for index, label in enumerate(labels[:-1])]
+    (folder / "labels.csv").write_text("\n".join(["file,shift,group", *rows, "gone.pt,1,99"]))
+    return Project(folder, DOCUMENT)
+
+
+@pytest.fixture(scope="module")
+def learned(cluster, tmp_path_factory):
+    project = write_zoo(tmp_path_factory.mktemp("folder"))
+    project.first_output = project.run().out
+    return project
+
+
+def test_what_does_not_match_is_reported_by_name(learned):
+    for remark in (
+        "without a file (1): gone.pt",
+        "without a label (1): 29.pt",
+        "checkpoints (1): 0.pt = 1.pt",
+    ):
+        assert remark in learned.first_output
+    assert "benchmark" not in learned.first_output
+    assert learned.table("ingest").group_by("group").agg(pl.col("split").n_unique())["split"].max() == 1
+
+
+def test_a_copied_predictor_gives_the_predictions_of_the_train_stage(learned, tmp_path):
+    predictors = learned.status()["predictors"]
+    assert [(each["method"], each["seed"]) for each in predictors] == [
+        (name, 0) for name in DOCUMENT["methods"]
+    ]
+    for each in predictors:
+        copy = shutil.copytree(each["path"], tmp_path / each["method"])
+        hiddenprobe("predict", copy, learned.folder / "zoo", "--output", tmp_path / "out.csv")
+        found = pl.read_csv(tmp_path / "out.csv").with_columns(
+            model_id=pl.col("file").str.extract("([^/]+)$")
+        )
+        both = learned.table(f"train {each['method']} seed 0").join(found, "model_id")
+        assert len(both) >= 6
+        np.testing.assert_allclose(both["prediction_right"], both["prediction"], atol=1e-5)
+
+
+def test_actors_score_a_folder_and_a_zoo_table_as_one_process_does(learned, tmp_path):
+    torch.save(mlp(4, 8, 2).state_dict(), odd := tmp_path / "odd.pt")
+    common = [
+        learned.status()["predictors"][0]["path"],
+        learned.paths()["ingest"],
+        learned.folder / "zoo",
+        odd,
+    ]
+    for name, flags in {"here": [], "there": ["--distributed"]}.items():
+        result = hiddenprobe(
+            "predict", *common, "--embeddings", f"--output={tmp_path}/{name}.parquet", *flags, expect=2
+        )
+        assert "odd.pt has input_shape" in result.err
+    here, there = (pl.read_parquet(tmp_path / f"{name}.parquet") for name in ("here", "there"))
+    assert here["file"].to_list() == there["file"].to_list()
+    assert len(there) == 29 + 30
+    for column in ("prediction", "embedding"):
+        np.testing.assert_allclose(there[column].to_list(), here[column].to_list(), atol=1e-5)
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["here.parquet", "odd.pt", "there.parquet"]
+
+
+def test_a_changed_checkpoint_or_label_makes_the_zoo_stale_and_a_resaved_table_does_not(learned, tmp_path):
+    project = learned.copy_to(tmp_path)
+    shutil.copytree(learned.folder / "zoo", tmp_path / "zoo")
+    text = (learned.folder / "labels.csv").read_text()
+    (tmp_path / "labels.csv").write_text(text.replace(",", ";").replace("\n", "\r\n"))
+    assert not project.not_done()
+    (tmp_path / "labels.csv").write_text(text.replace("3.pt,0.", "3.pt,0.1"))
+    assert project.rows()["ingest"]["reason"].startswith("zoo.labels changed")
+    (tmp_path / "labels.csv").write_text(text)
+    torch.save(mlp(3, 8, 6, 2).state_dict(), tmp_path / "zoo/5.pt")
+    assert project.rows()["ingest"]["reason"].startswith("zoo.source changed")
+    assert {row["state"] for row in project.rows().values()} == {"stale"}
+
+
+def test_an_unusable_checkpoint_stops_the_run_unless_a_share_may_be_left_out(cluster, tmp_path):
+    project = write_zoo(tmp_path)
+    torch.save(ResNet().state_dict(), tmp_path / "zoo/7.pt")
+    assert "7.pt: wrong tensors: there is no place for" in project.run(expect=2).err
+    assert "Rejected (1): 7.pt" in project.run("zoo.max_rejected=0.1", "--until=ingest").out
+    torch.save(mlp(4, 8, 2).state_dict(), tmp_path / "zoo/7.pt")
+    assert "7.pt has inputs of shape [4] and 2 outputs, where most have" in project.run(expect=2).err
