@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hiddenprobe.storage import Location
+from hiddenprobe.zoo.folder.listing import Listing
 from pipeline.documents import flatten
 from pipeline.lease import lease
 from pipeline.mlflow_runs import Runs, create_database
@@ -129,7 +130,8 @@ class Tracker:
     def _zoo(self, node: Node) -> tuple[str, str, str]:
         """The name, digest and place of the zoo table that the node is made from."""
         source = node.inputs["pad"].inputs["zoo"]
-        return source.config.name, source.key, str(self.ledger.artifacts({"zoo": source})["zoo"].folder)
+        zoo = source.config.zoo if isinstance(source.config, Listing) else source.config
+        return zoo.name, source.key, str(self.ledger.artifacts({"zoo": source})["zoo"].folder)
 
     def _mark(self, node: Node) -> Location:
         return self.ledger.slot(node).folder / f"tracked-{destination(self.uri, self.experiment)}.json"

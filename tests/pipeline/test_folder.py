@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 import torch
 
-from tests.support.commands import Project, hiddenprobe
+from tests.support.commands import Project, hiddenprobe, mlflow_runs
 from tests.support.models import ResNet, mlp, shifted_mlps
 
 DOCUMENT = {
@@ -49,6 +49,11 @@ def test_what_does_not_match_is_reported_by_name(learned):
         assert remark in learned.first_output
     assert "benchmark" not in learned.first_output
     assert learned.table("ingest").group_by("group").agg(pl.col("split").n_unique())["split"].max() == 1
+
+
+def test_its_fits_are_tracked(learned):
+    _, runs = mlflow_runs(f"sqlite:///{learned.root}/mlflow.db")
+    assert [run.info.status for run in runs] == ["FINISHED"] * 3
 
 
 def test_a_copied_predictor_gives_the_predictions_of_the_train_stage(learned, tmp_path):
