@@ -1,10 +1,14 @@
 """`ray job submit` against a real head on loopback, started by the local cluster script."""
 
+import json
 import os
+import re
 import shlex
+import shutil
 import subprocess
 from types import SimpleNamespace
 
+import polars as pl
 import pytest
 
 from tests.support.commands import BIN, REPOSITORY, TINY, Project, background, free_port, mlflow_runs
@@ -48,3 +52,45 @@ def test_a_failed_stage_fails_the_job(head):
     assert result.returncode != 0
     assert "training diverged" in result.stdout
     assert "failed with exit code 1" in result.stdout
+
+
+def test_the_backdoor_runbook_works_as_a_job_with_the_users_own_model_and_method(head, tmp_path):
+    from sklearn.metrics import roc_auc_score
+
+    leftovers = shutil.ignore_patterns("checkpoints", "incoming", "runs")
+    folder = shutil.copytree(REPOSITORY / "examples/backdoor", tmp_path / "work", ignore=leftovers)
+    text = (REPOSITORY / "runbooks/detect-backdoors.md").read_text()
+    train, learn, score = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)[:3]
+
+    def shell(script):
+        result = subprocess.run(
+            ["bash", "-ec", script], cwd=folder, env=os.environ | PATH, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    shell(re.sub(r"--count \d+", "--count 24 --steps 10", train.replace("cd examples/backdoor", "")))
+    root = f"HIDDENPROBE_ROOT={tmp_path}/root"
+    quick = (
+        "--set train.epochs=2 --set 'methods.readouts:MeanNeuron={width: 8}' --set resources.train.parallel=1"
+    )
+    shell(f"source {head.folder}/env; ray job submit --working-dir . -- env {root} {learn.strip()} {quick}")
+    shell(f"export {root}\n" + score.replace("backdoor.yaml", f"backdoor.yaml {quick}"))
+    assert len(pl.read_csv(folder / "scores.csv")["probability_backdoored"]) == 24
+
+    status = json.loads(shell(f"{root} hiddenprobe status backdoor.yaml {quick} --json"))
+    own = status["predictors"][-1]
+    code = "--factory models:resnet --method readouts:MeanNeuron"
+    shell(f"hiddenprobe predict {own['path']} checkpoints {code} --output own.csv")
+    scores = pl.read_csv(folder / "own.csv").with_columns(
+        model_id=pl.col("file").str.strip_prefix("checkpoints/")
+    )
+    test = (
+        pl.read_parquet(f"{own['path']}/../predictions.parquet").filter(split="test").join(scores, "model_id")
+    )
+    assert test["probabilities"].list.last().to_list() == pytest.approx(
+        test["probability_clean"].to_list(), abs=1e-5
+    )
+    results = pl.read_parquet(f"{status['stages'][-1]['path']}/results.parquet")
+    (auc,) = results.filter(method="readouts:MeanNeuron", split="test", metric="roc_auc")["value"]
+    assert auc == pytest.approx(roc_auc_score(test["label"], test["probability_clean"]))
