@@ -47,7 +47,9 @@ def parse(kind: type[S], given: object, section: str = "", base: Path | None = N
         return kind.model_validate(given, context={"base": base or Path.cwd()})
     except ValidationError as error:
         lines = []
-        for mistake in error.errors()[:5]:
+        # A list whose items are all wrong is also reported as too short, which would only mislead.
+        mistakes = [each for each in error.errors() if each["type"] != "too_short"] or error.errors()
+        for mistake in mistakes[:5]:
             key = ".".join(str(part) for part in (section, *mistake["loc"]) if part != "")
             message = mistake["msg"].removeprefix("Value error, ")
             if mistake["type"] == "model_type":

@@ -12,12 +12,15 @@ from pydantic import Field, field_validator
 
 from hiddenprobe import user_code
 from hiddenprobe.errors import InputError, unknown
-from hiddenprobe.methods.spec import MethodSpec, check_family, resolve_method, with_matches
+from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.methods.settings import ProbingSettings
+from hiddenprobe.methods.spec import MethodSpec, check_installed, check_suits, resolve_method, with_matches
 from hiddenprobe.settings import Settings, parse
 from hiddenprobe.training.settings import TrainSettings
 from hiddenprobe.zoo.catalog import ZOOS
 from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.settings import ZooSettings
+from hiddenprobe.zoo.traits import Traits
 from pipeline import documents
 from pipeline.documents import Document
 from pipeline.study import Study
@@ -125,10 +128,17 @@ def _resolve(name: str, document: Document, base: Path) -> Experiment:
 def _setup(sections: _Sections, base: Path) -> Setup:
     zoo = _zoo(sections.zoo, base)
     probes = sections.probes
+    # Only methods that read weights depend on more than the family, which for a folder takes a look inside.
+    on_weights = any(
+        name in METHODS and not issubclass(METHODS[name], ProbingSettings) for name in sections.methods
+    )
+    traits = zoo.traits() if on_weights else Traits(family=zoo.network_family)
     shared = sections.train.model_dump(exclude_unset=True)
     if "count" in probes.model_fields_set:
         shared["probes"] = probes.count
-    methods = [resolve_method(method, own or {}, shared) for method, own in sections.methods.items()]
+    methods = [
+        resolve_method(method, own or {}, shared, zoo=traits) for method, own in sections.methods.items()
+    ]
     learner = None
     if probes.kind == "learned":
         own = {"size": probes.size, "epochs": probes.epochs}
@@ -138,7 +148,8 @@ def _setup(sections: _Sections, base: Path) -> Setup:
                 f"probes.method: '{probes.method}' learns no probes. Use 'hiddenprobe' or 'probegen'."
             )
     for method in (*methods, *filter(None, [learner])):
-        check_family(method, zoo.network_family)
+        check_suits(method, traits)
+        check_installed(method)
     methods = with_matches(methods)
     searches = _searches(sections.sweep, methods) if sections.sweep else {}
     further = {name: _zoo(section, base, f"transfer.{name}") for name, section in sections.transfer.items()}

@@ -54,6 +54,8 @@ def run_request(request: Request) -> None:
     user_code.search([Path.cwd()])
     order = Order(Location.of(request.predictor), request.factory, request.method, request.embeddings)
     predictor = order.load()
+    if request.embeddings and not list(predictor.parameters()):
+        raise InputError(f"--embeddings: '{predictor.method.name}' makes none.")
     blueprint = parse(Blueprint, predictor.zoo.shared, "the predictor's architecture")
     blueprint.changed(request.changes, "--set")
     pieces = _pieces(request, blueprint.family)

@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.methods.catalog import METHODS, MISSING
 from hiddenprobe.methods.settings import ProbingSettings
+from hiddenprobe.networks.architectures import FAMILIES
 from hiddenprobe.zoo.catalog import ZOOS
 from pipeline import documents
 from pipeline.garbage import Garbage
@@ -98,7 +99,14 @@ def show_catalog(terminal: Terminal) -> None:
         [["zoo", "family", ""], *([name, kind.family, about(kind)] for name, kind in ZOOS.items())]
     )
     methods = [
-        [name + "[-cached]" * issubclass(kind, ProbingSettings), ", ".join(kind.families), about(kind)]
+        [
+            name + "[-cached]" * issubclass(kind, ProbingSettings),
+            "all" if len(kind.families) == len(FAMILIES) else ", ".join(kind.families),
+            kind.symmetry,
+            kind.source,
+            about(kind),
+        ]
         for name, kind in METHODS.items()
     ]
-    terminal.table([["method", "families", ""], *methods])
+    terminal.table([["method", "families", "invariant to", "source", ""], *methods])
+    terminal.say(f"Missing, for want of a specification: {', '.join(MISSING)}.")

@@ -54,11 +54,11 @@ def _train_and_score(fit: Fit, output: Output, device: torch.device) -> Summary:
         "mode": fit.method.mode,
         "seed": fit.seed,
         "settings": predictor.method.dump(),
-        "paper_name": fit.method.settings.paper_name,
+        "paper_name": fit.method.settings.quoted_as(),
         "metric": metric,
         "scores": scores,
         "best_step": history.best_step,
-        "parameters": sum(tensor.numel() for tensor in predictor.parameters()),
+        "parameters": predictor.size,
         "train_seconds": history.seconds,
         "note": in_brief(scores, metric) + empty,
     }

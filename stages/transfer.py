@@ -44,12 +44,16 @@ def _score(
 
     predictor = saved.load(fit.folder / "predictor", order.factory, order.method).to(device)
     name, zoo = order.name, ZooInfo(**pad.summary["zoo"])
-    predictor.zoo.admit(zoo.architecture, f"transfer.{name}")
+    predictor.admit(zoo.architecture, f"transfer.{name}")
     if zoo.classes != predictor.zoo.classes:
         raise InputError(
             f"transfer.{name} is not labelled with the classes that the predictor was trained on."
         )
     examples = load_networks(pad.starting("test-"), device, devices.data_budget(request, device) / 2)
+    for architecture in {
+        each for batch in examples.batches(32) for each in getattr(batch, "architectures", ())
+    }:
+        predictor.admit(architecture, f"a network of transfer.{name}")
     scores = score_splits(predictor, [(f"transfer:{name}", examples)], output)
     return {"scores": scores, "note": in_brief(scores, fit.summary["metric"])}
 

@@ -9,9 +9,8 @@ import torch
 from hiddenprobe.api.predicting import TrainedPredictor
 from hiddenprobe.api.reading import Network, batch_of, name_of, read
 from hiddenprobe.errors import InputError
-from hiddenprobe.methods.spec import check_family, resolve_method
+from hiddenprobe.methods.spec import check_installed, resolve_method
 from hiddenprobe.networks import templates
-from hiddenprobe.networks.batch import Networks
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.settings import parse
 from hiddenprobe.training import loop
@@ -53,24 +52,16 @@ def fit(
         raise InputError(f"{names[place]} has no label.")
 
     factory = {"factory": templates.name_of(architecture["factory"])} if "factory" in architecture else {}
-    blueprint, spec = (
-        parse(Blueprint, {**architecture, **factory}, "architecture"),
-        resolve_method(method, settings),
-    )
-    check_family(spec, blueprint.family)
+    blueprint = parse(Blueprint, {**architecture, **factory}, "architecture")
     loaded = [read(network, name, blueprint) for network, name in zip(networks, names, strict=True)]
     zoo = ZooInfo.of({each.architecture for each in loaded}, classes, [blueprint])
+    check_installed(spec := resolve_method(method, settings, zoo=zoo.traits))
     everyone, targets = batch_of(loaded).to(device), np.array(list(values.values()))
     split_of = split_groups(own_groups, targets.tolist(), bool(classes), SHARES, seed)
 
     def examples(split: str) -> Examples:
         own = np.flatnonzero([split_of[group] == split for group in own_groups])
-        return Examples(
-            pa.table({"label": targets[own]}),
-            lambda at: Networks(
-                everyone.values, everyone.offsets[own[at]], [everyone.layouts[row] for row in own[at]]
-            ),
-        )
+        return Examples(pa.table({"label": targets[own]}), lambda at: everyone.take(own[at]))
 
     bank = (
         random_bank(zoo.architecture, getattr(spec.settings, "probes", 0), seed)

@@ -101,7 +101,7 @@ def load_for(predictor: Predictor, network: Network, name: str, settings: Mappin
 def admitted(predictor: Predictor, architecture: Architecture, name: str) -> Architecture:
     """The architecture as the predictor runs it: by its zoo's forward pass, and by the caller's factory."""
     zoo = predictor.zoo
-    zoo.admit(architecture, name)
+    predictor.admit(architecture, name)
     if isinstance(architecture, Module):
         layers = tuple(zoo.shared["layers"]) if "layers" in zoo.shared else None
         made = templates.describe(

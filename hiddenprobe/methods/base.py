@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hiddenprobe.errors import InputError
 from hiddenprobe.methods.settings import ProbingSettings
-from hiddenprobe.methods.spec import MethodSpec
+from hiddenprobe.methods.spec import MethodSpec, check_suits
 from hiddenprobe.networks.architectures import Shape
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.forward import trace
@@ -95,8 +96,29 @@ class OnFeatures(nn.Module):
         return self.read(self.features(batch) if isinstance(batch, Networks) else batch)
 
 
+class FitsItself(OnFeatures):
+    """A method that takes no gradient steps."""
+
+    def fit(self, train: tuple[Tensor, np.ndarray], val: tuple[Tensor, np.ndarray], seed: int) -> None:
+        """Each split is its features and its labels."""
+        raise NotImplementedError
+
+    def parameter_count(self) -> int:
+        raise NotImplementedError
+
+
+class Pretrained(nn.Module):
+    """A method that spends the first `share` of its steps on a loss of its own, which needs no labels."""
+
+    share: float
+
+    def pretraining_loss(self, networks: Networks) -> Tensor:
+        raise NotImplementedError
+
+
 def build_model(method: MethodSpec, zoo: ZooInfo, bank: Bank | None = None) -> nn.Module:
     """A module from a batch to (B, zoo.targets). A `bank` fixes a probing method's probes."""
+    check_suits(method, zoo.traits)
     settings = method.settings
     kind = resolve_name(method.users_own or settings.model)
     return (

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.errors import InputError
 from hiddenprobe.methods.base import Shapes
 from hiddenprobe.methods.parts import embedding, mlp
 from hiddenprobe.methods.probing_settings import TransformerSettings
@@ -14,8 +13,6 @@ from hiddenprobe.networks.trace import Trace
 class ChannelTokens(nn.Module):
     def __init__(self, settings: TransformerSettings, shapes: Shapes) -> None:
         super().__init__()
-        if not shapes.zoo.uniform:
-            raise InputError("hiddenprobe-transformer needs a zoo of one architecture; use 'hiddenprobe'.")
         width, depth = settings.width, shapes.zoo.max_depth
         self.views = len(shapes.layers)
         self.channel = mlp(shapes.responses, settings.encoder_width, width, activation=nn.GELU).append(

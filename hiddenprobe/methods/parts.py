@@ -1,6 +1,6 @@
 """Layers that several methods share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
@@ -15,6 +15,23 @@ def mlp(*widths: int, activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Seque
     """Affine maps through `widths`, with the activation between them."""
     layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), activation())]
     return nn.Sequential(*layers[:-1])
+
+
+def dropping_mlp(widths: Sequence[int], rate: float) -> nn.Sequential:
+    return mlp(*widths, activation=lambda: nn.Sequential(nn.ReLU(), Dropout(rate)))
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """Over vectors of channels, however many of them lie along the last axis."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        rows = values.reshape(-1, self.num_features)
+        if len(rows) > 1:
+            return super().forward(rows).view(values.shape)
+        # An epoch's last batch may be one network, which has no spread of its own.
+        return functional.batch_norm(rows, self.running_mean, self.running_var, self.weight, self.bias).view(
+            values.shape
+        )
 
 
 class PerProbeMlp(nn.Module):

@@ -1,14 +1,13 @@
 """Settings of the methods that run probes. Defaults are those of each form's first published benchmark."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from hiddenprobe.methods.settings import ProbeCount, ProbingSettings, SizedSettings, Small
+from hiddenprobe.methods.settings import Dropout, ProbeCount, ProbingSettings, SizedSettings, Small
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.training.settings import Loss, Precision, Schedule
-
-Dropout = Annotated[float, Field(ge=0, lt=1)]
+from hiddenprobe.zoo.traits import Traits
 
 
 class _Attending(ProbingSettings):
@@ -18,12 +17,6 @@ class _Attending(ProbingSettings):
     dropout: Dropout = 0.1
 
     clip: PositiveFloat | None = 1.0
-
-    @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
-        return self
 
 
 class _Observing(ProbingSettings):
@@ -140,6 +133,7 @@ class TransformerSettings(_OnTransformers, _Observing):
     """HiddenProbe as published for transformer zoos: a token per channel and per probe."""
 
     model = "hiddenprobe.methods.hiddenprobe_transformer:ChannelTokens"
+    symmetry = "head order and bases, unit order"
     paper_name = "HiddenProbe"
     small = Small(probes=32, width=48, encoder_width=64, heads=4, dropout=0.0, lr=1e-3, epochs=30)
 
@@ -149,6 +143,9 @@ class TransformerSettings(_OnTransformers, _Observing):
     schedule: Schedule = "plateau"
     plateau_patience: NonNegativeInt = 5
 
+    def objection(self, zoo: Traits) -> str | None:
+        return super().objection(zoo) or (None if zoo.uniform else "a zoo of mixed architectures")
+
     def capture(self) -> Capture:
         return Capture(layers=self.layers, reduce="none", dtype="float32")
 
@@ -157,6 +154,7 @@ class ProbeGenTransformerSettings(_OnTransformers, SizedSettings):
     """ProbeGen as the paper ran it on transformer zoos: a token per probe's outputs."""
 
     model = "hiddenprobe.methods.probegen_transformer:LogitTokens"
+    symmetry = "all"
     paper_name = "ProbeGen"
     grows = ("inner", 8)
     small = Small(probes=32, width=48, inner=96, heads=4, dropout=0.0, lr=1e-3, epochs=30)
@@ -170,6 +168,7 @@ class ProbeGenSettings(SizedSettings):
     """ProbeGen: an MLP on the outputs alone."""
 
     model = "hiddenprobe.methods.probegen:ProbeGen"
+    source, symmetry = "Kahana et al., 2025", "all"
     paper_name = "ProbeGen"
     grows = ("width", 1)
     small = Small(probes=32, width=128)

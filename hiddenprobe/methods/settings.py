@@ -1,16 +1,18 @@
 """What every method declares about itself. Defaults are the size "published"."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from hiddenprobe.networks.architectures import FAMILIES
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.probes.fixed import IMAGE_SHARE, MAX_PROBES
 from hiddenprobe.settings import Settings
 from hiddenprobe.training.settings import Loss, TrainSettings
+from hiddenprobe.zoo.traits import Traits
 
 Small = dict[str, object]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
 ProbeCount = Annotated[int, Field(ge=1, le=MAX_PROBES)]
 
 
@@ -20,11 +22,37 @@ class MethodSettings(TrainSettings):
     model: ClassVar[str]  # "module:Class", imported only when the method runs
     families: ClassVar[tuple[str, ...]] = tuple(FAMILIES)
     paper_name: ClassVar[str | None] = None  # its row in the paper's tables
+    source: ClassVar[str] = ""  # the paper that proposed it
+    symmetry: ClassVar[str] = ""  # the changes of weights that leave its prediction as it is
     small: ClassVar[Small] = {}  # what the size "small" changes
+    # Further changes to the defaults and to the small size, by family, and then for "mixed" CNNs.
+    published_on: ClassVar[dict[str, Small]] = {}
+    small_on: ClassVar[dict[str, Small]] = {}
+    # Training settings that mean nothing to it, and its own stand-in for the paper's grid over those.
+    inert: ClassVar[frozenset[str]] = frozenset()
+    paper_grid: ClassVar[dict[str, list[Any]] | None] = None
+    library: ClassVar[tuple[str, str] | None] = None  # an optional module that it needs, and its extra
+    split_by_heads: ClassVar[str] = "width"
+
+    def objection(self, zoo: Traits) -> str | None:
+        """What it cannot read about the zoo, if anything."""
+        return None if zoo.family in self.families else f"a zoo of the {zoo.family} family"
+
+    def quoted_as(self) -> str | None:
+        return self.paper_name
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        width, heads = getattr(self, self.split_by_heads, 0), getattr(self, "heads", 1)
+        if width % heads:
+            raise ValueError(f"{self.split_by_heads} ({width}) must be a multiple of heads ({heads}).")
+        return self
 
 
 class ProbingSettings(MethodSettings):
     """A method whose `model` is a readout of traces. It runs jointly with its probes, or on a cache."""
+
+    source, symmetry = "Sarangi et al., 2026", "neuron order"
 
     probes: ProbeCount = 128
     generator: Literal["generated", "direct"] = "generated"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from pydantic import create_model
@@ -20,6 +21,7 @@ from hiddenprobe.methods.settings import (
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.settings import Settings, parse
 from hiddenprobe.training.settings import TrainSettings
+from hiddenprobe.zoo.traits import Traits
 
 CACHED = "-cached"
 SIZES = ("published", "small")
@@ -50,7 +52,8 @@ class MethodSpec:
 
     def dump(self) -> dict[str, Any]:
         """The settings that take effect."""
-        return self.settings.model_dump(mode="json", exclude=set(JOINT_ONLY) if self.cached_capture else None)
+        unused = self.settings.inert | (JOINT_ONLY if self.cached_capture else set())
+        return self.settings.model_dump(mode="json", exclude=set(unused))
 
     def changed(self, changes: Mapping[str, Any]) -> "MethodSpec":
         return resolve_method(self.name, {"defaults": self.dump(), **changes}) if changes else self
@@ -83,9 +86,13 @@ def _settings_class(name: str, section: str) -> type[MethodSettings]:
 
 
 def resolve_method(
-    name: str, own: Mapping[str, Any], shared: Mapping[str, Any] | None = None, section: str = ""
+    name: str,
+    own: Mapping[str, Any],
+    shared: Mapping[str, Any] | None = None,
+    section: str = "",
+    zoo: Traits | None = None,
 ) -> MethodSpec:
-    """Layer the settings: the method's defaults, `defaults`, the size, `shared`, and then its `own`."""
+    """Layer the settings: its defaults for such a `zoo`, `defaults`, the size, `shared`, and its `own`."""
     section = section or f"methods.{name}"
     kind, own = _settings_class(name, section), dict(own)
     size, defaults = own.pop("size", "published"), own.pop("defaults", None) or {}
@@ -93,27 +100,38 @@ def resolve_method(
         raise InputError(f"{section}: {unknown('size', size, SIZES)}")
     if not isinstance(defaults, Mapping):
         raise InputError(f"{section}.defaults: expected 'key: value' pairs.")
+    keys = kind.model_fields.keys() - kind.inert
     for key in own:
-        if key not in kind.model_fields:
-            raise InputError(f"{section}: {unknown('key', key, [*kind.model_fields, 'size', 'defaults'])}")
+        if key not in keys:
+            raise InputError(f"{section}: {unknown('key', key, [*keys, 'size', 'defaults'])}")
         if key in JOINT_ONLY and name.endswith(CACHED):
             raise InputError(
                 f"{section}.{key}: a cached method reads the bank that the 'probes' section sets."
             )
 
-    shared = {key: value for key, value in (shared or {}).items() if key in kind.model_fields}
+    shared = {key: value for key, value in (shared or {}).items() if key in keys}
     fields: dict[str, Any] = {}
-    for layer in (defaults, kind.small if size == "small" else {}, shared, own):
+    cases = [zoo.family, *["mixed"] * (zoo.family == "cnn" and not zoo.uniform)] if zoo else []
+    published = [kind.published_on.get(case, {}) for case in cases]
+    small = [kind.small, *(kind.small_on.get(case, {}) for case in cases)] * (size == "small")
+    for layer in (*published, defaults, *small, shared, own):
         if layer.get("epochs") is not None or layer.get("steps") is not None:
             fields |= {"epochs": None, "steps": None}  # a length replaces the one below it, in either unit
         fields |= layer
     return MethodSpec(name, parse(kind, fields, section))
 
 
-def check_family(method: MethodSpec, family: str) -> None:
-    if family not in method.settings.families:
-        able = ", ".join(name for name, kind in method_names().items() if family in kind.families)
-        raise InputError(f"'{method.name}' cannot read a zoo of the {family} family. These can: {able}.")
+def check_suits(method: MethodSpec, zoo: Traits) -> None:
+    if objection := method.settings.objection(zoo):
+        able = ", ".join(name for name, kind in METHODS.items() if not kind.model_construct().objection(zoo))
+        raise InputError(f"'{method.name}' cannot read {objection}. These can: {able}.")
+
+
+def check_installed(method: MethodSpec) -> None:
+    if (library := method.settings.library) and not find_spec(library[0]):
+        raise InputError(
+            f"'{method.name}' needs {library[0]}. In a clone, run: pip install '.[{library[1]}]'"
+        )
 
 
 def with_matches(methods: Sequence[MethodSpec]) -> list[MethodSpec]:

@@ -69,6 +69,9 @@ class Networks:
     def to(self, target: torch.device | torch.dtype | str) -> Networks:
         return Networks(self.values.to(target), self.offsets, self.layouts)
 
+    def take(self, rows: np.ndarray) -> Networks:
+        return Networks(self.values, self.offsets[rows], [self.layouts[row] for row in rows])
+
     def tensors(self, row: int) -> list[Tensor]:
         """One network's tensors at their true shapes."""
         layout, start = self.layouts[row], int(self.offsets[row])
@@ -78,7 +81,7 @@ class Networks:
         """One padded tensor from each of `rows`, which must agree on its shape."""
         shape = self.layouts[rows[0]].slots[slot]
         within = [self.layouts[row].starts[:-1][slot] for row in rows]
-        return spans(self.values, self.offsets[rows] + within, math.prod(shape)).view(len(rows), *shape)
+        return spans(self.values, self.offsets[list(rows)] + within, math.prod(shape)).view(len(rows), *shape)
 
     def alike(self) -> list[tuple[list[int], Architecture, list[Tensor]]]:
         """For each architecture present: its rows, and their true tensors stacked on a first axis."""

@@ -11,28 +11,33 @@ from torch.optim.adam import adam
 
 
 class Adam:
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float = 0.0) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], weight_decay: float = 0.0, amsgrad: bool = False
+    ) -> None:
         self.parameters, self.weight_decay = list(parameters), weight_decay
         self.means = [torch.zeros_like(each) for each in self.parameters]
         self.squares = [torch.zeros_like(each) for each in self.parameters]
+        self.peaks = [torch.zeros_like(each) for each in self.parameters if amsgrad]
         self.steps = [torch.zeros((), device=each.device) for each in self.parameters]
 
     def state(self) -> dict[str, Tensor]:
-        parts = {"mean": self.means, "square": self.squares, "step": self.steps}
+        parts = {"mean": self.means, "square": self.squares, "peak": self.peaks, "step": self.steps}
         return {f"{part}{index}": each for part in parts for index, each in enumerate(parts[part])}
 
     @torch.no_grad()
     def step(self, lr: float) -> None:
         """Apply the gradients, and clear them."""
-        rows = zip(self.parameters, self.means, self.squares, self.steps, strict=True)
+        rows = zip(
+            self.parameters, self.means, self.squares, self.peaks or self.squares, self.steps, strict=True
+        )
         used = [(each, each.grad, *state) for each, *state in rows if each.grad is not None]
         if not used:
             return
-        parameters, grads, means, squares, steps = map(list, zip(*used, strict=True))
+        parameters, grads, means, squares, peaks, steps = map(list, zip(*used, strict=True))
         adam(
-            parameters, grads, means, squares, [], steps, fused=True, decoupled_weight_decay=True,
+            parameters, grads, means, squares, peaks if self.peaks else [], steps, fused=True,
             lr=lr, weight_decay=self.weight_decay, beta1=0.9, beta2=0.999, eps=1e-8,
-            amsgrad=False, maximize=False,
+            amsgrad=bool(self.peaks), maximize=False, decoupled_weight_decay=True,
         )  # fmt: skip
         for each in parameters:
             each.grad = None

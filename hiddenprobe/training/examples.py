@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 import torch
 
 from hiddenprobe import arrow
+from hiddenprobe.errors import InputError
 from hiddenprobe.methods.base import Batch, OnFeatures
 from hiddenprobe.networks.architectures import parse_architecture
 from hiddenprobe.networks.batch import Networks, upload
@@ -21,6 +23,8 @@ from hiddenprobe.storage import Location
 from hiddenprobe.training.ragged import Ragged, load_columns
 from hiddenprobe.zoo import padded, traces
 from hiddenprobe.zoo.table import IDENTITY_COLUMNS
+
+MAX_FEATURE_BYTES = 8 * 2**30
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,24 @@ class Examples:
     def batches(self, size: int) -> Iterator[Batch]:
         return self.stream(self.cut(size))
 
+    def sample(self, most: int, size: int) -> Iterator[Batch]:
+        """Batches of the same `most` random examples every time."""
+        rows = np.sort(np.random.default_rng(0).permutation(len(self))[:most])
+        return self.stream(np.split(rows, range(size, len(rows), size)))
+
     def prepared_for(self, model: torch.nn.Module) -> Examples:
         """These examples, with whatever the model can compute once already computed."""
         if not isinstance(model, OnFeatures) or not len(self):
             return self
-        features = torch.cat(
-            [model.features(each) for each in self.batches(32) if isinstance(each, Networks)]
-        )
+        parts = []
+        for batch in self.batches(32):
+            parts.append(model.features(cast(Networks, batch)))
+            if (size := parts[0][0].nbytes * len(self)) > MAX_FEATURE_BYTES:
+                raise InputError(
+                    f"the features of {len(self):,} networks take {size / 2**30:.0f} GiB, past the limit of "
+                    f"{MAX_FEATURE_BYTES >> 30}. For trees, set 'features: statistics'."
+                )
+        features = torch.cat(parts)
         return Examples(self.rows, lambda rows: features[upload(rows, features.device)])
 
 

@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hiddenprobe.errors import InputError, RunError
-from hiddenprobe.methods.base import Batch
+from hiddenprobe.methods.base import Batch, FitsItself
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.batch import upload
 from hiddenprobe.probes.fixed import Bank
@@ -51,15 +52,22 @@ def fit(
     if not len(train):
         raise InputError("the zoo has no networks in its train split.")
     settings, device = predictor.method.settings, predictor.label_mean.device
+    began = time.perf_counter()
     train, val = train.prepared_for(predictor.model), val.prepared_for(predictor.model)
-    predictor.calibrate(train.labels)
+    predictor.calibrate(train.labels, train.sample(SURVEYED, EVAL_BATCH))
+    if isinstance(predictor.model, FitsItself):
+        history = _fit_at_once(predictor, predictor.model, train, val, seed)
+        history.seconds = time.perf_counter() - began
+        if team.rank() == 0:
+            observe(history, 1)
+        return history
     labels = torch.tensor(train.labels, dtype=predictor.label_mean.dtype, device=device)
     per_epoch = math.ceil(len(train) / settings.batch_size)
     total = min(limit for limit in (settings.steps, settings.epochs and settings.epochs * per_epoch) if limit)
     optimiser = Optimiser(predictor, total)
     history = checkpoint.restore(state, predictor, optimiser) if state else History()
     model, leads = team.synchronised(predictor), team.rank() == 0
-    clock, began = optimiser.clock, time.perf_counter() - history.seconds
+    clock, began = optimiser.clock, began - history.seconds
     losses = torch.zeros(
         (), dtype=torch.float64, device=device
     )  # on the device, so that no step waits for it
@@ -99,17 +107,31 @@ def fit(
     return history
 
 
+def _fit_at_once(
+    predictor: Predictor, model: FitsItself, train: Examples, val: Examples, seed: int
+) -> History:
+    features = cast(Tensor, train.take(np.arange(len(train))))
+    others = cast(Tensor, val.take(np.arange(len(val)))) if len(val) else features[:0]
+    model.fit((features, train.labels), (others, val.labels), seed)
+    scores = metrics.score(val.labels, predict(predictor, val)) if len(val) else {}
+    loss = float(predictor(features, torch.tensor(train.labels).to(features)))
+    row = {"step": 1, "epoch": 1.0, "train_loss": loss} | _named(scores)
+    return History([row], best_step=1, best_merit=metrics.merit(scores))
+
+
+def _named(scores: metrics.Scores) -> metrics.Scores:
+    return {f"val_{name}": value for name, value in scores.items() if name != "tau_ceiling"}
+
+
 def survey(predictor: Predictor, train: Examples) -> None:
     """Tell a finished predictor the range of the networks that it was trained on."""
-    rows = np.sort(np.random.default_rng(0).permutation(len(train))[:SURVEYED])
-    batches = train.stream(np.split(rows, range(EVAL_BATCH, len(rows), EVAL_BATCH)))
-    predictor.familiar.cover(predictor.model, batches)
+    predictor.familiar.cover(predictor.model, train.sample(SURVEYED, EVAL_BATCH))
 
 
 def take_step(
     model: nn.Module, optimiser: Optimiser, batch: Batch, labels: Tensor, weight: float = 1
 ) -> Tensor:
-    loss = model(batch, labels)
+    loss = model(batch, labels, optimiser.pretraining)
     loss = loss if weight == 1 else loss * weight
     loss.backward()
     optimiser.step()
@@ -124,6 +146,7 @@ def predict(predictor: Predictor, examples: Examples) -> np.ndarray:
 
 
 def _validate(optimiser: Optimiser, val: Examples, history: History) -> metrics.Scores:
+    team.follow_leader(optimiser.averaged)
     predictions = predict(optimiser.averaged, val)
     if not math.isfinite(history.loss) or not np.isfinite(predictions).all():
         raise RunError(
@@ -145,7 +168,5 @@ def _record(optimiser: Optimiser, scores: metrics.Scores, history: History, epoc
         "train_loss": history.loss / history.loss_steps,
         "lr": optimiser.last_rate,
     }
-    history.curve.append(
-        row | {f"val_{name}": value for name, value in scores.items() if name != "tau_ceiling"}
-    )
+    history.curve.append(row | _named(scores))
     history.loss, history.loss_steps = 0.0, 0

@@ -1,6 +1,7 @@
 """A method's model, with all that turns its outputs into predictions."""
 
 from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 import torch
@@ -8,12 +9,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hiddenprobe.errors import InputError
-from hiddenprobe.methods.base import Batch, Probing, build_model
+from hiddenprobe.methods.base import Batch, FitsItself, Pretrained, Probing, build_model
 from hiddenprobe.methods.sizing import sized
 from hiddenprobe.methods.spec import MethodSpec
+from hiddenprobe.methods.weights.inputs import Standardise, observing
+from hiddenprobe.networks.architectures import Architecture
+from hiddenprobe.networks.batch import Networks
 from hiddenprobe.probes.fixed import Bank
 from hiddenprobe.training.familiar import Familiar
 from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.traits import Traits
+
+SIGMOID = ("bce", "sigmoid-mse")
 
 
 class Predictor(nn.Module):
@@ -28,25 +35,53 @@ class Predictor(nn.Module):
         self.register_buffer("label_scale", torch.ones(()))
         self.familiar = Familiar()
 
-    def calibrate(self, labels: np.ndarray) -> None:
-        """Take the scale of numeric labels from the train split."""
+    @property
+    def size(self) -> int:
+        """Its parameters."""
+        model = self.model
+        return (
+            model.parameter_count()
+            if isinstance(model, FitsItself)
+            else sum(map(Tensor.numel, self.parameters()))
+        )
+
+    def admit(self, architecture: Architecture, name: str) -> None:
+        """Refuse a network that this predictor cannot read."""
+        self.zoo.admit(architecture, name)
+        try:
+            if objection := self.method.settings.objection(Traits.of([architecture])):
+                raise InputError(f"it cannot read {objection}")
+            for part in self.modules():
+                if part is not self and callable(check := getattr(part, "admit", None)):
+                    check(architecture)
+        except InputError as error:
+            raise InputError(f"{name} does not fit '{self.method.name}': {error}.") from None
+
+    def calibrate(self, labels: np.ndarray, batches: Iterable[Batch] = ()) -> None:
+        """Take the scale of numeric labels, and of whatever the model standardises, from the train split."""
+        if any(isinstance(part, Standardise) for part in self.modules()):
+            with observing(self.eval()):
+                for batch in batches:
+                    self.model(batch)
         loss = self.method.settings.loss
         if self.zoo.classes:
             return
-        if loss == "bce" and not 0 <= labels.min() <= labels.max() <= 1:
+        if loss in SIGMOID and not 0 <= labels.min() <= labels.max() <= 1:
             raise InputError(
-                f"{self.method.name}: the loss 'bce' needs labels in [0, 1]; use 'standardised-mse'."
+                f"{self.method.name}: the loss '{loss}' needs labels in [0, 1]; use 'standardised-mse'."
             )
         if loss == "standardised-mse":
             self.label_mean.fill_(labels.mean())
             self.label_scale.fill_(labels.std() + 1e-8)
 
-    def forward(self, batch: Batch, labels: Tensor) -> Tensor:
+    def forward(self, batch: Batch, labels: Tensor, pretraining: bool = False) -> Tensor:
         """The batch's mean training loss."""
         settings = self.method.settings
         with torch.autocast(
             "cuda" if labels.is_cuda else "cpu", torch.bfloat16, settings.precision == "bfloat16"
         ):
+            if pretraining:
+                return cast(Pretrained, self.model).pretraining_loss(cast(Networks, batch))
             raw = self.model(batch)
         raw = raw.to(self.label_mean.dtype)
         if self.zoo.classes:
@@ -55,7 +90,7 @@ class Predictor(nn.Module):
         criterion = (
             functional.binary_cross_entropy_with_logits if settings.loss == "bce" else functional.mse_loss
         )
-        loss = criterion(raw, target)
+        loss = criterion(raw.sigmoid() if settings.loss == "sigmoid-mse" else raw, target)
         return (
             loss + settings.ranking_weight * _ranking_loss(raw, labels) if settings.ranking_weight else loss
         )
@@ -68,7 +103,7 @@ class Predictor(nn.Module):
         raw = torch.cat([empty, *(self.model(batch) for batch in batches)])
         if self.zoo.classes:
             return raw.softmax(1).cpu().numpy()
-        numbers = raw.sigmoid() if self.method.settings.loss == "bce" else raw
+        numbers = raw.sigmoid() if self.method.settings.loss in SIGMOID else raw
         return (numbers[:, 0] * self.label_scale + self.label_mean).cpu().numpy()
 
     @torch.no_grad()

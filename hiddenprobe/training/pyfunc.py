@@ -22,7 +22,7 @@ class _Model:
         layouts = [layout_of(text) for text in model_input["architecture"]]
         weights = [np.asarray(row, np.float32) for row in model_input["weights"]]
         for row, (layout, values) in enumerate(zip(layouts, weights, strict=True)):
-            self.predictor.zoo.admit(layout.architecture, f"row {row}")
+            self.predictor.admit(layout.architecture, f"row {row}")
             if values.shape != (layout.starts[-1],):
                 raise InputError(
                     f"row {row} has {values.size} weights; its architecture has {layout.starts[-1]}."

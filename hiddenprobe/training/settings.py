@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from hiddenprobe.settings import Settings
 
 Schedule = Literal["constant", "cosine", "plateau"]
-Loss = Literal["standardised-mse", "mse", "bce"]
+Loss = Literal["standardised-mse", "mse", "sigmoid-mse", "bce"]
 Precision = Literal["float32", "bfloat16"]
 
 
@@ -19,9 +19,11 @@ class TrainSettings(Settings):
     lr: PositiveFloat = 3e-4
     # Decoupled, as in AdamW, and never applied to probes. At 0 the optimiser is plain Adam.
     weight_decay: NonNegativeFloat = 0.0
+    amsgrad: bool = False
     clip: PositiveFloat | None = None
     schedule: Schedule = "cosine"
     warmup_steps: NonNegativeInt = 0
+    warmup_share: float = Field(0.0, ge=0, lt=1)  # of all steps, if that is more
     warmup_lr: NonNegativeFloat = 1e-5
     min_lr: NonNegativeFloat = 0.0
     plateau_factor: float = Field(0.5, gt=0, lt=1)
@@ -30,7 +32,8 @@ class TrainSettings(Settings):
     eval_every: PositiveInt | None = None
     # The decay of an average of the weights, which is then what is evaluated and saved.
     ema: float | None = Field(None, gt=0, lt=1)
-    # For a numeric label: squared error on standardised or raw labels, or cross-entropy after a sigmoid.
+    # For a numeric label: squared error on standardised or raw labels; or, after a sigmoid, that or
+    # cross-entropy.
     loss: Loss = "mse"
     ranking_weight: NonNegativeFloat = 0.0
     # Of training steps. Predictions are always float32.

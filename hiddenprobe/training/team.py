@@ -34,6 +34,12 @@ def synchronised(module: nn.Module) -> nn.Module:
     )
 
 
+def follow_leader(module: nn.Module) -> None:
+    """Take the first worker's buffers, since BatchNorm's statistics come from each worker's own share."""
+    for buffer in module.buffers() if size() > 1 else ():
+        distributed.broadcast(buffer, 0)
+
+
 def share(rows: np.ndarray) -> tuple[np.ndarray, float]:
     """This worker's part of a batch, and the weight that makes the team's average the batch's mean.
 

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 
 from hiddenprobe.errors import InputError
-from hiddenprobe.networks.architectures import Architecture, parse_architecture
+from hiddenprobe.networks.architectures import Architecture, Shape, parse_architecture
 from hiddenprobe.settings import Settings
 from hiddenprobe.zoo.folder.blueprint import Blueprint, in_common
+from hiddenprobe.zoo.traits import Traits, envelope
 
 
 class ZooInfo(Settings):
     # The architecture with the most tensors. All share its family, input shape and outputs.
     largest: dict[str, Any]
     max_depth: int
-    # Whether every network has the same tensor shapes.
-    uniform: bool
+    traits: Traits
+    # The smallest tensor shapes that hold every network's.
+    envelope: tuple[Shape, ...]
     # Class names by index, or None when the label is a number.
     classes: tuple[str, ...] | None = None
     # How to read a further checkpoint: the architecture settings that all networks share, the names of
@@ -49,7 +51,8 @@ class ZooInfo(Settings):
             forward=forward,
             largest=largest.model_dump(mode="json"),
             max_depth=max(len(each.widths) for each in architectures),
-            uniform=all(each.tensors() == largest.tensors() for each in architectures),
+            traits=Traits.of(architectures),
+            envelope=envelope(largest, architectures),
             classes=classes,
         )
 

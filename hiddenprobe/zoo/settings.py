@@ -1,6 +1,7 @@
 from typing import ClassVar, Literal
 
 from hiddenprobe.settings import Settings
+from hiddenprobe.zoo.traits import Traits
 
 
 class ZooSettings(Settings):
@@ -15,3 +16,7 @@ class ZooSettings(Settings):
     @property
     def network_family(self) -> str:
         return self.family
+
+    def traits(self) -> Traits:
+        """As far as these settings tell."""
+        return Traits(family=self.family)

@@ -32,6 +32,12 @@ def render(
         sections = [
             ("Study", "Test scores, with standard errors over seeds.", plots.study(config, fits)),
             (
+                "Score against cost",
+                "Test scores, with standard errors over seeds. A tree's leaves count as its parameters."
+                + where,
+                plots.costs(methods),
+            ),
+            (
                 "Sweeps",
                 "Each trial's validation score. Red was chosen, and crosses were stopped early.",
                 plots.sweeps(inputs),

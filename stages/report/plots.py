@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from hiddenprobe.probes import fixed
 from stages.report.config import ReportConfig
@@ -46,6 +47,33 @@ def study(config: ReportConfig, fits: Sequence[Fitted]) -> Figure | None:
     axes.set(xlabel=config.studied, ylabel=f"test {METRIC_NAMES[fits[0]['metric']]}")
     figure.legend(loc="outside right center", frameon=False)
     return figure
+
+
+def costs(methods: Methods) -> Figure | None:
+    if len(methods) < 2:
+        return None
+    figure, panels = _panels(2, 2, 3.8 + 0.2 * (len(methods) // 5))
+    for axes, fact, label in zip(
+        panels, ("train_seconds", "parameters"), ("training seconds", "parameters"), strict=True
+    ):
+        for index, (method, fits) in enumerate(methods.items()):
+            mean, error = mean_and_error(fits, "test")
+            style: dict[str, Any] = {"color": f"C{index}", "marker": "os^"[index // 10 % 3], "linestyle": ""}
+            cost = np.mean([fit[fact] for fit in fits])
+            axes.errorbar(
+                cost, mean, np.nan_to_num(error), **style, label=method if axes is panels[0] else None
+            )
+        axes.set(xscale="log", xlabel=label, ylabel=f"test {METRIC_NAMES[fits[0]['metric']]}")
+        _plain_ticks(axes.xaxis)
+    figure.legend(loc="outside upper center", ncols=min(5, len(methods)), frameon=False)
+    return figure
+
+
+def _plain_ticks(axis: Axis) -> None:
+    """For a logarithmic axis, whose own labels are formulas."""
+    axis.set_major_locator(LogLocator(subs=(1, 3)))
+    axis.set_major_formatter(EngFormatter(sep="") if axis.get_view_interval()[0] > 100 else "{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def sweeps(inputs: Mapping[str, Artifact]) -> Figure | None:
@@ -85,9 +113,7 @@ def curves(methods: Methods) -> Figure:
             )
             score.plot(epochs, np.array([row.get(f"val_{metric}") for row in curve], float), **style)
     loss.set(xlabel="epoch", ylabel="training loss (each method's own)", yscale="log")
-    loss.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
-    loss.yaxis.set_major_formatter("{x:g}")
-    loss.yaxis.set_minor_formatter(NullFormatter())
+    _plain_ticks(loss.yaxis)
     score.set(xlabel="epoch", ylabel=f"validation {METRIC_NAMES[metric]}")
     figure.legend(loc="outside upper center", ncols=min(5, len(methods)), frameon=False)
     return figure

@@ -98,6 +98,8 @@ class SweepConfig(Settings):
     def of(self, method: MethodSpec) -> Search | None:
         """The method's own sweep, checked against its settings; None if it has no space."""
         space = self.spaces.get(method.name, self.space)
+        if self.preset and method.name not in self.spaces and (grid := method.settings.paper_grid):
+            space = [{key: Axis(choice=values) for key, values in grid.items()}]
         if not space:
             return None
         if (
@@ -120,9 +122,8 @@ class Search:
     config: SweepConfig
 
     def trial(self, choice: dict[str, Any]) -> MethodSpec:
-        return self.method.changed({"epochs": self.config.epochs} if self.config.epochs else {}).changed(
-            choice
-        )
+        has_length = self.config.epochs and "epochs" not in self.method.settings.inert
+        return self.method.changed({"epochs": self.config.epochs} if has_length else {}).changed(choice)
 
     def captures(self) -> list[Capture]:
         """The cached datasets that its trials can need."""

@@ -87,7 +87,7 @@ def info_of(modules, classes=None):
 
 
 @torch.no_grad()
-def permuted(module, seed=0):
+def permuted(module, seed=0, rebase=0.3):
     """The same function with the neurons of every hidden layer reordered. For networks without residuals.
 
     A transformer's heads are also reordered, and each is given a new basis.
@@ -95,7 +95,7 @@ def permuted(module, seed=0):
     module, generator = copy.deepcopy(module), torch.Generator().manual_seed(seed)
     if isinstance(module, PlainTransformer):
         for block in module.encoder:
-            _rebase_attention(block, generator)
+            _rebase_attention(block, generator, rebase)
         pairs = [(block.fc1, block.fc2) for block in module.encoder]
     else:
         pairs = zip(module.layers, [*module.layers[1:], module.head], strict=True)
@@ -107,11 +107,37 @@ def permuted(module, seed=0):
     return module
 
 
-def _rebase_attention(block, generator):
+@torch.no_grad()
+def rescaled(module, sign):
+    """The same function with each hidden neuron's sign flipped at random, or else its scale changed."""
+    module = copy.deepcopy(module)
+    for layer, following in zip(module.layers, [*module.layers[1:], module.head], strict=True):
+        factor = torch.randn_like(layer.bias).sign() if sign else torch.randn_like(layer.bias).exp()
+        layer.weight.transpose(0, -1).mul_(factor)
+        layer.bias.mul_(factor)
+        following.weight.transpose(1, -1).div_(factor)
+    return module
+
+
+def alike(family, activations, count, seed=0):
+    """Networks of one shape, which take the activations in turn."""
+    torch.manual_seed(seed)
+
+    def one(activation):
+        if family == "mlp":
+            layers = [Dense(width=width, activation=activation) for width in (5, 4, 6)]
+            return PlainMlp(Mlp(input_shape=(2,), layers=layers, outputs=3, frequency=7))
+        layers = [Conv(width=width, kernel=side, activation=activation) for width, side in ((4, 3), (3, 2))]
+        return PlainCnn(Cnn(input_shape=(2, 6, 6), layers=layers, outputs=3))
+
+    return [one(activations[index % len(activations)]).double() for index in range(count)]
+
+
+def _rebase_attention(block, generator, rebase):
     query, key, value, out = (each.weight for each in block.attention.children())
     heads = [each.clone().chunk(block.heads)[::-1] for each in (query, key, value, out.T)]
     for place, (q, k, v, o) in enumerate(zip(*heads, strict=True)):
-        r, s = torch.eye(len(q)) + 0.3 * torch.randn(2, len(q), len(q), generator=generator, dtype=q.dtype)
+        r, s = torch.eye(len(q)) + rebase * torch.randn(2, len(q), len(q), generator=generator, dtype=q.dtype)
         rows = slice(place * len(q), (place + 1) * len(q))
         query[rows], key[rows], value[rows], out.T[rows] = r.T @ q, r.inverse() @ k, s.T @ v, s.inverse() @ o
 

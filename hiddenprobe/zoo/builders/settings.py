@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 from hiddenprobe.networks.architectures import Activation
 from hiddenprobe.settings import UserPath
 from hiddenprobe.zoo.settings import ZooSettings
+from hiddenprobe.zoo.traits import Traits
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -78,6 +79,11 @@ class WildParkBuild(BuildSettings):
         if any(kernel % 2 == 0 for kernel in self.kernels):
             raise ValueError("kernels must be odd, so that residuals join maps of one size.")
         return self
+
+    def traits(self) -> Traits:
+        uniform = all(len(set(choices)) == 1 for choices in (self.depth, self.widths, self.kernels))
+        activations = (tuple(sorted(set(self.activations))),)
+        return Traits(family=self.family, uniform=uniform, depth=self.depth[0], activations=activations)
 
 
 class InrBuild(BuildSettings):

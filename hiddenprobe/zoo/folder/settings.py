@@ -5,6 +5,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 from hiddenprobe.settings import UserPath
 from hiddenprobe.zoo.folder.blueprint import Blueprint
 from hiddenprobe.zoo.settings import ZooSettings
+from hiddenprobe.zoo.traits import Traits
 
 MAX_MEMBER_MB = 1024
 
@@ -40,3 +41,8 @@ class FolderZoo(ZooSettings):
     @property
     def network_family(self) -> str:
         return self.architecture.family
+
+    def traits(self) -> Traits:
+        from hiddenprobe.zoo.folder.sample import sampled_traits
+
+        return sampled_traits(self)

@@ -8,6 +8,7 @@ from hiddenprobe.settings import UserPath
 from hiddenprobe.zoo.published import sources
 from hiddenprobe.zoo.published.sources import Source
 from hiddenprobe.zoo.settings import ZooSettings
+from hiddenprobe.zoo.traits import Traits
 
 TEN_CLASSES = tuple("0123456789")
 
@@ -133,6 +134,9 @@ class WildPark(PublishedZoo):
     reader = "wild_park"
     files = (sources.WILD_PARK, sources.WILD_PARK_SPLIT)
     counts = (Count("train", 113_586, 113_586, True), Count("networks", 117_241, 117_241, False))
+
+    def traits(self) -> Traits:
+        return Traits(family=self.family, uniform=False)
 
 
 class TransformerZoo(PublishedZoo):

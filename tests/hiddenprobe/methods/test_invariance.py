@@ -1,4 +1,4 @@
-"""What every method must and must not react to."""
+"""What every probing method must and must not react to."""
 
 import copy
 
@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from hiddenprobe.methods.base import build_model
 from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.training.examples import load_traces
@@ -26,7 +27,12 @@ from tests.support.zoos import (
 )
 
 DRAW = {"mlp": random_mlps, "cnn": random_cnns, "transformer": random_transformers}
-CASES = [(name, DRAW[family]) for name, kind in METHODS.items() for family in kind.families if family in DRAW]
+CASES = [
+    (name, DRAW[family])
+    for name, kind in METHODS.items()
+    for family in kind.families
+    if family in DRAW and issubclass(kind, ProbingSettings)
+]
 every_method = pytest.mark.parametrize(("name", "draw"), CASES)
 
 
@@ -54,8 +60,7 @@ def test_reordering_neurons_changes_nothing_and_changing_a_weight_does(name, dra
     before = model(batch_of(modules))
 
     assert any((a.flat() != b.flat()).any() for a, b in zip(modules, reordered, strict=True))
-    if (name, draw) != ("statnn", random_transformers):  # a head's statistics change with its basis
-        assert_close(model(batch_of(reordered)), before, rtol=0, atol=1e-9)
+    assert_close(model(batch_of(reordered)), before, rtol=0, atol=1e-9)
     assert (model(batch_of(changed)) - before).abs().max() > 1e-7
 
 
@@ -116,7 +121,7 @@ def test_hiddenprobe_sees_a_neuron_that_the_outputs_hide():
     assert gaps["hiddenprobe"] > 1e-5
 
 
-@pytest.mark.parametrize(("name", "draw"), [case for case in CASES if case[0] != "statnn"])
+@every_method
 def test_a_readout_gives_the_same_on_cached_traces_as_on_networks(tmp_path, name, draw):
     modules = draw(5, 6)
     bank = random_bank(modules[0].architecture, 4, 0)

@@ -1,0 +1,41 @@
+"""Random changes to training networks, as DWSNets and Neural Graphs make them."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hiddenprobe.methods.weights.settings import Augmented
+from hiddenprobe.networks.architectures import Mlp
+from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.layout import layout_of
+
+SHIFT, ANGLE, ZOOM = 0.25, math.pi / 4, 0.2  # the most, either way
+
+
+def augmented(networks: Networks, settings: Augmented) -> Networks:
+    if not (settings.move_inputs or settings.noise or settings.entry_dropout):
+        return networks
+    parts, offsets, layouts, end = [], np.empty(len(networks), np.int64), list(networks.layouts), 0
+    for rows, architecture, tensors in networks.alike():
+        if settings.move_inputs and isinstance(architecture, Mlp) and architecture.input_shape == (2,):
+            tensors[:2] = _moved(*tensors[:2])
+        parts.append(torch.cat([_disturbed(each.flatten(1), settings) for each in tensors], 1).flatten())
+        offsets[rows], end = end + architecture.size * np.arange(len(rows)), end + len(parts[-1])
+        for row in rows:
+            layouts[row] = layout_of(architecture.model_dump_json())
+    return Networks(torch.cat(parts), offsets, layouts)
+
+
+def _moved(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """The first layer of an INR whose picture is shifted, turned and zoomed."""
+    shift, angle, zoom = weight.new_empty(len(weight), 4, 1).uniform_(-1, 1).split([2, 1, 1], 1)
+    cos, sin = (ANGLE * angle).cos(), (ANGLE * angle).sin()
+    turn = torch.cat([torch.cat([cos, -sin], 2), torch.cat([sin, cos], 2)], 1)
+    return weight @ turn * (1 + ZOOM * zoom), bias + (weight @ shift)[..., 0] * SHIFT
+
+
+def _disturbed(values: Tensor, settings: Augmented) -> Tensor:
+    noise = settings.noise * values.std(1, correction=0, keepdim=True) * torch.randn_like(values)
+    return (values + noise) * (torch.rand_like(values) >= settings.entry_dropout)

@@ -1,0 +1,147 @@
+"""A batch as one graph: a node for each neuron or channel, and an edge for each weight or kernel.
+
+Letters: V nodes, E edges, and the P positions of the zoo's largest kernel.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple, cast, get_args
+
+import numpy as np
+from torch import Tensor, nn
+
+from hiddenprobe.errors import InputError
+from hiddenprobe.methods.weights.inputs import Standardise
+from hiddenprobe.networks.architectures import Activation, Architecture, Cnn, Mlp
+from hiddenprobe.networks.batch import Networks, upload
+from hiddenprobe.networks.layout import Layout
+from hiddenprobe.zoo.info import ZooInfo
+
+ACTIVATIONS = get_args(Activation)
+
+
+class Wiring(NamedTuple):
+    """On the host. A network's nodes run from its inputs through its hidden layers to its outputs."""
+
+    level: np.ndarray  # (V,): 0 for inputs, and the zoo's greatest depth plus 1 for outputs
+    position: np.ndarray  # (V,): one for each input, each hidden layer and each output
+    activation: np.ndarray  # (V,): 0 for inputs and outputs
+    bias: np.ndarray  # (V,): where it lies among the weights, or -1
+    source: np.ndarray  # (E,)
+    target: np.ndarray  # (E,)
+    skip: np.ndarray  # (E,): whether it is a residual connection
+    kernel: np.ndarray  # (E, P): where its entries lie, or -1
+
+
+@lru_cache(maxsize=512)
+def _wiring(layout: Layout, depth: int, side: int) -> Wiring:
+    network = cast(Mlp | Cnn, layout.architecture)
+    where, widths = (
+        layout.views(np.arange(layout.starts[-1])),
+        [network.input_shape[0], *network.widths, network.outputs],
+    )
+    level = np.repeat([*range(len(widths) - 1), depth + 1], widths)
+    position = widths[0] + level - 1
+    position[: widths[0]], position[-widths[-1] :] = (
+        range(widths[0]),
+        widths[0] + depth + np.arange(widths[-1]),
+    )
+    activation = np.repeat(
+        [0, *(1 + ACTIVATIONS.index(layer.activation) for layer in network.layers), 0], widths
+    )
+    nodes, edges = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1]), []
+    for at, weight in enumerate(where[::2]):
+        own = weight.shape[2] if weight.ndim == 4 else 1
+        margin = ((side - own) // 2, (side - own + 1) // 2)
+        kernel = np.pad(weight.reshape(-1, own, own), [(0, 0), margin, margin], constant_values=-1)
+        source, target = (each.ravel() for each in np.meshgrid(nodes[at], nodes[at + 1]))
+        edges.append((source, target, np.zeros(len(source), bool), kernel.reshape(len(source), -1)))
+    for at, layer in enumerate(network.layers):
+        if (earlier := getattr(layer, "residual", None)) is not None:
+            count = min(widths[at + 1], widths[earlier + 1])
+            edges.append(
+                (
+                    nodes[earlier + 1][:count],
+                    nodes[at + 1][:count],
+                    np.ones(count, bool),
+                    np.full((count, side**2), -1),
+                )
+            )
+    bias = np.concatenate([np.full(widths[0], -1), *where[1::2]])
+    return Wiring(level, position, activation, bias, *map(np.concatenate, zip(*edges, strict=True)))
+
+
+@dataclass(frozen=True)
+class Graph:
+    wiring: Wiring  # of the whole batch
+    sizes: np.ndarray  # (B,): the nodes of each network
+    biases: Tensor  # (V, 1)
+    kernels: Tensor  # (E, P), centred; a residual connection is a 1 at the centre
+    real: Tensor  # (E, P): which positions its kernel has
+
+    def put(self, array: np.ndarray) -> Tensor:
+        return upload(array, self.biases.device)
+
+    @cached_property
+    def source(self) -> Tensor:
+        return self.put(self.wiring.source)
+
+    @cached_property
+    def target(self) -> Tensor:
+        return self.put(self.wiring.target)
+
+    def at_level(self, nodes: Tensor, level: int) -> Tensor:
+        """(V, d) -> (B, n d), for the inputs or the outputs."""
+        return nodes.index_select(0, self.put(np.flatnonzero(self.wiring.level == level))).view(
+            len(self.sizes), -1
+        )
+
+
+class Graphs(nn.Module):
+    """Networks -> a Graph, with each layer's weights and biases scaled by the train split."""
+
+    def __init__(self, zoo: ZooInfo, standardise: bool = True, centre: bool = True) -> None:
+        super().__init__()
+        self.depth, self.side = zoo.max_depth, max(max(shape[2:], default=1) for shape in zoo.envelope)
+        self.inputs, self.outputs = zoo.architecture.input_shape[0], zoo.architecture.outputs
+        self.top = self.depth + 1  # the level of the outputs
+        self.positions = self.inputs + self.depth + self.outputs
+        self.scales = nn.ModuleList(Standardise(self.top + 1, centre) for _ in range(2 * standardise))
+
+    def admit(self, architecture: Architecture) -> None:
+        side = max(max(shape[2:], default=1) for shape in architecture.tensors().values())
+        if len(architecture.widths) > self.depth or side > self.side:
+            raise InputError(
+                f"the zoo had at most {self.depth} hidden layers, and kernels of at most {self.side}"
+            )
+
+    def forward(self, networks: Networks) -> Graph:
+        parts = [_wiring(layout, self.depth, self.side) for layout in networks.layouts]
+        wiring = Wiring(*map(np.concatenate, zip(*parts, strict=True)))
+        sizes, edges = (np.array([len(part[field]) for part in parts]) for field in (0, -1))
+        first = np.repeat(np.cumsum(sizes) - sizes, edges)
+        wiring = wiring._replace(source=wiring.source + first, target=wiring.target + first)
+        device = networks.values.device
+
+        def read(
+            where: np.ndarray, counts: np.ndarray, levels: np.ndarray, which: int
+        ) -> tuple[Tensor, Tensor]:
+            real = upload(where >= 0, device)
+            values = (
+                networks.values[upload(where.clip(0) + np.repeat(networks.offsets, counts)[:, None], device)]
+                * real
+            )
+            return self.scales[which](
+                values, upload(levels[:, None], device), real
+            ) if self.scales else values, real
+
+        biases, _ = read(wiring.bias[:, None], sizes, wiring.level, 0)
+        kernels, real = read(wiring.kernel, edges, wiring.level[wiring.target], 1)
+        skips = upload(
+            wiring.skip[:, None] & (np.arange(self.side**2) == (self.side - 1) // 2 * (self.side + 1)), device
+        )
+        return Graph(wiring, sizes, biases, kernels + skips, real | skips)
+
+
+def summed(messages: Tensor, into: Tensor, count: int) -> Tensor:
+    return messages.new_zeros(count, messages.shape[1]).index_add_(0, into, messages)

@@ -1,0 +1,75 @@
+"""Scale and encode weights before a method reads them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+
+class Standardise(nn.Module):
+    """One mean and one scale for each slot, such as a layer, taken from the train split by `observing`.
+
+    A slot's entries share them, so reordering neurons changes nothing. Without `centre` it only divides,
+    which also commutes with rescaling a neuron or flipping its sign.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, slots: int, centre: bool = True) -> None:
+        super().__init__()
+        self.centre, self.sums = centre, list[Tensor]()
+        self.observing = False
+        self.register_buffer("mean", torch.zeros(slots))
+        self.register_buffer("scale", torch.ones(slots))
+
+    def forward(
+        self, values: Tensor, slots: Tensor | int | None = None, real: Tensor | None = None
+    ) -> Tensor:
+        """`slots` broadcast to the values, and by default run along their last axis. Unreal ones stay 0."""
+        if slots is None:
+            slots = torch.arange(len(self.mean), device=values.device)
+        if self.observing:
+            index = torch.as_tensor(slots, device=values.device).expand_as(values).flatten()
+            counted = torch.ones_like(values) if real is None else real.expand_as(values)
+            powers = torch.stack([counted * values.double() ** power for power in range(3)]).flatten(1)
+            self.sums.append(powers.new_zeros(3, len(self.mean)).index_add_(1, index, powers))
+        scaled = (values - self.mean[slots]) / self.scale[slots]
+        return scaled if real is None else scaled * real
+
+    def settle(self) -> None:
+        count, total, squares = torch.stack(self.sums).sum(0)
+        mean = total / count.clamp(min=1) * self.centre
+        scale = (squares / count.clamp(min=1) - mean.square()).clamp(min=0).sqrt()
+        self.mean.copy_(mean)
+        self.scale.copy_(scale.where(scale > 1e-6 * mean.abs() + 1e-12, 1))
+
+
+@contextmanager
+def observing(model: nn.Module) -> Iterator[None]:
+    """What passes through the model meanwhile sets the scale of its inputs."""
+    parts = [part for part in model.modules() if isinstance(part, Standardise)]
+    for part in parts:
+        part.observing = True
+    with torch.no_grad():
+        yield
+    for part in parts:
+        if part.sums:
+            part.settle()
+        part.observing, part.sums = False, []
+
+
+class Fourier(nn.Module):
+    """(..., inputs) -> (..., 2 waves): sines and cosines of fixed random projections."""
+
+    frequencies: Tensor
+
+    def __init__(self, inputs: int, waves: int, scale: float) -> None:
+        super().__init__()
+        self.register_buffer("frequencies", 2 * math.pi * scale * torch.randn(inputs, waves))
+
+    def forward(self, values: Tensor) -> Tensor:
+        angles = values @ self.frequencies
+        return torch.cat([angles.sin(), angles.cos()], -1)

@@ -1,0 +1,95 @@
+"""Monomial-NFN (Tran et al., 2024): linear layers that mix only entries which rescale alike."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hiddenprobe.methods.parts import mlp
+from hiddenprobe.methods.weights import nfn
+from hiddenprobe.methods.weights.settings import MonomialSettings, NfnSettings
+from hiddenprobe.methods.weights.space import BySymmetry, Space, Spaces, chain
+from hiddenprobe.networks.batch import Networks
+from hiddenprobe.zoo.info import ZooInfo
+
+
+def linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias=False)
+    nn.init.normal_(layer.weight, std=inputs**-0.5)
+    return layer
+
+
+class MonomialLayer(nn.Module):
+    """With `fold`, a kernel's positions become channels for good."""
+
+    def __init__(self, spaces: Spaces, inputs: int, outputs: int, sign: bool, fold: bool = False) -> None:
+        super().__init__()
+        (first, *_, last), before = spaces.widths, spaces.kernels
+        after = [1] * len(before) if fold else before
+        self.outputs = outputs
+        # A sign is its own inverse, so the last hidden layer's biases change as its outgoing weights do.
+        self.joined = sign and len(before) > 2
+        self.rows = linear((first * before[0] + 1) * inputs, (first * after[0] + 1) * outputs)
+        self.inner = nn.ModuleList(
+            linear(a * inputs, b * outputs) for a, b in zip(before[1:-1], after[1:-1], strict=True)
+        )
+        self.biases = nn.ModuleList(linear(inputs, outputs) for _ in range(len(before) - 2 - self.joined))
+        self.columns = linear((last + self.joined) * inputs, (last + self.joined) * outputs)
+        self.last_bias = nn.Linear(last * inputs, last * outputs)
+
+    def forward(self, space: Space) -> Space:
+        (first, *inner, last), biases, size = *space, self.outputs
+        rows = self.rows(torch.cat([first.flatten(2), biases[0]], 2))
+        columns = self.columns(torch.cat([last.transpose(1, 2).flatten(2), *[biases[-2]] * self.joined], 2))
+        columns = columns.unflatten(2, (-1, size)).transpose(1, 2)
+        weights = [
+            rows[..., :-size].unflatten(2, (first.shape[2], -1)),
+            *(layer(each) for layer, each in zip(self.inner, inner, strict=True)),
+            columns[:, : last.shape[1]],
+        ]
+        middle = [layer(each) for layer, each in zip(self.biases, biases[1:], strict=False)]
+        final = self.last_bias(biases[-1].flatten(1)).unflatten(1, (-1, size))
+        return Space(weights, [rows[..., -size:], *middle, *[columns[:, -1]] * self.joined, final])
+
+
+class Branch(nn.Module):
+    def __init__(self, settings: MonomialSettings, zoo: ZooInfo, sign: bool) -> None:
+        super().__init__()
+        self.spaces, self.sign = Spaces(zoo, centre=False), sign
+        sines = sign and any("sine" in own for own in zoo.traits.activations)
+        channels = [1, *settings.channels[:-1], 1 if sines else settings.channels[-1]]
+        self.layers = chain(
+            channels, lambda inputs, outputs: MonomialLayer(self.spaces, inputs, outputs, sign)
+        )
+        self.activation = torch.sin if sines else torch.tanh if sign else torch.relu
+        self.body = None
+        if sines:  # the sizes of the entries are then the input of an NP network
+            own = NfnSettings(channels=settings.np_channels, waves=0, width=settings.np_width, dropout=0)
+            self.body = nfn.Body(own, self.spaces, zoo.targets)
+            return
+        tensors = 2 * len(self.spaces.kernels)
+        self.gains, self.shifts = (
+            nn.Parameter(torch.ones(tensors, channels[-1])),
+            nn.Parameter(torch.zeros(tensors, channels[-1])),
+        )
+        self.head = mlp(self.spaces.pooled * channels[-1], settings.width, settings.width, zoo.targets)
+
+    def forward(self, networks: Networks) -> Tensor:
+        space = self.spaces(networks)
+        for layer in self.layers[:-1]:
+            space = layer(space).each(self.activation)
+        space = self.layers[-1](space).each(torch.abs if self.sign else torch.relu)
+        if self.body:
+            return self.body(space)
+        *tensors, last_bias = space.tensors()
+        if not self.sign:
+            tensors = [functional.normalize(each, dim=-1) for each in tensors]
+        scaled = [
+            torch.addcmul(shift, each.unflatten(-1, (-1, len(gain))), gain).flatten(-2)
+            for each, gain, shift in zip([*tensors, last_bias], self.gains, self.shifts, strict=True)
+        ]
+        return self.head(Space(scaled[: len(space.weights)], scaled[len(space.weights) :]).pooled())
+
+
+class Monomial(BySymmetry):
+    def __init__(self, settings: MonomialSettings, zoo: ZooInfo) -> None:
+        super().__init__(zoo, lambda sign: Branch(settings, zoo, sign))

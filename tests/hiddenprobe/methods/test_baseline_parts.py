@@ -1,0 +1,182 @@
+"""The baselines' arithmetic, against plain versions of it."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from hiddenprobe.methods.base import build_model
+from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.methods.weights import boosters
+from hiddenprobe.methods.weights.augment import augmented
+from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graphs
+from hiddenprobe.methods.weights.inputs import Standardise, observing
+from hiddenprobe.methods.weights.nfn import NpLayer
+from hiddenprobe.methods.weights.ng_gnn import Messages
+from hiddenprobe.methods.weights.ng_t import NodeUpdate
+from hiddenprobe.methods.weights.scalegmn import _in_phase
+from hiddenprobe.methods.weights.space import Spaces
+from hiddenprobe.networks.activations import ACTIVATIONS as FUNCTIONS
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.forward import trace
+from tests.support.zoos import alike, batch_of, info_of, random_cnns
+
+
+def small(name, **own):
+    return resolve_method(name, {"size": "small", **own})
+
+
+@pytest.mark.parametrize("classes", [None, ("a", "b"), ("a", "b", "c")])
+@pytest.mark.parametrize("name", ["xgboost", "lightgbm", "random-forest"])
+def test_trees_as_tensors_predict_what_their_library_does(name, classes):
+    import xgboost
+
+    rng, method = np.random.default_rng(0), small(name, rounds=12)
+    features = rng.normal(size=(300, 6)).round(1).astype(np.float32)  # many lie on a threshold
+    labels = (features[:, 0] + features[:, 1] ** 2 + rng.normal(size=300)).astype(float)
+    labels = np.digitize(labels, [1, 2][: len(classes) - 1]).astype(float) if classes else labels
+    task = boosters.Task(
+        (features[:200], labels[:200]), (features[200:], labels[200:]), len(classes or ()), 0, 1
+    )
+    train, copy = boosters.LEARNERS[method.settings.learner]
+    booster, trees = (
+        train(method.settings, task),
+        build_model(method, info_of(alike("mlp", ["relu"], 1), classes)),
+    )
+    trees.keep(copy(booster, task))
+    ours = trees.read(torch.from_numpy(features))
+    theirs = booster.predict(xgboost.DMatrix(features) if name == "xgboost" else features)
+    assert np.ptp(theirs, axis=0).min() > 0.1
+    np.testing.assert_allclose(ours.softmax(1) if classes else ours[:, 0], theirs, atol=1e-5)
+
+
+def run_graph(graph, side, inputs, frequency=1):
+    """Each node's value, taking the graph as a network of one-pixel maps."""
+    wiring, values = graph.wiring, [*inputs]
+    for node in range(len(inputs), len(wiring.level)):
+        edges = np.flatnonzero(wiring.target == node)
+        total = graph.biases[node, 0] + sum(
+            graph.kernels[e, side**2 // 2] * values[wiring.source[e]] for e in edges
+        )
+        name = ACTIVATIONS[wiring.activation[node] - 1] if wiring.activation[node] else "none"
+        values.append(FUNCTIONS[name](total * (frequency if name == "sine" else 1)))
+    return torch.stack(values[-3:])
+
+
+def test_the_graph_computes_what_its_network_does_residuals_included():
+    same = [
+        each
+        for each in random_cnns(0, 150)
+        if all(2 * layer.padding + 1 == layer.kernel for layer in each.architecture.layers)
+    ]
+    assert any(layer.residual is not None for each in same for layer in each.architecture.layers)
+    graphs, pixel = Graphs(info_of(same), standardise=False), torch.randn(2, dtype=torch.float64)
+    for module in same:
+        assert_close(
+            run_graph(graphs(batch_of([module])), graphs.side, pixel), module(pixel.view(1, 2, 1, 1))[0][0]
+        )
+
+
+def test_moving_a_sirens_phases_keeps_its_function():
+    (module,), point = alike("mlp", ["sine"], 1), torch.randn(2, dtype=torch.float64)
+    networks = batch_of([module])
+    before = Graphs(info_of([module]), standardise=False)(networks)
+    graph = _in_phase(before, networks)
+    assert 7 * graph.biases[:-3].abs().max() <= np.pi / 2 < 7 * before.biases[:-3].abs().max()
+    assert_close(run_graph(graph, 1, point, frequency=7), module(point)[0])
+
+
+def test_an_np_layer_entry_by_entry():
+    modules = alike("cnn", ["relu"], 1)
+    spaces = Spaces(info_of(modules), standardise=False)
+    space, layer = spaces(batch_of(modules)), NpLayer(spaces, 1, 2).double()
+    weights, biases = ([each[0] for each in part] for part in space)
+    whole = torch.cat([*(each.mean((0, 1)) for each in weights), *(each.mean(0) for each in biases)])
+
+    def neuron(level, j):
+        incoming = [weights[level - 1][j].mean(0), biases[level - 1][j]] if level else []
+        return torch.cat(incoming + ([weights[level][:, j].mean(0)] if level < 3 else []))
+
+    found = layer(space)
+    for at, (entries, vectors) in enumerate(zip(layer.weights, layer.biases, strict=True)):
+        for j, k in product(*map(range, weights[at].shape[:2])):
+            terms = (
+                entries.own(weights[at][j, k]),
+                entries.row(neuron(at + 1, j)),
+                entries.column(neuron(at, k)),
+            )
+            assert_close(found.weights[at][0, j, k], sum(terms) + entries.whole(whole))
+            assert_close(found.biases[at][0, j], vectors.own(neuron(at + 1, j)) + vectors.whole(whole))
+
+
+def test_ng_gnns_aggregation_node_by_node():
+    torch.manual_seed(0)
+    layer, nodes, edges = Messages(3).double(), torch.randn(4, 3).double(), torch.randn(5, 3).double()
+    source, target = torch.tensor([[0, 1, 0, 1, 2], [2, 2, 3, 3, 3]])
+    degree = torch.tensor([[0], [0], [2], [3]]).double()
+    found = layer(nodes, edges, source, target, degree, degree.log1p())
+    for node in (2, 3):
+        scale, shift = layer.modulation(edges[target == node]).chunk(2, 1)
+        own = scale * (layer.of_target(nodes[node]) + layer.of_source(nodes[source[target == node]])) + shift
+        four = torch.cat([own.mean(0), own.amin(0), own.amax(0), (own.var(0, correction=0) + 1e-5).sqrt()])
+        assert_close(found[node], layer.update(torch.cat([nodes[node], four, four * degree[node].log1p()])))
+
+
+def test_ng_ts_attention_head_by_head():
+    torch.manual_seed(0)
+    layer = NodeUpdate(small("ng-t").settings).double()
+    nodes, pairs = torch.randn(4, 32).double(), torch.randn(4, 4, 8).double()
+    found, (query, key, value) = (
+        layer(nodes[None], pairs[None], torch.arange(4)[None] < 3),
+        layer.of_nodes(nodes).chunk(3, 1),
+    )
+    for i in range(3):
+        q, k, gate, v = (each(pairs[i, :3]) for each in layer.of_pairs)
+        parts = (each.chunk(2, 1) for each in (query[i] + q, key[:3] + k, value[:3] * gate + v))
+        heard = torch.cat([((a * b).sum(1) / 4).softmax(0) @ c for a, b, c in zip(*parts, strict=True)])
+        assert_close(found[0, i], layer.add(nodes[i], layer.out(heard)))
+
+
+def test_mvprobes_four_views():
+    modules = alike("cnn", ["relu"], 1)
+    model = build_model(small("mvprobe", layer=1), info_of(modules)).double()
+    x = modules[0].layers[1].weight.flatten(1).T
+    views = [each @ own.weight.T for each, own in zip((x, x @ x.T, x.T, x.T @ x), model.vectors, strict=True)]
+    views = [(each - each.mean()) / (each.var(correction=0) + 1e-8).sqrt() for each in views]
+    parts = [
+        (each.T @ own.weight.T).relu().flatten() for each, own in zip(views, model.projections, strict=True)
+    ]
+    assert_close(model(batch_of(modules))[0], model.head(torch.cat(parts)))
+
+
+def test_scales_come_from_the_real_entries_of_each_slot():
+    model, values = nn.Sequential(Standardise(3)), torch.randn(40, 4) * 3 + 1
+    slots, real = torch.arange(40)[:, None] % 2, torch.rand(40, 4) < 0.7
+    with observing(model):
+        for part in (slice(10), slice(10, 40)):
+            model[0](values[part], slots[part], real[part])
+    scaled = model[0](values, slots, real)
+    for slot in range(2):
+        assert_close(
+            torch.std_mean(scaled[real & (slots == slot)], correction=0), (torch.ones(()), torch.zeros(()))
+        )
+    assert not scaled[~real].any()
+    assert model[0].scale[2] == 1
+
+
+def test_moving_an_inr_moves_its_picture_within_the_stated_bounds():
+    modules, points = alike("mlp", ["sine"], 8), torch.randn(4, 2).double()
+    moved = augmented(batch_of(modules), small("dws", move_inputs=True).settings)
+    drawn = trace(moved, {"input": points}, Capture()).output
+    for row, module in enumerate(modules):
+        first, (weight, bias, *_) = module.layers[0], moved.tensors(row)
+        turn, shift = torch.linalg.lstsq(
+            first.weight, torch.cat([weight, (bias - first.bias)[:, None]], 1)
+        ).solution.split(2, 1)
+        assert_close(drawn[row], module(points @ turn.T + shift.T)[0])
+        assert 0 < shift.abs().max() <= 0.25
+        assert 0.8 <= turn.det().sqrt() <= 1.2
+        assert turn[0, 0] >= turn[0, 1].abs()

@@ -1,0 +1,265 @@
+"""What each method that reads weights must and must not react to, learn, weigh and refuse."""
+
+import copy
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from torch.testing import assert_close
+
+from hiddenprobe.errors import InputError
+from hiddenprobe.methods.base import FitsItself
+from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.methods.settings import ProbingSettings
+from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.networks import templates
+from hiddenprobe.networks.architectures import siren, small_cnn
+from hiddenprobe.networks.batch import Networks
+from hiddenprobe.storage import Location
+from hiddenprobe.training import loop, saved
+from hiddenprobe.training.examples import Examples
+from hiddenprobe.training.optimiser import Optimiser
+from hiddenprobe.training.predictor import Predictor
+from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.published.transformers import NETWORKS
+from tests.support.zoos import (
+    alike,
+    batch_of,
+    info_of,
+    permuted,
+    random_cnns,
+    random_mlps,
+    random_transformers,
+    rescaled,
+)
+
+ZOOS = {
+    "sine": lambda count: alike("mlp", ["sine"], count),
+    "mlp": lambda count: alike("mlp", ["relu", "tanh"], count),
+    "cnn": lambda count: alike("cnn", ["relu", "tanh"], count),
+    "mixed mlp": lambda count: random_mlps(0, count),
+    "mixed cnn": lambda count: random_cnns(0, count, residuals=False),
+    "transformer": lambda count: random_transformers(0, count),
+}
+ONE_SHAPE, ALL = ["sine", "mlp", "cnn"], ["sine", "mixed cnn", "transformer"]
+GRAPHS = ["sine", "mixed mlp", "mixed cnn"]
+TREES = ("xgboost", "lightgbm", "random-forest")
+# A method, its settings, the zoos that it is tried on, and its symmetries.
+TABLE = [
+    ("mlp", {"batch_norm": True}, ALL, ""),
+    ("statnn", {}, ALL, "order"),
+    *((name, {}, ALL, "") for name in TREES),
+    *((name, {"features": "statistics"}, ["mixed cnn"], "order") for name in TREES),
+    ("dws", {}, ["sine"], "order"),
+    ("dws", {"set_layer": "linear"}, ["mlp"], "order"),
+    ("nfn-np", {"waves": 3, "wave_scale": 0.1}, ["sine"], "order"),
+    ("nfn-np", {}, ["cnn"], "order"),
+    ("nfn-hnp", {}, ["sine", "cnn"], "order"),
+    ("nft", {}, ["sine", "cnn"], "order"),
+    *((name, {}, GRAPHS, "order") for name in ("ng-gnn", "ng-t", "dng")),
+    ("ng-gnn", {"probe_features": 3, "dense_apart": True}, ["mixed cnn"], "order"),
+    ("ng-t", {"probe_features": 3, "reverse_edges": True}, ["sine"], "order"),
+    *(
+        (name, {}, ONE_SHAPE, "order scale")
+        for name in ("scalegmn", "scalegmn-b", "monomial-nfn", "magep-nfn")
+    ),
+    (
+        "scalegmn-b",
+        {"symmetrised": True, "full_readout": False, "edge_positions": True},
+        ["mlp"],
+        "order scale",
+    ),
+    ("magep-nfn", {"waves": 3, "wave_scale": 0.1}, ["sine"], "order"),
+    ("transformer-nfn", {}, ["transformer"], "order bases"),
+    *((name, {}, ALL[:2], "") for name in ("probex", "mvprobe")),
+    *((name, {"layer": -3}, ["transformer"], "") for name in ("probex", "mvprobe")),
+]
+CASES = [
+    pytest.param(name, own, zoo, symmetries, id=f"{name} {' '.join(own)} on {zoo}")
+    for name, own, zoos, symmetries in TABLE
+    for zoo in zoos
+]
+every_case = pytest.mark.parametrize(("name", "own", "zoo", "symmetries"), CASES)
+# Left alone, trees would not split 16 networks at all.
+UNPRUNED = {"least_rows": 1, "l1": 0, "l2": 0, "column_share": 1}
+
+
+def examples(modules, labels, dtype=torch.float32):
+    return Examples(pa.table({"label": pa.array(labels, pa.float64())}), batch_of(modules).to(dtype).take)
+
+
+def predictor_for(name, own, modules, **shared):
+    zoo, own = info_of(modules), {"size": "small", **own, **(UNPRUNED if name in TREES else {})}
+    return loop.new_predictor(resolve_method(name, own, shared, zoo=zoo.traits), zoo, None, 0)
+
+
+@torch.no_grad()
+def model_for(name, own, modules):
+    predictor, labels = predictor_for(name, own, modules).double(), np.linspace(0, 1, len(modules))
+    if isinstance(predictor.model, FitsItself):
+        loop.fit(
+            predictor, examples(modules, labels, torch.float64), Examples(pa.table({"label": []}), None), 0
+        )
+    predictor.calibrate(labels, [batch_of(modules)])
+    for tensor in predictor.parameters():
+        tensor += 0.05 * torch.randn_like(tensor)
+    return predictor.model.eval()
+
+
+def test_the_table_has_every_method():
+    assert {row[0] for row in TABLE} == {
+        name for name, kind in METHODS.items() if not issubclass(kind, ProbingSettings)
+    }
+
+
+@every_case
+@torch.no_grad()
+def test_it_has_its_symmetries_and_no_others(name, own, zoo, symmetries):
+    modules = ZOOS[zoo](8)
+    model = model_for(name, own, modules)
+    before = model(batch_of(modules))
+
+    def moves(changed):
+        gap = float((model(batch_of(changed)) - before).abs().max())
+        assert not 1e-8 < gap < 1e-6, "neither rounding nor a change"
+        return gap > 1e-8
+
+    assert moves([permuted(each, rebase=0) for each in modules]) == ("order" not in symmetries)
+    if zoo in ONE_SHAPE:
+        twins = [rescaled(each, each.architecture.layers[0].activation != "relu") for each in modules]
+        probes = torch.randn(2, *modules[0].architecture.input_shape, dtype=torch.float64)
+        assert_close([each(probes)[0] for each in twins], [each(probes)[0] for each in modules])
+        assert moves(twins) == ("scale" not in symmetries)
+    if zoo == "transformer" and symmetries:
+        assert moves([permuted(each) for each in modules]) == ("bases" not in symmetries)
+    # Reversing a matrix's entries keeps its statistics, so it is also doubled.
+    changed = copy.deepcopy(modules)
+    for tensor in (tensor for each in changed for tensor in each.parameters() if tensor.ndim > 1):
+        tensor.copy_(2 * tensor.flatten().flip(0).view_as(tensor))
+    assert moves(changed)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["dws", "nfn-np", "nfn-hnp", "nft", "ng-gnn", "ng-t", "dng", "scalegmn", "monomial-nfn", "magep-nfn"],
+)
+@pytest.mark.parametrize("what", ["inputs", "outputs", "one side of a hidden layer"])
+@torch.no_grad()
+def test_an_equivariant_method_sees_a_reordering_that_changes_the_function(name, what):
+    modules = ZOOS["sine"](3)
+    model, changed = (
+        model_for(name, {"depth": 4} if "gmn" in name or "ng-" in name else {}, modules),
+        copy.deepcopy(modules),
+    )
+    for each in changed:
+        layer = {"inputs": each.layers[0], "outputs": each.head}.get(what, each.layers[1])
+        for tensor in layer.parameters() if what == "outputs" else [layer.weight.T]:
+            tensor.copy_(tensor.flip(0))
+    assert (model(batch_of(changed)) - model(batch_of(modules))).abs().max() > 1e-9
+
+
+@every_case
+@torch.no_grad()
+def test_padding_and_batch_mates_change_nothing(name, own, zoo, symmetries):
+    modules = random_cnns(1, 6) if zoo == "mixed cnn" else ZOOS[zoo](6)  # with residuals
+    model = model_for(name, own, modules)
+    alone = torch.cat([model(batch_of([module], 1)) for module in modules])
+    assert_close(model(batch_of(modules, 1000)), alone, rtol=0, atol=1e-10)
+
+
+class Learned(Exception):
+    pass
+
+
+@every_case
+def test_it_overfits_16_networks_and_is_saved_whole(tmp_path, name, own, zoo, symmetries):
+    modules, labels = ZOOS[zoo](16), np.random.default_rng(0).permutation(16) / 15
+    shared = {"epochs": 400, "eval_every": 10, "loss": "standardised-mse", "lr": 5e-3, "warmup_steps": 5}
+    own = own | ({"pretraining": 0.1} if name == "nft" else {})
+    predictor, train = predictor_for(name, own, modules, **shared, batch_size=16), examples(modules, labels)
+    # A forest averages trees that each miss some rows.
+    bound = labels.var() * (0.2 if name == "random-forest" else 0.05)
+
+    def stop_when_learned(history, done):
+        if history.curve and history.curve[-1]["val_mse"] < bound:
+            raise Learned
+
+    with pytest.raises(Learned):
+        loop.fit(predictor, train, train, 0, observe=stop_when_learned)
+    for file, content in saved.files(predictor).items():
+        (tmp_path / file).write_bytes(content)
+    assert np.mean((loop.predict(saved.load(Location.of(tmp_path)), train) - labels) ** 2) < bound
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "zoo", "symmetries"), [case for case in CASES if case.values[0] not in TREES]
+)
+@pytest.mark.parametrize(
+    "device",
+    [
+        "meta",
+        "cpu",
+        pytest.param(
+            "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+        ),
+    ],
+)
+def test_a_step_stays_on_its_device_and_runs_in_bfloat16(name, own, zoo, symmetries, device):
+    modules = ZOOS[zoo](3)
+    disturbed = {"noise": 0.1, "move_inputs": True, "entry_dropout": 0.1, "dropout": 0.1, "amsgrad": True}
+    predictor = predictor_for(name, own, modules, precision="bfloat16", **disturbed).to(device)
+    batch, labels = batch_of(modules).to(torch.float32).to(device), torch.rand(3, device=device)
+    optimiser = Optimiser(predictor, 2)
+    losses = [loop.take_step(predictor, optimiser, batch, labels) for _ in range(2)]
+    assert {loss.device.type for loss in losses} == {device}
+    assert device == "meta" or torch.stack(losses).isfinite().all()
+
+
+def size_of(name, architecture, classes=None, **own):
+    zoo = ZooInfo.of([architecture], classes)
+    with torch.device("meta"):
+        return Predictor(resolve_method(name, own, zoo=zoo.traits), zoo).size
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "count"),
+    [
+        ("mlp", {}, 42_762),
+        ("dws", {}, 552_650),
+        ("nfn-hnp", {}, 68_844_330),
+        ("nft", {"pretraining": 0}, 21_241_610),
+    ],
+)
+def test_the_sizes_recorded_for_mnist_inrs(name, own, count):
+    assert size_of(name, siren(1, 0.5), tuple("0123456789"), **own) == count
+
+
+def test_the_sizes_recorded_for_other_zoos():
+    assert size_of("statnn", small_cnn(1, 32, "relu", 10)) == 1_059_001
+    assert round(size_of("transformer-nfn", NETWORKS["mnist"]), -3) == 1_812_000
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, kind in METHODS.items() if "module" in kind.families and name not in TREES]
+)
+def test_a_method_for_all_families_reads_a_users_own_model(name):
+    model = templates.describe("tests.support.models:Attending", "{}", (4, 5), None)
+    predictor = Predictor(resolve_method(name, {"size": "small"}), ZooInfo.of([model], None))
+    assert predictor.predict([Networks.blank(model)]).shape == (1,)
+
+
+@pytest.mark.parametrize(
+    ("name", "trained", "given", "message"),
+    [
+        ("nfn-np", "sine", "mixed mlp", "tensors|was built for"),
+        ("mlp", "cnn", "mixed cnn", "tensors|was built for"),
+        ("ng-gnn", "cnn", "mixed cnn", "at most 2 hidden layers"),
+        ("scalegmn", "sine", "mlp", "its symmetry"),
+    ],
+)
+def test_a_predictor_refuses_a_network_that_it_was_not_built_for(name, trained, given, message):
+    predictor = predictor_for(name, {}, ZOOS[trained](2))
+    other = max(ZOOS[given](3), key=lambda each: each.architecture.size).architecture
+    with pytest.raises(InputError, match=f"it does not fit '{name}'.*({message})"):
+        predictor.admit(other, "it")
