@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from hiddenprobe.api.reading import Loaded, Network, batch_of, name_of, read
 from hiddenprobe.errors import InputError
+from hiddenprobe.methods.weights.space import BySymmetry
 from hiddenprobe.networks import templates
 from hiddenprobe.networks.architectures import Architecture, Module
 from hiddenprobe.settings import parse
@@ -113,11 +114,11 @@ def admitted(predictor: Predictor, architecture: Architecture, name: str) -> Arc
     return architecture.as_probegen_runs_it() if zoo.forward == "probegen" else architecture
 
 
-def _batches(networks: Iterable[Loaded]) -> Iterator[list[Loaded]]:
+def _batches(networks: Iterable[Loaded], most: int) -> Iterator[list[Loaded]]:
     batch = []
     for network in networks:
         batch.append(network)
-        if len(batch) == EVAL_BATCH or sum(each.weights.nbytes for each in batch) >= BATCH_BYTES:
+        if len(batch) == most or sum(each.weights.nbytes for each in batch) >= BATCH_BYTES:
             yield batch
             batch = []
     if batch:
@@ -134,7 +135,8 @@ def score(predictor: Predictor, networks: Iterable[Loaded]) -> Predictions:
                 hooks.enter_context(
                     layer.register_forward_pre_hook(lambda _, given: last.update(input=given[0]))
                 )
-        for batch in _batches(networks):
+        # A model with a branch for each symmetry has no one last map for a whole batch.
+        for batch in _batches(networks, 1 if isinstance(predictor.model, BySymmetry) else EVAL_BATCH):
             given = as_read(predictor.model, batch_of(batch).to(device))
             raw.append(predictor.predict([given]))
             familiar.append(
@@ -143,7 +145,8 @@ def score(predictor: Predictor, networks: Iterable[Loaded]) -> Predictions:
             embeddings.append(
                 last.get("input", torch.empty(len(batch), 0)).reshape(len(batch), -1).cpu().numpy()
             )
-    found = np.concatenate(raw)
+    found, width = np.concatenate(raw), max((each.shape[1] for each in embeddings), default=0)
+    embeddings = [np.pad(each, [(0, 0), (0, width - each.shape[1])]) for each in embeddings]
     return Predictions(
         np.array(zoo.classes)[found.argmax(1)] if zoo.classes else found,
         found if zoo.classes else None,

@@ -29,9 +29,9 @@ class BatchNorm(nn.BatchNorm1d):
         if len(rows) > 1:
             return super().forward(rows).view(values.shape)
         # An epoch's last batch may be one network, which has no spread of its own.
-        return functional.batch_norm(rows, self.running_mean, self.running_var, self.weight, self.bias).view(
-            values.shape
-        )
+        return functional.batch_norm(
+            rows, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+        ).view(values.shape)
 
 
 class PerProbeMlp(nn.Module):

@@ -3,12 +3,12 @@ zoo: {name: build-wild-park, runs: 220}
 methods:
   mlp: {size: small}
   statnn: {size: small}
-  xgboost: {size: small}
-  lightgbm: {size: small}
-  random-forest: {size: small}
+  xgboost: {size: small, features: statistics}
+  lightgbm: {size: small, features: statistics}
+  random-forest: {size: small, features: statistics}
   probex: {size: small}
   mvprobe: {size: small}
   ng-gnn: {size: small}
-  ng-t: {size: small}
+  ng-t: {size: small, epochs: 15}
   dng: {size: small}
 train: {loss: standardised-mse}

@@ -12,7 +12,7 @@ methods:
   nfn-hnp: {size: small}
   nft: {size: small}
   ng-gnn: {size: small}
-  ng-t: {size: small}
+  ng-t: {size: small, epochs: 15}
   scalegmn: {size: small}
   scalegmn-b: {size: small}
   monomial-nfn: {size: small}

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from hiddenprobe.methods.parts import dropping_mlp, mlp
 from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graphs, summed
-from hiddenprobe.methods.weights.inputs import Fourier
+from hiddenprobe.methods.weights.inputs import Fourier, normed
 from hiddenprobe.methods.weights.settings import DngSettings
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.zoo.info import ZooInfo
@@ -39,9 +39,10 @@ class Dng(nn.Module):
             Level(settings, graphs.side**2, convolves and at < graphs.depth) for at in range(graphs.top)
         )
         self.cell = nn.GRUCell(width, width)
-        self.head = dropping_mlp(
+        head = dropping_mlp(
             [graphs.outputs * width, *[settings.head_width] * 2, zoo.targets], settings.dropout
         )
+        self.head = normed(head, settings.head_norm)
 
     def forward(self, networks: Networks) -> Tensor:
         graph = self.graphs(networks)

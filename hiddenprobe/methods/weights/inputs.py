@@ -7,6 +7,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from hiddenprobe.methods.parts import BatchNorm
+
 
 class Standardise(nn.Module):
     """One mean and one scale for each slot, such as a layer, taken from the train split by `observing`.
@@ -73,3 +75,13 @@ class Fourier(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         angles = values @ self.frequencies
         return torch.cat([angles.sin(), angles.cos()], -1)
+
+
+def normed(head: nn.Sequential, wanted: bool) -> nn.Sequential:
+    """`head`, behind a BatchNorm without parameters if that is wanted.
+
+    What is pooled over a thousand weights differs very little between networks, and a bare head takes
+    thousands of steps to notice. Once trained, the norm could be folded into the head's first map.
+    """
+    size = next(head.parameters()).shape[1]
+    return nn.Sequential(BatchNorm(size, eps=1e-7, affine=False), head) if wanted else head

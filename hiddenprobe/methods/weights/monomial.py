@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from hiddenprobe.methods.parts import mlp
 from hiddenprobe.methods.weights import nfn
+from hiddenprobe.methods.weights.inputs import normed
 from hiddenprobe.methods.weights.settings import MonomialSettings, NfnSettings
 from hiddenprobe.methods.weights.space import BySymmetry, Space, Spaces, chain
 from hiddenprobe.networks.batch import Networks
@@ -63,7 +64,13 @@ class Branch(nn.Module):
         self.activation = torch.sin if sines else torch.tanh if sign else torch.relu
         self.body = None
         if sines:  # the sizes of the entries are then the input of an NP network
-            own = NfnSettings(channels=settings.np_channels, waves=0, width=settings.np_width, dropout=0)
+            own = NfnSettings(
+                channels=settings.np_channels,
+                waves=0,
+                width=settings.np_width,
+                dropout=0,
+                head_norm=settings.head_norm,
+            )
             self.body = nfn.Body(own, self.spaces, zoo.targets)
             return
         tensors = 2 * len(self.spaces.kernels)
@@ -71,7 +78,8 @@ class Branch(nn.Module):
             nn.Parameter(torch.ones(tensors, channels[-1])),
             nn.Parameter(torch.zeros(tensors, channels[-1])),
         )
-        self.head = mlp(self.spaces.pooled * channels[-1], settings.width, settings.width, zoo.targets)
+        head = mlp(self.spaces.pooled * channels[-1], settings.width, settings.width, zoo.targets)
+        self.head = normed(head, settings.head_norm)
 
     def forward(self, networks: Networks) -> Tensor:
         space = self.spaces(networks)

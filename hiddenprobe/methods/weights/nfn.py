@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.methods.parts import dropping_mlp, embedding
-from hiddenprobe.methods.weights.inputs import Fourier
+from hiddenprobe.methods.weights.inputs import Fourier, normed
 from hiddenprobe.methods.weights.settings import NfnSettings
 from hiddenprobe.methods.weights.space import Space, Spaces, chain
 from hiddenprobe.zoo.info import ZooInfo
@@ -181,9 +181,8 @@ class Body(nn.Module):
             self.layers = chain(
                 channels, lambda inputs, outputs: NpLayer(spaces, inputs, outputs, not self.codes)
             )
-        self.head = dropping_mlp(
-            [spaces.pooled * channels[-1], *[settings.width] * 2, targets], settings.dropout
-        )
+        head = dropping_mlp([spaces.pooled * channels[-1], *[settings.width] * 2, targets], settings.dropout)
+        self.head = normed(head, settings.head_norm)
 
     def forward(self, space: Space) -> Tensor:
         space = self.by_entry(space, self.fourier) if self.fourier else space

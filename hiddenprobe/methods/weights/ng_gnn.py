@@ -8,7 +8,7 @@ from torch.nn import functional
 from hiddenprobe.methods.dropout import Dropout
 from hiddenprobe.methods.parts import mlp
 from hiddenprobe.methods.weights.graph import summed
-from hiddenprobe.methods.weights.inputs import Standardise
+from hiddenprobe.methods.weights.inputs import Standardise, normed
 from hiddenprobe.methods.weights.neural_graph import Embedding
 from hiddenprobe.methods.weights.settings import NgGnnSettings
 from hiddenprobe.networks.batch import Networks
@@ -60,7 +60,8 @@ class NgGnn(nn.Module):
         self.embedding, self.degrees = Embedding(settings, zoo, width), Standardise(1)
         self.layers = nn.ModuleList(Messages(width) for _ in range(settings.depth))
         self.between = nn.ModuleList(Between(width, settings.dropout) for _ in range(settings.depth - 1))
-        self.head = mlp(zoo.architecture.outputs * width, width, width, zoo.targets)
+        head = mlp(zoo.architecture.outputs * width, width, width, zoo.targets)
+        self.head = normed(head, settings.head_norm)
 
     def forward(self, networks: Networks) -> Tensor:
         graph, nodes, edges, *ends = self.embedding(networks)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from hiddenprobe.methods.dropout import Dropout
 from hiddenprobe.methods.parts import mlp
 from hiddenprobe.methods.pooling import masked_softmax
+from hiddenprobe.methods.weights.inputs import normed
 from hiddenprobe.methods.weights.neural_graph import Embedding
 from hiddenprobe.methods.weights.settings import NgTSettings
 from hiddenprobe.networks.batch import Networks
@@ -77,7 +78,8 @@ class NgT(nn.Module):
         self.embedding, self.inner = Embedding(settings, zoo, settings.edge_width), settings.attention_width
         self.nodes = nn.ModuleList(NodeUpdate(settings) for _ in range(settings.depth))
         self.pairs = nn.ModuleList(PairUpdate(settings) for _ in range(settings.depth - 1))
-        self.head = mlp(zoo.architecture.outputs * settings.width, settings.head_width, zoo.targets)
+        head = mlp(zoo.architecture.outputs * settings.width, settings.head_width, zoo.targets)
+        self.head = normed(head, settings.head_norm)
 
     def forward(self, networks: Networks) -> Tensor:
         graph, nodes, edges, source, target = self.embedding(networks)

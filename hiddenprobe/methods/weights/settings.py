@@ -1,7 +1,8 @@
 """Settings of the methods that read weights.
 
 A class's defaults are the published ones for INRs, or for its only family. `published_on` holds those for
-"cnn" and "transformer" zoos, and under "mixed" those for CNNs of mixed architectures.
+"cnn" and "transformer" zoos, and under "mixed" those for CNNs of mixed architectures. Of several bases,
+the first gives the defaults.
 """
 
 from typing import Annotated, ClassVar, Literal, Self
@@ -30,6 +31,13 @@ class _OnWeights(MethodSettings):
     lr: PositiveFloat = 1e-3
     schedule: Schedule = "constant"
     loss: Loss = "bce"
+
+
+class _Pooling(_OnWeights):
+    head_norm: bool = False  # a BatchNorm before the head, which lets a short fit learn; not as published
+
+
+NORMED = QUICK | Small(head_norm=True)
 
 
 class _Padding(MethodSettings):
@@ -75,7 +83,7 @@ UNDISTURBED = Small(move_inputs=False, noise=0.0, entry_dropout=0.0)
 ON_TRANSFORMERS = Small(epochs=100, batch_size=16, schedule="cosine", warmup_share=0.1, min_lr=1e-5)
 
 
-class FlatSettings(_Padding, _OnWeights):
+class FlatSettings(_OnWeights, _Padding):
     """An MLP on all the weights, end to end."""
 
     model, paper_name, source, symmetry = f"{HOME}.flat:Flat", "MLP", "Navon et al., 2023", "none"
@@ -190,7 +198,7 @@ class _AsNfn(_OneShape):
     warmup_steps: NonNegativeInt = 10_000
 
 
-class NfnSettings(_AsNfn):
+class NfnSettings(_AsNfn, _Pooling):
     """NFN with NP layers, which treat inputs and outputs as they do hidden neurons."""
 
     model, paper_name, source, symmetry = f"{HOME}.nfn:Nfn", "NFN-NP", "Zhou et al., 2023a", "neuron order"
@@ -199,7 +207,7 @@ class NfnSettings(_AsNfn):
         "cnn": AS_NFN
         | Small(channels=(16, 16, 5), waves=0, dropout=0.0, standardise=True, positions="learned")
     }
-    small = QUICK | Small(channels=(16, 16, 16), waves=0, width=128, dropout=0.0, standardise=True)
+    small = NORMED | Small(channels=(16, 16, 16), waves=0, width=128, dropout=0.0, standardise=True)
     small_on: ClassVar = {"cnn": Small(channels=(8, 8, 4))}
 
     channels: Channels = (512, 512, 512)
@@ -253,7 +261,7 @@ class NftSettings(_AsNfn):
         return self
 
 
-class NeuralGraphSettings(Augmented):
+class NeuralGraphSettings(Augmented, _Pooling):
     families, source, symmetry = LAYERED, "Kofinas et al., 2024", "neuron order"
 
     width: PositiveInt = 32
@@ -277,7 +285,7 @@ class NeuralGraphSettings(Augmented):
 _GRAPH_ON_CNNS = Small(epochs=300, warmup_steps=0, move_inputs=False, reverse_edges=False, dropout=0.0)
 _GRAPH_ON_MIXED = UNDISTURBED | Small(epochs=20, loss="bce", dense_apart=False)
 _SMALL_GRAPH = (
-    QUICK
+    NORMED
     | UNDISTURBED
     | Small(waves=8, wave_scale=0.05, reverse_edges=False, dropout=0.0, batch_size=16, lr=5e-3)
 )
@@ -373,12 +381,12 @@ class ScaleGmnBSettings(ScaleGmnSettings):
     small = ScaleGmnSettings.small | Small(depth=2)
 
 
-class MonomialSettings(_Rescaling, _AsNfn):
+class MonomialSettings(_AsNfn, _Rescaling, _Pooling):
     """Monomial-NFN: linear layers that respect a neuron's scale or sign."""
 
     model, paper_name, source = f"{HOME}.monomial:Monomial", "Monomial-NFN", "Tran et al., 2024"
     published_on: ClassVar = {"cnn": AS_NFN}
-    small = QUICK | Small(channels=(8, 8, 5), width=128, np_channels=(16, 16, 16), np_width=128)
+    small = NORMED | Small(channels=(8, 8, 5), width=128, np_channels=(16, 16, 16), np_width=128)
 
     channels: Channels = (16, 16, 5)
     width: PositiveInt = 200
@@ -387,7 +395,7 @@ class MonomialSettings(_Rescaling, _AsNfn):
     np_width: PositiveInt = 1000
 
 
-class MagepSettings(_Rescaling, _AsNfn):
+class MagepSettings(_AsNfn, _Rescaling):
     """MAGEP-NFN: Monomial-NFN's layers, on products of the weights too."""
 
     model, paper_name, source = f"{HOME}.magep:Magep", "MAGEP-NFN", "Vo et al., 2025"
@@ -405,7 +413,7 @@ class MagepSettings(_Rescaling, _AsNfn):
     warmup_steps: NonNegativeInt = 20_000
 
 
-class DngSettings(_OnWeights):
+class DngSettings(_Pooling):
     """DNG-Encoder: a recurrent sweep over the graph of neurons, from inputs to outputs."""
 
     model, paper_name, source, symmetry = f"{HOME}.dng:Dng", "DNG-Encoder", "Wu et al., 2026", "neuron order"
@@ -414,7 +422,7 @@ class DngSettings(_OnWeights):
         "mixed": Small(waves=64, width=64, head_channels=16, head_width=256, dropout=0.2)
         | Small(epochs=50, weight_decay=5e-4, clip=10.0)
     }
-    small = QUICK | Small(
+    small = NORMED | Small(
         waves=4, wave_scale=0.1, standardise=True, width=32, head_channels=4, head_width=64, dropout=0.0
     )
 

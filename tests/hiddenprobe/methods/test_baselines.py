@@ -8,6 +8,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from hiddenprobe.api.predicting import score
+from hiddenprobe.api.reading import Loaded
 from hiddenprobe.errors import InputError
 from hiddenprobe.methods.base import FitsItself
 from hiddenprobe.methods.catalog import METHODS
@@ -189,11 +191,16 @@ def test_it_overfits_16_networks_and_is_saved_whole(tmp_path, name, own, zoo, sy
         loop.fit(predictor, train, train, 0, observe=stop_when_learned)
     for file, content in saved.files(predictor).items():
         (tmp_path / file).write_bytes(content)
-    assert np.mean((loop.predict(saved.load(Location.of(tmp_path)), train) - labels) ** 2) < bound
+    loaded = [Loaded("", each.architecture, each.flat().astype("float32")) for each in modules]
+    found = score(saved.load(Location.of(tmp_path)), loaded)
+    assert np.mean((found.values - labels) ** 2) < bound
+    assert len(np.unique(found.embeddings, axis=0)) == 16 or name in TREES
 
 
 @pytest.mark.parametrize(
-    ("name", "own", "zoo", "symmetries"), [case for case in CASES if case.values[0] not in TREES]
+    ("name", "own", "zoo", "symmetries"),
+    [(name, own, zoos[-1], None) for name, own, zoos, _ in TABLE if name not in TREES]
+    + [("nft", {}, "sine", None)],
 )
 @pytest.mark.parametrize(
     "device",
@@ -263,3 +270,19 @@ def test_a_predictor_refuses_a_network_that_it_was_not_built_for(name, trained, 
     other = max(ZOOS[given](3), key=lambda each: each.architecture.size).architecture
     with pytest.raises(InputError, match=f"it does not fit '{name}'.*({message})"):
         predictor.admit(other, "it")
+
+
+@pytest.mark.parametrize(
+    ("names", "architecture", "training"),
+    [
+        (["nfn-np", "nfn-hnp", "monomial-nfn", "magep-nfn"], siren(1, 0), (None, 200_000, 32, 1e-4)),
+        (["mlp", "statnn", "nfn-np", "monomial-nfn"], small_cnn(1, 32, "relu", 10), (50, None, 8, 1e-3)),
+        (["mlp", "dws"], siren(1, 0), (100, None, 512, 5e-3)),
+        (["ng-gnn", "ng-t", "scalegmn", "scalegmn-b"], siren(1, 0), (200, None, 128, 1e-3)),
+        (["mlp", "statnn", "transformer-nfn"], NETWORKS["mnist"], (100, None, 16, 1e-3)),
+    ],
+)
+def test_the_published_lengths_batches_and_rates(names, architecture, training):
+    for name in names:
+        own = resolve_method(name, {}, zoo=ZooInfo.of([architecture], None).traits).settings
+        assert (own.epochs, own.steps, own.batch_size, own.lr, own.loss) == (*training, "bce"), name
