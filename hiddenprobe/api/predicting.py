@@ -90,7 +90,8 @@ def load_predictor(
 def load_for(predictor: Predictor, network: Network, name: str, settings: Mapping[str, Any]) -> Loaded:
     """Read a network as the predictor's zoo was read, and refuse one that it does not fit."""
     zoo = predictor.zoo
-    if unsaid := [key for key in zoo.varying if key not in settings]:
+    # A frequency is asked for later, and only of a network that has sines.
+    if unsaid := [key for key in zoo.varying if key not in (*settings, "frequency")]:
         raise InputError(
             f"{name}: the predictor's zoo had more than one {unsaid[0]}, and weights do not say it. "
             f"Give the setting '{unsaid[0]}'."

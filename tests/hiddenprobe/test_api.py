@@ -105,7 +105,8 @@ def test_a_bad_checkpoint_is_named_and_the_others_are_still_scored(saved, tmp_pa
 
 def test_a_setting_that_varied_in_the_zoo_must_be_given(predictor, saved, tmp_path):
     edit(
-        tmp_path / "predictor", lambda it: it["zoo"].update(shared={"family": "mlp"}, varying=["activation"])
+        tmp_path / "predictor",
+        lambda it: it["zoo"].update(shared={"family": "mlp"}, varying=["activation", "frequency"]),
     )
     assert "more than one activation" in command("predict", "predictor", "new", expect=2).err
     (tmp_path / "settings.csv").write_text("file,activation\n1.pt,ReLU\n")
