@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install quickstart test test-slow bench lint format
+.PHONY: install quickstart test test-library test-pipeline test-slow bench lint format
 
 install: $(READY)
 
@@ -14,8 +14,15 @@ $(READY): pyproject.toml constraints.txt
 quickstart: $(READY)
 	$(BIN)/hiddenprobe run quickstart
 
+# Side by side, since tests on Ray spend much of their time waiting for workers.
 test: $(READY)
-	$(BIN)/pytest -m 'not slow'
+	$(MAKE) --jobs=2 --keep-going --output-sync test-library test-pipeline
+
+test-library: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' tests/hiddenprobe
+
+test-pipeline: $(READY)
+	$(BIN)/pytest -m 'not slow' --ignore=tests/hiddenprobe
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow

@@ -1,6 +1,7 @@
 """Predict properties of neural networks from their hidden responses to shared probes.
 
-The names here are the whole public interface. They load on first use, since most of them need PyTorch.
+These names and those of `hiddenprobe.recovery` are the whole public interface. They load on first use, since
+most of them need PyTorch.
 """
 
 from importlib import import_module

@@ -121,6 +121,40 @@ def predict(
 
 
 @app.command()
+def recover(
+    path: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="CHECKPOINT_OR_ZOO", help="A checkpoint, a folder of them, or a zoo table's folder."
+        ),
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Give an architecture setting.")
+    ] = None,
+    probes: Annotated[int | None, typer.Option(min=1, max=65_536, help="Use exactly this many.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="Recover this many of a zoo's networks.")] = 3,
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="Draws the probes.")] = 0,
+    epsilon: Annotated[float, typer.Option(help="Theorem 11's share of inputs that may disagree.")] = 0.01,
+    delta: Annotated[float, typer.Option(help="Theorem 11's chance of failing.")] = 0.01,
+    figures: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Instead, redraw the paper's Figures 4 to 6 on Ray.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="For the figures.")] = 5,
+    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+) -> None:
+    """Say how many probes identify a network, and recover it from its traces."""
+    if (path is None) == (figures is None):
+        raise InputError("give a checkpoint or a zoo, or else --figures DIR.")
+    from pipeline import recover as command
+    from pipeline.documents import parse_override
+
+    if figures is not None:
+        command.redraw(figures, seeds, address)
+    elif path is not None:
+        command.recover(path, dict(map(parse_override, overrides or ())), probes, limit, seed, epsilon, delta)
+
+
+@app.command()
 def gc(
     root: Root = "runs", delete: Annotated[bool, typer.Option("--delete", help="Delete them.")] = False
 ) -> None:

@@ -15,22 +15,19 @@ from hiddenprobe import arrow, user_code
 from hiddenprobe.errors import InputError, RunError
 from hiddenprobe.settings import parse
 from hiddenprobe.storage import Location
-from hiddenprobe.zoo.files.states import SUFFIXES, checkpoints_in, in_batches
 from hiddenprobe.zoo.folder.blueprint import Blueprint
-from hiddenprobe.zoo.folder.listing import file_name, settings_by_line
 from hiddenprobe.zoo.folder.numbers import is_number
-from hiddenprobe.zoo.folder.sheets import read_sheet
 from pipeline import cluster, preflight
 from pipeline.fingerprints import digest, fingerprints
+from pipeline.network_files import find_networks, settings_by_file
 from pipeline.roots import driver_folder, open_root
 from pipeline.terminal import Terminal
 from stages import predict
-from stages.predict import Checkpoint, Order, Piece, Scored
+from stages.predict import Order, Piece, Scored
 from stages.support.contract import Job, RemoteFailure
 from stages.support.files import Output
 from stages.support.resources import Resources
 
-PIECE = 256  # checkpoints
 NAMED = 20  # networks that a warning or an error lists
 
 
@@ -58,7 +55,8 @@ def run_request(request: Request) -> None:
         raise InputError(f"--embeddings: '{predictor.method.name}' makes none.")
     blueprint = parse(Blueprint, predictor.zoo.shared, "the predictor's architecture")
     blueprint.changed(request.changes, "--set")
-    pieces = _pieces(request, blueprint.family)
+    by_file = settings_by_file(request.settings, blueprint.family) if request.settings else {}
+    pieces = find_networks(request.paths, request.changes, by_file)
     with ExitStack() as stack:
         if request.distributed and output:
             results = _on_ray(order, pieces, output, request.address, terminal, stack)
@@ -87,42 +85,6 @@ def _output(request: Request) -> Location | None:
     if output in map(Location.of, [*request.paths, *filter(None, [request.settings])]):
         raise InputError(f"--output: {output} is one of the inputs.")
     return output
-
-
-def _pieces(request: Request, family: str) -> list[Piece]:
-    by_file: dict[str, dict[str, Any]] = {}
-    if request.settings:
-        sheet = read_sheet(Path(request.settings), ["file"])
-        for line, own in settings_by_line(sheet, family, None).items():
-            if by_file.setdefault(name := file_name(sheet.rows[line].get("file", "")), own) != own:
-                raise InputError(
-                    f"{sheet.at(line)}: '{name}' is listed twice, and the duplicate rows differ."
-                )
-
-    def checkpoint(path: Path) -> Checkpoint:
-        # The table may name a file from any folder above it; the fullest name wins.
-        parts = Path(file_name(path.absolute())).parts
-        names = (Path(*parts[start:]).as_posix() for start in range(len(parts)))
-        own = next((by_file[name] for name in names if name in by_file), {})
-        return Checkpoint(str(path), path.absolute(), {**request.changes, **own})
-
-    tables, checkpoints = list[Location](), list[Checkpoint]()
-    for given in request.paths:
-        place, path = Location.of(given), Path(given).expanduser()
-        if not place.exists():
-            raise InputError(f"{given}: there is no such file or folder.")
-        inside = [place] if place.size() is not None else sorted(place.children())
-        if parts := [
-            each for each in inside if each.name.startswith("zoo-") and each.name.endswith(".parquet")
-        ]:
-            tables += parts
-        elif not place.is_local:
-            raise InputError(f"{given}: only a zoo table is read from an object store.")
-        elif found := [path] if path.is_file() else list(checkpoints_in(path)):
-            checkpoints += map(checkpoint, found)
-        else:
-            raise InputError(f"{given} holds no {', '.join(SUFFIXES)} file, and no zoo table.")
-    return [*tables, *in_batches(checkpoints, lambda each: each.path, PIECE)]
 
 
 class _Context:

@@ -87,13 +87,7 @@ def _loaders(predictor: Predictor, piece: Piece) -> Iterator[partial[Loaded]]:
         return Loaded(name, admitted(predictor, parse_architecture(text), name), weights)
 
     if isinstance(piece, Location):
-        for rows in arrow.read_groups(piece, table.SCHEMA, ["model_id", "architecture", "weights"]):
-            columns = (
-                rows["model_id"].to_pylist(),
-                rows["architecture"].to_pylist(),
-                arrow.rows_of(rows["weights"]),
-            )
-            yield from (partial(from_table, *row) for row in zip(*columns, strict=True))
+        yield from (partial(from_table, *row) for row in table.networks_in(piece))
     else:
         yield from (partial(load_for, predictor, each.path, each.name, each.settings) for each in piece)
 

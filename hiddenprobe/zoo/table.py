@@ -1,6 +1,6 @@
 """The zoo table: a row per network, with its unpadded weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from hiddenprobe import arrow
 from hiddenprobe.networks.architectures import Architecture
+from hiddenprobe.storage import Location
 
 SPLITS = ("train", "val", "test")
 HOLDOUT = "holdout"  # a further split, which `pad` takes out of the others
@@ -44,3 +45,9 @@ def zoo_table(members: Sequence[Member], extras: Mapping[str, pa.DataType]) -> p
     columns["weights"] = arrow.lists([member.weights for member in members], pa.float32())
     columns |= {name: [member.extras.get(name) for member in members] for name in extras}
     return pa.table(columns, pa.schema([*SCHEMA, *extras.items()], SCHEMA.metadata))
+
+
+def networks_in(file: Location) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Each row's id, architecture and weights."""
+    for rows in arrow.read_groups(file, SCHEMA, ["model_id", "architecture", "weights"]):
+        yield from zip(rows[0].to_pylist(), rows[1].to_pylist(), arrow.rows_of(rows[2]), strict=True)

@@ -65,7 +65,13 @@ def test_reported_scores_follow_from_the_stored_predictions(unbroken):
 def test_the_page_holds_its_figures_and_says_the_zoo_was_built_here(unbroken):
     page = Path(unbroken.paths()["report"], "report.html").read_text()
     figures = dict(re.findall(r'<img alt="([^"]+)" src="data:image/png;base64,([^"]+)"', page))
-    assert list(figures) == ["Learning curves", "Predicted against true", "Probes", "Time per stage"]
+    assert list(figures) == [
+        "Score against cost",
+        "Learning curves",
+        "Predicted against true",
+        "Probes",
+        "Time per stage",
+    ]
     assert all(base64.b64decode(png).startswith(b"\x89PNG") for png in figures.values())
     assert not re.search(r'(src|href)="(?!data:)', page)
     assert "was trained here" in page

@@ -1,0 +1,87 @@
+"""The paper's three synthetic experiments (its appendix D.1), one trial at a time."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hiddenprobe.networks.architectures import Dense, Mlp
+from hiddenprobe.recovery import attention
+from hiddenprobe.recovery.mlp import recover_mlp
+from hiddenprobe.recovery.mlp_fits import Layers, fit_layers, fit_mlp_outputs, respond
+from hiddenprobe.recovery.solving import RecoveryError
+
+WIDTH, HEADS = 4, (2, 2)
+STARTS = 8  # of each fit of attention, with hidden responses or without
+REACH = 3  # probes lie within 1 of the origin, and errors are taken from there to here
+
+
+class Trial(NamedTuple):
+    error: float  # mean squared, away from the probes, as a share of the true function's mean square there
+    # For an MLP, rows to draw: inputs, the true function and the recovered one; and the probes.
+    curves: list[list[float]]
+    probes: list[float]
+
+
+def _normal(generator: torch.Generator, *shape: int) -> Tensor:
+    return torch.randn(shape, dtype=torch.float64, generator=generator)
+
+
+def sawtooth() -> Layers:
+    """Each layer folds its range four times, which makes 16 straight pieces on [-1, 1]."""
+    kinks, folds = torch.arange(WIDTH).double() / WIDTH, torch.tensor([4.0, -8, 8, -8]).double()
+    first = torch.full((WIDTH, 1), 0.5).double(), 0.5 - kinks
+    return [first, (-folds.repeat(WIDTH, 1), 1 - kinks), (folds[None], torch.zeros(1).double())]
+
+
+def mlp_trial(activation: str, hidden: bool, count: int, seed: int) -> Trial:
+    generator = torch.Generator().manual_seed(seed)
+    mlp = Mlp(
+        input_shape=(1,),
+        layers=(Dense.model_validate({"width": WIDTH, "activation": activation}),) * 2,
+        outputs=1,
+    )
+    teacher = [
+        (2 * _normal(generator, b, a) / a**0.5, _normal(generator, b))
+        for a, b in pairwise((1, WIDTH, WIDTH, 1))
+    ]
+    teacher = sawtooth() if activation == "relu" else teacher
+    # A larger budget adds probes to those of a smaller one.
+    probes = 2 * torch.rand(1024, 1, dtype=torch.float64, generator=generator)[:count] - 1
+    responses, outputs = respond(mlp, teacher, probes)
+    if not hidden:
+        student = fit_mlp_outputs(probes, outputs, mlp.widths, activation, seed=seed + 1000).layers
+    else:
+        try:
+            student = recover_mlp(probes, responses, activation, outputs=outputs).layers
+        except RecoveryError:  # a ReLU, or too few probes: the best fit is what the figure shows
+            student = fit_layers(probes, [*responses, outputs], [activation, activation, "none"], seed + 1000)
+    points = torch.linspace(-REACH, REACH, 1201, dtype=torch.float64)[:, None]
+    truth, found = (respond(mlp, each, points)[1] for each in (teacher, student))
+    outside = points.abs() > 1
+    error = (found - truth)[outside].square().mean() / truth[outside].square().mean()
+    return Trial(float(error), torch.cat([points, truth, found], 1).T.tolist(), probes.flatten().tolist())
+
+
+def attention_trial(hidden: bool, count: int, seed: int) -> Trial:
+    """The probes are 4 lone tokens and then triples. The error is taken on 2, 5 and 8 tokens."""
+    generator = torch.Generator().manual_seed(seed)
+    layers = attention.layers_of(_normal(generator, 4 * WIDTH**2 * len(HEADS)) * WIDTH**-0.5, WIDTH, HEADS)
+    unseen = [_normal(generator, length, WIDTH) for length in (2, 5, 8) for _ in range(32)]
+    responses = [[_normal(generator, 1 if index < WIDTH else 3, WIDTH) for index in range(count)]]
+    for layer in layers:
+        responses.append([layer(each) for each in responses[-1]])
+    # Another seed than the teacher's, or a start could be its very weights.
+    if hidden:
+        student = attention.recover_attention(
+            responses[0], responses[1:], HEADS, restarts=STARTS, seed=seed + 1000
+        )
+    else:
+        student = attention.fit_attention_outputs(
+            responses[0], responses[-1], HEADS, restarts=STARTS, seed=seed + 1000
+        )
+    truth, found = (
+        torch.cat([*map(each, unseen)]) for each in (attention.AttentionRecovery(layers, []), student)
+    )
+    return Trial(float((found - truth).square().mean() / truth.square().mean()), [], [])

@@ -1,0 +1,97 @@
+"""Redraw the paper's Figures 4 to 6, with a Ray task for each trial."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from hiddenprobe import arrow
+from hiddenprobe.storage import Location
+
+RECOVERED = 1e-8  # a relative mean squared error below which two functions count as one
+ERRORS = arrow.versioned(
+    "recovery",
+    1,
+    [
+        ("network", pa.string()),
+        ("sees", pa.string()),
+        ("probes", pa.int32()),
+        ("seed", pa.int32()),
+        ("error", pa.float64()),
+    ],
+)
+
+
+class Study(NamedTuple):
+    figure: int
+    title: str
+    counts: Sequence[int]
+    drawn_at: int | None = None  # the number of probes at which a recovered function is also drawn
+
+
+STUDIES = {
+    "tanh": Study(4, "tanh MLP", (2, 3, 4, 5, 6, 8, 16, 32, 64, 128), 8),
+    "relu": Study(5, "sawtooth ReLU MLP", (4, 8, 16, 24, 32, 48, 64, 128), 64),
+    "attention": Study(6, "attention stack", (5, 6, 7, 8, 9, 10, 12, 15, 18, 21, 26, 31, 40)),
+}
+
+
+class Key(NamedTuple):
+    network: str
+    sees: str
+    probes: int
+    seed: int
+
+
+def _trial(key: Key) -> Any:
+    import torch
+
+    from hiddenprobe.recovery import trials
+
+    torch.set_num_threads(1)
+    arguments = key.sees == "hidden", key.probes, key.seed
+    found = (
+        trials.attention_trial(*arguments)
+        if key.network == "attention"
+        else trials.mlp_trial(key.network, *arguments)
+    )
+    return found._asdict()
+
+
+def redraw(folder: Location, seeds: int, progress: Callable[[float], None]) -> list[list[str]]:
+    """Write a picture for each figure and `errors.parquet`, and give the table of probe counts."""
+    import ray
+
+    from stages.figures.drawing import draw
+
+    task = ray.remote(num_cpus=1)(_trial)
+    keys = [
+        Key(name, *rest)
+        for name, study in reversed(STUDIES.items())  # the slowest first
+        for rest in product(("outputs", "hidden"), study.counts, range(seeds))
+    ]
+    waiting, results = {task.remote(key): key for key in keys}, {}
+    while waiting:
+        (done,), _ = ray.wait(list(waiting))
+        results[waiting.pop(done)] = ray.get(done)
+        progress(len(results) / len(keys))
+    rows = [key._asdict() | {"error": results[key]["error"]} for key in sorted(keys)]
+    (folder / "errors.parquet").write(arrow.to_parquet(pa.Table.from_pylist(rows, ERRORS)))
+    for name, study in STUDIES.items():
+        (folder / f"figure-{study.figure}.png").write(draw(name, study, seeds, results))
+    table = [["network", "sees", "first exact at, by seed", "most seeds exact from"]]
+    return table + [_counts(name, sees, seeds, results) for name in STUDIES for sees in ("hidden", "outputs")]
+
+
+def _counts(name: str, sees: str, seeds: int, results: Mapping[Key, Any]) -> list[str]:
+    counts = STUDIES[name].counts
+    exact = {
+        count: [results[Key(name, sees, count, seed)]["error"] < RECOVERED for seed in range(seeds)]
+        for count in counts
+    }
+    firsts = [next((str(count) for count in counts if exact[count][seed]), "never") for seed in range(seeds)]
+    steady = (
+        count for count in counts if all(2 * sum(exact[more]) > seeds for more in counts if more >= count)
+    )
+    return [STUDIES[name].title, sees, ", ".join(firsts), str(next(steady, "never"))]

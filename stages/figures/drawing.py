@@ -1,0 +1,55 @@
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from stages.figures import RECOVERED, Key, Study
+
+STYLES = {"hidden": ("C0", "hidden responses"), "outputs": ("C1", "outputs alone")}
+FLOOR = 1e-30  # so that an error of exactly 0 has a place
+
+
+def draw(name: str, study: Study, seeds: int, results: Mapping[Key, Any]) -> bytes:
+    figure = Figure(figsize=(10 if study.drawn_at else 6.5, 3.6), layout="constrained")
+    axes = figure.add_subplot(1, 2 if study.drawn_at else 1, 1)
+    for sees, (colour, label) in STYLES.items():
+        errors = [
+            [results[Key(name, sees, count, seed)]["error"] for seed in range(seeds)]
+            for count in study.counts
+        ]
+        axes.plot(study.counts, np.maximum(errors, FLOOR), ".", color=colour, alpha=0.4)
+        axes.plot(
+            study.counts, np.median(np.maximum(errors, FLOOR), 1), color=colour, label=f"{label} (median)"
+        )
+    axes.axhline(RECOVERED, color="0.6", linewidth=0.8, linestyle=":")
+    axes.set(
+        yscale="log", xlabel="probes", ylabel="relative squared error, off the probes", title=study.title
+    )
+    if study.drawn_at:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+        _functions(
+            figure.add_subplot(1, 2, 2),
+            {sees: results[Key(name, sees, study.drawn_at, 0)] for sees in STYLES},
+        )
+    axes.set_xticks(study.counts, map(str, study.counts))
+    axes.legend(frameon=False, loc="lower left")
+    figure.savefig(image := io.BytesIO(), format="png", dpi=100)
+    return image.getvalue()
+
+
+def _functions(axes: Any, trials: Mapping[str, Any]) -> None:
+    (points, truth, _), probes = trials["hidden"]["curves"], trials["hidden"]["probes"]
+    axes.plot(points, truth, color="0.8", linewidth=5, label="the network")
+    for sees, (colour, label) in STYLES.items():
+        axes.plot(points, trials[sees]["curves"][2], color=colour, linewidth=1.2, label=f"from {label}")
+    axes.plot(probes, np.interp(probes, points, truth), "k.", markersize=4, label="probes")
+    low, high = min(truth), max(truth)
+    axes.set(
+        xlabel="input",
+        ylim=(low - 0.3 * (high - low), high + 0.7 * (high - low)),
+        title=f"{len(probes)} probes",
+    )
+    axes.legend(frameon=False, ncols=2, loc="upper center", fontsize=9)

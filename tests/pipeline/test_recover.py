@@ -1,0 +1,68 @@
+import re
+
+import polars as pl
+import pytest
+import torch
+from torch import nn
+
+from stages import figures
+from tests.support.commands import REPOSITORY, hiddenprobe
+from tests.support.models import mlp
+
+
+def errors_in(text):
+    return [float(each) for each in re.findall(r"^ *\d +\d+ of \d+ +\S+ +(\S+) *$", text, re.MULTILINE)]
+
+
+@pytest.mark.parametrize(
+    ("activation", "name", "theorem_2", "site"),
+    [
+        (nn.Tanh, "tanh", "yes", "activations on 7"),
+        (nn.GELU, "gelu", "no: it has gelu", "pre-activations on 7"),
+    ],
+)
+def test_a_checkpoint_gets_its_counts_and_is_recovered(tmp_path, activation, name, theorem_2, site):
+    torch.manual_seed(0)
+    torch.save(mlp(4, 6, 5, 2, activation=activation).state_dict(), file := tmp_path / "a.pt")
+    shown = hiddenprobe("recover", file, f"--set=activation={name}").out
+    assert re.search(r"1 +outputs +155 +analytic +yes", shown)
+    assert re.search(rf"2 +hidden +7 .*{theorem_2}", shown)
+    assert f"recovered from the {site} probes" in shown
+    assert len(errors_in(shown)) == 3
+    assert max(errors_in(shown)) < 1e-8
+    hidden, outputs = map(
+        float, re.search(r"3\]: (\S+); fitted to the outputs alone, (\S+)\.", shown).groups()
+    )
+    assert hidden < 1e-15 < 1e-5 < outputs
+    assert (
+        "too few probes"
+        in hiddenprobe("recover", file, f"--set=activation={name}", "--probes=6", expect=2).out
+    )
+    assert "do not say its activation" in hiddenprobe("recover", file, expect=2).err
+
+
+def test_a_zoo_gets_the_range_of_its_counts(unbroken):
+    shown = hiddenprobe("recover", unbroken.paths()["build"]).out
+    assert re.search(r"1 +outputs +[\d,]+ to [\d,]+ +analytic +for \d+ of 32", shown)
+    assert "no algorithm for this family" in shown
+
+
+def test_the_figures_are_drawn_from_ray_tasks(cluster, tmp_path, monkeypatch):
+    few = {"tanh": (4, 8), "relu": (64,), "attention": (5,)}
+    for name, counts in few.items():
+        monkeypatch.setitem(figures.STUDIES, name, figures.STUDIES[name]._replace(counts=counts))
+    shown = hiddenprobe("recover", "--figures", tmp_path, "--seeds=1").out
+    assert re.search(r"tanh MLP +hidden +8 +8", shown)
+    assert re.search(r"tanh MLP +outputs +never +never", shown)
+    assert len(pl.read_parquet(tmp_path / "errors.parquet")) == 8
+    assert [file.read_bytes()[:4] for file in tmp_path.glob("figure-[456].png")] == [b"\x89PNG"] * 3
+
+
+def test_the_manuals_examples_run():
+    import hiddenprobe.recovery
+
+    text, names = (REPOSITORY / "docs/recovery.md").read_text(), {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, names)
+    assert names["found"].reports[0].rank == 4
+    assert [name for name in hiddenprobe.recovery.__all__ if f"`{name}" not in text] == []
