@@ -35,7 +35,7 @@ def draw(name: str, study: Study, seeds: int, results: Mapping[Key, Any]) -> byt
             {sees: results[Key(name, sees, study.drawn_at, 0)] for sees in STYLES},
         )
     axes.set_xticks(study.counts, map(str, study.counts))
-    axes.legend(frameon=False, loc="lower left")
+    figure.legend(*axes.get_legend_handles_labels(), frameon=False, ncols=2, loc="outside lower left")
     figure.savefig(image := io.BytesIO(), format="png", dpi=100)
     return image.getvalue()
 
@@ -46,10 +46,12 @@ def _functions(axes: Any, trials: Mapping[str, Any]) -> None:
     for sees, (colour, label) in STYLES.items():
         axes.plot(points, trials[sees]["curves"][2], color=colour, linewidth=1.2, label=f"from {label}")
     axes.plot(probes, np.interp(probes, points, truth), "k.", markersize=4, label="probes")
-    low, high = min(truth), max(truth)
+    # Scaled to the probed range, or a sawtooth's teeth would vanish beside its tail.
+    probed = np.array(truth)[np.abs(points) <= 1]
+    low, high = probed.min(), probed.max()
     axes.set(
         xlabel="input",
-        ylim=(low - 0.3 * (high - low), high + 0.7 * (high - low)),
+        ylim=(low - 0.6 * (high - low), high + 0.8 * (high - low)),
         title=f"{len(probes)} probes",
     )
     axes.legend(frameon=False, ncols=2, loc="upper center", fontsize=9)
