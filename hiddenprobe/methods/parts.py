@@ -17,6 +17,13 @@ def mlp(*widths: int, activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Seque
     return nn.Sequential(*layers[:-1])
 
 
+def linear(inputs: int, outputs: int) -> nn.Linear:
+    """Without a bias, so that it commutes with rescaling. It starts out keeping the size of its input."""
+    layer = nn.Linear(inputs, outputs, bias=False)
+    nn.init.normal_(layer.weight, std=inputs**-0.5)
+    return layer
+
+
 def dropping_mlp(widths: Sequence[int], rate: float) -> nn.Sequential:
     return mlp(*widths, activation=lambda: nn.Sequential(nn.ReLU(), Dropout(rate)))
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.methods.dropout import Dropout
-from hiddenprobe.methods.parts import dropping_mlp
+from hiddenprobe.methods.parts import dropping_mlp, linear
 from hiddenprobe.methods.weights.inputs import Fourier
-from hiddenprobe.methods.weights.monomial import MonomialLayer, linear
+from hiddenprobe.methods.weights.monomial import MonomialLayer
 from hiddenprobe.methods.weights.settings import MagepSettings
 from hiddenprobe.methods.weights.space import BySymmetry, Space, Spaces
 from hiddenprobe.networks.batch import Networks

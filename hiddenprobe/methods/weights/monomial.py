@@ -4,19 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.methods.parts import mlp
+from hiddenprobe.methods.parts import linear, mlp
 from hiddenprobe.methods.weights import nfn
 from hiddenprobe.methods.weights.inputs import normed
 from hiddenprobe.methods.weights.settings import MonomialSettings, NfnSettings
 from hiddenprobe.methods.weights.space import BySymmetry, Space, Spaces, chain
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.zoo.info import ZooInfo
-
-
-def linear(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs, bias=False)
-    nn.init.normal_(layer.weight, std=inputs**-0.5)
-    return layer
 
 
 class MonomialLayer(nn.Module):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.methods.dropout import Dropout
+from hiddenprobe.methods.parts import linear
 from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graph, Graphs, summed
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.settings import ScaleGmnSettings
@@ -24,13 +25,6 @@ TINY = 1e-20  # a square that counts as zero
 
 def _mlp(inputs: int, inner: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, inner), nn.LayerNorm(inner), nn.SiLU(), nn.Linear(inner, outputs))
-
-
-def _linear(inputs: int, outputs: int) -> nn.Linear:
-    """It keeps the size of what it is given, since states are multiplied and never normalised."""
-    layer = nn.Linear(inputs, outputs, bias=False)
-    nn.init.normal_(layer.weight, std=inputs**-0.5)
-    return layer
 
 
 class Canon(nn.Module):
@@ -57,7 +51,7 @@ class Gated(nn.Module):
 
     def __init__(self, settings: ScaleGmnSettings, inputs: int, sign: bool) -> None:
         super().__init__()
-        self.linear, self.canon = _linear(inputs, settings.width), Canon(settings, inputs, sign)
+        self.linear, self.canon = linear(inputs, settings.width), Canon(settings, inputs, sign)
         self.hidden, self.outer = (_mlp(inputs, settings.inner, settings.width) for _ in range(2))
 
     def forward(self, states: Tensor, outer: Tensor) -> Tensor:
@@ -71,10 +65,10 @@ class Direction(nn.Module):
     def __init__(self, settings: ScaleGmnSettings, sign: bool, last: bool, reciprocal: bool) -> None:
         super().__init__()
         width, self.reciprocal = settings.width, reciprocal
-        self.of_edge, self.of_node = _linear(width, width), _linear(width, width)
+        self.of_edge, self.of_node = linear(width, width), linear(width, width)
         self.message, self.last = Gated(settings, width, sign), last
         if not last:
-            self.canon, self.edge = Canon(settings, width, sign), _linear(width, width)
+            self.canon, self.edge = Canon(settings, width, sign), linear(width, width)
             self.ends, self.gate = nn.Linear(width, 2 * settings.inner), _mlp(1, settings.inner, width)[1:]
 
     def forward(
@@ -102,7 +96,7 @@ class Layer(nn.Module):
             Direction(settings, sign, last, bool(way) and not sign) for way in range(1 + settings.backward)
         )
         self.update = Gated(settings, (2 + settings.backward) * settings.width, sign)
-        self.skip = _linear(settings.width, settings.width) if settings.skips else None
+        self.skip = linear(settings.width, settings.width) if settings.skips else None
         self.drop = Dropout(0 if last else settings.dropout)
 
     def forward(
@@ -134,8 +128,8 @@ class Branch(nn.Module):
         graphs, ways = self.graphs, 1 + settings.backward
         self.scales = nn.ModuleList(Standardise(graphs.top + 1, centre=False) for _ in range(2))
         self.node, self.edges = (
-            _linear(1, width),
-            nn.ModuleList(_linear(graphs.side**2, width) for _ in range(ways)),
+            linear(1, width),
+            nn.ModuleList(linear(graphs.side**2, width) for _ in range(ways)),
         )
         self.positions = nn.Embedding(graphs.positions, width)
         self.edge_positions = nn.Embedding(graphs.positions, width) if settings.edge_positions else None
