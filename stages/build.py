@@ -7,6 +7,7 @@ from hiddenprobe.zoo.builders.data import load_data
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.table import zoo_table
 from stages.support.contract import Context, Job, Stage, in_turn
+from stages.support.devices import use_cpus
 from stages.support.files import Output, Summary
 from stages.support.shards import run_shards, write_parts
 
@@ -24,9 +25,7 @@ def run(job: Job[BuildSettings], context: Context) -> Summary:
 
 
 def _build(settings: BuildSettings, stamp: str, name: str, runs: range, output: Output) -> Summary:
-    import torch
-
-    torch.set_num_threads(1)  # the weights then do not depend on the resources
+    use_cpus(1)  # the weights then do not depend on the resources
     data = load_data(settings.data, settings.image_size, settings.least_side, stamp)
     recipe = import_module(settings.recipe)
     pieces = (runs[start : start + settings.together] for start in range(0, len(runs), settings.together))
@@ -35,4 +34,4 @@ def _build(settings: BuildSettings, stamp: str, name: str, runs: range, output: 
     return {"classes": data.classes if settings.by_class else None}
 
 
-STAGE = Stage("build", 1, in_turn(run), needs=lambda config: "build")
+STAGE = Stage("build", 2, in_turn(run), needs=lambda config: "build")

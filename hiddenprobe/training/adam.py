@@ -12,9 +12,13 @@ from torch.optim.adam import adam
 
 class Adam:
     def __init__(
-        self, parameters: Iterable[Tensor], weight_decay: float = 0.0, amsgrad: bool = False
+        self,
+        parameters: Iterable[Tensor],
+        weight_decay: float = 0.0,
+        amsgrad: bool = False,
+        betas: tuple[float, float] = (0.9, 0.999),
     ) -> None:
-        self.parameters, self.weight_decay = list(parameters), weight_decay
+        self.parameters, self.weight_decay, self.betas = list(parameters), weight_decay, betas
         self.means = [torch.zeros_like(each) for each in self.parameters]
         self.squares = [torch.zeros_like(each) for each in self.parameters]
         self.peaks = [torch.zeros_like(each) for each in self.parameters if amsgrad]
@@ -36,7 +40,7 @@ class Adam:
         parameters, grads, means, squares, peaks, steps = map(list, zip(*used, strict=True))
         adam(
             parameters, grads, means, squares, peaks if self.peaks else [], steps, fused=True,
-            lr=lr, weight_decay=self.weight_decay, beta1=0.9, beta2=0.999, eps=1e-8,
+            lr=lr, weight_decay=self.weight_decay, beta1=self.betas[0], beta2=self.betas[1], eps=1e-8,
             amsgrad=bool(self.peaks), maximize=False, decoupled_weight_decay=True,
         )  # fmt: skip
         for each in parameters:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,11 +13,25 @@ if TYPE_CHECKING:
     from stages.support.resources import Request
 
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def use_cpus(count: int) -> None:
+    import torch
+
+    torch.set_num_threads(count)
+    if platform.libc_ver()[0] == "glibc":
+        # By default it hands a step's tensors back to the kernel, and the next step faults them in again.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(M_TRIM_THRESHOLD, 256 * 2**20)
+
+
 def claim_device(request: Request) -> torch.device:
     """This worker's GPU, if it was given one that PyTorch can use, and otherwise its share of the CPU."""
     import torch
 
-    torch.set_num_threads(request.cpus)
+    use_cpus(request.cpus)
     if not (request.gpus and torch.cuda.is_available()):
         return torch.device("cpu")
     # Traces and scores are float32 on every device; TF32 keeps only ten bits.

@@ -18,7 +18,6 @@ from hiddenprobe.zoo.builders.settings import SmallCnnBuild, TransformerBuild
 from hiddenprobe.zoo.table import Member
 
 EXTRAS = {"optimizer": pa.string()} | dict.fromkeys(("lr", "l2", "train_fraction", "init_std"), pa.float64())
-MAX_TEST_IMAGES = 2000  # a label is the accuracy on this many, which would otherwise cost more than training
 
 # (momentum, decay of the squares, whether it divides by their root)
 OPTIMIZERS = {
@@ -95,7 +94,7 @@ def train_together(
             weights.addcdiv_(mean * (-lr * average * schedule((step - 0.5) / build.steps)), root)
 
     with torch.no_grad():
-        images, labels = (torch.from_numpy(each[:MAX_TEST_IMAGES]) for each in (data.x_test, data.y_test))
+        images, labels = (torch.from_numpy(each) for each in data.for_labels())
         parts = [forward(tensors, (2 * x - 1).expand(len(runs), *x.shape), False) for x in images.split(64)]
         logits = torch.cat(parts, 1)
     for run, own, scores in zip(runs, weights.detach().numpy(), logits, strict=True):

@@ -21,6 +21,7 @@ IDX_FILES = (
 )
 NPZ_KEYS = ("x_train", "y_train", "x_test", "y_test")
 MAX_BYTES = 2**30  # of images, decompressed
+MAX_TEST_IMAGES = 2000
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,18 @@ class Data:
     y_test: np.ndarray
     classes: tuple[str, ...]
 
+    def for_labels(self) -> tuple[np.ndarray, np.ndarray]:
+        """The test images that a classifier is scored on. All of them could cost more than its training."""
+        return self.x_test[:MAX_TEST_IMAGES], self.y_test[:MAX_TEST_IMAGES]
+
 
 def data_files(source: Path) -> list[Path]:
     """An `.npz` itself, or a folder's four IDX files, gzipped or not."""
+    if not source.exists():
+        raise InputError(
+            f"zoo.data: {source} does not exist. Give an .npz file or a folder of IDX files; for "
+            "Fashion-MNIST, Debian's package dataset-fashion-mnist installs one."
+        )
     if not source.is_dir():
         return [source]
     files = []

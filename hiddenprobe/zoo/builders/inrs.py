@@ -1,7 +1,8 @@
 """Fit SIRENs to images, many at once. Coordinates are (column, row), as in the MNIST zoo."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,10 @@ from hiddenprobe.zoo.builders.settings import InrBuild
 from hiddenprobe.zoo.table import Member
 
 EXTRAS = {"psnr": pa.float64()}
+BETAS = (0.8, 0.9)  # short memories suit a fit of a hundred steps
+WARMUP = 0.1
+HEAD_RATE = 4  # no frequency multiplies the last layer, so it takes longer steps
+LONGER = (2, 4)  # times the steps, for a fit that falls short of `psnr`
 
 
 def train(settings: InrBuild, data: Data, runs: range) -> Iterator[Member]:
@@ -31,30 +36,53 @@ def train(settings: InrBuild, data: Data, runs: range) -> Iterator[Member]:
         (data.x_test[r], data.y_test[r]) if r < tests else (data.x_train[r - tests], data.y_train[r - tests])
         for r in runs
     ]
-    targets = torch.from_numpy(np.stack([image for image, _ in pairs])).flatten(2).mT
-    channels, height, width = data.x_train.shape[1:]
-    grid = torch.cartesian_prod(torch.linspace(-1, 1, height), torch.linspace(-1, 1, width)).flip(1)
-    network = siren(channels, output_shift=0.5)
-    drawn = zip(
-        *(_initialise(network, max(height, width), settings.generator(run)) for run in runs), strict=True
-    )
-    tensors = [torch.tensor(np.stack(each), dtype=torch.float32, requires_grad=True) for each in drawn]
+    images = torch.from_numpy(np.stack([image for image, _ in pairs]))
+    network = siren(images.shape[1], output_shift=0.5)
+    drawn = [_initialise(network, max(images.shape[2:]), settings.generator(run)) for run in runs]
+    starts = [torch.tensor(np.stack(each), dtype=torch.float32) for each in zip(*drawn, strict=True)]
+    rng = np.random.default_rng([settings.seed, runs.start, 1])
+
+    weights, psnr = _fit(settings, settings.steps, network, starts, images, rng)
+    for longer in LONGER if settings.psnr else ():
+        if (short := psnr < settings.psnr).any():
+            again = [each[short] for each in starts]
+            weights[short], psnr[short] = _fit(
+                settings, longer * settings.steps, network, again, images[short], rng
+            )
+    for run, (_, label), own, quality in zip(runs, pairs, weights.numpy(), psnr.tolist(), strict=True):
+        name = f"image{run:07d}"
+        yield Member(name, name, settings.split_of(run), float(label), network, own, {"psnr": quality})
+
+
+def _fit(
+    settings: InrBuild,
+    steps: int,
+    network: Mlp,
+    starts: Sequence[Tensor],
+    images: Tensor,
+    rng: np.random.Generator,
+) -> tuple[Tensor, Tensor]:
+    """Each network's flat weights, and its peak signal-to-noise ratio in dB."""
+    targets, tensors = images.flatten(2).mT, [each.clone().requires_grad_() for each in starts]
+    grid = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in images.shape[2:])).flip(1)
 
     def errors(pixels: Tensor | slice) -> Tensor:
         *_, (_, last) = mlp.layer_responses(network, tensors, grid[pixels])
         return (mlp.outputs(network, tensors, last) - targets[:, pixels]).square().mean((1, 2))
 
-    adam, rng = Adam(tensors), np.random.default_rng([settings.seed, runs.start, 1])
-    for step in range(settings.steps):
-        errors(torch.from_numpy(rng.permutation(len(grid))[: settings.pixels])).sum().backward()
-        adam.step(settings.lr * _one_cycle((step + 0.5) / settings.steps))
-
+    hidden, head = Adam(tensors[:-2], betas=BETAS), Adam(tensors[-2:], betas=BETAS)
+    # Seeing every pixel once before any twice is worth about 5 dB.
+    parts = math.ceil(len(grid) / settings.pixels)
+    batches = (each for _ in count() for each in np.array_split(rng.permutation(len(grid)), parts))
+    for step, pixels in zip(range(steps), batches, strict=False):
+        errors(torch.from_numpy(pixels)).sum().backward()
+        done = (step + 0.5) / steps
+        rate = settings.lr * min(done / WARMUP, (1 - done) / (1 - WARMUP))
+        hidden.step(rate)
+        head.step(HEAD_RATE * rate)
     with torch.no_grad():
-        psnr = (-10 * errors(slice(None)).clamp(min=1e-12).log10()).tolist()
-        weights = torch.cat([tensor.flatten(1) for tensor in tensors], 1).numpy()
-    for run, (_, label), own, quality in zip(runs, pairs, weights, psnr, strict=True):
-        name = f"image{run:07d}"
-        yield Member(name, name, settings.split_of(run), float(label), network, own, {"psnr": quality})
+        psnr = -10 * errors(slice(None)).clamp(min=1e-12).log10()
+        return torch.cat([tensor.flatten(1) for tensor in tensors], 1), psnr
 
 
 def _initialise(network: Mlp, side: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -64,8 +92,3 @@ def _initialise(network: Mlp, side: int, rng: np.random.Generator) -> list[np.nd
     bounds = (side / 56, math.pi / network.frequency, inner, 0, inner, 0)
     shapes = (first, first[:1], second, second[:1], head, shift)
     return [bound * rng.uniform(-1, 1, shape) for bound, shape in zip(bounds, shapes, strict=True)]
-
-
-def _one_cycle(done: float) -> float:
-    """Up over the first 30% of the steps, and then down to nothing."""
-    return math.sin(math.pi / 2 * min(done / 0.3, (1 - done) / 0.7)) ** 2

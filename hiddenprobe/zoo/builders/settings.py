@@ -3,7 +3,15 @@
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from hiddenprobe.networks.architectures import Activation
 from hiddenprobe.settings import UserPath
@@ -95,9 +103,9 @@ class InrBuild(BuildSettings):
     by_class = True
 
     runs: int = Field(1400, ge=3, le=10**7)
-    steps: PositiveInt = 200
-    pixels: PositiveInt = 196  # drawn at each step
+    pixels: PositiveInt = 196  # at most, in each step
     lr: PositiveFloat = 5e-3
+    psnr: NonNegativeFloat = 0  # in dB; a fit below it starts again with more steps
 
 
 class SmallCnnBuild(BuildSettings):

@@ -20,8 +20,7 @@ EXTRAS = {"step": pa.int32(), "lr": pa.float64(), "depth": pa.int32()}
 
 
 def train(settings: WildParkBuild, data: Data, runs: range) -> Iterator[Member]:
-    images, test_images = (torch.from_numpy(2 * x - 1) for x in (data.x_train, data.x_test))
-    labels, test_labels = torch.from_numpy(data.y_train), torch.from_numpy(data.y_test)
+    test_images, test_labels = (torch.from_numpy(each) for each in data.for_labels())
     for run in runs:
         rng = settings.generator(run)
         cnn = _draw_architecture(settings, data, rng)
@@ -32,8 +31,9 @@ def train(settings: WildParkBuild, data: Data, runs: range) -> Iterator[Member]:
         stretches = np.array_split(np.arange(1, settings.steps + 1), settings.checkpoints)
         stops = [int(rng.choice(stretch)) for stretch in stretches]
         for step in range(1, stops[-1] + 1):
-            batch = torch.from_numpy(rng.integers(len(images), size=settings.batch_size))
-            functional.cross_entropy(_logits(cnn, tensors, images[batch]), labels[batch]).backward()
+            batch = rng.integers(len(data.x_train), size=settings.batch_size)
+            images, labels = (torch.from_numpy(each[batch]) for each in (data.x_train, data.y_train))
+            functional.cross_entropy(_logits(cnn, tensors, images), labels).backward()
             adam.step(lr)
             if step in stops:
                 with torch.no_grad():
@@ -74,5 +74,6 @@ def _initialise(cnn: Cnn, rng: np.random.Generator) -> list[Tensor]:
 
 
 def _logits(cnn: Cnn, tensors: Sequence[Tensor], images: Tensor) -> Tensor:
-    *_, (_, last) = cnn_looped.layer_maps(cnn, tensors, images.contiguous(memory_format=torch.channels_last))
+    centred = (2 * images - 1).contiguous(memory_format=torch.channels_last)
+    *_, (_, last) = cnn_looped.layer_maps(cnn, tensors, centred)
     return cnn_looped.logits(tensors, last)

@@ -51,6 +51,22 @@ def test_a_siren_draws_its_image_upright_and_test_networks_draw_test_images():
         assert np.abs(drawn.detach().view(8, 8).numpy() - image[0]).max() < 0.05
 
 
+def test_a_siren_below_the_wanted_quality_is_fitted_again_and_the_others_are_kept():
+    def fitted(**own):
+        members, data = build("build-inr", range(8), steps=30, **own)
+        return members, data, np.array([member.extras["psnr"] for member in members])
+
+    *_, first = fitted()
+    members, data, second = fitted(psnr=(wanted := float(np.median(first))))
+    assert second.min() >= wanted > first.min()
+    np.testing.assert_array_equal(second[first >= wanted], first[first >= wanted])
+    points = torch.cartesian_prod(*[torch.linspace(-1, 1, 8)] * 2).flip(1)
+    for member, image, claimed in zip(members, data.x_test[:4], second, strict=False):
+        drawn, _ = plain_module(member.architecture).load_flat(member.weights)(points)
+        error = np.square(drawn.detach().view(8, 8).numpy() - image[0]).mean()
+        assert -10 * np.log10(error) == pytest.approx(claimed, abs=0.1)
+
+
 def test_training_together_equals_pytorchs_optimisers_one_by_one():
     data, settings = load_data(None), ZOOS["build-small-cnn"](name="x", steps=6)
     network = Mlp(input_shape=(64,), layers=[Dense(width=5, activation="tanh")], outputs=10)
