@@ -1,4 +1,4 @@
-"""Gather the fits into `results.parquet`, `results.md` and one self-contained `report.html`."""
+"""Gather the fits into tables of scores and differences, `results.md` and a self-contained `report.html`."""
 
 from stages.report.config import ReportConfig
 from stages.support.contract import Context, Job, Stage, in_turn
@@ -6,16 +6,22 @@ from stages.support.files import Summary
 
 
 def run(job: Job[ReportConfig], context: Context) -> Summary:
-    from stages.report import page, tables
+    from stages.report import differences, page, tables
 
     context.progress(job, 0, "drawing")
     fits = tables.fits_of(job.config, job.inputs)
     table = tables.headline_table(job.config, job.inputs, fits)
     notes = tables.notes(job.config, job.inputs, fits)
     job.output.write("results.parquet", tables.results(job.config, fits))
-    job.output.write("results.md", tables.markdown(job.config.title, table, notes).encode())
-    job.output.write("report.html", page.render(job.config, job.inputs, fits, table, notes).encode())
+    entries = differences.entries_of(job.config, fits)
+    gaps = differences.table(job.config, entries)
+    job.output.write("differences.parquet", differences.stored(differences.every_pair(entries)))
+    text = tables.markdown(f"# {tables.plain(job.config.title)}", table, notes)
+    if gaps:
+        text += "\n" + tables.markdown("## Differences", gaps, [differences.CAPTION])
+    job.output.write("results.md", text.encode())
+    job.output.write("report.html", page.render(job.config, job.inputs, fits, table, notes, gaps).encode())
     return {"table": table, "notes": notes}
 
 
-STAGE = Stage("report", 1, in_turn(run))
+STAGE = Stage("report", 2, in_turn(run))

@@ -9,7 +9,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from stages.report import paper, plots
+from stages.report import differences, paper, plots
 from stages.report.config import ReportConfig
 from stages.report.tables import Fitted, Table, by_method
 from stages.support.files import Artifact
@@ -21,6 +21,7 @@ def render(
     fits: Sequence[Fitted],
     table: Table,
     notes: Sequence[str],
+    gaps: Table,
 ) -> str:
     first = config.cases[0]
     methods = by_method(fits, first)
@@ -72,6 +73,8 @@ def render(
         title=config.title,
         table=table,
         notes=notes,
+        gaps=gaps,
+        gaps_caption=differences.CAPTION,
         figures=figures,
         steps=steps,
         quoted=paper.table(config, inputs),

@@ -144,10 +144,7 @@ def predicted_against_true(methods: Methods) -> Figure:
 def probes(methods: Methods) -> Figure | None:
     """A panel for each route of each method's first seed."""
     routes = [
-        (
-            f"{method}: {len(route)} {'fixed' if fits[0]['mode'] == 'cached' else 'learned'} ({name})",
-            route,
-        )
+        (f"{method}: {len(route)} {_origin(fits[0])} ({name})", route)
         for method, fits in methods.items()
         if BANK_FILE in fits[0].artifact.files
         for name, route in fixed.from_bytes((fits[0].artifact.folder / BANK_FILE).read()).items()
@@ -165,6 +162,10 @@ def probes(methods: Methods) -> Figure | None:
             axes.imshow(_contact_sheet(route[:MAX_PICTURES]), cmap="gray", interpolation="nearest")
             axes.set_axis_off()
     return figure
+
+
+def _origin(fit: Fitted) -> str:
+    return "fixed" if fit["mode"] == "cached" or fit["settings"]["generator"] == "grid" else "learned"
 
 
 def _contact_sheet(route: np.ndarray) -> np.ndarray:

@@ -147,10 +147,12 @@ def notes(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[F
     return list(dict.fromkeys(lines))
 
 
-def markdown(title: str, table: Table, notes: Sequence[str]) -> str:
-    def plain(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&#])", r"\\\1", " ".join(text.split()))
+def plain(text: str) -> str:
+    """`text`, with nothing left that Markdown would act on."""
+    return re.sub(r"([\\`*_\[\]<>|&#])", r"\\\1", " ".join(text.split()))
 
+
+def markdown(heading: str, table: Table, notes: Sequence[str]) -> str:
     rows = [f"| {' | '.join(map(plain, row))} |" for row in table]
     rows.insert(1, "|" + "---|" * len(table[0]))
-    return "\n\n".join([f"# {plain(title)}", "\n".join(rows), *map(plain, notes)]) + "\n"
+    return "\n\n".join([heading, "\n".join(rows), *map(plain, notes)]) + "\n"

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,19 @@ def test_reported_scores_follow_from_the_stored_predictions(unbroken):
         cell = f"{np.mean(taus):.3f} ± {sem(taus):.3f}"
         assert re.search(rf"{method} +\w+ +2 +{cell}", unbroken.first_output)
         assert cell in Path(unbroken.paths()["report"], "results.md").read_text()
+
+
+def test_differences_are_of_means_over_seeds_and_shown_with_their_intervals(unbroken):
+    means = unbroken.table("report").filter(split="test", metric="kendall_tau").group_by("method").mean()
+    means, folder = dict(means.select("method", "value").rows()), Path(unbroken.paths()["report"])
+    rows = pl.read_parquet(folder / "differences.parquet").to_dicts()
+    assert [(row["method"], row["other"]) for row in rows] == list(combinations(TINY["methods"], 2))
+    for row in rows:
+        assert row["difference"] == pytest.approx(means[row["method"]] - means[row["other"]])
+        assert row["groups"] == unbroken.table("build").filter(split="test")["group"].n_unique()
+        assert row["low"] <= row["difference"] + 1e-9 <= row["high"] + 2e-9
+    cell = "{low:+.3f} to {high:+.3f}".format(**rows[0])
+    assert all(cell in (folder / name).read_text() for name in ("results.md", "report.html"))
 
 
 def test_the_page_holds_its_figures_and_says_the_zoo_was_built_here(unbroken):

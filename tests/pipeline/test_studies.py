@@ -41,6 +41,22 @@ def test_a_study_with_a_holdout_and_a_further_zoo_reports_all_three(cluster, fin
     assert 'alt="Study"' in Path(finished.paths(*flags)["report"], "report.html").read_text()
 
 
+def test_a_study_of_probes_compares_each_count_with_probegen_at_the_next(cluster, finished):
+    flags = [STUDY, "seeds=[0]", "methods={hiddenprobe: {size: small}, probegen: {size: small}}"]
+    finished.run(*flags)
+    folder = Path(finished.paths(*flags)["report"])
+    scores = finished.table("report", *flags).filter(split="test", metric="kendall_tau")
+    expected = (
+        scores.filter(method="hiddenprobe", study_value="4")["value"].item()
+        - scores.filter(method="probegen", study_value="6")["value"].item()
+    )
+    row = pl.read_parquet(folder / "differences.parquet").filter(
+        method="hiddenprobe", study_value="4", other="probegen", other_study_value="6"
+    )
+    assert row["difference"].item() == pytest.approx(expected)
+    assert f"| hiddenprobe at 4 | probegen at 6 | {expected:+.3f} |" in (folder / "results.md").read_text()
+
+
 def test_a_holdout_by_activation_takes_whole_groups(cluster, finished):
     flag = "holdout={column: activation, values: [gelu]}"
     finished.run("--only", "pad", flag)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -98,7 +99,9 @@ class Project:
 
     def table(self, title, *flags):
         files = [file for file in self.rows(*flags)[title]["files"] if file.endswith(".parquet")]
-        return pl.read_parquet([file for file in files if "rejects" not in Path(file).name])
+        return pl.read_parquet(
+            [file for file in files if not re.search("rejects|differences", Path(file).name)]
+        )
 
     @contextlib.contextmanager
     def started(self, *flags, **environment):
