@@ -22,7 +22,7 @@ from hiddenprobe.zoo.table import Member, zoo_table
 from hiddenprobe.zoo.traces import trace_table
 
 NETWORK = siren(1, 0.5)
-METHOD = resolve_method("hiddenprobe-cached", {"width": 8, "depth": 1, "heads": 1, "epochs": 1})
+METHOD = resolve_method("hiddenprobe-cached", {"width": 8, "epochs": 1})
 BANK = random_bank(NETWORK, 512, 0)
 ROWS, FILES, BUDGET = 500, 24, 128 * 2**20
 

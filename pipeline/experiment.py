@@ -13,7 +13,6 @@ from pydantic import Field, field_validator
 from hiddenprobe import user_code
 from hiddenprobe.errors import InputError, unknown
 from hiddenprobe.methods.catalog import METHODS
-from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import MethodSpec, check_installed, check_suits, resolve_method, with_matches
 from hiddenprobe.settings import Settings, parse
 from hiddenprobe.training.settings import TrainSettings
@@ -128,11 +127,8 @@ def _resolve(name: str, document: Document, base: Path) -> Experiment:
 def _setup(sections: _Sections, base: Path) -> Setup:
     zoo = _zoo(sections.zoo, base)
     probes = sections.probes
-    # Only methods that read weights depend on more than the family, which for a folder takes a look inside.
-    on_weights = any(
-        name in METHODS and not issubclass(METHODS[name], ProbingSettings) for name in sections.methods
-    )
-    traits = zoo.traits() if on_weights else Traits(family=zoo.network_family)
+    any_shape = all(METHODS[name].any_shape for name in sections.methods if name in METHODS)
+    traits = Traits(family=zoo.network_family) if any_shape else zoo.traits()
     shared = sections.train.model_dump(exclude_unset=True)
     if "count" in probes.model_fields_set:
         shared["probes"] = probes.count
@@ -142,8 +138,8 @@ def _setup(sections: _Sections, base: Path) -> Setup:
     learner = None
     if probes.kind == "learned":
         own = {"size": probes.size, "epochs": probes.epochs}
-        learner = resolve_method(probes.method, own, {"probes": probes.count}, "probes.method")
-        if learner.mode != "joint":
+        learner = resolve_method(probes.method, own, {"probes": probes.count}, "probes.method", traits)
+        if learner.mode != "joint" or learner.dump()["generator"] == "grid":
             raise InputError(
                 f"probes.method: '{probes.method}' learns no probes. Use 'hiddenprobe' or 'probegen'."
             )

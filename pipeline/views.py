@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hiddenprobe.methods.catalog import METHODS, MISSING
-from hiddenprobe.methods.settings import ProbingSettings
+from hiddenprobe.methods.spec import CACHED, method_names
 from hiddenprobe.networks.architectures import FAMILIES
 from hiddenprobe.zoo.catalog import ZOOS
 from pipeline import documents
@@ -100,7 +100,7 @@ def show_catalog(terminal: Terminal) -> None:
     )
     methods = [
         [
-            name + "[-cached]" * issubclass(kind, ProbingSettings),
+            name + "[-cached]" * (name + CACHED in method_names()),
             "all" if len(kind.families) == len(FAMILIES) else ", ".join(kind.families),
             kind.symmetry,
             kind.source,

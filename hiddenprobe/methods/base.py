@@ -72,7 +72,7 @@ class Probing(nn.Module):
 
     def traced(self, batch: Networks | Trace) -> Trace:
         if isinstance(batch, Trace):
-            return batch
+            return replace(batch, probes=self.probes())
         found = trace(batch, self.probes(), self.capture)
         # A readout of fixed probes was trained on rounded responses.
         return found.stored() if isinstance(self.probes, FixedProbes) else found

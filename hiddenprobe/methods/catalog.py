@@ -13,6 +13,7 @@ METHODS: dict[str, type[MethodSettings]] = {
     "probegen": probing.ProbeGenSettings,
     "probegen-transformer": probing.ProbeGenTransformerSettings,
     "vanilla": probing.VanillaSettings,
+    "render": probing.RenderSettings,
     "mlp": weights.FlatSettings,
     "statnn": weights.StatNNSettings,
     "xgboost": weights.XgBoostSettings,

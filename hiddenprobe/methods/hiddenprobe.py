@@ -6,38 +6,75 @@ prediction is invariant to reordering the neurons of a layer.
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from hiddenprobe.methods.base import Shapes
-from hiddenprobe.methods.parts import Block, embedding, mlp, read_first
+from hiddenprobe.methods.dropout import Dropout
+from hiddenprobe.methods.parts import mlp
+from hiddenprobe.methods.picture import PictureReader
 from hiddenprobe.methods.probing_settings import HiddenProbeSettings
+from hiddenprobe.methods.redraw import redraw
 from hiddenprobe.networks.reductions import EPSILON
 from hiddenprobe.networks.trace import Trace
 
 BANDS = 4  # frequencies in a layer's position code
+SHARE_GAIN = 3  # brings a softmax to about the size of the squashed outputs
+
+
+class Neurons(nn.Module):
+    """(B, width): the mean and the maximum of a network's tokens, mixed."""
+
+    def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
+        super().__init__()
+        width = settings.width
+        self.responses = mlp((shapes.responses + 4) * shapes.numbers, width, width, activation=nn.GELU)
+        self.layer = nn.Linear(4 * BANDS, width)
+        self.token = nn.Sequential(nn.GELU(), *mlp(*[width] * (settings.depth + 1), activation=nn.GELU))
+        self.mix = nn.Linear(2 * width, width)
+
+    def forward(self, trace: Trace) -> Tensor:
+        place = self.layer(_position(trace).to(trace.hidden.dtype))
+        tokens = self.token(self.responses(_describe(_squash(trace.hidden))) + place)
+        present = (trace.layer >= 0)[..., None]
+        count = present.sum(1)
+        mean = (tokens * present).sum(1) / count.clamp(min=1)
+        # A network may have none of the observed layers, and so may its whole batch.
+        peak = tokens.masked_fill(~present, -torch.inf).amax(1) if tokens.shape[1] else mean
+        return self.mix(torch.cat([mean, peak.where(count > 0, 0)], 1))
+
+
+class Picture(nn.Module):
+    points: Tensor
+
+    def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
+        super().__init__()
+        axis = torch.linspace(-1, 1, settings.picture)
+        self.register_buffer("points", torch.cartesian_prod(axis, axis), persistent=False)
+        self.reader = PictureReader(shapes.outputs, settings.picture, settings.channels, 2 * settings.width)
+
+    def forward(self, trace: Trace) -> Tensor:
+        return self.reader(_squash(redraw(trace, self.points)))
 
 
 class HiddenProbe(nn.Module):
     def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
         super().__init__()
-        width = settings.width
-        self.neuron = mlp((shapes.responses + 4) * shapes.numbers, width, width, activation=nn.GELU)
-        self.layer = nn.Linear(4 * BANDS, width)
-        self.output = mlp(shapes.probes * shapes.outputs, 2 * width, width, activation=nn.GELU)
-        self.summary = embedding(width)
-        self.blocks = nn.ModuleList(
-            Block(width, settings.heads, 2 * width, nn.GELU, settings.dropout) for _ in range(settings.depth)
-        )
-        self.head = mlp(2 * width, width, shapes.targets, activation=nn.GELU)
+        width, zoo = settings.width, shapes.zoo.traits
+        self.neurons = Neurons(settings, shapes)
+        self.outputs = mlp(2 * shapes.probes * shapes.outputs, 2 * width, width, activation=nn.GELU)
+        self.both = nn.Sequential(Dropout(settings.dropout), nn.Linear(2 * width, width), nn.GELU())
+        drawn = settings.picture and settings.layers is None and zoo.family == "mlp" and zoo.planar
+        self.picture = Picture(settings, shapes) if drawn else None
+        self.head = nn.Linear(3 * width if drawn else width, shapes.targets)
 
     def forward(self, trace: Trace) -> Tensor:
-        # Responses span orders of magnitude across a zoo; asinh tames them without looking at other networks.
-        neurons = self.neuron(_describe(trace.hidden.asinh()))
-        neurons = neurons + self.layer(_position(trace).to(trace.hidden.dtype))
-        output = self.output(trace.output.asinh().flatten(1))
-        tokens = torch.cat([self.summary.expand(len(output), 1, -1), output[:, None], neurons], 1)
-        present = functional.pad(trace.layer >= 0, (2, 0), value=True)
-        return self.head(torch.cat([read_first(self.blocks, tokens, present), output], -1))
+        outputs = torch.cat([_squash(trace.output), SHARE_GAIN * trace.output.softmax(2)], 2)
+        features = self.both(torch.cat([self.neurons(trace), self.outputs(outputs.flatten(1))], 1))
+        return self.head(torch.cat([features, self.picture(trace)], 1) if self.picture else features)
+
+
+def _squash(values: Tensor) -> Tensor:
+    """Responses span orders of magnitude across a zoo. This tames them without looking at other networks."""
+    return values.abs().log1p() * values.detach().sign()
 
 
 def _describe(hidden: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
 """Settings of the methods that run probes. Defaults are those of each form's first published benchmark."""
 
-from typing import Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from hiddenprobe.methods.settings import Dropout, ProbeCount, ProbingSettings, SizedSettings, Small
+from hiddenprobe.methods.settings import Dropout, Generator, ProbeCount, ProbingSettings, SizedSettings, Small
 from hiddenprobe.networks.capture import Capture
+from hiddenprobe.probes.fixed import MAX_PROBES
 from hiddenprobe.training.settings import Loss, Precision, Schedule
 from hiddenprobe.zoo.traits import Traits
 
@@ -24,25 +25,32 @@ class _Observing(ProbingSettings):
     layers: tuple[int, ...] | None = Field(None, min_length=1)
 
 
-class HiddenProbeSettings(_Attending, _Observing):
-    """The default: a set transformer over neurons, each described by its responses to all probes."""
+class HiddenProbeSettings(_Observing):
+    """The default: pools neurons, each described by its responses to all probes, and redraws an INR."""
 
     model = "hiddenprobe.methods.hiddenprobe:HiddenProbe"
-    small = Small(probes=32, width=64, depth=2, heads=4)
+    published_on: ClassVar = {"mlp": Small(picture=28, width=64, lr=3e-3, probe_lr=0.01)}
+    small = Small(probes=32, width=64)
+    small_on: ClassVar = {"mlp": Small(probes=64)}  # redrawing takes more probes than a layer has neurons
 
     width: PositiveInt = 128
-    depth: PositiveInt = 3
+    depth: PositiveInt = 1  # maps of a token, once it knows its layer
     dropout: Dropout = 0.0
-    generator: Literal["generated", "direct"] = "direct"
+    # The side of the picture that an MLP on the plane is redrawn as, or 0 for none.
+    picture: Annotated[int, Field(ge=2, le=256)] | Literal[0] = 0
+    channels: PositiveInt = 16  # of the picture's first convolution
+    generator: Generator = "pyramid"
     image_share: float = Field(1.0, ge=0, le=1)
 
-    lr: PositiveFloat = 1e-3
-    probe_lr: PositiveFloat | None = 3e-2
+    lr: PositiveFloat = 2e-3
+    probe_lr: PositiveFloat | None = 0.1
+    warmup_share: float = Field(0.05, ge=0, lt=1)
     weight_decay: NonNegativeFloat = 0.05
+    clip: PositiveFloat | None = 1.0
     loss: Loss = "standardised-mse"
 
     def capture(self) -> Capture:
-        return Capture(layers=self.layers)
+        return Capture(layers=self.layers, site="pre" if self.picture else "post")
 
 
 class NeuronSettings(_Attending, _Observing):
@@ -184,4 +192,26 @@ class VanillaSettings(ProbeGenSettings):
 
     paper_name = "Vanilla Probing (128 probes)"
 
-    generator: Literal["generated", "direct"] = "direct"
+    generator: Generator = "direct"
+
+
+class RenderSettings(ProbingSettings):
+    """Draw an INR's picture on a fixed grid, and read it with two convolutions."""
+
+    model = "hiddenprobe.methods.render:Render"
+    families = ("mlp",)
+    source, symmetry = "this project", "all"
+    any_shape = caches = False
+    small = Small(probes=36, channels=16)
+
+    probes: int = Field(128, ge=4, le=MAX_PROBES)
+    generator: Literal["grid"] = "grid"
+    channels: PositiveInt = 32  # of the first convolution; the second has twice as many
+    width: PositiveInt = 128
+
+    lr: PositiveFloat = 3e-3
+    weight_decay: NonNegativeFloat = 0.05
+    loss: Loss = "standardised-mse"
+
+    def objection(self, zoo: Traits) -> str | None:
+        return super().objection(zoo) or (None if zoo.planar else "networks whose input is not a 2-D point")

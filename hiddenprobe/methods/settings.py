@@ -12,6 +12,7 @@ from hiddenprobe.training.settings import Loss, TrainSettings
 from hiddenprobe.zoo.traits import Traits
 
 Small = dict[str, object]
+Generator = Literal["generated", "direct", "pyramid", "grid"]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 ProbeCount = Annotated[int, Field(ge=1, le=MAX_PROBES)]
 
@@ -33,6 +34,8 @@ class MethodSettings(TrainSettings):
     paper_grid: ClassVar[dict[str, list[Any]] | None] = None
     library: ClassVar[tuple[str, str] | None] = None  # an optional module that it needs, and its extra
     split_by_heads: ClassVar[str] = "width"
+    # Whether the family is all that planning must know, which spares it a look inside a folder.
+    any_shape: ClassVar[bool] = False
 
     def objection(self, zoo: Traits) -> str | None:
         """What it cannot read about the zoo, if anything."""
@@ -53,9 +56,11 @@ class ProbingSettings(MethodSettings):
     """A method whose `model` is a readout of traces. It runs jointly with its probes, or on a cache."""
 
     source, symmetry = "Sarangi et al., 2026", "neuron order"
+    any_shape = True
+    caches: ClassVar[bool] = True  # whether it can read the traces of any bank
 
     probes: ProbeCount = 128
-    generator: Literal["generated", "direct"] = "generated"
+    generator: Generator = "generated"
     # Whether tanh bounds probes that are points. Images always are.
     bounded: bool = True
     # The side of a CNN's probe images, if not that of its training images.
@@ -73,9 +78,9 @@ class ProbingSettings(MethodSettings):
 
 
 class ReadoutSettings(ProbingSettings):
-    """The base of the settings of a user's own readout. It reads what the default readout does."""
+    """The base of the settings of a user's own readout. It reads each layer after its activation."""
 
-    generator: Literal["generated", "direct"] = "direct"
+    generator: Generator = "pyramid"
     probe_lr: PositiveFloat | None = 3e-2
     lr: PositiveFloat = 1e-3
     loss: Loss = "standardised-mse"

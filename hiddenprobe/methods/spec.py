@@ -69,7 +69,7 @@ class MethodSpec:
 
 def method_names() -> dict[str, type[MethodSettings]]:
     """Every method, and each probing method again under its name for cached traces."""
-    cached = {name + CACHED: kind for name, kind in METHODS.items() if issubclass(kind, ProbingSettings)}
+    cached = {name + CACHED: kind for name, kind in METHODS.items() if getattr(kind, "caches", False)}
     return dict(sorted((METHODS | cached).items()))
 
 

@@ -47,4 +47,4 @@ def trace(networks: Networks, routes: Routes, capture: Capture, path: Path | Non
     architectures = networks.architectures
     path = path or ("cpu" if networks.values.device.type == "cpu" else "gpu")
     output, hidden = FORWARDS[architectures[0].family](networks, routes, capture, path)
-    return Trace(output, hidden, architectures, capture)
+    return Trace(output, hidden, architectures, capture, routes)

@@ -1,6 +1,7 @@
 """Turn a channel's map into the few numbers that a trace keeps."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,9 +19,30 @@ def moments(maps: Tensor) -> Tensor:
     return torch.stack([mean[..., 0, 0], (variance + EPSILON).sqrt()], -1)
 
 
+class _MapMoments(torch.autograd.Function):
+    """The same, with a gradient that takes one pass over the maps in place of six."""
+
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor) -> Tensor:
+        positions = maps.permute(0, 2, 3, 1).flatten(1, 2)  # channels-last, this is the same memory
+        mean = positions.mean(1, keepdim=True)
+        centred = positions - mean
+        deviation = centred.square().mean(1, keepdim=True).add_(EPSILON).sqrt_()
+        ctx.save_for_backward(centred, deviation)
+        ctx.size = maps.shape[2:]
+        return torch.cat([mean, deviation], 1).permute(1, 2, 0)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        centred, deviation = ctx.saved_tensors
+        of_mean, of_deviation = (grad / centred.shape[1]).mT.contiguous()[:, :, None]
+        result = torch.addcmul(of_mean, centred, of_deviation / deviation)
+        return result.unflatten(1, ctx.size).permute(0, 3, 1, 2)
+
+
 # (N, channels, H, W) -> (F, channels, N)
 REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "moments": lambda maps: moments(maps).permute(2, 1, 0),
+    "moments": _MapMoments.apply,
     "cells": cells,
 }
 

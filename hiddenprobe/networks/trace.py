@@ -6,8 +6,8 @@ kept layers), R responses of a unit (one a probe, unless positions are kept), F 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,8 @@ class Trace:
     hidden: Tensor  # (B, U, R, F): units layer by layer, then zeros up to the batch's largest U
     architectures: Sequence[Architecture]
     capture: Capture
+    # The bank, by route. A cache does not repeat it, so it joins a cached trace on its way to the readout.
+    probes: Mapping[str, Tensor] = field(default_factory=dict)
 
     @cached_property
     def host_layer(self) -> np.ndarray:

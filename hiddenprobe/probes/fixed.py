@@ -45,6 +45,11 @@ def random_bank(architecture: Architecture, count: int, seed: int) -> Bank:
     }
 
 
+def grid_side(count: int, axes: int) -> int:
+    """Points along each axis of the largest grid of at most `count`."""
+    return math.floor(count ** (1 / axes) + 1e-9)
+
+
 def grid_bank(architecture: Architecture, count: int) -> Bank:
     """An even grid over [-1, 1] on each axis of a vector input, the last axis varying fastest."""
     if len(architecture.input_shape) != 1:
@@ -53,10 +58,11 @@ def grid_bank(architecture: Architecture, count: int) -> Bank:
             "Use 'random', 'learned' or 'file'."
         )
     (axes,) = architecture.input_shape
-    side = round(count ** (1 / axes))
+    side = grid_side(count, axes)
     if side**axes != count:
-        lower = max(2, math.floor(count ** (1 / axes)))
-        raise InputError(f"probes.count: {count} points make no grid over {axes} axes; try {lower**axes}.")
+        raise InputError(
+            f"probes.count: {count} points make no grid over {axes} axes; try {max(2, side) ** axes}."
+        )
     points = np.meshgrid(*[np.linspace(-1, 1, side, dtype=np.float32)] * axes, indexing="ij")
     return {"input": np.stack(points, -1).reshape(count, axes)}
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.networks.architectures import Architecture, Cnn, Shape, Transformer
-from hiddenprobe.probes.fixed import route_shapes
+from hiddenprobe.probes.fixed import grid_bank, grid_side, route_shapes
 
 CODE = 32  # numbers in a probe's latent code
 
@@ -36,6 +36,29 @@ class DirectProbes(nn.Module):
 
     def forward(self) -> Tensor:
         return self.points.tanh() if self.bounded else self.points
+
+
+class PyramidProbes(nn.Module):
+    """Images as sums of pictures, each half as fine as the last, down to 2x2.
+
+    Trained networks answer to shapes and not to noise, and here one step can move a whole shape.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        sizes = [shape[2:]]
+        while max(sizes[-1]) > 2:
+            sizes.append(tuple(math.ceil(side / 2) for side in sizes[-1]))
+        self.pixels = nn.Parameter(torch.zeros(shape) if sizes[1:] else torch.randn(shape))
+        self.coarser = nn.ParameterList(
+            torch.randn(*shape[:2], *size) / len(sizes) ** 0.5 for size in sizes[1:]
+        )
+
+    def forward(self) -> Tensor:
+        spread = (
+            functional.interpolate(each, self.pixels.shape[2:], mode="bilinear") for each in self.coarser
+        )
+        return sum(spread, self.pixels).tanh()
 
 
 class ImageGenerator(nn.Module):
@@ -106,12 +129,18 @@ class LearnedProbes(nn.ModuleDict):
         return {name: route() for name, route in self.items()}
 
 
-def learned_probes(settings: ProbingSettings, architecture: Architecture) -> LearnedProbes:
+def learned_probes(settings: ProbingSettings, architecture: Architecture) -> nn.Module:
+    if settings.generator == "grid":  # the largest that the count allows
+        axes = math.prod(architecture.input_shape)
+        return FixedProbes(grid_bank(architecture, grid_side(settings.probes, axes) ** axes))
+
     def route(name: str, shape: Shape) -> nn.Module:
         if isinstance(architecture, Cnn) and settings.probe_size:
             shape = (*shape[:2], settings.probe_size, settings.probe_size)
             architecture.map_sizes(shape[2:])
-        if settings.generator == "direct":
+        if settings.generator == "pyramid" and len(shape) == 4:
+            return PyramidProbes(shape)
+        if settings.generator != "generated":
             return DirectProbes(shape, name != "tokens" and (len(shape) > 2 or settings.bounded))
         if isinstance(architecture, Transformer):
             return TokenGenerator(shape, None if name == "tokens" else architecture.patch)

@@ -15,6 +15,7 @@ class Traits(Settings):
     uniform: bool = True  # whether every network has the same tensor shapes
     depth: int = 2  # the fewest hidden layers
     activations: tuple[tuple[str, ...], ...] = ()  # each set that one network has
+    planar: bool = True  # false once it is known that the input is not a point in the plane
 
     @classmethod
     def of(cls, architectures: Collection[Architecture]) -> Self:
@@ -26,6 +27,7 @@ class Traits(Settings):
         return cls(
             family=first.family,
             uniform=all(each.tensors() == first.tensors() for each in architectures),
+            planar=first.input_shape == (2,),
             depth=min(len(each.widths) for each in architectures),
             activations=tuple(sorted(filter(None, sets))),
         )

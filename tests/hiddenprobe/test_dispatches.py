@@ -44,9 +44,10 @@ def calls_in_a_step(name, batch, zoo):
     padding = choose_padding(Counter(zoo), 2.0)
     layouts = [layout_of(each.model_dump_json(), padding.slots(each)) for each in batch]
     networks = Networks.of(layouts, [np.zeros(each.starts[-1], np.float32) for each in layouts]).to("meta")
-    predictor = Predictor(
-        resolve_method(name, {"size": "small", "probes": 4}), ZooInfo.of(set(zoo), None)
-    ).to("meta")
+    info = ZooInfo.of(set(zoo), None)
+    predictor = Predictor(resolve_method(name, {"size": "small", "probes": 4}, zoo=info.traits), info).to(
+        "meta"
+    )
     optimiser, labels = Optimiser(predictor, 10), torch.zeros(len(batch), device="meta")
     take_step(predictor, optimiser, networks, labels)  # the first one also fills caches
     with Calls() as calls:

@@ -79,9 +79,10 @@ def test_a_task_that_keeps_killing_its_worker_fails_and_the_next_goes_on():
 
 FLAGS = [
     "seeds=[4]",
-    "methods={statnn: {size: small}, hiddenprobe-cached: {size: small}}",
+    "methods={statnn: {size: small}, hiddenprobe-cached: {size: small}, ng-t: {size: small}}",
     "sweep={epochs: 2, space: {lr: [0.001, 1e30, 0.02]}}",
-    "sweep.spaces.hiddenprobe-cached={layers: [null, [0]], heads: [4, 7]}",
+    "sweep.spaces.hiddenprobe-cached={layers: [null, [0]]}",
+    "sweep.spaces.ng-t={heads: [2, 7]}",
 ]
 
 
@@ -111,7 +112,9 @@ def test_a_sweep_needs_no_test_file_and_goes_on_past_failed_trials(swept):
     assert "diverged" in trials["error"][1]
     assert "trial 1 failed, and the rest go on" in swept.blind_output
     trials = swept.table("sweep hiddenprobe-cached", *FLAGS)
-    assert sorted(trials["state"]) == ["failed", "failed", "finished", "finished"]
+    assert trials["state"].to_list() == ["finished", "finished"]
+    trials = swept.table("sweep ng-t", *FLAGS)
+    assert trials["state"].to_list() == ["finished", "failed"]
     assert set(trials["epochs"]) == {2, None}
 
 
@@ -135,7 +138,7 @@ def test_mlflow_has_a_parent_with_a_child_per_trial_the_zoo_and_the_chosen_predi
         for run in runs
         if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id
     }
-    assert len(runs) == 2 + 7 + 2
+    assert len(runs) == 3 + 7 + 3
     assert [children[f"trial {n}"].info.status for n in range(3)] == ["FINISHED", "FAILED", "FINISHED"]
     assert {"lr": "0.02", "width": "128"}.items() <= children["trial 2"].data.params.items()
     assert len(client.get_metric_history(children["trial 2"].info.run_id, "val_kendall_tau")) == 2
@@ -163,5 +166,5 @@ def test_a_truncated_sweep_is_remade_without_running_anything_again(swept):
 def test_another_method_or_seed_sweeps_nothing_again(swept):
     assert swept.not_done(*FLAGS, "seeds=[4, 5]", "methods.probegen={}") == {
         *("sweep probegen", "train probegen seed 4", "report"),
-        *(f"train {method} seed 5" for method in ("statnn", "hiddenprobe-cached", "probegen")),
+        *(f"train {method} seed 5" for method in ("statnn", "hiddenprobe-cached", "ng-t", "probegen")),
     }

@@ -36,14 +36,14 @@ CASES = [
 every_method = pytest.mark.parametrize(("name", "draw"), CASES)
 
 
-def small(name, **shared):
-    return resolve_method(name, {"size": "small"}, {"probes": 4, **shared})
+def small(name, modules, **shared):
+    return resolve_method(name, {"size": "small"}, {"probes": 4, **shared}, zoo=info_of(modules).traits)
 
 
 @torch.no_grad()
 def model_for(name, modules, bank=None, **shared):
     torch.manual_seed(0)
-    model = build_model(small(name, **shared), info_of(modules), bank).double().eval()
+    model = build_model(small(name, modules, **shared), info_of(modules), bank).double().eval()
     for tensor in model.parameters():  # some maps start at zero, which would hide all that comes before them
         tensor += 0.05 * torch.randn_like(tensor)
     return model
@@ -87,7 +87,7 @@ def test_padding_and_batch_mates_change_nothing(name, draw):
 def test_a_training_step_stays_on_its_device(name, draw, device):
     # On "meta", mixing in a CPU tensor fails, and so does reading any value back to the host.
     modules = draw(2, 6)
-    predictor = Predictor(small(name), info_of(modules)).to(device)
+    predictor = Predictor(small(name, modules), info_of(modules)).to(device)
     optimiser = Optimiser(predictor, 10)
 
     loss = predictor(batch_of(modules).to(torch.float32).to(device), torch.rand(6, device=device))
@@ -121,7 +121,7 @@ def test_hiddenprobe_sees_a_neuron_that_the_outputs_hide():
     assert gaps["hiddenprobe"] > 1e-5
 
 
-@every_method
+@pytest.mark.parametrize(("name", "draw"), [case for case in CASES if METHODS[case[0]].caches])
 def test_a_readout_gives_the_same_on_cached_traces_as_on_networks(tmp_path, name, draw):
     modules = draw(5, 6)
     bank = random_bank(modules[0].architecture, 4, 0)
@@ -150,7 +150,9 @@ def test_a_bfloat16_step_is_near_the_float32_one(name, draw):
     for precision in ("float32", "bfloat16"):
         torch.manual_seed(0)
         # Past 33 probes, images are generated another way.
-        predictor = Predictor(small(name, precision=precision, loss="mse", probes=34), info_of(modules))
+        predictor = Predictor(
+            small(name, modules, precision=precision, loss="mse", probes=34), info_of(modules)
+        )
         losses.append(predictor(batch_of(modules).to(torch.float32), torch.full((4,), 3.0)))
         losses[-1].backward()
         assert all(

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from hiddenprobe.errors import InputError
 from hiddenprobe.probes import fixed
-from hiddenprobe.probes.learned import ImageGenerator
+from hiddenprobe.probes.learned import ImageGenerator, PyramidProbes
 from tests.support.zoos import random_cnns
 
 CNN = random_cnns(0, 1)[0].architecture
@@ -22,6 +22,17 @@ def test_the_generators_shortcut_equals_running_every_code(shape):
     assert_close(
         torch.autograd.grad(ours.sin().sum(), tensors), torch.autograd.grad(expected.sin().sum(), tensors)
     )
+
+
+@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 8, 13)])
+def test_pyramid_probes_start_smooth_and_can_become_any_image(shape):
+    torch.manual_seed(0)
+    probes = PyramidProbes((16, *shape))
+    start = probes()
+    assert start.diff().std() < 0.8 * start.std()  # for white noise the ratio is 1.4
+    wanted = torch.rand(16, *shape) - 0.5
+    probes.pixels.data = wanted.atanh() - start.detach().atanh()
+    assert_close(probes(), wanted, rtol=0, atol=1e-4)
 
 
 def test_a_stored_bank_keeps_its_routes_in_order():
