@@ -1,21 +1,28 @@
-description: Every weight-space baseline on SIRENs fitted to handwritten digits. No download.
-zoo: {name: build-inr, runs: 1400}
+description: Every weight-space baseline on the zoo of fashion-inr.
+zoo:
+  name: build-inr
+  data: /usr/share/datasets/fashion-mnist
+  runs: 70000
+  steps: 108
+  psnr: 35
+  val_share: 0.07143
+  test_share: 0.14286
 methods:
-  mlp: {size: small}
-  statnn: {size: small}
+  mlp: {size: small, epochs: 6}
+  statnn: {size: small, epochs: 6, batch_size: 64, lr: 0.002, schedule: cosine}
   xgboost: {size: small, features: statistics}
   lightgbm: {size: small, features: statistics}
   random-forest: {size: small, features: statistics}
-  probex: {size: small}
-  mvprobe: {size: small}
-  dws: {size: small, epochs: 14}
-  nfn-np: {size: small, epochs: 50}
-  nfn-hnp: {size: small, epochs: 50}
-  nft: {size: small, epochs: 30}
-  ng-gnn: {size: small}
-  ng-t: {size: small, epochs: 10}
-  scalegmn: {size: small}
-  scalegmn-b: {size: small, epochs: 16}
-  monomial-nfn: {size: small, epochs: 40}
-  magep-nfn: {size: small, epochs: 30}
-  dng: {size: small, epochs: 40}
+  probex: {size: small, epochs: 2}
+  mvprobe: {size: small, epochs: 2}
+  dws: {size: small, steps: 1000}
+  nfn-np: {size: small, steps: 1700}
+  nfn-hnp: {size: small, steps: 1700}
+  nft: {size: small, steps: 1500, pretraining: 0}
+  ng-gnn: {size: small, steps: 1500}
+  ng-t: {size: small, steps: 1000}
+  scalegmn: {size: small, steps: 1500}
+  scalegmn-b: {size: small, steps: 600}
+  monomial-nfn: {size: small, steps: 1700}
+  magep-nfn: {size: small, steps: 1000}
+  dng: {size: small, steps: 1000}

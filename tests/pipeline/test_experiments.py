@@ -11,8 +11,34 @@ from tests.support.commands import hiddenprobe
 
 @pytest.mark.parametrize("name", documents.packaged())
 def test_every_packaged_experiment_plans_and_is_listed(name):
-    assert make_plan(load(name)).nodes[-1].name == "report"
+    without_data = ["zoo.data=null"] * ("data" in documents.read(documents.find(name))["zoo"])
+    assert make_plan(load(name, without_data)).nodes[-1].name == "report"
     assert name in hiddenprobe("list").out
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("fashion-inr", "fashion-inr-probes"),
+        ("fashion-inr", "baselines-inr"),
+        ("fashion-small-cnn", "fashion-small-cnn-probes"),
+        ("fashion-transformer", "baselines-transformer"),
+    ],
+)
+def test_experiments_on_one_zoo_share_it_and_the_fits_that_both_have(first, second):
+    plans = [make_plan(load(name, ["zoo.data=null"])).nodes[:-1] for name in (first, second)]
+    keys = {node.key for node in plans[1]}
+    methods = {node.tags.get("method") for node in plans[1]} - {None}
+    shared = [node for node in plans[0] if node.name == "pad" or node.tags.get("method") in methods]
+    assert len(shared) > 2
+    assert [node.name for node in shared if node.key not in keys] == []
+
+
+def test_missing_images_are_named_with_where_to_get_them(tmp_path):
+    flags = ["--set", f"zoo.data={tmp_path / 'fashion-mnist'}", "--root", tmp_path / "runs"]
+    error = hiddenprobe("run", "fashion-inr", *flags, expect=2).err
+    assert f"{tmp_path / 'fashion-mnist'} does not exist" in error
+    assert "dataset-fashion-mnist" in error
 
 
 @pytest.mark.parametrize(
@@ -37,7 +63,7 @@ def test_every_packaged_experiment_plans_and_is_listed(name):
         (["train.epochs=yes"], "not a yes-or-no setting"),
         (["train.lr=.nan"], "train.lr"),
         (["methods={}"], "methods"),
-        (["methods.hiddenprobe.heads=7"], "multiple of heads"),
+        (["methods.ng-t.heads=7"], "multiple of heads"),
         (["methods.hiddenprobe-cached.probes=7"], "'probes' section"),
         (["probes.kind=file"], "go together"),
         (["probes={kind: file, file: /absent.npy}"], "probes.file: cannot read /absent.npy"),
