@@ -13,4 +13,4 @@ methods:
   probegen: {lr: 0.002, probe_lr: 0.0003, per_probe: 4, match: hiddenprobe-perprobe}
   render: {}
 train: {epochs: 6, batch_size: 64, schedule: cosine}
-study: {setting: probes.count, values: [16, 32, 64, 128]}
+study: {setting: probes.count, values: [32, 64, 128]}
