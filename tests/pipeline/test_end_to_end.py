@@ -65,7 +65,10 @@ def test_reported_scores_follow_from_the_stored_predictions(unbroken):
 
 def test_differences_are_of_means_over_seeds_and_shown_with_their_intervals(unbroken):
     taus = unbroken.table("report").filter(split="test", metric="kendall_tau")
-    means, folder = dict(taus.group_by("method").agg(pl.mean("value")).rows()), Path(unbroken.paths()["report"])
+    means, folder = (
+        dict(taus.group_by("method").agg(pl.mean("value")).rows()),
+        Path(unbroken.paths()["report"]),
+    )
     rows = pl.read_parquet(folder / "differences.parquet").to_dicts()
     assert [(row["method"], row["other"]) for row in rows] == list(combinations(TINY["methods"], 2))
     for row in rows:

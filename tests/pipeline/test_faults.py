@@ -8,7 +8,7 @@ import psutil
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.support.commands import TINY, Project, epochs_done, extra_node, wait_for
+from tests.support.commands import SAME_RATE, TINY, Project, epochs_done, extra_node, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -81,7 +81,7 @@ def test_a_full_disk_is_named_and_the_next_run_gives_the_unbroken_result(unbroke
         methods = {"hiddenprobe": TINY["methods"]["hiddenprobe"]}
         project = Project(
             tmp_path,
-            TINY | {"methods": methods, "seeds": [0], "sweep": {"epochs": 20, "space": {"lr": [0.001]}}},
+            TINY | {"methods": methods, "seeds": [0], "sweep": {"epochs": 20, "space": SAME_RATE}},
             disk / "root",
         )
 

@@ -12,6 +12,7 @@ from hiddenprobe.storage import Location
 from pipeline import lease as leases
 from tests.support.commands import (
     BIN,
+    SAME_RATE,
     TINY,
     Project,
     background,
@@ -79,7 +80,7 @@ def test_the_whole_pipeline_runs_on_a_bucket_with_the_same_scores(unbroken, buck
     methods = {name: TINY["methods"][name] for name in ("hiddenprobe", "hiddenprobe-cached")}
     project = Project(
         tmp_path,
-        TINY | {"methods": methods, "seeds": [0], "sweep": {"space": {"lr": [0.001]}}},
+        TINY | {"methods": methods, "seeds": [0], "sweep": {"space": SAME_RATE}},
         f"{bucket}/root",
     )
     project.run()

@@ -34,6 +34,9 @@ TINY = {
     "resources": {"train": {"parallel": 1}, "trace": {"parallel": 1}},
 }
 
+# A search space that holds only the default, so a swept fit equals the tiny experiment's own.
+SAME_RATE = {"lr": [HiddenProbeSettings().lr]}
+
 
 @dataclass
 class Result:
