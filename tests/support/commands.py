@@ -17,6 +17,7 @@ from pathlib import Path
 import polars as pl
 import yaml
 
+from hiddenprobe.methods.probing_settings import HiddenProbeSettings
 from pipeline.cli import main
 from pipeline.tracking import destination
 
