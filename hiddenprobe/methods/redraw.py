@@ -5,7 +5,6 @@ that function, and carries it to any other point. This is exact once there are m
 a layer, and it does not change when a neuron is moved, rescaled or flipped.
 """
 
-from collections import defaultdict
 from typing import cast
 
 import torch
@@ -14,7 +13,7 @@ from torch.nn import functional
 
 from hiddenprobe.networks.activations import ACTIVATIONS
 from hiddenprobe.networks.architectures import Mlp
-from hiddenprobe.networks.batch import upload
+from hiddenprobe.networks.batch import grouped, upload
 from hiddenprobe.networks.trace import Trace
 
 RIDGE = 1e-6  # of a neuron's own energy: about what rounding responses to half precision adds to it
@@ -24,13 +23,11 @@ ASLEEP = 1e-3  # a neuron that answers the probes more faintly is not scaled up 
 @torch.no_grad()
 def redraw(trace: Trace, points: Tensor) -> Tensor:
     """(B, C, P): the outputs at (P, inputs) points. The trace holds every layer's pre-activations."""
-    alike = defaultdict(list)
-    for row, mlp in enumerate(cast(list[Mlp], trace.architectures)):
-        alike[mlp].append(row)
+    mlps = cast(list[Mlp], trace.architectures)
     drawn = points.new_empty(len(trace.output), trace.output.shape[2], len(points))
     probes, hidden = trace.probes["input"], trace.hidden[..., 0].to(points.dtype)
     with torch.autocast("cuda" if points.is_cuda else "cpu", enabled=False):
-        for mlp, rows in alike.items():
+        for mlp, rows in grouped(range(len(mlps)), mlps.__getitem__).items():
             at = upload(rows, points.device)
             drawn[at] = _carry(mlp, probes, hidden[at], trace.output[at], points)
     return drawn
