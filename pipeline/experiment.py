@@ -12,14 +12,12 @@ from pydantic import Field, field_validator
 
 from hiddenprobe import user_code
 from hiddenprobe.errors import InputError, unknown
-from hiddenprobe.methods.catalog import METHODS
 from hiddenprobe.methods.spec import MethodSpec, check_installed, check_suits, resolve_method, with_matches
 from hiddenprobe.settings import Settings, parse
 from hiddenprobe.training.settings import TrainSettings
 from hiddenprobe.zoo.catalog import ZOOS
 from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.settings import ZooSettings
-from hiddenprobe.zoo.traits import Traits
 from pipeline import documents
 from pipeline.documents import Document
 from pipeline.study import Study
@@ -126,9 +124,7 @@ def _resolve(name: str, document: Document, base: Path) -> Experiment:
 
 def _setup(sections: _Sections, base: Path) -> Setup:
     zoo = _zoo(sections.zoo, base)
-    probes = sections.probes
-    any_shape = all(METHODS[name].any_shape for name in sections.methods if name in METHODS)
-    traits = Traits(family=zoo.network_family) if any_shape else zoo.traits()
+    probes, traits = sections.probes, zoo.traits()
     shared = sections.train.model_dump(exclude_unset=True)
     if "count" in probes.model_fields_set:
         shared["probes"] = probes.count
@@ -139,7 +135,7 @@ def _setup(sections: _Sections, base: Path) -> Setup:
     if probes.kind == "learned":
         own = {"size": probes.size, "epochs": probes.epochs}
         learner = resolve_method(probes.method, own, {"probes": probes.count}, "probes.method", traits)
-        if learner.mode != "joint" or learner.dump()["generator"] == "grid":
+        if not learner.learns_probes:
             raise InputError(
                 f"probes.method: '{probes.method}' learns no probes. Use 'hiddenprobe' or 'probegen'."
             )

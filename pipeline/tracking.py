@@ -99,9 +99,8 @@ class Tracker:
                 for split, scores in summary["scores"].items()
                 for name, value in scores.items()
             }
-            final |= {name: summary[name] for name in ("parameters", "train_seconds")} | {
-                "step": summary["best_step"]
-            }
+            final |= {name: summary[name] for name in ("parameters", "train_seconds")}
+            final["step"] = summary["best_step"]
             runs.log(run, [*(artifact.folder / "curve.json").read_json()["curve"], final])
         runs.log_predictor(run, artifact)
         runs.close(run, "FINISHED")

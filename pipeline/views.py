@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hiddenprobe.methods.catalog import METHODS, MISSING
-from hiddenprobe.methods.spec import CACHED, method_names
+from hiddenprobe.methods.spec import has_cached_form
 from hiddenprobe.networks.architectures import FAMILIES
 from hiddenprobe.zoo.catalog import ZOOS
 from pipeline import documents
@@ -100,7 +100,7 @@ def show_catalog(terminal: Terminal) -> None:
     )
     methods = [
         [
-            name + "[-cached]" * (name + CACHED in method_names()),
+            name + "[-cached]" * has_cached_form(kind),
             "all" if len(kind.families) == len(FAMILIES) else ", ".join(kind.families),
             kind.symmetry,
             kind.source,

@@ -57,15 +57,14 @@ class Probing(nn.Module):
         with torch.no_grad():
             routes = self.probes()
             example = trace(Networks.blank(zoo.architecture), routes, capture)
+        (_, probes, outputs), (_, _, responses, numbers) = example.output.shape, example.hidden.shape
         shapes = Shapes(
             zoo,
             {name: tuple(route.shape) for name, route in routes.items()},
-            *(
-                example.output.shape[1],
-                example.output.shape[2],
-                example.hidden.shape[2],
-                example.hidden.shape[3],
-            ),
+            probes,
+            outputs,
+            responses,
+            numbers,
             tuple(layer for layer in range(depth) if capture.keeps(layer, depth)),
         )
         self.readout = readout(settings, shapes)

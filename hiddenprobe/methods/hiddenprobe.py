@@ -15,6 +15,7 @@ from hiddenprobe.methods.probing_settings import HiddenProbeSettings
 from hiddenprobe.methods.redraw import redraw
 from hiddenprobe.networks.reductions import EPSILON
 from hiddenprobe.networks.trace import Trace
+from hiddenprobe.probes.fixed import grid_bank
 
 BANDS = 4  # frequencies in a layer's position code
 SHARE_GAIN = 3  # brings a softmax to about the size of the squashed outputs
@@ -47,8 +48,8 @@ class Picture(nn.Module):
 
     def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
         super().__init__()
-        axis = torch.linspace(-1, 1, settings.picture)
-        self.register_buffer("points", torch.cartesian_prod(axis, axis), persistent=False)
+        (grid,) = grid_bank(shapes.zoo.architecture, settings.picture**2).values()
+        self.register_buffer("points", torch.from_numpy(grid), persistent=False)
         self.reader = PictureReader(shapes.outputs, settings.picture, settings.channels, 2 * settings.width)
 
     def forward(self, trace: Trace) -> Tensor:
@@ -58,11 +59,11 @@ class Picture(nn.Module):
 class HiddenProbe(nn.Module):
     def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
         super().__init__()
-        width, zoo = settings.width, shapes.zoo.traits
+        width = settings.width
         self.neurons = Neurons(settings, shapes)
         self.outputs = mlp(2 * shapes.probes * shapes.outputs, 2 * width, width, activation=nn.GELU)
         self.both = nn.Sequential(Dropout(settings.dropout), nn.Linear(2 * width, width), nn.GELU())
-        drawn = settings.picture and settings.layers is None and zoo.family == "mlp" and zoo.planar
+        drawn = settings.picture and settings.layers is None
         self.picture = Picture(settings, shapes) if drawn else None
         self.head = nn.Linear(3 * width if drawn else width, shapes.targets)
 

@@ -4,11 +4,21 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from hiddenprobe.methods.settings import Dropout, Generator, ProbeCount, ProbingSettings, SizedSettings, Small
+from hiddenprobe.methods.settings import (
+    JOINT_ONLY,
+    Dropout,
+    Generator,
+    ProbeCount,
+    ProbingSettings,
+    SizedSettings,
+    Small,
+)
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.probes.fixed import MAX_PROBES
 from hiddenprobe.training.settings import Loss, Precision, Schedule
 from hiddenprobe.zoo.traits import Traits
+
+NOT_INRS = "networks that are not MLPs on 2-D points"
 
 
 class _Attending(ProbingSettings):
@@ -29,9 +39,9 @@ class HiddenProbeSettings(_Observing):
     """The default: pools neurons, each described by its responses to all probes, and redraws an INR."""
 
     model = "hiddenprobe.methods.hiddenprobe:HiddenProbe"
-    published_on: ClassVar = {"mlp": Small(picture=28, width=64, lr=3e-3, probe_lr=0.01)}
+    published_on: ClassVar = {"inr": Small(picture=28, width=64, lr=3e-3, probe_lr=0.01)}
     small = Small(probes=32, width=64)
-    small_on: ClassVar = {"mlp": Small(probes=64)}  # redrawing takes more probes than a layer has neurons
+    small_on: ClassVar = {"inr": Small(probes=64)}  # redrawing takes more probes than a layer has neurons
 
     width: PositiveInt = 128
     depth: PositiveInt = 1  # maps of a token, once it knows its layer
@@ -48,6 +58,9 @@ class HiddenProbeSettings(_Observing):
     weight_decay: NonNegativeFloat = 0.05
     clip: PositiveFloat | None = 1.0
     loss: Loss = "standardised-mse"
+
+    def objection(self, zoo: Traits) -> str | None:
+        return f"a picture from {NOT_INRS}; set 'picture: 0'" if self.picture and not zoo.inr else None
 
     def capture(self) -> Capture:
         return Capture(layers=self.layers, site="pre" if self.picture else "post")
@@ -201,11 +214,10 @@ class RenderSettings(ProbingSettings):
     model = "hiddenprobe.methods.render:Render"
     families = ("mlp",)
     source, symmetry = "this project", "all"
-    any_shape = caches = False
+    on_grid, inert = True, JOINT_ONLY - {"probes"}
     small = Small(probes=36, channels=16)
 
     probes: int = Field(128, ge=4, le=MAX_PROBES)
-    generator: Literal["grid"] = "grid"
     channels: PositiveInt = 32  # of the first convolution; the second has twice as many
     width: PositiveInt = 128
 
@@ -214,4 +226,4 @@ class RenderSettings(ProbingSettings):
     loss: Loss = "standardised-mse"
 
     def objection(self, zoo: Traits) -> str | None:
-        return super().objection(zoo) or (None if zoo.planar else "networks whose input is not a 2-D point")
+        return super().objection(zoo) or (None if zoo.inr else NOT_INRS)

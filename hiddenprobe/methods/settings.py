@@ -12,7 +12,7 @@ from hiddenprobe.training.settings import Loss, TrainSettings
 from hiddenprobe.zoo.traits import Traits
 
 Small = dict[str, object]
-Generator = Literal["generated", "direct", "pyramid", "grid"]
+Generator = Literal["generated", "direct", "pyramid"]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 ProbeCount = Annotated[int, Field(ge=1, le=MAX_PROBES)]
 
@@ -26,16 +26,14 @@ class MethodSettings(TrainSettings):
     source: ClassVar[str] = ""  # the paper that proposed it
     symmetry: ClassVar[str] = ""  # the changes of weights that leave its prediction as it is
     small: ClassVar[Small] = {}  # what the size "small" changes
-    # Further changes to the defaults and to the small size, by family, and then for "mixed" CNNs.
+    # Further changes to the defaults and to the small size, for each of `Traits.kinds`.
     published_on: ClassVar[dict[str, Small]] = {}
     small_on: ClassVar[dict[str, Small]] = {}
-    # Training settings that mean nothing to it, and its own stand-in for the paper's grid over those.
+    # Inherited settings that mean nothing to it, and its own stand-in for the paper's grid over those.
     inert: ClassVar[frozenset[str]] = frozenset()
     paper_grid: ClassVar[dict[str, list[Any]] | None] = None
     library: ClassVar[tuple[str, str] | None] = None  # an optional module that it needs, and its extra
     split_by_heads: ClassVar[str] = "width"
-    # Whether the family is all that planning must know, which spares it a look inside a folder.
-    any_shape: ClassVar[bool] = False
 
     def objection(self, zoo: Traits) -> str | None:
         """What it cannot read about the zoo, if anything."""
@@ -56,8 +54,7 @@ class ProbingSettings(MethodSettings):
     """A method whose `model` is a readout of traces. It runs jointly with its probes, or on a cache."""
 
     source, symmetry = "Sarangi et al., 2026", "neuron order"
-    any_shape = True
-    caches: ClassVar[bool] = True  # whether it can read the traces of any bank
+    on_grid: ClassVar[bool] = False  # whether it needs an even grid, and so neither learns nor reads a bank
 
     probes: ProbeCount = 128
     generator: Generator = "generated"

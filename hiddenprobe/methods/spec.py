@@ -50,6 +50,10 @@ class MethodSpec:
             return "weights"
         return "cached" if self.cached_capture else "joint"
 
+    @property
+    def learns_probes(self) -> bool:
+        return self.mode == "joint" and has_cached_form(type(self.settings))
+
     def dump(self) -> dict[str, Any]:
         """The settings that take effect."""
         unused = self.settings.inert | (JOINT_ONLY if self.cached_capture else set())
@@ -67,15 +71,19 @@ class MethodSpec:
         parse(create_model("One", __base__=Settings, **{key: (own.annotation, own)}), {key: value}, section)  # type: ignore[call-overload]
 
 
-def method_names() -> dict[str, type[MethodSettings]]:
+def has_cached_form(kind: type[MethodSettings]) -> bool:
+    return issubclass(kind, ProbingSettings) and not kind.on_grid
+
+
+def _method_names() -> dict[str, type[MethodSettings]]:
     """Every method, and each probing method again under its name for cached traces."""
-    cached = {name + CACHED: kind for name, kind in METHODS.items() if getattr(kind, "caches", False)}
+    cached = {name + CACHED: kind for name, kind in METHODS.items() if has_cached_form(kind)}
     return dict(sorted((METHODS | cached).items()))
 
 
 def _settings_class(name: str, section: str) -> type[MethodSettings]:
     if ":" not in name:
-        if name not in (kinds := method_names()):
+        if name not in (kinds := _method_names()):
             raise InputError(f"{section}: {unknown('method', name, kinds)}")
         return kinds[name]
     kind = getattr(user_code.load(name.removesuffix(CACHED), section), "Settings", ReadoutSettings)
@@ -111,7 +119,7 @@ def resolve_method(
 
     shared = {key: value for key, value in (shared or {}).items() if key in keys}
     fields: dict[str, Any] = {}
-    cases = [zoo.family, *["mixed"] * (zoo.family == "cnn" and not zoo.uniform)] if zoo else []
+    cases = zoo.kinds if zoo else []
     published = [kind.published_on.get(case, {}) for case in cases]
     small = [kind.small, *(kind.small_on.get(case, {}) for case in cases)] * (size == "small")
     for layer in (*published, defaults, *small, shared, own):

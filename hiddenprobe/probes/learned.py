@@ -130,7 +130,7 @@ class LearnedProbes(nn.ModuleDict):
 
 
 def learned_probes(settings: ProbingSettings, architecture: Architecture) -> nn.Module:
-    if settings.generator == "grid":  # the largest that the count allows
+    if settings.on_grid:  # the largest that the count allows
         axes = math.prod(architecture.input_shape)
         return FixedProbes(grid_bank(architecture, grid_side(settings.probes, axes) ** axes))
 

@@ -68,9 +68,8 @@ def fit(
     history = checkpoint.restore(state, predictor, optimiser) if state else History()
     model, leads = team.synchronised(predictor), team.rank() == 0
     clock, began = optimiser.clock, began - history.seconds
-    losses = torch.zeros(
-        (), dtype=torch.float64, device=device
-    )  # on the device, so that no step waits for it
+    # On the device, so that no step waits for it.
+    losses = torch.zeros((), dtype=torch.float64, device=device)
 
     def catch_up() -> None:
         history.loss += sum(team.gather(float(losses))) / team.size()

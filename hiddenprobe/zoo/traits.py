@@ -17,6 +17,17 @@ class Traits(Settings):
     activations: tuple[tuple[str, ...], ...] = ()  # each set that one network has
     planar: bool = True  # false once it is known that the input is not a point in the plane
 
+    @property
+    def inr(self) -> bool:
+        """Whether its networks draw pictures."""
+        return self.family == "mlp" and self.planar
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of zoo that it is one of, for a method's defaults: its family, then any narrower one."""
+        narrower = {"inr": self.inr, "mixed": self.family == "cnn" and not self.uniform}
+        return [self.family, *filter(narrower.get, narrower)]
+
     @classmethod
     def of(cls, architectures: Collection[Architecture]) -> Self:
         first = next(iter(architectures))

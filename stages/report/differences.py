@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise, product
+from itertools import combinations, pairwise, product, starmap
 
 import numpy as np
 import polars as pl
@@ -52,6 +52,11 @@ class Difference:
     other: Entry
 
     @property
+    def paired(self) -> bool:
+        """Whether both were tested on the same networks."""
+        return self.entry.resamples is self.other.resamples
+
+    @property
     def size(self) -> float:
         return mean_and_error(self.entry.fits, "test")[0] - mean_and_error(self.other.fits, "test")[0]
 
@@ -89,7 +94,7 @@ def every_pair(cases: Sequence[Sequence[Entry]]) -> list[Difference]:
     """Within each value of the study, and from each value to the next if they test on the same networks."""
     pairs = [pair for case in cases for pair in combinations(case, 2)]
     pairs += [pair for neighbours in pairwise(cases) for pair in product(*neighbours)]
-    return [Difference(entry, other) for entry, other in pairs if entry.resamples is other.resamples]
+    return [each for each in starmap(Difference, pairs) if each.paired]
 
 
 def stored(differences: Sequence[Difference]) -> pa.Table:
@@ -133,6 +138,6 @@ def table(config: ReportConfig, cases: Sequence[Sequence[Entry]]) -> Table:
             f"{each.entry.resamples.groups:,}",
         ]
         for each in _worth_showing(config.studied, cases)
-        if each.entry.resamples is each.other.resamples
+        if each.paired
     ]
     return [["method", "minus", "difference", f"{LEVEL:.0%} interval", "test groups"], *rows] if rows else []

@@ -165,7 +165,7 @@ def probes(methods: Methods) -> Figure | None:
 
 
 def _origin(fit: Fitted) -> str:
-    return "fixed" if fit["mode"] == "cached" or fit["settings"]["generator"] == "grid" else "learned"
+    return "learned" if "generator" in fit["settings"] else "fixed"  # it lists only those that took effect
 
 
 def _contact_sheet(route: np.ndarray) -> np.ndarray:

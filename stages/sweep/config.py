@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -111,9 +112,24 @@ class SweepConfig(Settings):
             for key, axis in part.items():
                 for value in axis.landmarks:
                     method.check(key, value, f"sweep ({method.name})")
-            if method.cached_capture and "layers" in part and not part["layers"].choice:
-                raise InputError("sweep: give 'layers' as a list of choices.")
+            for key in _capture_keys(method, part):
+                if not part[key].choice:
+                    raise InputError(f"sweep: '{key}' changes what is cached, so give it as a list.")
         return Search(method, self.model_copy(update={"space": space, "spaces": {}, "preset": None}))
+
+
+def _capture(method: MethodSpec, choice: dict[str, Any]) -> Capture | None:
+    # Unchecked, since a value may be valid only beside others that the trial also sets.
+    return replace(method, settings=method.settings.model_copy(update=choice)).cached_capture
+
+
+def _capture_keys(method: MethodSpec, part: Part) -> list[str]:
+    """The swept settings that decide which cached dataset a trial reads."""
+    return [
+        key
+        for key, axis in part.items()
+        if any(_capture(method, {key: value}) != method.cached_capture for value in axis.landmarks)
+    ]
 
 
 @dataclass(frozen=True)
@@ -127,8 +143,9 @@ class Search:
 
     def captures(self) -> list[Capture]:
         """The cached datasets that its trials can need."""
-        methods: list[MethodSpec] = []
+        found = []
         for part in self.config.space:
-            choices = [{"layers": each} for each in part["layers"].landmarks] if "layers" in part else [{}]
-            methods += map(self.method.changed, choices)
-        return list(dict.fromkeys(each.cached_capture for each in methods if each.cached_capture))
+            keys = _capture_keys(self.method, part)
+            for values in product(*(part[key].landmarks for key in keys)):
+                found.append(_capture(self.method, dict(zip(keys, values, strict=True))))
+        return list(dict.fromkeys(filter(None, found)))

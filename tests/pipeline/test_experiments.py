@@ -1,12 +1,16 @@
 """Reading experiment files, and the messages for mistakes in them."""
 
+from itertools import product
+
 import numpy as np
 import pytest
+import torch
 
 from pipeline import documents
 from pipeline.experiment import load
 from pipeline.plan import make_plan
 from tests.support.commands import hiddenprobe
+from tests.support.models import mlp
 
 
 @pytest.mark.parametrize("name", documents.packaged())
@@ -68,6 +72,10 @@ def test_missing_images_are_named_with_where_to_get_them(tmp_path):
         (["probes.kind=file"], "go together"),
         (["probes={kind: file, file: /absent.npy}"], "probes.file: cannot read /absent.npy"),
         (["probes={kind: learned, method: statnn}"], "learns no probes"),
+        (["probes={kind: learned, method: render}"], "learns no probes"),
+        (["methods.render.probe_lr=0.1"], "unknown key 'probe_lr'"),
+        (["methods.hiddenprobe.picture=8"], "set 'picture: 0'"),
+        (["sweep={search: random, trials: 2, space: {picture: {integer: [2, 9]}}}"], "give it as a list"),
         (["sweep.space.rl=[1]"], "unknown setting 'rl'"),
         (["sweep.space.lr=[0.1, -1]"], "sweep (hiddenprobe).lr"),
         (["sweep.space.lr={uniform: [1, 2]}"], "needs 'trials'"),
@@ -162,3 +170,33 @@ def test_a_users_file_is_keyed_by_its_content_and_not_its_path(project):
         )
 
     assert key("a.npy", 0) == key("b.npy", 0) != key("b.npy", 1)
+
+
+def test_a_sweep_plans_a_cache_for_every_capture_that_its_trials_read(project):
+    project.file.write_text(
+        """
+        zoo: build-inr
+        methods: [hiddenprobe-cached]
+        sweep: {space: {picture: [0, 8, 28], layers: [null, [0]], width: [8, 16]}}
+        """
+    )
+    (sweep,) = (node for node in make_plan(load(str(project.file))).nodes if node.stage.name == "sweep")
+    planned = [node.config for node in sweep.inputs.values() if node.stage.name == "trace"]
+    assert len(planned) == 4
+    assert {(each.site, each.layers) for each in planned} == set(product(["pre", "post"], [None, (0,)]))
+
+
+@pytest.mark.parametrize(("inputs", "expected"), [(2, (28, 0.01, "pre")), (3, (0, 0.1, "post"))])
+def test_only_a_folder_of_inrs_gets_the_defaults_for_inrs(project, inputs, expected):
+    for index in range(8):
+        stray = index == 0
+        torch.save(mlp(5 - inputs if stray else inputs, 4, 1).state_dict(), project.folder / f"{index}.pt")
+    (project.folder / "labels.csv").write_text("file,y\n" + "".join(f"{at}.pt,{at}\n" for at in range(8)))
+    project.file.write_text(
+        "zoo: {name: folder, source: ., labels: labels.csv, target: y, "
+        "architecture: {family: mlp, activation: tanh}}"
+    )
+    settings = load(str(project.file)).setups[None].methods[0].settings
+    assert (settings.picture, settings.probe_lr, settings.capture().site) == expected
+    flags = ["methods=[render]", "--dry-run"]
+    assert ("2-D points" in project.run(*flags, expect=0 if inputs == 2 else 2).err) == (inputs != 2)

@@ -1,6 +1,7 @@
 """What a folder zoo is like, from a quick look while planning."""
 
 from contextlib import suppress
+from statistics import mode
 
 from hiddenprobe.zoo.files import Unreadable
 from hiddenprobe.zoo.files.states import in_batches, read_state
@@ -16,11 +17,14 @@ def sampled_traits(zoo: FolderZoo) -> Traits:
     entries, family = list_zoo(zoo).entries, zoo.architecture.family
     if family == "module":
         return Traits(family=family, uniform=len({str(each.blueprint.arguments) for each in entries}) == 1)
-    architectures = set()
+    found = []
     for entry in next(
         in_batches(entries[:: -(-len(entries) // OPENED)], lambda each: zoo.source / each.name, OPENED)
     ):
         with suppress(Unreadable):  # `ingest` reports it
             state = read_state(zoo.source / entry.name, int(zoo.max_member_mb * 2**20))
-            architectures.add(assemble(state, entry.blueprint)[0])
-    return Traits.of(architectures) if architectures else Traits(family=family)
+            found.append(assemble(state, entry.blueprint)[0])
+    if not found:
+        return Traits(family=family)
+    usual = mode((each.input_shape, each.outputs) for each in found)  # `ingest` names any other
+    return Traits.of([each for each in found if (each.input_shape, each.outputs) == usual])

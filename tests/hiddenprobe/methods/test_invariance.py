@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from hiddenprobe.methods.base import build_model
 from hiddenprobe.methods.catalog import METHODS
 from hiddenprobe.methods.settings import ProbingSettings
-from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.methods.spec import has_cached_form, resolve_method
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.training.examples import load_traces
 from hiddenprobe.training.optimiser import Optimiser
@@ -121,7 +121,7 @@ def test_hiddenprobe_sees_a_neuron_that_the_outputs_hide():
     assert gaps["hiddenprobe"] > 1e-5
 
 
-@pytest.mark.parametrize(("name", "draw"), [case for case in CASES if METHODS[case[0]].caches])
+@pytest.mark.parametrize(("name", "draw"), [case for case in CASES if has_cached_form(METHODS[case[0]])])
 def test_a_readout_gives_the_same_on_cached_traces_as_on_networks(tmp_path, name, draw):
     modules = draw(5, 6)
     bank = random_bank(modules[0].architecture, 4, 0)

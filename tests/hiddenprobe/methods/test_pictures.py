@@ -83,8 +83,10 @@ def test_render_draws_the_largest_grid_that_fits_and_never_moves_it(count, side)
 
 def test_only_networks_on_the_plane_have_a_picture():
     flat, solid = (info_of([mlp((4, "relu"), inputs=inputs)]) for inputs in (2, 3))
-    with pytest.raises(InputError, match="not a 2-D point"):
+    with pytest.raises(InputError, match="not MLPs on 2-D points"):
         build_model(resolve_method("render", {}), solid)
+    with pytest.raises(InputError, match="set 'picture: 0'"):
+        build_model(resolve_method("hiddenprobe", {"picture": 8}), solid)
 
     def draws(zoo, **own):
         model = build_model(resolve_method("hiddenprobe", own, zoo=zoo.traits), zoo)
