@@ -16,3 +16,4 @@ methods:
   lightgbm: {size: small, features: statistics}
   ng-gnn: {size: small, loss: standardised-mse}
 train: {epochs: 10, schedule: cosine}
+seeds: [0, 1, 2]

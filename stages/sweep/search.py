@@ -49,9 +49,8 @@ class Rungs:
         self.grace, self.factor = config.grace, config.factor
         self.scheduler: Any = None
         self.scores: list[dict[int, float]] = [{} for _ in range(trials)]  # by epoch, until they are judged
-        self.reached: list[float] = [
-            0
-        ] * trials  # the last rung that each was judged at; infinite once it ends
+        # The last rung that each was judged at; infinite once it ends.
+        self.reached: list[float] = [0] * trials
         if config.search == "asha":
             from ray.tune.schedulers import ASHAScheduler
 
