@@ -18,4 +18,3 @@ methods:
   lightgbm: {size: small, features: statistics}
   scalegmn: {size: small, steps: 1500, batch_size: 32}
 train: {epochs: 6, batch_size: 64, schedule: cosine}
-seeds: [0, 1, 2]

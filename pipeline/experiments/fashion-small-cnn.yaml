@@ -15,4 +15,3 @@ methods:
   lightgbm: {size: small, features: statistics}
   scalegmn: {size: small, loss: standardised-mse}
 train: {epochs: 10, schedule: cosine}
-seeds: [0, 1, 2]

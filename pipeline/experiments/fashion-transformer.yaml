@@ -16,4 +16,3 @@ methods:
   lightgbm: {size: small, features: statistics}
   transformer-nfn: {size: small, epochs: 20}
 train: {epochs: 10, schedule: cosine, loss: standardised-mse}
-seeds: [0, 1, 2]

@@ -16,4 +16,3 @@ methods:
   lightgbm: {size: small, features: statistics}
   ng-gnn: {size: small, loss: standardised-mse}
 train: {epochs: 10, schedule: cosine}
-seeds: [0, 1, 2]

@@ -30,7 +30,7 @@ def test_every_packaged_experiment_plans_and_is_listed(name):
     ],
 )
 def test_experiments_on_one_zoo_share_it_and_the_fits_that_both_have(first, second):
-    plans = [make_plan(load(name, ["zoo.data=null", "seeds=0"])).nodes[:-1] for name in (first, second)]
+    plans = [make_plan(load(name, ["zoo.data=null"])).nodes[:-1] for name in (first, second)]
     keys = {node.key for node in plans[1]}
     methods = {node.tags.get("method") for node in plans[1]} - {None}
     shared = [node for node in plans[0] if node.name == "pad" or node.tags.get("method") in methods]
