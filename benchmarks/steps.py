@@ -83,14 +83,11 @@ class Steps:
         rng = np.random.default_rng(0)
         architectures = [case.architecture(rng) for _ in range(networks)]
         method = resolve_method(case.method, {"precision": "float32", "loss": "mse", **settings})
-        self.case, self.predictor = (
-            case,
-            new_predictor(method, ZooInfo.of(set(architectures), case.classes), None, 0).to(device),
-        )
+        zoo = ZooInfo.of(set(architectures), case.classes)
+        self.case, self.predictor = case, new_predictor(method, zoo, None, 0).to(device)
+        # Maps that start at zero would hide those before them.
         for tensor in self.predictor.model.readout.parameters():  # type: ignore[union-attr]
-            tensor.data += 0.01 * torch.randn_like(
-                tensor
-            )  # maps that start at zero would hide those before them
+            tensor.data += 0.01 * torch.randn_like(tensor)
         self.targets, self.batch = draw_targets(architectures, device)
         self.labels = torch.randint(10, (networks,), device=device) / (1 if case.classes else 10)
         self.optimiser = Optimiser(self.predictor, 10**9)

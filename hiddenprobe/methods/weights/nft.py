@@ -126,11 +126,8 @@ class Decoder(nn.Module):
         axis = torch.linspace(-1, 1, GRID * math.ceil(side / GRID)).view(GRID, -1)
         points = torch.stack([torch.cartesian_prod(down, across) for down in axis for across in axis])
         self.register_buffer("points", points, persistent=False)
-        self.shapes = [
-            (3, DRAWN_WIDTH),
-            (DRAWN_WIDTH + 1, DRAWN_WIDTH),
-            (DRAWN_WIDTH + 1, outputs),
-        ]  # with biases
+        # Each layer's last row is its bias.
+        self.shapes = [(3, DRAWN_WIDTH), (DRAWN_WIDTH + 1, DRAWN_WIDTH), (DRAWN_WIDTH + 1, outputs)]
         self.weights = mlp(width, width, sum(map(math.prod, self.shapes)))
         # It starts near one well-initialised SIREN, whatever the latent.
         bounds = [side / 56, *[math.sqrt(6 / DRAWN_WIDTH) / DRAWN_FREQUENCY] * 2]
