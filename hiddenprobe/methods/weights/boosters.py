@@ -1,6 +1,7 @@
 """Grow trees with LightGBM or XGBoost, and copy them out of the library's own form."""
 
 import json
+import platform
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -92,10 +93,10 @@ def xgboost_booster(settings: TreeSettings, task: Task) -> Any:
         **{"colsample_bytree": settings.column_share, "subsample": settings.row_share},
         **{"tree_method": "hist", "seed": task.seed, "nthread": task.threads},
     }
-    checks = [(xgboost.DMatrix(*task.val), "val")] if len(task.val[1]) else []
+    checks = [(xgboost.DMatrix(*task.val, nthread=task.threads), "val")] if len(task.val[1]) else []
     booster = xgboost.train(
         parameters,
-        xgboost.DMatrix(*task.train),
+        xgboost.DMatrix(*task.train, nthread=task.threads),
         settings.rounds,
         evals=checks,
         early_stopping_rounds=settings.patience if checks else None,
@@ -124,7 +125,7 @@ def _of_xgboost(booster: Any, task: Task) -> Grown:
             ]
         )
     # What it adds to the trees' sum is stored in a form that depends on the objective, so it is measured.
-    row = xgboost.DMatrix(task.train[0][:1])
+    row = xgboost.DMatrix(task.train[0][:1], nthread=task.threads)
     leaves = booster.predict(row, pred_leaf=True).astype(int).ravel()
     sums = np.reshape(
         [tree[leaf].value for tree, leaf in zip(trees, leaves, strict=True)], (-1, task.classes or 1)
@@ -140,5 +141,8 @@ LEARNERS: dict[str, tuple[Callable[[TreeSettings, Task], Any], Callable[[Any, Ta
 
 
 def grow(settings: TreeSettings, task: Task) -> Grown:
+    if platform.system() == "Darwin":
+        # There both libraries load another copy of OpenMP than PyTorch's, and crash if it starts a thread.
+        task = task._replace(threads=1)
     train, copy = LEARNERS[settings.learner]
     return copy(train(settings, task), task)
