@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+BUFFERED := buffered-test-library buffered-test-pipeline
 
-.PHONY: install quickstart test test-library test-pipeline test-slow bench lint format
+.PHONY: install quickstart test test-library test-pipeline test-slow bench lint format $(BUFFERED)
 
 install: $(READY)
 
@@ -16,13 +17,18 @@ quickstart: $(READY)
 
 # Side by side, since tests on Ray spend much of their time waiting for workers.
 test: $(READY)
-	$(MAKE) --jobs=2 --keep-going --output-sync test-library test-pipeline
+	$(MAKE) --jobs=2 --keep-going $(BUFFERED)
+
+# A lane's output is shown in one piece when it ends. The make that macOS has, 3.81, cannot do that itself.
+$(BUFFERED): buffered-%:
+	@log=$$(mktemp) && trap 'cat "$$log"; rm -f "$$log"' EXIT && trap 'exit 130' INT TERM \
+		&& $(MAKE) $* >"$$log" 2>&1
 
 test-library: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' tests/hiddenprobe
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' tests/hiddenprobe tests/golden
 
 test-pipeline: $(READY)
-	$(BIN)/pytest -m 'not slow' --ignore=tests/hiddenprobe
+	$(BIN)/pytest -m 'not slow' --ignore=tests/hiddenprobe --ignore=tests/golden
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
