@@ -1,5 +1,6 @@
 # A CPU head with GPU workers that come and go. Replace each CHANGE-ME, build the image from
 # clusters/Dockerfile, and run: ray up clusters/aws.yaml
+# runbooks/submit-a-job.md has the command that submits a job of the right size for these workers.
 cluster_name: hiddenprobe
 max_workers: 8
 idle_timeout_minutes: 5
@@ -21,13 +22,22 @@ docker:
     - --env AWS_REGION=us-east-1
     - --env MLFLOW_TRACKING_URI=http://CHANGE-ME:5000
     - --ulimit nofile=65536:65536
+  worker_run_options:
+    # Ray selects NVIDIA's runtime, which shows a container no GPU without this.
+    - --env NVIDIA_VISIBLE_DEVICES=all
 
 head_node_type: head
 available_node_types:
   head:
     resources: {}
     node_config:
-      InstanceType: m6i.2xlarge  # Ray gives the head a role that can reach S3
+      InstanceType: m6i.2xlarge
+      # An Ubuntu image in this region with Docker, NVIDIA's container toolkit and driver 580 or later, such
+      # as a current "Deep Learning Base OSS Nvidia Driver GPU AMI". Ray's default has CUDA 11.2.
+      ImageId: &image CHANGE-ME
+      # Its role needs AmazonEC2FullAccess, iam:PassRole on the workers' role, and to read and write the
+      # bucket. Ray's default role lacks iam:PassRole, so it cannot start a worker that has a role.
+      IamInstanceProfile: {Name: CHANGE-ME}
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
   gpu:
@@ -35,10 +45,16 @@ available_node_types:
     max_workers: 8
     resources: {}
     node_config:
-      InstanceType: g5.2xlarge
+      InstanceType: g5.2xlarge  # 8 CPUs, 32 GiB and one A10G
+      ImageId: *image
       IamInstanceProfile: {Name: CHANGE-ME}  # must read and write the bucket
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
+
+# The image has everything. Left out, these would be Ray's defaults, which install other versions over it.
+setup_commands: []
+head_setup_commands: []
+worker_setup_commands: []
 
 head_start_ray_commands:
   - ray stop

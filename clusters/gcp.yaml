@@ -1,5 +1,6 @@
 # A CPU head with GPU workers that come and go. Replace each CHANGE-ME, build the image from
 # clusters/Dockerfile, and run: ray up clusters/gcp.yaml
+# runbooks/submit-a-job.md has the command that submits a job of the right size for these workers.
 cluster_name: hiddenprobe
 max_workers: 8
 idle_timeout_minutes: 5
@@ -21,31 +22,46 @@ docker:
     - --env HIDDENPROBE_ROOT=gs://CHANGE-ME/runs
     - --env MLFLOW_TRACKING_URI=http://CHANGE-ME:5000
     - --ulimit nofile=65536:65536
+  worker_run_options:
+    # Ray selects NVIDIA's runtime, which shows a container no GPU without this.
+    - --env NVIDIA_VISIBLE_DEVICES=all
 
 head_node_type: head
 available_node_types:
   head:
     resources: {CPU: 8}
     node_config:
-      machineType: n2-standard-8  # Ray gives the head an account that can reach Cloud Storage
+      machineType: n2-standard-8
+      serviceAccounts:
+        # Needs the workers' roles on the bucket, of which Ray's default account lacks storage.buckets.get.
+        # To start workers, it also needs roles/compute.admin and roles/iam.serviceAccountUser.
+        - email: CHANGE-ME
+          scopes: &scopes [https://www.googleapis.com/auth/cloud-platform]
       disks: &disks
         - boot: true
           autoDelete: true
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 200
-            sourceImage: CHANGE-ME  # an image with Docker and the NVIDIA driver
+            sourceImage: CHANGE-ME  # with Docker, NVIDIA's container toolkit and driver 580 or later
   gpu:
     min_workers: 0
     max_workers: 8
     resources: {CPU: 8, GPU: 1}
     node_config:
-      machineType: g2-standard-8  # has one L4
+      machineType: g2-standard-8  # 8 CPUs, 32 GiB and one L4
       disks: *disks
       scheduling: {onHostMaintenance: TERMINATE}
       serviceAccounts:
-        - email: CHANGE-ME  # must read and write the bucket
-          scopes: [https://www.googleapis.com/auth/cloud-platform]
+        # On the bucket, needs roles/storage.objectAdmin, and roles/storage.legacyBucketReader for
+        # storage.buckets.get, without which Ray Train cannot make a folder.
+        - email: CHANGE-ME
+          scopes: *scopes
+
+# The image has everything. Left out, these would be Ray's defaults, which install other versions over it.
+setup_commands: []
+head_setup_commands: []
+worker_setup_commands: []
 
 head_start_ray_commands:
   - ray stop

@@ -22,9 +22,13 @@ kind: RayJob
 metadata:
   name: hiddenprobe
 spec:
+  # No GPU worker is up when the job starts, so it cannot measure one. Keep these sizes within the limits
+  # of the group below, and memory_mb under half of its memory.
   entrypoint: >-
     python -m pipeline run cifar10-wp --set sweep.preset=paper
-    --set resources.wait_for_autoscaling=true --set resources.train.gpus=1
+    --set resources.wait_for_autoscaling=true
+    --set resources.train.gpus=1 --set resources.train.cpus=6 --set resources.train.memory_mb=12000
+    --set resources.trace.gpus=1 --set resources.trace.cpus=6
   shutdownAfterJobFinishes: true
   backoffLimit: 2  # a second try resumes from the shared root
   rayClusterSpec:
