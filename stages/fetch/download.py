@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import time
+import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from itertools import chain
 from typing import TypeVar
@@ -15,14 +16,19 @@ import requests
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
+from hiddenprobe import __version__
 from hiddenprobe.errors import RunError
 from stages.support.resources import FetchWorkers
 
 CHUNK = 2**16
 MAX_PAGE_BYTES = 2**20
 MAX_PAUSE = 600  # seconds
+FIRST_BYTES = "bytes=0-511"
+# Zenodo has refused clients that go by the default name of their HTTP library.
+USER_AGENT = f"hiddenprobe/{__version__}"
 
 T = TypeVar("T")
+Opened = tuple[requests.Response, Iterator[bytes]]
 
 
 class HostError(RunError):
@@ -35,13 +41,40 @@ class _Transient(HostError):
         self.pause = pause
 
 
+class _Forbidden(_Transient):
+    """HTTP 403, which may also mean that a confirmation has expired."""
+
+
+class _ConfirmationNeeded(HostError):
+    def __init__(self, address: str) -> None:
+        super().__init__("it sent a web page, not the file")
+        self.address = address
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """Where a confirmation page led, and the cookies without which that address does not hold.
+
+    It reaches the workers in memory. It is a credential, so it belongs in no file, name or message.
+    """
+
+    address: str = field(repr=False)
+    cookies: requests.cookies.RequestsCookieJar = field(repr=False)
+    id: uuid.UUID = field(default_factory=uuid.uuid4)
+
+
+# What replaced each expired confirmation, by its id. Every part brings the original, and this lets a
+# worker process renew it once for all the parts that it fetches.
+_renewals: dict[uuid.UUID, Confirmation] = {}
+
+
 @dataclass(frozen=True)
 class Remote:
     url: str
     size: int | None
     ranges: bool
     etag: str | None
-    guarded: bool  # by a confirmation page
+    confirmation: Confirmation | None
 
 
 class _Page(HTMLParser):
@@ -78,28 +111,25 @@ class Client:
     def __init__(self, policy: FetchWorkers) -> None:
         self.policy, self.session = policy, requests.Session()
         self.session.headers["Accept-Encoding"] = "identity"
-        # Where each confirmation page led. The address holds only with this client's cookies.
-        self.confirmed: dict[str, str] = {}
+        self.session.headers["User-Agent"] = USER_AGENT
 
     def inspect(self, url: str) -> Remote:
         """Find how large the file is, and whether its host serves parts of it."""
 
         def ask() -> Remote:
-            response, _ = self._open(url, "bytes=0-511")
+            confirmation = None
+            try:
+                response, _ = self._get(url, FIRST_BYTES)
+            except _ConfirmationNeeded as form:
+                confirmation = Confirmation(form.address, self.session.cookies.copy())
+                response, _ = self._get(form.address, FIRST_BYTES)
             with response:
                 if response.status_code == 206:
                     _, size = _content_range(response)
-                    return Remote(
-                        url, size, size is not None, response.headers.get("ETag"), url in self.confirmed
-                    )
-                length = (
-                    ""
-                    if "Content-Encoding" in response.headers
-                    else response.headers.get("Content-Length", "")
-                )
-                return Remote(
-                    url, int(length) if length.isdecimal() else None, False, None, url in self.confirmed
-                )
+                    return Remote(url, size, size is not None, response.headers.get("ETag"), confirmation)
+                length = response.headers.get("Content-Length", "")
+                is_files_size = length.isdecimal() and "Content-Encoding" not in response.headers
+                return Remote(url, int(length) if is_files_size else None, False, None, confirmation)
 
         return self.retrying(ask)
 
@@ -109,9 +139,7 @@ class Client:
 
         def more() -> None:
             at = start + len(data)
-            if remote.guarded and remote.url not in self.confirmed:  # a page shows only from its start
-                self._open(remote.url, "bytes=0-511")[0].close()
-            response, chunks = self._open(remote.url, f"bytes={at}-{stop - 1}")
+            response, chunks = self._open(remote, f"bytes={at}-{stop - 1}")
             with response:
                 # A host that sends the whole file after all has what is wanted further on.
                 position, size = _content_range(response) if response.status_code == 206 else (0, remote.size)
@@ -134,7 +162,7 @@ class Client:
 
     def whole(self, remote: Remote) -> Iterator[bytes]:
         """The file as one stream. Consume it within `retrying`."""
-        response, chunks = self._open(remote.url, None)
+        response, chunks = self._open(remote, None)
         with response:
             yield from chunks
 
@@ -155,14 +183,48 @@ class Client:
                     raise HostError(f"{cause}, after {failures} tries") from None
                 time.sleep(max(asked, min(60, self.policy.backoff * 2 ** (failures - 1))))
 
-    def _open(self, url: str, span: str | None) -> tuple[requests.Response, Iterator[bytes]]:
-        confirmed, address = url in self.confirmed, self.confirmed.get(url, url)
+    def _open(self, remote: Remote, span: str | None) -> Opened:
+        """Ask for the file with the confirmation that `inspect` got, or a new one if that has expired."""
+        if remote.confirmation is not None:
+            opened = self._get_confirmed(remote, remote.confirmation, span)
+            if opened is not None:
+                return opened
+        try:
+            if remote.confirmation is not None:
+                self._get(remote.url, FIRST_BYTES)[0].close()  # a page is recognised only by its start
+            return self._get(remote.url, span)
+        except _ConfirmationNeeded as form:
+            if remote.confirmation is not None:
+                _renewals[remote.confirmation.id] = Confirmation(form.address, self.session.cookies.copy())
+            return self._get(form.address, span)
+
+    def _get_confirmed(self, remote: Remote, original: Confirmation, span: str | None) -> Opened | None:
+        """The response, or None if the host seems not to honour the confirmation any more."""
+        confirmation = _renewals.get(original.id, original)
+        self.session.cookies.update(confirmation.cookies)
+        try:
+            response, chunks = self._get(confirmation.address, span)
+            if response.status_code == 206 and _content_range(response)[1] != remote.size:
+                response.close()  # perhaps a range from the middle of a page
+                return None
+            return response, chunks
+        except _Forbidden:
+            return None
+        except _Transient:
+            raise
+        except HostError:
+            return None
+
+    def _get(self, address: str, span: str | None) -> Opened:
+        """The response and its bytes. A refusal or a web page raises."""
         response = self.session.get(
             address, headers={"Range": span} if span else {}, stream=True, timeout=self.policy.timeout
         )
         status = response.status_code
         if status not in (200, 206):
             response.close()
+            if status == 403:  # from a CDN that throttles, or whose signed address has expired
+                raise _Forbidden("HTTP 403", _retry_after(response))
             if status in (408, 425, 429) or status >= 500:
                 raise _Transient(f"HTTP {status}", _retry_after(response))
             raise HostError(f"HTTP {status}")
@@ -180,11 +242,10 @@ class Client:
             while len(head) < MAX_PAGE_BYTES and (chunk := next(chunks, b"")):
                 head += chunk
         page = _Page(head.decode(errors="replace"))
-        if page.action is None or confirmed:
+        if page.action is None:
             raise HostError(" ".join(page.refusal.split())[:300] or "it sent a web page, not the file")
         target = urljoin(response.url, page.action)
-        self.confirmed[url] = target + ("&" if "?" in target else "?") + urlencode(page.fields)
-        return self._open(url, span)
+        raise _ConfirmationNeeded(target + ("&" if "?" in target else "?") + urlencode(page.fields))
 
 
 def _content_range(response: requests.Response) -> tuple[int, int | None]:

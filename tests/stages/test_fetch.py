@@ -1,5 +1,6 @@
 import hashlib
 import json
+import pickle
 import shutil
 import subprocess
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import hiddenprobe
 from hiddenprobe.zoo.published.sources import Source
 from stages.fetch.checks import Check
 from stages.fetch.download import Client, HostError
@@ -29,7 +31,7 @@ def inspected(server):
 
 
 @pytest.mark.parametrize("habits", [(), ("redirect",), ("confirm",), ("redirect", "confirm")])
-@pytest.mark.parametrize("script", [[], [500, 503], ["cut", "cut"], ["no ranges"], ["stall"]])
+@pytest.mark.parametrize("script", [[], [500, 503], [403, 403], ["cut", "cut"], ["no ranges"], ["stall"]])
 def test_a_part_arrives_whole_whatever_the_host_does(habits, script):
     with host(FILES, *habits) as server:
         remote = inspected(server)
@@ -63,6 +65,8 @@ def test_retry_after_is_obeyed_within_reason():
         ("page", "a web page", 2),
         ("quota", "Too many users have viewed this file", 2),
         (404, "HTTP 404", 1),
+        (401, "HTTP 401", 1),
+        (403, "HTTP 403, after 3 tries", 3),
         (503, "HTTP 503, after 3 tries", 3),
     ],
 )
@@ -72,8 +76,49 @@ def test_a_refusal_is_reported_and_not_saved(habit, message, tries):
     assert len(server.requests) == tries
 
 
-def test_parts_of_two_versions_are_never_mixed():
-    with host(dict(FILES)) as server:
+def test_every_request_names_the_tool_and_its_version():
+    with host(FILES, "redirect", "confirm") as server:
+        client().part(inspected(server), 0, 10)
+    assert server.user_agents == {f"hiddenprobe/{hiddenprobe.__version__}"}
+
+
+def part_in_a_worker(remote, start, stop):
+    """As in a Ray task, which has a client of its own and a copy of `remote`."""
+    return client().part(pickle.loads(pickle.dumps(remote)), start, stop)
+
+
+def test_a_download_is_confirmed_once_for_all_its_parts_even_by_a_busy_host():
+    with host(FILES, "confirm") as server:
+        remote = inspected(server)
+        server.script += [503]
+        for start in (0, 5000, 10_000):
+            assert part_in_a_worker(remote, start, start + 5000) == DATA[start : start + 5000]
+        assert b"".join(client().whole(remote)) == DATA
+    assert len(server.forms_read) == 1
+    assert server.ticket not in repr(remote)
+
+
+@pytest.mark.parametrize("start", [0, 100, 5000])  # the form's start, its middle, and past its end
+@pytest.mark.parametrize("on_expiry", ["form", 400, 403, 410])
+def test_an_expired_confirmation_is_renewed_once_by_a_worker(on_expiry, start):
+    with host(FILES, "confirm") as server:
+        remote, server.on_expiry = inspected(server), on_expiry
+        for server.ticket in ("second-ticket", "third-ticket"):
+            for _ in range(3):
+                assert part_in_a_worker(remote, start, start + 300) == DATA[start : start + 300]
+    assert len(server.forms_read) == 3
+
+
+def test_a_quota_reached_after_the_confirmation_is_reported():
+    with host(FILES, "confirm") as server:
+        remote, server.habits = inspected(server), ("quota",)
+        with pytest.raises(HostError, match="Too many users"):
+            client().part(remote, 100, 200)
+
+
+@pytest.mark.parametrize("habits", [(), ("confirm",)])
+def test_parts_of_two_versions_are_never_mixed(habits):
+    with host(dict(FILES), *habits) as server:
         remote = inspected(server)
         server.files["mnist-inrs.zip"] = DATA[::-1]
         with pytest.raises(HostError, match="changed"):
@@ -145,6 +190,27 @@ def test_a_failing_host_gets_advice_and_the_next_run_resumes(cluster, tmp_path):
         project.run("--only", "fetch")
     assert [start for name, start, _ in server.requests if name.endswith("zip")] == [0, 3 * 2**18]
     assert fetched(project)["mnist-inrs.zip"] == DATA
+
+
+def test_the_stage_confirms_each_file_once_a_run_and_stores_no_confirmation(cluster, tmp_path):
+    def stored_files_holding(text):
+        files = [file for file in project.root.rglob("*") if file.is_file()]
+        return [file for file in files if text in str(file) or text.encode() in file.read_bytes()]
+
+    with host(FILES, "confirm") as server:
+        server.rule = lambda name, start: 503 if start == 3 * 2**18 else None
+        project = project_for(server, tmp_path)
+        error = project.run("--only", "fetch", "resources.fetch.parallel=1", expect=1).err
+        assert sorted(server.forms_read) == sorted(FILES)
+        assert stored_files_holding("receipts")  # the unfinished work is there to be searched
+        assert not stored_files_holding(server.ticket)
+        assert server.ticket not in error
+
+        server.rule, server.requests, server.ticket = lambda name, start: None, [], "second-ticket"
+        project.run("--only", "fetch")
+    assert [start for name, start, _ in server.requests if name.endswith("zip") and start] == [3 * 2**18]
+    assert fetched(project)["mnist-inrs.zip"] == DATA
+    assert not stored_files_holding(server.ticket)
 
 
 def test_a_wrong_digest_fails_the_stage(cluster, tmp_path):

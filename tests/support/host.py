@@ -9,31 +9,42 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 FORM = """<!DOCTYPE html><html><body>{filler}<form id="download-form" action="{path}" method="get">
-<input type="hidden" name="confirm" value="t&amp;x">
+<input type="hidden" name="confirm" value="t&amp;{ticket}">
 <input type="submit" value="Download anyway"></form></body></html>"""
 QUOTA = '<html><p class="uc-error-subcaption">Too many users have <b>viewed</b> this file.</p></html>'
 
 
 class Handler(BaseHTTPRequestHandler):
-    """`server.habits` always apply; each request also takes the next of `server.script`, if any is left."""
+    """`server.habits` always apply; each request also takes the next of `server.script`, if any is left.
+
+    A confirmation holds until `server.ticket` changes. The host then answers it with `server.on_expiry`: a
+    status, or "form" to ask again.
+    """
 
     def do_GET(self):
         server, url = self.server, urlsplit(self.path)
         span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         name = url.path.rpartition("/")[2]
         server.requests.append((name, span and int(span[1]), time.monotonic()))
+        server.user_agents.add(self.headers.get("User-Agent"))
         does = {
             *server.habits,
             server.script.pop(0) if server.script else server.rule(name, span and int(span[1])),
         }
         headers, body = {}, server.files.get(name)
-        confirmed = parse_qs(url.query).get("confirm") == ["t&x"] and self.headers.get("Cookie") == "warned=1"
+        answer, cookie = parse_qs(url.query).get("confirm"), f"warned=cookie-{server.ticket}"
+        confirmed = answer == [f"t&{server.ticket}"] and self.headers.get("Cookie") == cookie
+        if answer and not confirmed:
+            does.add(server.on_expiry)
         if status := next((each for each in does if isinstance(each, int)), 404 if body is None else None):
             return self.answer(status, {"Retry-After": server.retry_after} if status == 429 else {}, b"")
         if "redirect" in does and not url.path.startswith("/cdn"):
             return self.answer(302, {"Location": f"/cdn{self.path}"}, b"")
         if "confirm" in does and not confirmed:
-            body, headers = FORM.format(filler=" " * 900, path=url.path).encode(), {"Set-Cookie": "warned=1"}
+            body = FORM.format(filler=" " * 900, path=url.path, ticket=server.ticket).encode()
+            headers["Set-Cookie"] = cookie
+            if not span and not answer:
+                server.forms_read.append(name)
         elif "quota" in does or "page" in does:
             body = QUOTA.encode() if "quota" in does else b"\n<!doctype HTML><title>Sign in</title>"
         else:
@@ -63,6 +74,8 @@ def host(files, *habits):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.habits, server.script, server.requests = files, habits, [], []
         server.rule, server.retry_after = lambda name, start: None, "1"
+        server.ticket, server.on_expiry = "first-ticket", "form"
+        server.forms_read, server.user_agents = [], set()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
         try:
