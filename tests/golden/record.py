@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tarfile
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -158,9 +160,17 @@ def record_project(checkout):
         wait_for(lambda: list(Path("runs/scratch").glob("*/lock")))
         killed.kill()
     shutil.rmtree("runs/logs")
+    forget_the_machine("runs/mlflow.db")
     predictor = json.loads(hiddenprobe("status", "folder.yaml", "--json").out)["predictors"][0]["path"]
     hiddenprobe("predict", predictor, "mlps", "--output=scores.csv")
     assert len(pl.read_csv("scores.csv")) == 24
+
+
+def forget_the_machine(database):
+    """MLflow notes where the checkout lies."""
+    with closing(sqlite3.connect(database, isolation_level=None)) as store:
+        store.execute("DELETE FROM logged_model_tags WHERE tag_key LIKE 'mlflow.source.%'")
+        store.execute("VACUUM")
 
 
 def pack(folder, archive):
