@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hiddenprobe.methods.settings import ReadoutSettings
     from hiddenprobe.networks.trace import Trace
 
+__version__ = "0.1.0.dev0"
 __all__ = [
     "InputError",
     "Predictions",
