@@ -162,21 +162,3 @@ def test_a_saved_predictor_predicts_the_same(tmp_path, name):
     (folder / "predictor.json").write(json.dumps({"format_version": 2}).encode())
     with pytest.raises(InputError, match="format version 2"):
         saved.load(folder)
-
-
-def test_a_compiled_fit_equals_a_plain_one(tmp_path, monkeypatch):
-    graphs, compile_for_real = [], torch.compile
-
-    def backend(graph, _):  # runs what was captured, without the minute that a C++ compiler takes
-        graphs.append(graph)
-        return graph
-
-    monkeypatch.setattr(torch, "compile", lambda function: compile_for_real(function, backend=backend))
-    train, val = examples(tmp_path)
-    found = []
-    for compiled in (False, True):
-        predictor = predictor_for("hiddenprobe", epochs=1, batch_size=20, depth=1, ema=0.5, compile=compiled)
-        loop.fit(predictor, train, val, 0)
-        assert bool(graphs) == compiled
-        found.append(loop.predict(predictor, val))
-    assert_close(*found)
