@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple, cast, get_args
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from hiddenprobe.errors import InputError
@@ -141,6 +142,16 @@ class Graphs(nn.Module):
             wiring.skip[:, None] & (np.arange(self.side**2) == (self.side - 1) // 2 * (self.side + 1)), device
         )
         return Graph(wiring, sizes, biases, kernels + skips, real | skips)
+
+
+def replace_rows(values: Tensor, rows: Tensor, replacements: Tensor) -> Tensor:
+    """`index_copy` along the first axis, in the wider of the two types.
+
+    The CPU's autocast widens them itself. CUDA's does not, and it gives a norm in float32 where a linear
+    layer beside it gives bfloat16.
+    """
+    dtype = torch.promote_types(values.dtype, replacements.dtype)
+    return values.to(dtype).index_copy(0, rows, replacements.to(dtype))
 
 
 def summed(messages: Tensor, into: Tensor, count: int) -> Tensor:

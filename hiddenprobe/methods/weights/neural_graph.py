@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.methods.weights.augment import augmented
-from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graph, Graphs
+from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graph, Graphs, replace_rows
 from hiddenprobe.methods.weights.inputs import Fourier
 from hiddenprobe.methods.weights.settings import NeuralGraphSettings
 from hiddenprobe.networks.batch import Networks
@@ -85,5 +85,5 @@ class Embedding(nn.Module):
             own = graph.put(
                 np.flatnonzero(np.maximum(wiring.level[source], wiring.level[target]) == self.graphs.top)
             )
-            edges = edges.index_copy(0, own, self.dense(values[own]))
+            edges = replace_rows(edges, own, self.dense(values[own]))
         return Embedded(graph, nodes, self.edge_out(edges), source, target)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from hiddenprobe.methods.dropout import Dropout
 from hiddenprobe.methods.parts import linear
-from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graph, Graphs, summed
+from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graph, Graphs, replace_rows, summed
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.settings import ScaleGmnSettings
 from hiddenprobe.methods.weights.space import BySymmetry
@@ -55,7 +55,7 @@ class Gated(nn.Module):
         self.hidden, self.outer = (_mlp(inputs, settings.inner, settings.width) for _ in range(2))
 
     def forward(self, states: Tensor, outer: Tensor) -> Tensor:
-        gates = self.hidden(self.canon(states)).index_copy(0, outer, self.outer(states[outer]))
+        gates = replace_rows(self.hidden(self.canon(states)), outer, self.outer(states[outer]))
         return self.linear(states) * gates
 
 
@@ -82,7 +82,7 @@ class Direction(nn.Module):
             messages = messages * (cap.sqrt() * (cap + messages.square().sum(1, keepdim=True)).rsqrt())
         messages = self.message(messages, to_outer)
         if not self.last:
-            of_source, of_target = self.ends(self.canon(nodes).index_copy(0, outer, nodes[outer])).chunk(2, 1)
+            of_source, of_target = self.ends(replace_rows(self.canon(nodes), outer, nodes[outer])).chunk(2, 1)
             edges = self.edge(edges) * self.gate(
                 of_source.index_select(0, source) + of_target.index_select(0, target)
             )

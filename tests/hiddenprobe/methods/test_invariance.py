@@ -34,6 +34,7 @@ CASES = [
     if family in DRAW and issubclass(kind, ProbingSettings)
 ]
 every_method = pytest.mark.parametrize(("name", "draw"), CASES)
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def small(name, modules, **shared):
@@ -76,18 +77,17 @@ def test_padding_and_batch_mates_change_nothing(name, draw):
 
 @every_method
 @pytest.mark.parametrize(
-    "device",
+    ("device", "precision"),
     [
-        "meta",
-        pytest.param(
-            "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-        ),
+        ("meta", "float32"),
+        pytest.param("cuda", "float32", marks=needs_cuda),
+        pytest.param("cuda", "bfloat16", marks=needs_cuda),
     ],
 )
-def test_a_training_step_stays_on_its_device(name, draw, device):
+def test_a_training_step_stays_on_its_device(name, draw, device, precision):
     # On "meta", mixing in a CPU tensor fails, and so does reading any value back to the host.
     modules = draw(2, 6)
-    predictor = Predictor(small(name, modules), info_of(modules)).to(device)
+    predictor = Predictor(small(name, modules, precision=precision), info_of(modules)).to(device)
     optimiser = Optimiser(predictor, 10)
 
     loss = predictor(batch_of(modules).to(torch.float32).to(device), torch.rand(6, device=device))
