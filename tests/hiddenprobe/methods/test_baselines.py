@@ -217,10 +217,15 @@ def test_a_step_stays_on_its_device_and_runs_in_bfloat16(name, own, zoo, symmetr
     disturbed = {"noise": 0.1, "move_inputs": True, "entry_dropout": 0.1, "dropout": 0.1, "amsgrad": True}
     predictor = predictor_for(name, own, modules, precision="bfloat16", **disturbed).to(device)
     batch, labels = batch_of(modules).to(torch.float32).to(device), torch.rand(3, device=device)
-    optimiser = Optimiser(predictor, 2)
+    optimiser, output_types = Optimiser(predictor, 2), set()
+    for layer in predictor.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_hook(lambda layer, inputs, output: output_types.add(output.dtype))
     losses = [loop.take_step(predictor, optimiser, batch, labels) for _ in range(2)]
     assert {loss.device.type for loss in losses} == {device}
-    assert device == "meta" or torch.stack(losses).isfinite().all()
+    if device != "meta":  # which has neither values nor autocast
+        assert torch.stack(losses).isfinite().all()
+        assert output_types == {torch.bfloat16}
 
 
 def size_of(name, architecture, classes=None, **own):
