@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hiddenprobe.errors import check_version
+from hiddenprobe.errors import InputError, check_version
 from hiddenprobe.storage import Location
 
 ROW_GROUP_BYTES = 16 * 2**20  # a reader decodes one group at a time, so this bounds its memory
@@ -55,11 +55,28 @@ def to_parquet(table: pa.Table) -> pa.Buffer:
 def read_groups(file: Location, schema: pa.Schema, columns: Sequence[str]) -> Iterator[pa.Table]:
     """The file's row groups in turn, once its format is known to be `schema`'s."""
     with _opened(file) as parquet:
-        stored = parquet.schema_arrow.metadata or {}
-        found = int(stored.get(b"hiddenprobe.version", 0))
-        check_version(str(file), found, int(schema.metadata[b"hiddenprobe.version"]))
+        _check_format(file, parquet.schema_arrow, schema)
         for group in range(parquet.num_row_groups):
             yield parquet.read_row_group(group, list(columns), use_threads=False)
+
+
+def has_format(file: Location, schema: pa.Schema) -> bool:
+    """Whether the file is a table of `schema`'s format, in a version that this release reads."""
+    try:
+        with _opened(file) as parquet:
+            _check_format(file, parquet.schema_arrow, schema)
+    except (InputError, OSError):
+        return False
+    return True
+
+
+def _check_format(file: Location, stored: pa.Schema, expected: pa.Schema) -> None:
+    metadata, name = stored.metadata or {}, expected.metadata[b"hiddenprobe.format"]
+    version = metadata.get(b"hiddenprobe.version", b"")
+    newest = int(expected.metadata[b"hiddenprobe.version"])
+    check_version(str(file), int(version) if version.isdigit() else None, newest)
+    if metadata.get(b"hiddenprobe.format") != name:
+        raise InputError(f"{file} is not a {name.decode()} table.")
 
 
 def column_names(file: Location) -> list[str]:
@@ -72,10 +89,10 @@ def _opened(file: Location) -> Iterator[pq.ParquetFile]:
     with file.open() as source:
         try:
             yield pq.ParquetFile(source, page_checksum_verification=True)
-        except (pa.ArrowInvalid, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise OSError(
                 f"cannot read {file} ({error}). If it is damaged, delete it and run again."
-            ) from None
+            ) from error
 
 
 def read(files: Sequence[Location], schema: pa.Schema, columns: Sequence[str]) -> pa.Table:

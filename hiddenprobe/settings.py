@@ -1,12 +1,13 @@
 """The base of every config. Configs import neither PyTorch nor Ray, so planning stays instant."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
 from hiddenprobe.errors import InputError, unknown
+from hiddenprobe.paths import absolute_path
 
 
 class Settings(BaseModel):
@@ -23,7 +24,7 @@ class Settings(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(unknown("key", key, cls.model_fields))
             kind = cls.model_fields[key].annotation
-            if get_origin(kind) is Literal and value not in get_args(kind):
+            if get_origin(kind) is Literal and not (isinstance(value, Hashable) and value in get_args(kind)):
                 raise ValueError(unknown(key, value, get_args(kind)))
             if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
                 raise ValueError(f"'{key}' is not a yes-or-no setting, but it reads as {str(value).lower()}.")
@@ -31,8 +32,7 @@ class Settings(BaseModel):
 
 
 def _anchor(path: Path, info: ValidationInfo) -> Path:
-    base = (info.context or {}).get("base", Path.cwd())
-    return (base / path.expanduser()).resolve()
+    return absolute_path(path, (info.context or {}).get("base"))
 
 
 # Workers change directory, so a path becomes absolute as soon as it is read.

@@ -9,7 +9,9 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,9 @@ import pyarrow as pa
 from pyarrow import fs
 
 from hiddenprobe.errors import InputError, unknown
+from hiddenprobe.paths import absolute_path, printable
+
+READ_AHEAD_BYTES = 64 * 2**20
 
 
 @cache
@@ -25,7 +30,14 @@ def _filesystem(scheme: str) -> fs.FileSystem:
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         return fs.S3FileSystem(region=region, endpoint_override=endpoint)
-    return fs.GcsFileSystem() if scheme == "gs" else fs.LocalFileSystem()
+    if scheme == "gs":
+        # Without a limit, Arrow retries a lost connection or missing credentials for a quarter of an hour.
+        options: dict[str, Any] = {"retry_time_limit": timedelta(minutes=2)}
+        if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):
+            protocol, _, endpoint = emulator.rstrip("/").rpartition("://")
+            options |= {"anonymous": True, "scheme": protocol or "http", "endpoint_override": endpoint}
+        return fs.GcsFileSystem(**options)
+    return fs.LocalFileSystem()
 
 
 @dataclass(frozen=True, order=True)
@@ -37,11 +49,16 @@ class Location:
 
     @classmethod
     def of(cls, name: str | os.PathLike[str]) -> Location:
-        scheme, marker, rest = os.fspath(name).partition("://")
+        scheme, marker, rest = str(name).partition("://")
         if not marker or scheme == "file":
-            return cls(str(Path(rest if marker else name).expanduser().resolve()))
+            path = str(absolute_path(rest if marker else name))
+            if printable(path) != path:
+                raise InputError(f"{printable(path)} is not UTF-8 text, which Arrow needs. Rename it.")
+            return cls(path)
         if scheme not in ("s3", "gs"):
             raise InputError(f"{name}: {unknown('kind of storage', scheme, ['file', 's3', 'gs'])}")
+        if not rest or rest.startswith("/") or "//" in rest.rstrip("/"):
+            raise InputError(f"{name}: expected {scheme}://BUCKET/FOLDER.")
         return cls(rest.rstrip("/"), scheme)
 
     def __truediv__(self, name: str) -> Location:
@@ -80,33 +97,38 @@ class Location:
         return {info.base_name: info.mtime_ns / 1e9 for info in found if info.is_file}
 
     def children(self) -> list[Location]:
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, True))
-        return sorted(Location(info.path, self.scheme) for info in found)
+        """The files and folders directly in this folder."""
+        if self.is_local:
+            names = os.listdir(self.path) if os.path.isdir(self.path) else []
+        else:
+            # On Cloud Storage, Arrow's shallow listing leaves out a folder that has no object of its own.
+            selector = fs.FileSelector(self.path, True, recursive=self.scheme == "gs")
+            paths = [info.path[len(self.path) + 1 :] for info in self.filesystem.get_file_info(selector)]
+            names = list({path.partition("/")[0] for path in paths})
+        return sorted(self / name for name in names)
 
     def open(self) -> pa.NativeFile:
         """A seekable reader."""
         return self.filesystem.open_input_file(self.path)
 
     def read(self) -> bytes:
-        with self.open() as file:
+        with self.filesystem.open_input_stream(self.path, compression=None) as file:
             return file.read()
 
     def read_json(self) -> Any:
         """The file's value, or None when it is absent or cut short."""
         try:
             return json.loads(self.read())
-        except (FileNotFoundError, NotADirectoryError, ValueError):
+        except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
             return None
 
     def write(self, data: bytes | pa.Buffer) -> None:
         self.write_chunks([data])
 
     def write_chunks(self, chunks: Iterable[bytes | pa.Buffer]) -> None:
-        """Replace the file in one step: a reader sees the old content or the new, never a part."""
+        """Replace the file in one step. A write that raises leaves no part of the new content."""
         if not self.is_local:
-            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                for chunk in chunks:
-                    stream.write(chunk)
+            self._upload(iter(chunks))
             return
         partial = self._beside(f".{uuid.uuid4().hex}.partial")
         try:
@@ -140,11 +162,34 @@ class Location:
 
     def delete(self) -> None:
         """Remove this file or folder, if it is there."""
+        kind = self.filesystem.get_file_info(self.path).type
         with contextlib.suppress(FileNotFoundError):
-            if self.filesystem.get_file_info(self.path).is_file:
+            if kind == fs.FileType.File:
                 self.filesystem.delete_file(self.path)
-            else:
+            elif kind == fs.FileType.Directory:
                 self.filesystem.delete_dir(self.path)
+
+    def _upload(self, chunks: Iterator[bytes | pa.Buffer]) -> None:
+        """Arrow cannot abort an upload: closing the stream commits whatever was written.
+
+        So a small file is gathered before the upload begins, and a large one is deleted if it fails.
+        """
+        gathered, size = [], 0
+        for chunk in chunks:
+            gathered.append(chunk)
+            size += len(chunk)
+            if size > READ_AHEAD_BYTES:
+                break
+        stream = self.filesystem.open_output_stream(self.path, compression=None)
+        try:
+            for chunk in chain(gathered, chunks):
+                stream.write(chunk)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                stream.close()
+                self.delete()
+            raise
+        stream.close()
 
     def _beside(self, name: str) -> Path:
         folder = Path(self.path).parent

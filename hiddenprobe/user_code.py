@@ -3,17 +3,19 @@
 Only a name that the user typed may come here. One that was read from a predictor or a table never does.
 """
 
+import ast
 import importlib
 import importlib.util
+import inspect
 import re
 import sys
 from collections.abc import Iterable
-from functools import reduce
+from functools import partial, reduce
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.errors import InputError, described
 
 NAME = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
@@ -37,11 +39,36 @@ def _split(name: str, setting: str) -> list[str]:
     return name.split(":")
 
 
-def source_file(name: str, setting: str) -> Path:
-    """The file that defines `name`, found without running any of it."""
-    module, _ = _split(name, setting)
+def source_files(name: str, setting: str) -> list[Path]:
+    """The file of the module that `name` names and, if that only passes it on, the file that defines it.
+
+    The module is imported only in the second case, since planning should not wait for PyTorch.
+    """
+    module, attribute = _split(name, setting)
+    file = _module_file(module, setting)
+    if _defines(file, attribute.partition(".")[0]):
+        return [file]
+    target = inspect.unwrap(load(name, setting))
+    while isinstance(target, partial):
+        target = inspect.unwrap(target.func)
+    home = getattr(inspect.getmodule(target), "__file__", None)
+    return [file, Path(home)] if home and Path(home).is_file() and not file.samefile(home) else [file]
+
+
+def _defines(file: Path, name: str) -> bool:
+    try:
+        statements = ast.parse(file.read_bytes()).body
+    except (OSError, SyntaxError, ValueError):
+        return False  # importing it will say why
+    return any(isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name for node in statements)
+
+
+def _module_file(module: str, setting: str) -> Path:
     first, *rest = module.split(".")
-    spec = importlib.util.find_spec(first)
+    try:
+        spec = importlib.util.find_spec(first)
+    except ValueError:  # as for __main__
+        spec = None
     for part in rest:
         spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
     if not spec or not spec.has_location or not spec.origin:
@@ -54,13 +81,8 @@ def load(name: str, setting: str) -> Any:
     module, attribute = _split(name, setting)
     try:
         found = reduce(getattr, attribute.split("."), importlib.import_module(module))
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a script may parse its arguments as it is imported
         raise InputError(f"{setting}: cannot import {name} ({described(error)}).") from error
     if not callable(found):
         raise InputError(f"{setting}: {name} is not a function or a class.")
     return found
-
-
-def described(error: Exception) -> str:
-    """What the user's own code raised, in a line."""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

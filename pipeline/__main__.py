@@ -1,3 +1,3 @@
-from pipeline.cli import main
+from hiddenprobe.launcher import main
 
 main()

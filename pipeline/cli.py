@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
+from hiddenprobe import __version__
 from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.paths import printable
 
 # Commands import what they need, so that --help loads next to nothing.
 app = typer.Typer(
@@ -27,6 +29,21 @@ Overrides = Annotated[
 ]
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"hiddenprobe {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """The options that come before a command."""
+
+
 @app.command()
 def run(
     experiment: ExperimentName,
@@ -38,11 +55,13 @@ def run(
     force: Annotated[
         bool, typer.Option("--force", help="Redo the selected stages even if they are done.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would run, and why.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the inputs, and say what would run.")
+    ] = False,
     address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
 ) -> None:
     """Do what is missing or stale in an experiment."""
-    from pipeline import views
+    from pipeline import checks, views
     from pipeline.experiment import load
     from pipeline.plan import make_plan
     from pipeline.roots import open_root
@@ -56,7 +75,10 @@ def run(
     ledger = Ledger(open_root(root), loaded.name)
     nodes = selection.pick(make_plan(loaded), ledger)
     runner = Runner(loaded, ledger, terminal, force)
-    if pending := runner.pending(nodes):
+    pending = runner.pending(nodes)
+    for warning in checks.review(nodes, pending, ledger, dry_run):
+        terminal.say(f"warning: {warning}", "yellow")
+    if pending:
         views.show_plan(terminal, ledger, nodes, pending)
     else:
         terminal.say("Nothing to do: everything is up to date.")
@@ -96,6 +118,9 @@ def predict(
         typer.Argument(metavar="CHECKPOINT_OR_FOLDER...", help="Checkpoints, or a zoo table's folder."),
     ],
     output: Annotated[str | None, typer.Option(metavar="FILE", help="Write a .csv or .parquet file.")] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the output even if it is not a table of scores.")
+    ] = False,
     factory: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Makes your own model.")] = None,
     method: Annotated[str | None, typer.Option(metavar="MODULE:CLASS", help="Your own method.")] = None,
     overrides: Annotated[
@@ -115,7 +140,17 @@ def predict(
     changes = dict(map(parse_override, overrides or ()))
     run_request(
         Request(
-            predictor, paths, output, factory, method, changes, settings, embeddings, distributed, address
+            predictor,
+            paths,
+            output,
+            overwrite,
+            factory,
+            method,
+            changes,
+            settings,
+            embeddings,
+            distributed,
+            address,
         )
     )
 
@@ -179,5 +214,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="hiddenprobe")
     except (InputError, RunError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -5,13 +5,18 @@ from __future__ import annotations
 import os
 import secrets
 import site
-import tempfile
+import sys
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.launcher import check_not_shadowed
 from pipeline.environment import environment
+from pipeline.temporary import cluster_folder
+
+STARTS = 3  # on a loaded machine, Ray gives up waiting for its own processes
 
 # Ray reads these when it is imported.
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled:"}
@@ -47,29 +52,48 @@ def connect(address: str | None) -> Iterator[None]:
             f"'{address}' is not a cluster's own address (host:port, or 'auto'). To run from outside the "
             "cluster, use: ray job submit --working-dir . -- python -m pipeline run ..."
         )
-    with tempfile.TemporaryDirectory(prefix="hiddenprobe-") as home:
-        values = private_head_environment(Path(home)) if address == "local" else dict(QUIET)
-        stand_in = {"HOME": values.pop("HOME")} if "HOME" in values else {}
-        with environment(values):
-            import ray
+    # Ray puts the current folder first on every worker's path.
+    check_not_shadowed(["hiddenprobe", "stages"], [os.getcwd()])
+    with ExitStack() as stack:
+        folder = stack.enter_context(cluster_folder()) if address == "local" else None
+        values = private_head_environment(folder) if folder else dict(QUIET)
+        values.pop("HOME", None)
+        stack.enter_context(environment(values))
+        import ray
 
-            if ray.is_initialized():
-                yield
-                return
-            try:
-                if stand_in:
-                    # Without an address, Train's helpers would ask whichever cluster last started here.
-                    workers = {"env_vars": {"HOME": str(Path.home()), "RAY_ADDRESS": "local"}}
-                    with environment(stand_in):
-                        # Only receipts pass through the object store.
-                        ray.init(
-                            "local", include_dashboard=False, runtime_env=workers, object_store_memory=2**29
-                        )
-                else:
+        if not ray.is_initialized():
+            if folder:
+                _start_embedded(folder)
+            else:
+                try:
                     ray.init(address)
-            except Exception as error:
-                raise RunError(f"cannot connect to Ray at '{address}': {error}") from error
-            try:
-                yield
-            finally:
-                ray.shutdown()
+                except Exception as error:
+                    raise RunError(f"cannot connect to Ray at '{address}': {error}") from error
+            stack.callback(ray.shutdown)
+        yield
+
+
+def _start_embedded(folder: Path) -> None:
+    import ray
+
+    # Without an address, Train's helpers would ask whichever cluster last started here.
+    workers = {"env_vars": {"HOME": str(Path.home()), "RAY_ADDRESS": "local"}}
+    for tries in range(1, STARTS + 1):
+        try:
+            with environment({"HOME": str(folder)}):
+                # Only receipts pass through the object store.
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    runtime_env=workers,
+                    object_store_memory=2**29,
+                    _temp_dir=str(folder),
+                )
+            return
+        except Exception as error:
+            traceback.print_exc()
+            for log in folder.glob("session_latest/logs/*.err"):  # the folder does not outlast the run
+                print(log.read_text(errors="replace")[-4000:], file=sys.stderr)
+            ray.shutdown()
+            if tries == STARTS:
+                raise RunError(f"Ray did not start in {STARTS} tries: {error}") from error

@@ -1,6 +1,8 @@
 """Read experiment files and `--set` overrides into plain dictionaries."""
 
 import copy
+import glob
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import yaml
 
 from hiddenprobe.errors import InputError, unknown
+from hiddenprobe.paths import expand_home
 
 PACKAGED = Path(__file__).parent / "experiments"
 MAX_BYTES = 2**20
@@ -36,13 +39,17 @@ def packaged() -> dict[str, Path]:
 
 def find(experiment: str) -> Path:
     """A YAML file, or a packaged experiment's name."""
-    file = Path(experiment).expanduser()
-    if file.is_file():
+    file = expand_home(experiment)
+    if os.path.isfile(file):
         return file.resolve()
     if experiment in packaged():
         return packaged()[experiment]
     if file.suffix in (".yaml", ".yml") or len(file.parts) > 1:
-        beside = [str(each) for each in file.parent.glob("*.y*ml")]
+        beside = (
+            glob.glob(os.path.join(glob.escape(str(file.parent)), "*.y*ml"))
+            if os.path.isdir(file.parent)
+            else []
+        )
         raise InputError(unknown("experiment", experiment, [*beside, *packaged()]))
     raise InputError(unknown("experiment", experiment, packaged()))
 
@@ -53,7 +60,7 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
-        if "\u00a0".encode() in (text.encode() if isinstance(text, str) else text):
+        if "\u00a0".encode() in (text.encode(errors="replace") if isinstance(text, str) else text):
             hint += " It holds a no-break space, which YAML does not take for a space."
         raise InputError(f"{origin}{line}: {error.problem}.{hint}") from None
     except yaml.YAMLError as error:
@@ -77,7 +84,10 @@ def _copied(value: Any, budget: Iterator[int]) -> Any:
 def read(file: Path) -> Document:
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is over {MAX_BYTES >> 20} MiB, the limit for an experiment file.")
-    document = parse_yaml(file.read_bytes(), str(file))
+    try:
+        document = parse_yaml(file.read_bytes(), str(file))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}.") from None
     if not isinstance(document, dict):
         raise InputError(f"{file} must hold 'key: value' pairs, with at least a 'zoo' section.")
     return document

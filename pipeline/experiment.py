@@ -13,6 +13,7 @@ from pydantic import Field, field_validator
 from hiddenprobe import user_code
 from hiddenprobe.errors import InputError, unknown
 from hiddenprobe.methods.spec import MethodSpec, check_installed, check_suits, resolve_method, with_matches
+from hiddenprobe.paths import absolute_path
 from hiddenprobe.settings import Settings, parse
 from hiddenprobe.training.settings import TrainSettings
 from hiddenprobe.zoo.catalog import ZOOS
@@ -88,9 +89,7 @@ def load(experiment: str, overrides: Sequence[str] = ()) -> Experiment:
         if isinstance(study, dict) and str(study.get("setting")) in given:  # asks for that one value
             document = documents.with_values(document, {"study.values": [given[study["setting"]]]})
         paths = {k: v for k, v in given.items() if PATH_KEYS.fullmatch(k) and isinstance(v, str)}
-        document = documents.with_values(
-            document, {k: str(Path(v).expanduser().resolve()) for k, v in paths.items()}
-        )
+        document = documents.with_values(document, {k: str(absolute_path(v)) for k, v in paths.items()})
     try:
         return _resolve(file.stem, document, file.parent)
     except InputError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import random
 import threading
 import time
@@ -31,6 +32,25 @@ def lease(folder: Location, on_wait: Callable[[], None]) -> Iterator[None]:
     """Hold `folder`. If another run does, call `on_wait` once and wait for it."""
     with (_locked if folder.is_local else _announced)(folder, on_wait):
         yield
+
+
+def is_held(folder: Location) -> bool:
+    """Whether a run holds `folder` now. It writes nothing, so in an object store it trusts this clock."""
+    if not folder.is_local:
+        return any(time.time() - written < LAPSE_SECONDS for written in (folder / "leases").times().values())
+    try:
+        with open((folder / "lock").path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def was_leased(folder: Location) -> bool:
+    """Whether a run holds `folder`, or was killed while it did."""
+    return (folder / ("lock" if folder.is_local else "leases")).exists()
 
 
 @contextmanager

@@ -25,7 +25,7 @@ ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
-MODEL_NEEDS = ("torch", "numpy", "pyarrow", "pydantic", "safetensors")
+MODEL_NEEDS = ("torch", "numpy", "pyarrow", "pydantic", "pyyaml", "safetensors")
 
 
 def _quiet_mlflow() -> Any:
@@ -86,7 +86,10 @@ class Runs:
             self.add_params(own, {key: value for key, value in params.items() if key not in run.data.params})
             if not (run.inputs and run.inputs.dataset_inputs):
                 dataset = Dataset(
-                    zoo[0], zoo[1], "s3" if zoo[2].startswith("s3:") else "local", json.dumps({"uri": zoo[2]})
+                    zoo[0],
+                    zoo[1],
+                    zoo[2].partition("://")[0] if "://" in zoo[2] else "local",
+                    json.dumps({"uri": zoo[2]}),
                 )
                 self.client.log_inputs(
                     own, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]

@@ -34,6 +34,9 @@ class Node:
     tags: Mapping[str, Any] = field(default_factory=dict)
     # The user's files that its workers open.
     reads: tuple[Path, ...] = ()
+    # A digest among the settings may also move with other settings, as the labels' does with the target.
+    # By its dotted key: a stamp of the files alone, which tells whether they are what changed.
+    evidence: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def key(self) -> str:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, replace
 
+from hiddenprobe.keys import keyed, later_defaults
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.zoo.folder.settings import FolderZoo
@@ -38,7 +39,7 @@ def make_plan(experiment: Experiment) -> Plan:
     )
     config = ReportConfig(title=experiment.name, studied=experiment.studied, cases=tuple(planner.cases))
     # As text, so that the order of the fits, which is that of the table, is part of the key.
-    settings = {"report": {"layout": config.model_dump_json()}}
+    settings = {"report": {"layout": config.model_dump_json(exclude=later_defaults(config))}}
     final = Node(report.STAGE, "report", config, settings, {node.name: node for node in needed})
     nodes = with_upstream([*planner.nodes.values(), final])
     return Plan(tuple(nodes), frozenset(nodes) - {*needed, final})
@@ -78,9 +79,7 @@ class _Planner:
                     f"trace {index}": traces[each] for index, each in enumerate(_captures(setup, method))
                 }
             if search := setup.searches.get(method.name):
-                settings = own | {
-                    "sweep": search.config.model_dump(mode="json", exclude={"preset", "spaces"})
-                }
+                settings = own | {"sweep": keyed(search.config, exclude={"preset", "spaces"})}
                 node = Node(
                     sweep.STAGE, f"sweep {method.name}", search, settings, inputs, {"method": method.name}
                 )
@@ -115,9 +114,9 @@ class _Planner:
     def _padded(
         self, zoo: ZooSettings, config: pad.PadConfig, holdout: Holdout | None, suffix: str = ""
     ) -> Node:
-        settings = {"pad": config.model_dump(mode="json"), "zoo": {"forward": zoo.forward}}
+        settings = {"pad": keyed(config), "zoo": {"forward": zoo.forward}}
         if holdout:
-            settings["holdout"] = holdout.model_dump(mode="json")
+            settings["holdout"] = keyed(holdout)
         order = pad.Order(config, zoo.forward, holdout)
         source = self.sources.node(zoo, suffix, self.add)
         return self.add(Node(pad.STAGE, f"pad{suffix}", order, settings, {"zoo": source}))
@@ -142,7 +141,7 @@ class _Planner:
         for index, (capture, reader) in enumerate((readers or {Capture(): ""}).items()):
             name, settings = (
                 f"trace for {reader}" if index else "trace",
-                {"capture": capture.model_dump(mode="json")},
+                {"capture": keyed(capture)},
             )
             nodes[capture] = self.add(
                 Node(trace.STAGE, name, capture, settings, {"pad": padded, "probes": bank})
@@ -157,4 +156,4 @@ def _captures(setup: Setup, method: MethodSpec) -> list[Capture]:
 
 def _described(method: MethodSpec) -> dict[str, object]:
     code = {"code": code_fingerprint(method.users_own, "methods")} if method.users_own else {}
-    return method.dump() | code
+    return method.keyed() | code

@@ -1,9 +1,8 @@
 """The `predict` command."""
 
-import csv
-import io
+import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,16 +10,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from hiddenprobe import arrow, user_code
+from hiddenprobe import user_code
 from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.paths import absolute_path, expand_home, printable
 from hiddenprobe.settings import parse
 from hiddenprobe.storage import Location
 from hiddenprobe.zoo.folder.blueprint import Blueprint
-from hiddenprobe.zoo.folder.numbers import is_number
+from hiddenprobe.zoo.folder.sheets import read_sheet
 from pipeline import cluster, preflight
 from pipeline.fingerprints import digest, fingerprints
-from pipeline.network_files import find_networks, settings_by_file
+from pipeline.network_files import find_networks
 from pipeline.roots import driver_folder, open_root
+from pipeline.score_files import check_replaceable, write_scores
 from pipeline.terminal import Terminal
 from stages import predict
 from stages.predict import Order, Piece, Scored
@@ -36,6 +37,7 @@ class Request:
     predictor: str
     paths: Sequence[str]
     output: str | None
+    overwrite: bool
     factory: str | None
     method: str | None
     changes: Mapping[str, Any]
@@ -55,8 +57,14 @@ def run_request(request: Request) -> None:
         raise InputError(f"--embeddings: '{predictor.method.name}' makes none.")
     blueprint = parse(Blueprint, predictor.zoo.shared, "the predictor's architecture")
     blueprint.changed(request.changes, "--set")
-    by_file = settings_by_file(request.settings, blueprint.family) if request.settings else {}
-    pieces = find_networks(request.paths, request.changes, by_file)
+    sheet = read_sheet(expand_home(request.settings), ["file"]) if request.settings else None
+    pieces, warnings = find_networks(request.paths, request.changes, sheet, blueprint.family)
+    if request.factory and not blueprint.factory:
+        warnings.append(f"--factory is not used: the predictor reads the family {blueprint.family}.")
+    if request.method and not predictor.method.users_own:
+        warnings.append(f"--method is not used: the predictor's method is '{predictor.method.name}'.")
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
     with ExitStack() as stack:
         if request.distributed and output:
             results = _on_ray(order, pieces, output, request.address, terminal, stack)
@@ -82,8 +90,10 @@ def _output(request: Request) -> Location | None:
     if not name.endswith((".csv", ".parquet")):
         raise InputError(f"--output: '{request.output}' must end in .csv or .parquet.")
     output = Location.of(request.output)
-    if output in map(Location.of, [*request.paths, *filter(None, [request.settings])]):
-        raise InputError(f"--output: {output} is one of the inputs.")
+    for given in [*request.paths, *filter(None, [request.settings])]:
+        if str(output) == (given if "://" in given else str(absolute_path(given))):
+            raise InputError(f"--output: {output} is one of the inputs.")
+    check_replaceable(output, request.overwrite)
     return output
 
 
@@ -112,13 +122,15 @@ def _on_ray(
     """Finished pieces wait beside the output, so the same command goes on from them after a crash."""
     paths = [each.path for piece in pieces if not isinstance(piece, Location) for each in piece]
     weights = order.predictor / "weights.safetensors"
-    stamp = digest([order, digest(weights.read()), pieces, fingerprints(paths, "predict")])
+    prints = fingerprints(list(filter(os.path.isfile, paths)), "predict")  # a worker names any other
+    stamp = digest([order, digest(weights.read()), pieces, prints])
     work = open_root(f"{output}.work-{stamp}")
     log = driver_folder(work) / "predict.log"
     job = Job("predict", order, {}, Output(work), work)
     try:
         with terminal.working(log), cluster.connect(address):
-            preflight.check_nodes_see(work / "mark", work, [weights, *map(Location.of, paths[:1])])
+            first = [path for path in paths[:1] if path.is_file() and printable(path) == str(path)]
+            preflight.check_nodes_see(work, work, [weights, *map(Location.of, first)])
             results = list(predict.score_on_ray(job, _Context(terminal, work), pieces))
     except RemoteFailure as error:
         with log.open("a") as file:
@@ -137,32 +149,12 @@ def _show(rows: pa.Table, output: Location | None, terminal: Terminal) -> None:
         print(f"warning: {name} {UNFAMILIAR}.", file=sys.stderr)
     if not output:
         shown = rows.drop_columns("unfamiliar")
+        digits = 12 if rows["prediction"].type == pa.float64() else 4
         cells = (
-            [f"{each:.4g}" if isinstance(each, float) else each for each in row.values()]
+            [f"{each:.{digits}g}" if isinstance(each, float) else each for each in row.values()]
             for row in shown.to_pylist()
         )
         terminal.table([shown.column_names, *cells])
         return
-    output.write(arrow.to_parquet(rows) if output.name.lower().endswith(".parquet") else _csv(rows))
+    write_scores(rows, output)
     terminal.say(f"Wrote {len(rows):,} predictions to {output}")
-
-
-def _csv(rows: pa.Table) -> bytes:
-    def cells(row: dict[str, Any]) -> Iterator[Any]:
-        for each in [
-            *(value for name, value in row.items() if name != "embedding"),
-            *row.get("embedding", ()),
-        ]:
-            # A spreadsheet would run text that begins like a formula.
-            formula = (
-                isinstance(each, str)
-                and each.startswith(("=", "+", "-", "@", "\t", "\r"))
-                and not is_number(each)
-            )
-            yield f"'{each}" if formula else f"{each:.9g}" if isinstance(each, float) else each
-
-    records, text = rows.to_pylist(), io.StringIO()
-    header = [name for name in rows.column_names if name != "embedding"]
-    header += [f"embedding_{index}" for index in range(len(records[0].get("embedding", ())))]
-    csv.writer(text, lineterminator="\n").writerows([header, *map(cells, records)])
-    return text.getvalue().encode()

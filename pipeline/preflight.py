@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.errors import InputError, RunError
 from hiddenprobe.storage import Location
+from stages.support import devices, shared_root
+from stages.support.resources import Request
 
 TIMEOUT_SECONDS = 120
 
 
-def check_nodes_see(mark: Location, root: Location, files: Sequence[Location]) -> None:
-    """Every node that takes work must see `mark`, just written under the root, and the user's `files`."""
+def check_nodes_see(scratch: Location, root: Location, files: Sequence[Location]) -> None:
+    """Every node that takes work must see `scratch`, which lies under the root, and the user's `files`."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -21,9 +23,8 @@ def check_nodes_see(mark: Location, root: Location, files: Sequence[Location]) -
     ]
     if not nodes:
         return
-    mark.write(b"")
-    wanted = {f"the root {root}": mark} | {str(file): file for file in files}
-    look = ray.remote(num_cpus=0, max_retries=0)(_first_unseen)
+    wanted = {f"the root {root}": shared_root.write_mark(scratch)} | {str(file): file for file in files}
+    look = ray.remote(num_cpus=0, max_retries=0)(shared_root.first_unseen)
     answers = [
         look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
             wanted
@@ -42,16 +43,20 @@ def check_nodes_see(mark: Location, root: Location, files: Sequence[Location]) -
             name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']}, id {node['NodeID'][:8]})"
             faults.append(f"the node {name} {fault}.")
     if faults:
-        raise InputError(
-            "\n".join([*faults[:5], "Every node needs the same shared folder, or access to the same bucket."])
-        )
+        raise InputError("\n".join([*faults[:5], shared_root.ADVICE]))
 
 
-def _first_unseen(wanted: dict[str, Location]) -> str | None:
-    for name, file in wanted.items():
-        try:
-            if not file.exists():
-                return name
-        except OSError as error:
-            return f"{name} ({str(error)[:200]})"
-    return None
+def check_gpu_works(request: Request) -> None:
+    """If a GPU is free now, make sure that PyTorch can use it. Otherwise its first worker will."""
+    import ray
+
+    if not request.gpus or request.cpu_fallback or ray.available_resources().get("GPU", 0) < request.gpus:
+        return
+    answer = ray.remote(num_cpus=0, num_gpus=request.gpus, max_calls=1)(devices.gpu_fault).remote()
+    try:
+        fault = ray.get(answer, timeout=TIMEOUT_SECONDS)
+    except ray.exceptions.RayError:
+        ray.cancel(answer)
+        return
+    if fault:
+        raise RunError(fault)

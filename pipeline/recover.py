@@ -33,6 +33,7 @@ COMPARED_UP_TO = 256  # parameters, beyond which a fit to the outputs takes minu
 
 def redraw(folder: str, seeds: int, address: str | None) -> None:
     terminal, output = Terminal(), open_root(folder)
+    figures.check_replaceable(output)
     with terminal.working(driver_folder(output) / "ray.log"), cluster.connect(address):
         counts = figures.redraw(
             output, seeds, lambda done: terminal.progress("figures", done, f"{done:.0%} of the trials")
@@ -54,7 +55,9 @@ def recover(
         raise InputError("--epsilon and --delta must lie between 0 and 1.")
     user_code.search([Path.cwd()])
     terminal, blueprint = Terminal(), parse(Blueprint, {"family": "mlp", **changes}, "--set")
-    pieces = find_networks([path])
+    pieces, warnings = find_networks([path])
+    for warning in warnings:
+        terminal.say(f"warning: {warning}")
     architectures = Counter(each for piece in pieces for each in _architectures(piece, blueprint))
     terminal.table(_count_table(architectures, epsilon, delta))
     terminal.say(

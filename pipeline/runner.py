@@ -56,9 +56,11 @@ class Runner:
                 self.say(f"Connecting to Ray. Its log goes to {self.log}")
                 stack.enter_context(cluster.connect(address))
                 files = [Location.of(file) for node in pending for file in node.reads]
-                preflight.check_nodes_see(self.scratch / "mark", self.ledger.root, files)
-            for section in sections:
-                self.resources.request(section)  # fails now, rather than after hours of earlier stages
+                preflight.check_nodes_see(self.scratch, self.ledger.root, files)
+            # These fail now, rather than after hours of earlier stages.
+            requests = [self.resources.request(section) for section in sections]
+            if requests:
+                preflight.check_gpu_works(max(requests, key=lambda request: request.gpus))
             for _, group in groupby(pending, lambda node: node.stage.name):
                 self._run_stage(list(group))
                 self.ledger.remember(node for node in nodes if node in self.ledger.statuses)

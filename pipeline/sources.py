@@ -1,9 +1,11 @@
 """The first stages of a plan: those that make a zoo table, each keyed by the user's files that it reads."""
 
+import os
 from collections.abc import Callable
 from functools import cache
 
 from hiddenprobe.errors import InputError
+from hiddenprobe.keys import keyed
 from hiddenprobe.zoo.builders.data import data_files
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.folder.listing import Listing, list_zoo
@@ -22,11 +24,11 @@ class Sources:
 
     def __init__(self) -> None:
         self.fingerprint = cache(fingerprint)
-        self.folders: dict[str, tuple[Listing, dict[str, str]]] = {}
+        self.folders: dict[str, tuple[Listing, dict[str, str], dict[str, str]]] = {}
 
     def node(self, zoo: ZooSettings, suffix: str, add: Add) -> Node:
         """The node whose artifact is the zoo table."""
-        settings = zoo.model_dump(mode="json", exclude={"forward", "source", "mirror", "labels"})
+        settings = keyed(zoo, exclude={"forward", "source", "mirror", "labels"})
         if isinstance(zoo, BuildSettings):
             reads = tuple(data_files(zoo.data)) if zoo.data else ()
             settings["data"] = [self.fingerprint(file, "zoo.data") for file in reads]
@@ -34,11 +36,10 @@ class Sources:
         if isinstance(zoo, FolderZoo):
             if (key := zoo.model_dump_json()) not in self.folders:
                 self.folders[key] = _survey(zoo)
-            listing, content = self.folders[key]
+            listing, content, evidence = self.folders[key]
             reads = (zoo.source / listing.entries[0].name,)
-            return add(
-                Node(ingest.STAGE, f"ingest{suffix}", listing, {"zoo": settings | content}, reads=reads)
-            )
+            own = {"zoo": settings | content}
+            return add(Node(ingest.STAGE, f"ingest{suffix}", listing, own, reads=reads, evidence=evidence))
         assert isinstance(zoo, PublishedZoo)
         fetched = add(Node(fetch.STAGE, f"fetch{suffix}", zoo, {"zoo": self._archives(zoo)}))
         reads = tuple(zoo.source / each.name for each in zoo.files) if zoo.source else ()
@@ -61,15 +62,26 @@ class Sources:
         }
 
 
-def _survey(zoo: FolderZoo) -> tuple[Listing, dict[str, str]]:
-    """The labels enter the key as they were understood, so saving the table another way changes nothing."""
-    listing = list_zoo(zoo)
+def _survey(zoo: FolderZoo) -> tuple[Listing, dict[str, str], dict[str, str]]:
+    """The listing, what its files add to the key, and the node's `evidence`.
+
+    The labels enter the key as they were understood, so saving the table another way changes nothing.
+    """
+    listing, blueprint_keys = list_zoo(zoo), dict[int, object]()
     prints = fingerprints([zoo.source / entry.name for entry in listing.entries], "zoo.source")
+    for entry in listing.entries:
+        if id(entry.blueprint) not in blueprint_keys:  # rows share a few of them
+            blueprint_keys[id(entry.blueprint)] = keyed(entry.blueprint, exclude_none=True)
     rows = [
-        (e.name, e.group, e.split, e.label, e.blueprint.given(), sorted(e.extras.items()))
+        (e.name, e.group, e.split, e.label, blueprint_keys[id(e.blueprint)], sorted(e.extras.items()))
         for e in listing.entries
     ]
     content = {"labels": digest([rows, listing.classes]), "source": digest(prints)}
     if factory := zoo.architecture.factory:
         content["code"] = code_fingerprint(factory, "zoo.architecture.factory")
-    return listing, content
+    stats = [(name, os.stat(zoo.source / name)) for name in listing.files]
+    evidence = {
+        "zoo.labels": fingerprint(zoo.labels, "zoo.labels"),
+        "zoo.source": digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]),
+    }
+    return listing, content, evidence

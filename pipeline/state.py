@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from hiddenprobe.errors import check_version
 from hiddenprobe.storage import Location
 from pipeline.documents import flatten
 from pipeline.nodes import Node
@@ -30,10 +31,15 @@ class Ledger:
     def __init__(self, root: Location, experiment: str) -> None:
         self.root = root
         self.file = root / "experiments" / f"{experiment}.json"
-        record = self.file.read_json() or {}
-        self.last: dict[str, Any] = (
-            record["artifacts"] if record.get("format_version") == RECORD_VERSION else {}
-        )
+        record = self.file.read_json()
+        self.last: dict[str, Any] = {}
+        # The user may keep a file of their own under that name. It is then left alone.
+        self.file_is_foreign = False
+        if isinstance(record, dict) and "format_version" in record and "artifacts" in record:
+            check_version(str(self.file), record["format_version"], RECORD_VERSION)
+            self.last = record["artifacts"]
+        elif self.file.exists():
+            self.file_is_foreign = True
         self.statuses: dict[Node, Status] = {}
 
     def slot(self, node: Node) -> Slot:
@@ -69,11 +75,17 @@ class Ledger:
                 "key": node.key,
                 "settings": flatten(node.settings),
                 "inputs": {role: each.key for role, each in node.inputs.items()},
+                **({"evidence": node.evidence} if node.evidence else {}),
             }
             for node in nodes
             if self[node].state == "done"
         }
-        if any(self.last.get(name, {}).get("key") != entry["key"] for name, entry in made.items()):
+        is_news = any(
+            self.last.get(name, {}).get(fact) != entry.get(fact)
+            for name, entry in made.items()
+            for fact in ("key", "evidence")
+        )
+        if is_news and not self.file_is_foreign:
             self.file.write_json({"format_version": RECORD_VERSION, "artifacts": self.last | made})
 
     def _fault(self, node: Node, manifest: Manifest, artifact: Artifact) -> str | None:
@@ -95,10 +107,13 @@ class Ledger:
         if not last or last["key"] == node.key:
             return None
         old, new = last["settings"], json.loads(json.dumps(flatten(node.settings)))
+        changed = [key for key in new | old if old.get(key) != new.get(key) and not key.startswith("report.")]
+        # A record without evidence cannot show that the files changed, so any other cause comes first.
+        earlier = {**node.evidence, **last.get("evidence", {})}
+        causes = [key for key in changed if key not in node.evidence or earlier[key] != node.evidence[key]]
         changes = [
             f"{key} changed from {_short(old.get(key))} to {_short(new.get(key))}"
-            for key in new | old
-            if old.get(key) != new.get(key) and not key.startswith("report.")
+            for key in causes or changed
         ]
         if changes:
             return "; ".join(changes[:3]) + (f"; and {len(changes) - 3} more" if len(changes) > 3 else "")

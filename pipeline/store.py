@@ -7,6 +7,7 @@ renamed, so the same steps work on an object store.
 from __future__ import annotations
 
 import platform
+import re
 import uuid
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -52,12 +53,24 @@ class Slot:
         self.folder = root / stage / key
 
     def manifest(self) -> Manifest | None:
+        """None if it is absent or damaged."""
         file = self.folder / "manifest.json"
         manifest = file.read_json()
-        if not isinstance(manifest, dict):
+        if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
             return None
-        check_version(str(file), manifest.get("format_version"), FORMAT_VERSION)
-        return manifest
+        check_version(str(file), manifest["format_version"], FORMAT_VERSION)
+        try:
+            self.artifact(manifest)
+        except (LookupError, TypeError, AttributeError):
+            return None
+        return manifest if {"inputs", "work"} <= manifest.keys() else None
+
+    def work(self) -> dict[str, Any] | None:
+        """The `folder` that an unfinished attempt resumes from, and the commits of its `inputs`."""
+        work = (self.folder / "work.json").read_json()
+        if isinstance(work, dict) and "inputs" in work and re.fullmatch(r"work-\w+", str(work.get("folder"))):
+            return work
+        return None
 
     def artifact(self, manifest: Manifest) -> Artifact:
         files = {name: StoredFile(**stored) for name, stored in manifest["files"].items()}
@@ -67,15 +80,15 @@ class Slot:
         )
 
     def failure(self) -> str | None:
-        return ((self.folder / "failure.json").read_json() or {}).get("message")
+        failure = (self.folder / "failure.json").read_json()
+        return failure.get("message") if isinstance(failure, dict) else None
 
     def open_job(self, node: Node, inputs: Mapping[str, Artifact], force: bool) -> Job[Any]:
         """A new attempt, with the work left by an earlier one if that read the very same inputs."""
-        pointer = self.folder / "work.json"
-        work = pointer.read_json()
+        work = self.work()
         if force or not work or work["inputs"] != _commits(inputs):
             work = {"folder": f"work-{_new_id()}", "inputs": _commits(inputs)}
-            pointer.write_json(work)
+            (self.folder / "work.json").write_json(work)
         output = Output(self.folder / f"attempt-{_new_id()}")
         return Job(node.name, node.config, inputs, output, self.folder / work["folder"])
 

@@ -14,6 +14,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from hiddenprobe.paths import printable
+
 QUIET_SECONDS = 10  # between the progress lines of one job, where there is no terminal to draw bars on
 
 
@@ -25,14 +27,14 @@ class Terminal:
         self.last_line: dict[str, tuple[float, str]] = {}
 
     def say(self, text: str, style: str | None = None) -> None:
-        self.console.print(text, style=style, soft_wrap=True)
+        self.console.print(printable(text), style=style, soft_wrap=True)
 
     def table(self, rows: Sequence[Sequence[str]]) -> None:
         table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False)
         for column in table.columns:
             column.overflow = "fold"
         for row in rows[1:]:
-            table.add_row(*row)
+            table.add_row(*map(printable, row))
         self.console.print(table)
 
     def progress(self, name: str, done: float, note: str) -> None:

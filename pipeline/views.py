@@ -4,12 +4,14 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from hiddenprobe.errors import remark
 from hiddenprobe.methods.catalog import METHODS, MISSING
 from hiddenprobe.methods.spec import has_cached_form
 from hiddenprobe.networks.architectures import FAMILIES
+from hiddenprobe.paths import printable
 from hiddenprobe.zoo.catalog import ZOOS
 from pipeline import documents
-from pipeline.garbage import Garbage
+from pipeline.garbage import Findings
 from pipeline.nodes import Node
 from pipeline.plan import Plan
 from pipeline.state import Ledger
@@ -78,7 +80,10 @@ def show_status(terminal: Terminal, status: dict[str, Any]) -> None:
     terminal.table([["artifact", "state", "where, or why not"], *rows])
 
 
-def show_garbage(terminal: Terminal, found: Sequence[Garbage], deleted: bool) -> None:
+def show_garbage(terminal: Terminal, findings: Findings, deleted: bool) -> None:
+    for why, places in findings.kept.items():
+        terminal.say(remark(why, [printable(str(place)) for place in places]))
+    found = findings.garbage
     if not found:
         terminal.say("Nothing is abandoned.")
         return

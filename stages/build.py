@@ -1,8 +1,13 @@
 """Train a zoo of small networks on real data."""
 
+from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
+from string import ascii_letters
 
+import pyarrow as pa
+
+from hiddenprobe.errors import remark
 from hiddenprobe.zoo.builders.data import load_data
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.table import zoo_table
@@ -20,18 +25,26 @@ def run(job: Job[BuildSettings], context: Context) -> Summary:
     facts = run_shards(
         job, context, partial(_build, settings, job.work.name), shards, context.resources.request("build")
     )
-    networks = job.output.rows("zoo-")
-    return {"classes": facts[0]["classes"], "note": f"{networks:,} networks from {settings.runs:,} runs"}
+    note = f"{job.output.rows('zoo-'):,} networks from {settings.runs:,} runs"
+    if diverged := [run for shard in facts for run in shard.get("diverged", ())]:
+        note += ". " + remark("runs left out, since they diverged", diverged)
+    return {"classes": facts[0]["classes"], "note": note}
 
 
 def _build(settings: BuildSettings, stamp: str, name: str, runs: range, output: Output) -> Summary:
     use_cpus(1)  # the weights then do not depend on the resources
     data = load_data(settings.data, settings.image_size, settings.least_side, stamp)
     recipe = import_module(settings.recipe)
-    pieces = (runs[start : start + settings.together] for start in range(0, len(runs), settings.together))
-    tables = (zoo_table(list(recipe.train(settings, data, piece)), recipe.EXTRAS) for piece in pieces)
-    write_parts(output, f"zoo-{name}", tables)
-    return {"classes": data.classes if settings.by_class else None}
+    diverged = set(runs)
+
+    def tables() -> Iterator[pa.Table]:
+        for start in range(0, len(runs), settings.together):
+            members = list(recipe.train(settings, data, runs[start : start + settings.together]))
+            diverged.difference_update(int(member.group.lstrip(ascii_letters)) for member in members)
+            yield zoo_table(members, recipe.EXTRAS)
+
+    write_parts(output, f"zoo-{name}", tables())
+    return {"classes": data.classes if settings.by_class else None, "diverged": sorted(diverged)}
 
 
 STAGE = Stage("build", 2, in_turn(run), needs=lambda config: "build")

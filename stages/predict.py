@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from hiddenprobe import arrow
 from hiddenprobe.errors import InputError
-from hiddenprobe.networks.architectures import parse_architecture
 from hiddenprobe.storage import Location
 from hiddenprobe.zoo import table
 from stages.support import devices
@@ -53,41 +52,40 @@ class Order:
 
 
 def score_piece(predictor: Predictor, piece: Piece, embeddings: bool) -> Scored:
-    from hiddenprobe.api.predicting import score
+    from hiddenprobe.api.predicting import OVERFLOWS, overflowed, raw_numbers, score
 
     names, refused = list[str](), list[str]()
 
     def usable() -> Iterator[Loaded]:
-        for load in _loaders(predictor, piece):
-            try:
-                loaded = load()
-            except InputError as error:
-                refused.append(str(error))
-            else:
-                names.append(loaded.name)
-                yield loaded
+        try:
+            for load in _loaders(predictor, piece):
+                try:
+                    loaded = load()
+                except InputError as error:
+                    refused.append(str(error))
+                else:
+                    names.append(loaded.name)
+                    yield loaded
+        except InputError as error:  # of a table as a whole
+            refused.append(str(error))
 
     found = score(predictor, usable())
     columns: dict[str, Any] = {"file": pa.array(names, pa.string()), "prediction": found.values}
-    numbers = found.values[:, None] if found.probabilities is None else found.probabilities
-    columns |= {f"probability_{name}": numbers[:, at] for at, name in enumerate(predictor.zoo.classes or ())}
+    for index, name in enumerate(predictor.zoo.classes or ()):
+        columns[f"probability_{name}"] = raw_numbers(found)[:, index]
     columns["unfamiliar"] = found.unfamiliar
     if embeddings:
         columns["embedding"] = arrow.lists(list(found.embeddings), pa.float32())
-    finite = np.isfinite(numbers).all(1)
-    refused += [f"{names[row]}: its responses to the probes overflow." for row in np.flatnonzero(~finite)]
-    return pa.table(columns, metadata=SCORES.metadata).filter(finite), refused
+    meaningless = overflowed(found)
+    refused += [f"{names[row]}: {OVERFLOWS}." for row in np.flatnonzero(meaningless)]
+    return pa.table(columns, metadata=SCORES.metadata).filter(~meaningless), refused
 
 
 def _loaders(predictor: Predictor, piece: Piece) -> Iterator[partial[Loaded]]:
-    from hiddenprobe.api.predicting import admitted, load_for
-    from hiddenprobe.api.reading import Loaded
-
-    def from_table(name: str, text: str, weights: np.ndarray) -> Loaded:
-        return Loaded(name, admitted(predictor, parse_architecture(text), name), weights)
+    from hiddenprobe.api.predicting import load_for, load_row
 
     if isinstance(piece, Location):
-        yield from (partial(from_table, *row) for row in table.networks_in(piece))
+        yield from (partial(load_row, predictor, *row) for row in table.networks_in(piece))
     else:
         yield from (partial(load_for, predictor, each.path, each.name, each.settings) for each in piece)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from hiddenprobe.keys import keyed
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.probes import fixed
 from hiddenprobe.settings import Settings, UserPath
@@ -40,7 +41,7 @@ class ProbesConfig(Settings):
     def in_effect(self) -> dict[str, object]:
         """The settings that this kind reads, the file aside."""
         used = {"random": {"count", "seed"}, "grid": {"count"}, "file": set(), "learned": {"count", "seed"}}
-        return self.model_dump(mode="json", include={"kind", *used[self.kind]})
+        return keyed(self, include={"kind", *used[self.kind]})
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,12 @@ os.environ.update(_PRIVATE | ENVIRONMENT, AWS_EC2_METADATA_DISABLED="true")
 pytest.register_assert_rewrite("tests.support")
 from tests.support.commands import TINY, Project, free_port  # noqa: E402
 
-# Every worker's S3 is the server that a test starts on this port.
+# Every worker's S3 and Cloud Storage are the servers that a test starts on these ports.
 for name in ("AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
     os.environ.pop(name, None)
 os.environ.update(
+    STORAGE_EMULATOR_HOST=f"http://127.0.0.1:{free_port()}",
+    HIDDENPROBE_CPU_FALLBACK="1",  # the tests' nodes claim GPUs that they do not have
     AWS_ENDPOINT_URL=f"http://127.0.0.1:{free_port()}",
     **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "testing"),
     **dict.fromkeys(("AWS_REGION", "AWS_DEFAULT_REGION"), "us-east-1"),

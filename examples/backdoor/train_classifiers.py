@@ -15,6 +15,8 @@ parser.add_argument("--count", type=int, default=400)
 parser.add_argument("--steps", type=int, default=150)
 parser.add_argument("--first-seed", type=int, default=0)
 options = parser.parse_args()
+if any(options.folder.glob("*")):
+    parser.error(f"{options.folder} is not empty. Give a new folder, so that nothing is replaced.")
 
 digits = load_digits()
 images = torch.tensor(digits.images, dtype=torch.float32)[:, None] / 8 - 1

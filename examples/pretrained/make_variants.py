@@ -17,6 +17,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path)
 parser.add_argument("--count", type=int, default=80)
 options = parser.parse_args()
+if any(options.folder.glob("*")):
+    parser.error(f"{options.folder} is not empty. Give a new folder, so that nothing is replaced.")
 
 torch.manual_seed(0)
 torch.set_grad_enabled(False)

@@ -1,32 +1,37 @@
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 
+from hiddenprobe.api.labels import read_groups, read_labels
 from hiddenprobe.api.predicting import TrainedPredictor
-from hiddenprobe.api.reading import Network, batch_of, name_of, read
-from hiddenprobe.errors import InputError
+from hiddenprobe.api.reading import Loaded, Network, batch_of, check_several, name_of, read
+from hiddenprobe.devices import usable_device
+from hiddenprobe.errors import InputError, explained, remark
+from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import check_installed, resolve_method
 from hiddenprobe.networks import templates
+from hiddenprobe.networks.rehearsal import rehearse
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.settings import parse
 from hiddenprobe.training import loop
 from hiddenprobe.training.examples import Examples
 from hiddenprobe.zoo.folder.blueprint import Blueprint
-from hiddenprobe.zoo.folder.sheets import Sheet
+from hiddenprobe.zoo.folder.review import review_labels
 from hiddenprobe.zoo.folder.splits import split_groups
-from hiddenprobe.zoo.folder.targets import read_target
-from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.info import ZooInfo, check_alike, signature
+from hiddenprobe.zoo.oversized import OVERSIZED, oversized
 
 SHARES = {"train": 0.85, "val": 0.15}
 
 
 def fit(
-    networks: Sequence[Network],
-    labels: Sequence[float | str | bool] | np.ndarray,
+    networks: Iterable[Network],
+    labels: Sequence[float | str | bool | None] | np.ndarray,
     architecture: Mapping[str, Any],
     *,
     method: str = "hiddenprobe",
@@ -39,37 +44,89 @@ def fit(
 
     `architecture` and `settings` take the keys that they do in an experiment file, and a factory may be the
     function itself. The epoch that is kept is the best on 15% of the `groups`, which are not trained on.
+    A network whose label is missing is left out, with a warning.
     """
-    names = [name_of(network, place) for place, network in enumerate(networks)]
-    own_groups = [str(each) for each in (range(len(names)) if groups is None else groups)]
-    if not len(names) == len(labels) == len(own_groups) or len(set(own_groups)) < 2:
-        raise InputError("give a label, and a group if any, for each of at least two networks and groups.")
-    rows = {
-        place: {"label": each.item() if hasattr(each, "item") else each} for place, each in enumerate(labels)
-    }
-    values, classes = read_target(Sheet(Path("labels"), rows, ["label"]), "label", None, ".")
-    for place in sorted(rows.keys() - values.keys()):
-        raise InputError(f"{names[place]} has no label.")
+    check_several(networks, "fit takes a list of networks: modules, state dicts or checkpoints' paths.")
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+        raise InputError(f"seed: expected a whole number from 0 up, not {seed!r:.60}.")
+    if not isinstance(method, str):
+        raise InputError(f"method: expected a name such as 'statnn' or 'module:Class', not {method!r:.60}.")
+    seed, device, blueprint = int(seed), usable_device(device), _blueprint(architecture)
 
-    factory = {"factory": templates.name_of(architecture["factory"])} if "factory" in architecture else {}
-    blueprint = parse(Blueprint, {**architecture, **factory}, "architecture")
-    loaded = [read(network, name, blueprint) for network, name in zip(networks, names, strict=True)]
-    zoo = ZooInfo.of({each.architecture for each in loaded}, classes, [blueprint])
-    check_installed(spec := resolve_method(method, settings, zoo=zoo.traits))
-    everyone, targets = batch_of(loaded).to(device), np.array(list(values.values()))
-    split_of = split_groups(own_groups, targets.tolist(), bool(classes), SHARES, seed)
+    names, loaded, refused = _read_each(networks, blueprint)
+    label_of, classes = read_labels(labels, names)
+    all_groups = read_groups(groups, names)
+    if unlabelled := [name for place, name in enumerate(names) if place not in label_of]:
+        warnings.warn(remark("left out, for want of a label", unlabelled), stacklevel=2)
+    if unreadable := label_of.keys() & refused.keys():
+        raise refused[min(unreadable)]
+    zoo_networks, targets = [loaded[place] for place in label_of], list(label_of.values())
+    zoo_groups, zoo_names = [all_groups[place] for place in label_of], [names[place] for place in label_of]
+    if len(set(zoo_groups)) < 2:
+        raise InputError("fit needs at least two labelled networks, in at least two groups.")
 
-    def examples(split: str) -> Examples:
-        own = np.flatnonzero([split_of[group] == split for group in own_groups])
-        return Examples(pa.table({"label": targets[own]}), lambda at: everyone.take(own[at]))
+    check_alike([(network.name, signature(network.architecture)) for network in zoo_networks])
+    zoo = ZooInfo.of({network.architecture for network in zoo_networks}, classes, [blueprint])
+    spec = resolve_method(method, settings, zoo=zoo.traits)
+    check_installed(spec)
+    split_of = split_groups(zoo_groups, targets, bool(classes), SHARES, seed)
+    splits = [split_of[group] for group in zoo_groups]
+    doubts = review_labels(targets, splits, classes)
+    if huge := oversized(zoo_names, [np.abs(network.weights).max() for network in zoo_networks]):
+        doubts.append(remark(OVERSIZED, huge))
 
-    bank = (
-        random_bank(zoo.architecture, getattr(spec.settings, "probes", 0), seed)
-        if spec.cached_capture
-        else None
-    )
-    with torch.random.fork_rng([]):
+    with (
+        explained(spec.users_own),
+        torch.random.fork_rng([]),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+    ):
+        if blueprint.factory and isinstance(spec.settings, ProbingSettings):
+            doubts += rehearse(batch_of(zoo_networks[:1]), spec.settings.capture(), spec.learns_probes)
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=2)
+        everyone, table = (
+            batch_of(zoo_networks).to(device),
+            pa.table({"model_id": zoo_names, "label": targets}),
+        )
+
+        def examples(split: str) -> Examples:
+            rows = np.flatnonzero(np.array(splits) == split)
+            return Examples(table.take(rows), lambda places: everyone.take(rows[places]))
+
+        bank = None
+        if spec.cached_capture:
+            bank = random_bank(zoo.architecture, getattr(spec.settings, "probes", 0), seed)
         predictor, train = loop.new_predictor(spec, zoo, bank, seed).to(device), examples("train")
         loop.fit(predictor, train, examples("val"), seed)
-    loop.survey(predictor, train)
+        loop.survey(predictor, train)
     return TrainedPredictor(predictor)
+
+
+def _blueprint(architecture: Any) -> Blueprint:
+    if not isinstance(architecture, Mapping):
+        raise InputError(
+            f"architecture: expected a dict such as {{'family': 'mlp', 'activation': 'relu'}}, "
+            f"not {architecture!r:.60}."
+        )
+    given = dict(architecture)
+    if given.get("factory") is not None:
+        given["factory"] = templates.name_of(given["factory"])
+    return parse(Blueprint, given, "architecture")
+
+
+def _read_each(
+    networks: Iterable[Network], blueprint: Blueprint
+) -> tuple[list[str], dict[int, Loaded], dict[int, InputError]]:
+    """The names, and by place each network or why it is unusable, which matters only if it has a label.
+
+    Each is read as it comes, since a generator may give one module again and again with other weights.
+    """
+    names, loaded, refused = [], {}, {}
+    for place, network in enumerate(networks):
+        names.append(name_of(network, place))
+        try:
+            loaded[place] = read(network, names[place], blueprint)
+        except InputError as error:
+            refused[place] = error
+    return names, loaded, refused

@@ -1,6 +1,6 @@
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.api.reading import Loaded, Network, batch_of, name_of, read
-from hiddenprobe.errors import InputError
+from hiddenprobe.api.reading import Loaded, Network, batch_of, check_several, name_of, read
+from hiddenprobe.devices import exact_float32, usable_device
+from hiddenprobe.errors import InputError, explained
 from hiddenprobe.methods.weights.space import BySymmetry
 from hiddenprobe.networks import templates
-from hiddenprobe.networks.architectures import Architecture, Module
+from hiddenprobe.networks.architectures import Architecture, Module, parse_architecture
 from hiddenprobe.settings import parse
 from hiddenprobe.storage import Location
 from hiddenprobe.training import saved
@@ -24,6 +25,7 @@ from hiddenprobe.zoo.files.states import BATCH_BYTES
 from hiddenprobe.zoo.folder.blueprint import Blueprint
 
 UNFAMILIAR = "lies far outside the networks that the predictor was trained on"
+OVERFLOWS = "its responses to the probes overflow"
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,7 @@ class TrainedPredictor:
         return self.predict([network], **settings).values[0].item()
 
     def predict(self, networks: Iterable[Network], **settings: Any) -> Predictions:
-        if isinstance(networks, str | os.PathLike | nn.Module | Mapping):
-            raise InputError("predict takes a list of networks. For one, call the predictor itself.")
+        check_several(networks, "predict takes a list of networks. For one, call the predictor itself.")
         names: list[str] = []
 
         def loaded() -> Iterator[Loaded]:
@@ -65,14 +66,13 @@ class TrainedPredictor:
                 names.append(name_of(network, place))
                 yield load_for(self._predictor, network, names[-1], settings)
 
-        found = score(self._predictor, loaded())
-        for place in np.flatnonzero(found.unfamiliar):
-            warnings.warn(f"{names[place]} {UNFAMILIAR}", stacklevel=2)
-        return found
+        predictions = score(self._predictor, loaded())
+        warn_of_odd_networks(predictions, names)
+        return predictions
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        for name, content in saved.files(self._predictor).items():
-            (Location.of(folder) / name).write(content)
+        """Write the predictor. It replaces another predictor in that folder, and no other file."""
+        saved.save(self._predictor, Location.of(folder))
 
 
 def load_predictor(
@@ -83,8 +83,28 @@ def load_predictor(
     device: torch.device | str = "cpu",
 ) -> TrainedPredictor:
     """Open a saved predictor. One that was trained with your own `factory` or `method` needs it again."""
-    name = None if factory is None else templates.name_of(factory)
+    if method is not None and not isinstance(method, str):
+        raise InputError(f"method: expected 'module:Class', not {method!r:.60}.")
+    device, name = usable_device(device), None if factory is None else templates.name_of(factory)
     return TrainedPredictor(saved.load(Location.of(folder), name, method).to(device))
+
+
+def raw_numbers(predictions: Predictions) -> np.ndarray:
+    """(n,) numbers, or (n, classes) probabilities."""
+    return predictions.values if predictions.probabilities is None else predictions.probabilities
+
+
+def overflowed(predictions: Predictions) -> np.ndarray:
+    """(n,): whether each network's prediction is not finite."""
+    numbers = raw_numbers(predictions)
+    return ~np.isfinite(numbers).all(tuple(range(1, numbers.ndim)))
+
+
+def warn_of_odd_networks(predictions: Predictions, names: Sequence[str]) -> None:
+    meaningless = overflowed(predictions)
+    for place in np.flatnonzero(predictions.unfamiliar).tolist():
+        more = f": {OVERFLOWS}, and its prediction means nothing" if meaningless[place] else ""
+        warnings.warn(f"{names[place]} {UNFAMILIAR}{more}", stacklevel=3)
 
 
 def load_for(predictor: Predictor, network: Network, name: str, settings: Mapping[str, Any]) -> Loaded:
@@ -98,6 +118,17 @@ def load_for(predictor: Predictor, network: Network, name: str, settings: Mappin
         )
     loaded = read(network, name, parse(Blueprint, zoo.shared).changed(settings, name))
     return loaded._replace(architecture=admitted(predictor, loaded.architecture, name))
+
+
+def load_row(predictor: Predictor, name: str, architecture_text: str, weights: Any) -> Loaded:
+    """The same for a row of a zoo table."""
+    try:
+        architecture, values = parse_architecture(architecture_text), np.asarray(weights, np.float32)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{name} is not a row of a zoo table ({error}).") from None
+    if values.shape != (architecture.size,):
+        raise InputError(f"{name} has {values.size} weights; its architecture has {architecture.size}.")
+    return Loaded(name, admitted(predictor, architecture, name), values)
 
 
 def admitted(predictor: Predictor, architecture: Architecture, name: str) -> Architecture:
@@ -127,7 +158,9 @@ def _batches(networks: Iterable[Loaded], most: int) -> Iterator[list[Loaded]]:
 
 
 @torch.no_grad()
+@exact_float32()
 def score(predictor: Predictor, networks: Iterable[Loaded]) -> Predictions:
+    """The one way from networks to predictions, for Python, the `predict` command and MLflow alike."""
     zoo, device = predictor.zoo, predictor.label_mean.device
     raw, familiar, embeddings, last = [predictor.predict([])], [np.empty(0, bool)], [], dict[str, Tensor]()
     with ExitStack() as hooks:
@@ -138,8 +171,9 @@ def score(predictor: Predictor, networks: Iterable[Loaded]) -> Predictions:
                 )
         # A model with a branch for each symmetry has no one last map for a whole batch.
         for batch in _batches(networks, 1 if isinstance(predictor.model, BySymmetry) else EVAL_BATCH):
-            given = as_read(predictor.model, batch_of(batch).to(device))
-            raw.append(predictor.predict([given]))
+            with explained(predictor.method.users_own):
+                given = as_read(predictor.model, batch_of(batch).to(device))
+                raw.append(predictor.predict([given]))
             familiar.append(
                 predictor.familiar(given).cpu().numpy() & np.isfinite(raw[-1].reshape(len(batch), -1)).all(1)
             )

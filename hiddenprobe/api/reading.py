@@ -1,19 +1,19 @@
 """A network as a caller gives it: a module, a state dict or a checkpoint's path."""
 
 import os
-from collections.abc import Mapping
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.errors import InputError, described
 from hiddenprobe.networks.architectures import Architecture
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.layout import layout_of
+from hiddenprobe.paths import expand_home, printable
 from hiddenprobe.zoo.files import Unreadable
-from hiddenprobe.zoo.files.states import read_state, unwrapped_names
+from hiddenprobe.zoo.files.states import State, read_state, unwrapped_names
 from hiddenprobe.zoo.folder.assembly import assemble
 from hiddenprobe.zoo.folder.blueprint import Blueprint
 from hiddenprobe.zoo.folder.settings import MAX_MEMBER_MB
@@ -28,7 +28,14 @@ class Loaded(NamedTuple):
 
 
 def name_of(network: Network, place: int) -> str:
-    return os.fspath(network) if isinstance(network, str | os.PathLike) else f"network {place}"
+    return printable(network) if isinstance(network, str | os.PathLike) else f"network {place}"
+
+
+def check_several(networks: object, message: str) -> None:
+    """Refuse one network where a list of them is wanted. A loop over it would give its parts."""
+    single = isinstance(networks, str | bytes | os.PathLike | Mapping | nn.Module)
+    if not isinstance(networks, Iterable) or (single and not isinstance(networks, nn.ModuleList)):
+        raise InputError(message)
 
 
 def read(network: Network, name: str, blueprint: Blueprint) -> Loaded:
@@ -38,20 +45,31 @@ def read(network: Network, name: str, blueprint: Blueprint) -> Loaded:
         )
     try:
         if isinstance(network, str | os.PathLike):
-            state = read_state(Path(network), MAX_MEMBER_MB * 2**20)
+            state = read_state(expand_home(network), MAX_MEMBER_MB * 2**20)
         elif isinstance(network, nn.Module | Mapping):
-            tensors = network.state_dict() if isinstance(network, nn.Module) else network
-            arrays = {
-                key: each.detach().float().cpu().numpy()
-                for key, each in tensors.items()
-                if isinstance(each, Tensor)
-            }
-            state = unwrapped_names(arrays)
+            state = _arrays(network.state_dict() if isinstance(network, nn.Module) else network)
         else:
             raise InputError(f"{name} is a {type(network).__name__}, not a module, a state dict or a path.")
         return Loaded(name, *assemble(state, blueprint))
     except Unreadable as error:
         raise InputError(f"{name}: {error}.") from None
+
+
+def _arrays(state: Mapping[Any, Any]) -> State:
+    """The tensors as float32. Other entries, such as an epoch's number, are no part of the network."""
+    arrays = {}
+    for key, value in state.items():
+        try:
+            if isinstance(value, Tensor):
+                arrays[str(key)] = value.detach().float().cpu().numpy()
+            elif isinstance(value, np.ndarray):
+                with np.errstate(over="ignore"):
+                    arrays[str(key)] = value.astype(np.float32, casting="same_kind")
+            elif value is not None and str(key).rpartition(".")[2] in ("weight", "bias"):
+                raise TypeError(f"it is a {type(value).__name__}, not a tensor")
+        except (RuntimeError, TypeError, ValueError) as error:  # such as a meta, lazy or sparse tensor
+            raise Unreadable("wrong tensors", f"cannot read '{key}' ({described(error)})") from None
+    return unwrapped_names(arrays)
 
 
 def batch_of(loaded: list[Loaded]) -> Networks:

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.api.reading import batch_of, read
-from hiddenprobe.errors import InputError
+from hiddenprobe.devices import exact_float32
+from hiddenprobe.errors import InputError, described, explained
 from hiddenprobe.networks import forward, templates
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.trace import Trace
@@ -19,13 +20,29 @@ def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] 
     The trace is a batch of one. It has the mean and deviation of each channel of the named `layers`, by
     default every linear and convolutional one.
     """
-    probes = torch.as_tensor(probes).to("cpu", torch.float32)
-    if probes.ndim < 2 or not probes.numel():
-        raise InputError(f"probes must have the shape (N, ...), not {tuple(probes.shape)}.")
-    factory = templates.name_of(lambda: module)
+    if not isinstance(module, nn.Module):
+        raise InputError(
+            f"trace takes one torch.nn.Module, not a {type(module).__name__}. For a checkpoint or a state "
+            "dict, load it into your model first."
+        )
+    probes, factory = _as_tensor(probes), templates.name_of(lambda: module, type(module).__name__)
     try:
         given = {"family": "module", "factory": factory, "input_shape": probes.shape[1:], "layers": layers}
         network = read(module, "the module", parse(Blueprint, given))
-        return forward.trace(batch_of([network]), {"input": probes}, Capture())
+        with explained(None), exact_float32():
+            return forward.trace(batch_of([network]), {"input": probes}, Capture())
     finally:
         templates.forget(factory)
+
+
+def _as_tensor(given: object) -> Tensor:
+    try:
+        probes = given if isinstance(given, Tensor) else torch.from_numpy(np.array(given, order="C"))
+        probes = probes.to("cpu", torch.float32)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"probes must be a tensor or an array of numbers ({described(error)}).") from None
+    if probes.ndim < 2 or not probes.numel():
+        raise InputError(f"probes must have the shape (N, ...), not {tuple(probes.shape)}.")
+    if not probes.isfinite().all():
+        raise InputError("probes must be finite.")
+    return probes

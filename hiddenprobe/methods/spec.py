@@ -9,6 +9,7 @@ from pydantic import create_model
 
 from hiddenprobe import user_code
 from hiddenprobe.errors import InputError, unknown
+from hiddenprobe.keys import later_defaults
 from hiddenprobe.methods.catalog import METHODS
 from hiddenprobe.methods.settings import (
     JOINT_ONLY,
@@ -59,6 +60,11 @@ class MethodSpec:
         unused = self.settings.inert | (JOINT_ONLY if self.cached_capture else set())
         return self.settings.model_dump(mode="json", exclude=set(unused))
 
+    def keyed(self) -> dict[str, Any]:
+        """Those of them that enter an artifact's key."""
+        left_out = later_defaults(self.settings)
+        return {key: value for key, value in self.dump().items() if left_out.get(key) is not True}
+
     def changed(self, changes: Mapping[str, Any]) -> "MethodSpec":
         return resolve_method(self.name, {"defaults": self.dump(), **changes}) if changes else self
 
@@ -104,7 +110,7 @@ def resolve_method(
     section = section or f"methods.{name}"
     kind, own = _settings_class(name, section), dict(own)
     size, defaults = own.pop("size", "published"), own.pop("defaults", None) or {}
-    if size not in SIZES:
+    if not isinstance(size, str) or size not in SIZES:
         raise InputError(f"{section}: {unknown('size', size, SIZES)}")
     if not isinstance(defaults, Mapping):
         raise InputError(f"{section}.defaults: expected 'key: value' pairs.")
@@ -154,7 +160,7 @@ def with_matches(methods: Sequence[MethodSpec]) -> list[MethodSpec]:
             if by_name[name].cached_capture and not method.cached_capture:
                 raise InputError(f"methods.{method.name}.match: a joint method cannot match a cached one.")
             ignored = {*TrainSettings.model_fields, "probe_lr", "probe_min_lr", "probe_seed"}
-            shape = {key: value for key, value in by_name[name].dump().items() if key not in ignored}
+            shape = {key: value for key, value in by_name[name].keyed().items() if key not in ignored}
             update = {"match": Matched(method=name, settings=shape)}
             method = MethodSpec(method.name, method.settings.model_copy(update=update))
         resolved.append(method)

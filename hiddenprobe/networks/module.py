@@ -12,7 +12,7 @@ from hiddenprobe.networks.architectures import Module, Tap
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.pieces import in_pieces
 from hiddenprobe.networks.reductions import moments
-from hiddenprobe.networks.templates import first_tensor, listening, template
+from hiddenprobe.networks.templates import listening, run_model, template
 
 # Architectures that vmap has refused, as it does control flow that depends on values.
 looped: set[Module] = set()
@@ -66,8 +66,14 @@ def _one(
         for (name, _), each in zip(module.state, tensors, strict=True)
     }
     with listening(model, [tap.layer for tap in taps], hear):
+        forward = partial(torch.func.functional_call, model, state, tie_weights=False)
         # A copy of the probes, in case the model changes its input in place.
-        output = first_tensor(torch.func.functional_call(model, state, probes.clone(), tie_weights=False))
+        output = run_model(forward, module.factory, probes.clone())
+    if output.numel() != len(probes) * module.outputs:
+        raise RunError(
+            f"factory: {module.factory} must give {module.outputs} numbers for each probe, but gives "
+            f"{list(output.shape)} for {len(probes)}."
+        )
     for tap in set(taps) - heard.keys():
         raise RunError(f"the layer '{tap.layer}' runs for some networks only. Leave it out of 'layers'.")
     hidden = torch.cat([probes.new_empty(0, len(probes), 2), *(heard[tap] for tap in taps)])

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe import user_code
-from hiddenprobe.errors import InputError, unknown
+from hiddenprobe.errors import InputError, RunError, described, is_out_of_memory, unknown
 from hiddenprobe.networks.architectures import Module, Shape, Tap
 
 Factory = Callable[..., nn.Module]
@@ -27,11 +27,13 @@ _given: dict[str, Factory] = {}
 _numbers = count(1)
 
 
-def name_of(factory: Factory | str) -> str:
+def name_of(factory: Factory | str, title: str = "") -> str:
     """A name that stands for `factory` in this process. A function that is given needs no import."""
     if isinstance(factory, str):
         return factory
-    name = f"<{getattr(factory, '__qualname__', 'factory')} {next(_numbers)}>"
+    if not callable(factory):
+        raise InputError(f"factory: expected a function, a class or 'module:name', not {factory!r:.60}.")
+    name = f"<{title or getattr(factory, '__qualname__', 'factory')} {next(_numbers)}>"
     _given[name] = factory
     return name
 
@@ -43,15 +45,42 @@ def forget(name: str) -> None:
 
 @lru_cache(maxsize=16)
 def template(factory: str, arguments: str, device: torch.device, dtype: torch.dtype) -> nn.Module:
+    with torch.random.fork_rng([]):  # or a fit would depend on whether this was already made
+        return instantiate(factory, arguments).to(device, dtype)
+
+
+def instantiate(factory: str, arguments: str) -> nn.Module:
+    """A frozen model in evaluation mode. It is a copy, since a factory may give one that the user holds."""
     make = _given.get(factory) or user_code.load(factory, "factory")
-    try:
-        with torch.random.fork_rng([]):  # or a fit would depend on whether this was already made
+    # The instance outlives this call, so it must not depend on the mode that the caller is in.
+    with torch.inference_mode(False):
+        try:
             made = make(**json.loads(arguments))
+        except Exception as error:
+            raise InputError(f"factory: calling {factory} failed ({described(error)}).") from error
+        if not isinstance(made, nn.Module):
+            raise InputError(f"factory: {factory} gave a {type(made).__name__}, not a torch.nn.Module.")
+        try:
+            model = copy.deepcopy(getattr(made, "_orig_mod", made)).cpu()
+            model.eval()
+            return model.requires_grad_(False)
+        except Exception as error:
+            raise InputError(
+                f"factory: the model from {factory} cannot be copied ({described(error)})."
+            ) from error
+
+
+def run_model(forward: Callable[[Tensor], Any], factory: str, inputs: Tensor) -> Tensor:
+    """The result of a user's model, which may raise anything."""
+    try:
+        return first_tensor(forward(inputs))
     except Exception as error:
-        raise InputError(f"factory: calling {factory} failed ({user_code.described(error)}).") from error
-    if not isinstance(made, nn.Module):
-        raise InputError(f"factory: {factory} gave a {type(made).__name__}, not a torch.nn.Module.")
-    return copy.deepcopy(getattr(made, "_orig_mod", made)).to(device, dtype).eval().requires_grad_(False)
+        if is_out_of_memory(error):
+            raise
+        raise RunError(
+            f"factory: {factory} fails on {len(inputs)} probes of shape {list(inputs.shape[1:])} "
+            f"({described(error)})."
+        ) from error
 
 
 def first_tensor(output: Any) -> Tensor:
@@ -125,6 +154,8 @@ def describe(factory: str, arguments: str, input_shape: Shape, layers: tuple[str
         for name, each in model.state_dict().items()
         if isinstance(each, Tensor) and each.numel() and not name.endswith(COUNTER)
     ]
+    if not output.numel():
+        raise InputError(f"{factory} gives an empty result.")
     return Module(
         input_shape=input_shape,
         outputs=output.numel() // 2,
@@ -139,14 +170,13 @@ def _shapes(
     model: nn.Module, factory: str, names: Sequence[str], shape: Shape
 ) -> tuple[torch.Size, dict[tuple[str, int], torch.Size]]:
     heard: dict[tuple[str, int], torch.Size] = {}
-    inputs = torch.rand(shape, generator=torch.Generator().manual_seed(0))
     try:
+        inputs = torch.rand(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
         with listening(model, names, lambda name, call, output: heard.update({(name, call): output.shape})):
             return first_tensor(model(inputs)).shape, heard
     except Exception as error:
         raise InputError(
-            f"input_shape: {factory} fails on float inputs of shape {list(shape[1:])} "
-            f"({user_code.described(error)})."
+            f"input_shape: {factory} fails on float inputs of shape {list(shape[1:])} ({described(error)})."
         ) from error
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from hiddenprobe.errors import InputError, check_version
+from hiddenprobe.errors import BAD_ARRAY_HEADER, InputError, check_version
 from hiddenprobe.networks.architectures import Architecture, Cnn, Shape, Transformer
 
 Bank = dict[str, np.ndarray]
@@ -73,14 +73,17 @@ def read_probes(file: Path) -> np.ndarray:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
         probes = np.lib.format.open_memmap(file, mode="r")
-    except (OSError, ValueError, EOFError) as error:
+        if 4 * probes.size > MAX_FILE_BYTES:
+            raise ValueError(f"as float32 it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+    except (*BAD_ARRAY_HEADER, OSError, EOFError) as error:
         raise InputError(f"probes.file: cannot read {file} as a .npy array of numbers: {error}") from None
     if probes.dtype.kind not in "fiu" or probes.ndim < 2 or not probes.size or len(probes) > MAX_PROBES:
         raise InputError(
             f"probes.file: {file} must hold 1 to {MAX_PROBES:,} probes as real numbers, one probe along the "
             f"first axis, but it is {probes.dtype} of shape {probes.shape}."
         )
-    values = np.array(probes, np.float32, order="C")
+    with np.errstate(over="ignore"):
+        values = np.array(probes, np.float32, order="C")
     if not np.isfinite(values).all():
         raise InputError(f"probes.file: {file} holds values that are not finite.")
     return values

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from hiddenprobe.errors import InputError
-from hiddenprobe.recovery.solving import Array, RecoveryError, least_squares, matrix
+from hiddenprobe.errors import InputError, described
+from hiddenprobe.recovery.arguments import Array, Count, Seed, checked
+from hiddenprobe.recovery.solving import RecoveryError, least_squares, matrix
 
 TOLERANCE = 1e-6  # of Algorithm 2
 
@@ -42,7 +43,8 @@ class AttentionRecovery:
         return tokens
 
 
-def recover_head(oracle: Callable[[Tensor], Array], width: int) -> AttentionLayer:
+@checked
+def recover_head(oracle: Callable[[Tensor], Array], width: Count) -> AttentionLayer:
     """One head with an invertible value matrix, from `width` + 1 calls of `oracle` (the paper's Algorithm 2).
 
     A lone token attends only to itself, which gives the values. They then turn the answer to a zero token
@@ -50,7 +52,13 @@ def recover_head(oracle: Callable[[Tensor], Array], width: int) -> AttentionLaye
     """
     units = torch.eye(width, dtype=torch.float64)
     probe = torch.cat([torch.zeros_like(units[:1]), units])
-    *rows, answer = (matrix(oracle(each), "the oracle's answer") for each in (*units.split(1), probe))
+    try:
+        answers = [oracle(query) for query in (*units.split(1), probe)]
+    except Exception as error:
+        raise InputError(
+            f"the oracle fails on float64 tokens of width {width} ({described(error)})."
+        ) from error
+    *rows, answer = (matrix(each, "the oracle's answer") for each in answers)
     values = torch.cat(rows)
     if values.shape != units.shape or answer.shape != probe.shape:
         raise InputError(f"the oracle must answer (tokens, {width}) with the same shape.")
@@ -70,7 +78,8 @@ def recover_head(oracle: Callable[[Tensor], Array], width: int) -> AttentionLaye
     return AttentionLayer((weights[1:, 1:] / weights[1:, :1]).log()[None], values[None])
 
 
-def attention_bank(width: int, heads: int, seed: int = 0) -> list[Tensor]:
+@checked
+def attention_bank(width: Count, heads: int, seed: Seed = 0) -> list[Tensor]:
     """The width (2 heads + 1) + 1 random probes of Theorem 5, for the most `heads` that a layer has."""
     _check_heads(width, [heads])
     lengths = [1] * width + [3] * (width * (heads + 1) + 1) + [width // heads + 1] * (width * (heads - 1))
@@ -78,13 +87,14 @@ def attention_bank(width: int, heads: int, seed: int = 0) -> list[Tensor]:
     return [torch.randn(length, width, dtype=torch.float64, generator=generator) for length in lengths]
 
 
+@checked
 def recover_attention(
-    probes: Sequence[Array],
-    responses: Sequence[Sequence[Array]],
-    heads: int | Sequence[int],
+    probes: list[Array],
+    responses: list[list[Array]],
+    heads: int | list[int],
     *,
-    restarts: int = 32,
-    seed: int = 0,
+    restarts: Count = 32,
+    seed: Seed = 0,
 ) -> AttentionRecovery:
     """Fit each layer from its recorded inputs to its recorded outputs (the paper's Algorithm 3).
 
@@ -101,13 +111,14 @@ def recover_attention(
     return AttentionRecovery([fit.layers[0] for fit in fits], [fit.residuals[0] for fit in fits])
 
 
+@checked
 def fit_attention_outputs(
-    probes: Sequence[Array],
-    outputs: Sequence[Array],
-    heads: Sequence[int],
+    probes: list[Array],
+    outputs: list[Array],
+    heads: list[int],
     *,
-    restarts: int = 32,
-    seed: int = 0,
+    restarts: Count = 32,
+    seed: Seed = 0,
 ) -> AttentionRecovery:
     """Fit a whole stack, with `heads` in each layer, to its outputs alone."""
     inputs, targets = ([matrix(each, "a probe or an answer") for each in own] for own in (probes, outputs))

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from hiddenprobe.errors import InputError, unknown
 from hiddenprobe.networks.activations import ACTIVATIONS
-from hiddenprobe.recovery.solving import Array, RecoveryError, matrix
+from hiddenprobe.recovery.arguments import Array, checked
+from hiddenprobe.recovery.solving import RecoveryError, as_tensor, matrix
 
 # The injective activations. Each has its inverse, and the inverse's slope at a response.
 INVERSES: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]] = {
@@ -48,10 +49,11 @@ def activations_for(activation: str | Sequence[str], count: int) -> list[str]:
     return names
 
 
+@checked
 def recover_mlp(
     probes: Array,
-    responses: Sequence[Array],
-    activation: str | Sequence[str] = "tanh",
+    responses: list[Array],
+    activation: str | list[str] = "tanh",
     *,
     outputs: Array | None = None,
     pre_activations: bool = False,
@@ -67,9 +69,7 @@ def recover_mlp(
     if not given:
         raise InputError("give the responses of at least one layer.")
     names = activations_for(activation, len(responses)) + ["none"] * (outputs is not None)
-    rounding = max(
-        torch.finfo(torch.result_type(torch.as_tensor(each[:0]), 1.0)).eps for each in map(_array, given)
-    )
+    rounding = max(map(_rounding, given))
     tolerance = tolerance or (1e-6 if rounding < 1e-10 else 1e-2)
     inputs, observed = matrix(probes, "probes"), [matrix(each, "a layer's responses") for each in given]
     if any(len(each) != len(inputs) for each in observed):
@@ -106,10 +106,6 @@ def recover_mlp(
             ACTIVATIONS[name](values * (frequency if name == "sine" else 1)) if pre_activations else values
         )
     return MlpRecovery(layers, reports)
-
-
-def _array(given: Array) -> Array:
-    return given if hasattr(given, "dtype") else torch.tensor(given, dtype=torch.float64)
 
 
 def _undone(name: str, values: Tensor, number: int) -> tuple[Tensor, Tensor]:
@@ -150,3 +146,9 @@ def _solve(
         (right.T / singular @ left.T).square() @ noise.square()
     ).sqrt().max() / solution.abs().max().clamp(min=1e-300)
     return solution, LayerReport(rank, needed, float(singular[0] / singular[-1]), float(error))
+
+
+def _rounding(given: Array) -> float:
+    """The relative precision of its type. Plain lists hold float64."""
+    values = as_tensor(given, "a layer's responses")
+    return torch.finfo(torch.result_type(values, 1.0) if hasattr(given, "dtype") else torch.float64).eps

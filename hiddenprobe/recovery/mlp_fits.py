@@ -14,8 +14,9 @@ from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.networks.layout import layout_of
+from hiddenprobe.recovery.arguments import Array, Count, Seed, checked
 from hiddenprobe.recovery.mlp import activations_for
-from hiddenprobe.recovery.solving import Array, least_squares, matrix
+from hiddenprobe.recovery.solving import least_squares, matrix
 
 Layers = list[tuple[Tensor, Tensor]]
 
@@ -53,14 +54,15 @@ def _fit(
     return MlpFit(layers_of(parameters), residual)
 
 
+@checked
 def fit_mlp_outputs(
     probes: Array,
     outputs: Array,
-    widths: Sequence[int],
-    activation: str | Sequence[str] = "tanh",
+    widths: list[Count],
+    activation: str | list[str] = "tanh",
     *,
-    restarts: int = 8,
-    seed: int = 0,
+    restarts: Count = 8,
+    seed: Seed = 0,
 ) -> MlpFit:
     """Fit hidden layers of these `widths` and an affine head to the outputs alone.
 

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiddenprobe.errors import InputError
-
-Array = Tensor | np.ndarray
+from hiddenprobe.errors import InputError, described
+from hiddenprobe.recovery.arguments import Array
 
 EXACT = 1e-12  # a relative residual at which the search ends
 TOGETHER = 8  # starts
@@ -25,8 +24,15 @@ class RecoveryError(InputError):
     """These responses do not determine the weights."""
 
 
+def as_tensor(given: Array, what: str) -> Tensor:
+    try:
+        return torch.as_tensor(given.detach().cpu() if isinstance(given, Tensor) else np.array(given))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be a matrix of numbers ({described(error)}).") from None
+
+
 def matrix(given: Array, what: str) -> Tensor:
-    values = torch.as_tensor(given.detach().cpu() if isinstance(given, Tensor) else np.array(given))
+    values = as_tensor(given, what)
     if values.ndim != 2 or not values.numel() or not values.isfinite().all():
         raise InputError(
             f"{what} must be a matrix of finite numbers, not one of shape {tuple(values.shape)}."

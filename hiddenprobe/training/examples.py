@@ -34,6 +34,8 @@ class Examples:
     rows: pa.Table
     take: Callable[[np.ndarray], Batch]
     stores: Sequence[Ragged] = ()
+    # Where `take` gives features: the networks that they were computed from.
+    source: Examples | None = None
 
     def __len__(self) -> int:
         return self.rows.num_rows
@@ -73,7 +75,7 @@ class Examples:
                     f"{MAX_FEATURE_BYTES >> 30}. For trees, set 'features: statistics'."
                 )
         features = torch.cat(parts)
-        return Examples(self.rows, lambda rows: features[upload(rows, features.device)])
+        return Examples(self.rows, lambda rows: features[upload(rows, features.device)], source=self)
 
 
 def _sorted(files: Sequence[Location], schema: pa.Schema, extra: list[str]) -> tuple[pa.Table, np.ndarray]:

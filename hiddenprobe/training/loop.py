@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hiddenprobe.devices import exact_float32
 from hiddenprobe.errors import InputError, RunError
 from hiddenprobe.methods.base import Batch, FitsItself
 from hiddenprobe.methods.spec import MethodSpec
@@ -16,6 +17,7 @@ from hiddenprobe.networks.batch import upload
 from hiddenprobe.probes.fixed import Bank
 from hiddenprobe.storage import Location
 from hiddenprobe.training import checkpoint, metrics, team
+from hiddenprobe.training.blame import blame_oversized
 from hiddenprobe.training.checkpoint import History
 from hiddenprobe.training.examples import Examples
 from hiddenprobe.training.optimiser import Optimiser
@@ -29,11 +31,13 @@ SURVEYED = 1024  # training networks, at most
 Observer = Callable[[History, float], None]
 
 
+@exact_float32()
 def new_predictor(method: MethodSpec, zoo: ZooInfo, bank: Bank | None, seed: int) -> Predictor:
     torch.manual_seed(seed)
     return Predictor(method, zoo, bank)
 
 
+@exact_float32()
 def fit(
     predictor: Predictor,
     train: Examples,
@@ -78,7 +82,7 @@ def fit(
 
     while clock.step < total:
         if pause is not None and clock.step >= pause * per_epoch:
-            history.paused_merit = metrics.merit(_validate(optimiser, val, history))
+            history.paused_merit = metrics.merit(_validate(optimiser, train, val, history))
             return history
         rng = np.random.default_rng([seed, clock.step // per_epoch])
         order = rng.permutation(len(train))
@@ -91,7 +95,8 @@ def fit(
             history.loss_steps += 1
             if clock.step % (settings.eval_every or per_epoch) == 0 or clock.step == total:
                 catch_up()
-                _record(optimiser, _validate(optimiser, val, history), history, clock.step / per_epoch)
+                scores = _validate(optimiser, train, val, history)
+                _record(optimiser, scores, history, clock.step / per_epoch)
                 predictor.train()
                 if leads and clock.step % per_epoch and clock.step < total:
                     observe(history, clock.step / total)
@@ -111,9 +116,10 @@ def _fit_at_once(
 ) -> History:
     features = cast(Tensor, train.take(np.arange(len(train))))
     others = cast(Tensor, val.take(np.arange(len(val)))) if len(val) else features[:0]
-    model.fit((features, train.labels), (others, val.labels), seed)
+    mean, scale = float(predictor.label_mean), float(predictor.label_scale)
+    model.fit((features, (train.labels - mean) / scale), (others, (val.labels - mean) / scale), seed)
     scores = metrics.score(val.labels, predict(predictor, val)) if len(val) else {}
-    loss = float(predictor(features, torch.tensor(train.labels).to(features)))
+    loss = float(predictor(features, torch.tensor(train.labels).to(predictor.label_mean)))
     row = {"step": 1, "epoch": 1.0, "train_loss": loss} | _named(scores)
     return History([row], best_step=1, best_merit=metrics.merit(scores))
 
@@ -122,6 +128,7 @@ def _named(scores: metrics.Scores) -> metrics.Scores:
     return {f"val_{name}": value for name, value in scores.items() if name != "tau_ceiling"}
 
 
+@exact_float32()
 def survey(predictor: Predictor, train: Examples) -> None:
     """Tell a finished predictor the range of the networks that it was trained on."""
     predictor.familiar.cover(predictor.model, train.sample(SURVEYED, EVAL_BATCH))
@@ -144,13 +151,12 @@ def predict(predictor: Predictor, examples: Examples) -> np.ndarray:
     return np.concatenate(team.gather(predictor.predict(examples.stream(batches[start:stop]))))
 
 
-def _validate(optimiser: Optimiser, val: Examples, history: History) -> metrics.Scores:
+def _validate(optimiser: Optimiser, train: Examples, val: Examples, history: History) -> metrics.Scores:
     team.follow_leader(optimiser.averaged)
     predictions = predict(optimiser.averaged, val)
     if not math.isfinite(history.loss) or not np.isfinite(predictions).all():
-        raise RunError(
-            f"training diverged by step {optimiser.clock.step}: it is no longer finite. Lower 'lr'."
-        )
+        cause = blame_oversized(train, val) or "it is no longer finite. Lower 'lr'."
+        raise RunError(f"training diverged by step {optimiser.clock.step}: {cause}")
     return metrics.score(val.labels, predictions) if len(val) else {}
 
 

@@ -1,13 +1,14 @@
 """A method's model, with all that turns its outputs into predictions."""
 
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hiddenprobe.devices import exact_float32
 from hiddenprobe.errors import InputError
 from hiddenprobe.methods.base import Batch, FitsItself, Pretrained, Probing, build_model
 from hiddenprobe.methods.sizing import sized
@@ -21,9 +22,16 @@ from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.traits import Traits
 
 SIGMOID = ("bce", "sigmoid-mse")
+SIGMOID_MARGIN = 0.1  # left at each end of [0, 1], when labels have to be brought within it
 
 
 class Predictor(nn.Module):
+    """The model predicts (label - label_mean) / label_scale.
+
+    The two are float32, or float64 for labels that float32 or the loss cannot take as they are. Labels are
+    scaled, and predictions given, in that type.
+    """
+
     label_mean: Tensor
     label_scale: Tensor
 
@@ -66,13 +74,28 @@ class Predictor(nn.Module):
         loss = self.method.settings.loss
         if self.zoo.classes:
             return
-        if loss in SIGMOID and not 0 <= labels.min() <= labels.max() <= 1:
-            raise InputError(
-                f"{self.method.name}: the loss '{loss}' needs labels in [0, 1]; use 'standardised-mse'."
-            )
-        if loss == "standardised-mse":
+        lowest, highest, coarse = labels.min(), labels.max(), _too_much_for_float32(labels)
+        if loss in SIGMOID and (coarse or lowest < 0 or highest > 1):
+            scale = (highest - lowest) / (1 - 2 * SIGMOID_MARGIN) or 1
+            self._scale_in_float64(lowest - SIGMOID_MARGIN * scale, scale)
+        elif coarse:
+            self._scale_in_float64(labels.mean(), labels.std() or 1)
+        elif loss == "standardised-mse":
             self.label_mean.fill_(labels.mean())
             self.label_scale.fill_(labels.std() + 1e-8)
+
+    def _scale_in_float64(self, mean: float, scale: float) -> None:
+        self.label_mean = self.label_mean.double().fill_(mean)
+        self.label_scale = self.label_scale.double().fill_(scale)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        if state[f"{prefix}label_mean"].dtype == torch.float64:  # loading would round it to float32
+            self._scale_in_float64(0, 1)
+        super()._load_from_state_dict(state, prefix, *others)
+
+    def scaled(self, labels: Tensor) -> Tensor:
+        """What the model is to predict for these labels."""
+        return (labels - self.label_mean) / self.label_scale
 
     def forward(self, batch: Batch, labels: Tensor, pretraining: bool = False) -> Tensor:
         """The batch's mean training loss."""
@@ -83,34 +106,42 @@ class Predictor(nn.Module):
             if pretraining:
                 return cast(Pretrained, self.model).pretraining_loss(cast(Networks, batch))
             raw = self.model(batch)
-        raw = raw.to(self.label_mean.dtype)
+        raw = raw.to(torch.promote_types(raw.dtype, torch.float32))
         if self.zoo.classes:
             return functional.cross_entropy(raw, labels.long())
-        raw, target = raw[:, 0], (labels - self.label_mean) / self.label_scale
+        raw, target = raw[:, 0], self.scaled(labels).to(raw.dtype)
         criterion = (
             functional.binary_cross_entropy_with_logits if settings.loss == "bce" else functional.mse_loss
         )
         loss = criterion(raw.sigmoid() if settings.loss == "sigmoid-mse" else raw, target)
-        return (
-            loss + settings.ranking_weight * _ranking_loss(raw, labels) if settings.ranking_weight else loss
-        )
+        if settings.ranking_weight:
+            ranked = labels if labels.dtype == raw.dtype else target
+            loss = loss + settings.ranking_weight * _ranking_loss(raw, ranked)
+        return loss
 
     @torch.no_grad()
+    @exact_float32()
     def predict(self, batches: Iterable[Batch]) -> np.ndarray:
         """(n,) numbers in the label's units, or (n, classes) probabilities."""
         self.eval()
-        empty = self.label_mean.new_empty(0, self.zoo.targets)
+        empty = self.label_mean.new_empty(0, self.zoo.targets, dtype=torch.float32)
         raw = torch.cat([empty, *(self.model(batch) for batch in batches)])
         if self.zoo.classes:
             return raw.softmax(1).cpu().numpy()
         numbers = raw.sigmoid() if self.method.settings.loss in SIGMOID else raw
-        return (numbers[:, 0] * self.label_scale + self.label_mean).cpu().numpy()
+        return (numbers[:, 0].to(self.label_mean.dtype) * self.label_scale + self.label_mean).cpu().numpy()
 
     @torch.no_grad()
     def bank(self) -> Bank:
         """The probes as they are now; empty for a method that has none."""
         routes = self.model.probes() if isinstance(self.model, Probing) else {}
         return {name: route.cpu().numpy() for name, route in routes.items()}
+
+
+def _too_much_for_float32(labels: np.ndarray) -> bool:
+    """Whether their differences would be lost in rounding, or their squares overflow or vanish."""
+    size, spread = np.abs(labels).max(), labels.std()
+    return bool(size > 1e9 or 0 < spread < max(1e-4 * size, 1e-6))
 
 
 def _ranking_loss(predictions: Tensor, labels: Tensor) -> Tensor:

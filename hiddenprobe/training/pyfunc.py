@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from hiddenprobe.api.predicting import load_row, raw_numbers, score, warn_of_odd_networks
 from hiddenprobe.errors import InputError
-from hiddenprobe.networks.batch import Networks
-from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.storage import Location
 from hiddenprobe.training import saved
-from hiddenprobe.training.loop import EVAL_BATCH
 from hiddenprobe.training.predictor import Predictor
 
 
@@ -18,20 +16,16 @@ class _Model:
         self.predictor = predictor
 
     def predict(self, model_input: Any, params: object = None) -> np.ndarray:
-        """Predict for rows of a zoo table: a data frame with its `architecture` and `weights` columns."""
-        layouts = [layout_of(text) for text in model_input["architecture"]]
-        weights = [np.asarray(row, np.float32) for row in model_input["weights"]]
-        for row, (layout, values) in enumerate(zip(layouts, weights, strict=True)):
-            self.predictor.admit(layout.architecture, f"row {row}")
-            if values.shape != (layout.starts[-1],):
-                raise InputError(
-                    f"row {row} has {values.size} weights; its architecture has {layout.starts[-1]}."
-                )
-        starts = range(0, len(layouts), EVAL_BATCH)
-        return self.predictor.predict(
-            Networks.of(layouts[start : start + EVAL_BATCH], weights[start : start + EVAL_BATCH])
-            for start in starts
-        )
+        """Numbers, or the classes' probabilities, for the rows of a zoo table in a data frame."""
+        try:
+            rows = list(zip(model_input["architecture"], model_input["weights"], strict=True))
+        except (LookupError, TypeError, ValueError):
+            raise InputError("give a data frame with a zoo table's 'architecture' and 'weights'.") from None
+        names = [f"row {number}" for number in range(len(rows))]
+        networks = (load_row(self.predictor, name, *row) for name, row in zip(names, rows, strict=True))
+        predictions = score(self.predictor, networks)
+        warn_of_odd_networks(predictions, names)
+        return raw_numbers(predictions)
 
 
 def _load_pyfunc(path: str) -> _Model:

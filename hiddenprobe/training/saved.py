@@ -6,10 +6,12 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from hiddenprobe.errors import InputError, check_version
+from hiddenprobe.devices import exact_float32
+from hiddenprobe.errors import InputError, RunError, check_version, explained
 from hiddenprobe.methods.spec import CACHED, resolve_method
 from hiddenprobe.networks import templates
 from hiddenprobe.networks.architectures import Module
+from hiddenprobe.networks.factory_check import reference_responses, responds_alike
 from hiddenprobe.settings import parse
 from hiddenprobe.storage import Location
 from hiddenprobe.training.predictor import Predictor
@@ -20,13 +22,15 @@ FORMAT_VERSION = 1
 
 def files(predictor: Predictor) -> dict[str, bytes]:
     """The folder's content, by file name."""
-    description = {
+    description: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "method": predictor.method.name,
         "settings": predictor.method.dump(),
         "zoo": predictor.zoo.model_dump(mode="json"),
         "routes": list(predictor.bank()),
     }
+    if isinstance(architecture := predictor.zoo.architecture, Module):
+        description["factory_check"] = reference_responses(architecture)
     weights = {name: tensor.cpu().contiguous().clone() for name, tensor in predictor.state_dict().items()}
     return {
         "predictor.json": json.dumps(description, indent=1).encode(),
@@ -34,24 +38,38 @@ def files(predictor: Predictor) -> dict[str, bytes]:
     }
 
 
+def save(predictor: Predictor, folder: Location) -> None:
+    """Write the folder's files. Any that are already there must be a predictor's, of a known version."""
+    contents = files(predictor)
+    try:
+        if taken := [name for name in contents if (folder / name).exists()]:
+            description = (folder / "predictor.json").read_json()
+            if not isinstance(description, dict) or not {"method", "zoo", "routes"} <= description.keys():
+                raise InputError(f"{folder / taken[0]} is not part of a predictor. Save to another folder.")
+            check_version(str(folder), description.get("format_version"), FORMAT_VERSION)
+        for name, content in contents.items():
+            (folder / name).write(content)
+    except OSError as error:
+        raise RunError(f"cannot save the predictor to {folder}: {error}") from error
+
+
+@exact_float32()
 def load(folder: Location, factory: str | None = None, method: str | None = None) -> Predictor:
     """`factory` and `method` are the caller's own names for the user's code that the predictor needs."""
-    description = (folder / "predictor.json").read_json() if folder.size() is None else None
+    try:
+        description = (folder / "predictor.json").read_json() if folder.size() is None else None
+    except OSError as error:
+        raise InputError(f"cannot read the predictor {folder}: {error}") from None
     if not isinstance(description, dict):
         raise InputError(f"{folder} is not a predictor: it has no readable predictor.json.")
     check_version(str(folder), description.get("format_version"), FORMAT_VERSION)
     try:
-        return _restored(folder, description, factory, method)
-    except InputError:
-        raise
-    except (
-        FileNotFoundError,
-        LookupError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-        safetensors.SafetensorError,
-    ) as error:
+        with explained(None):
+            return _restored(folder, description, factory, method)
+    except (InputError, RunError) as error:
+        kind = InputError if isinstance(error, InputError) else RunError
+        raise kind(f"the predictor {folder}: {error}") from error.__cause__
+    except Exception as error:  # a wrong value in its description may fail anywhere in a method's model
         raise InputError(
             f"the predictor {folder} is damaged ({' '.join(str(error).split())[:200]})."
         ) from None
@@ -68,7 +86,7 @@ def _restored(
     method = resolve_method(name, description["settings"])
     if getattr(method.settings, "match", None):  # saving resolves it, and it could name code
         raise ValueError("its settings hold a 'match'")
-    zoo = _with_factory(parse(ZooInfo, description["zoo"], f"{folder}: zoo"), factory)
+    zoo = _with_factory(parse(ZooInfo, description["zoo"], "zoo"), factory, description.get("factory_check"))
     weights, bank = safetensors.torch.load((folder / "weights.safetensors").read()), None
     if method.cached_capture:
         bank = {route: weights[f"model.probes.{route}"].numpy() for route in description["routes"]}
@@ -78,7 +96,7 @@ def _restored(
     return predictor.eval()
 
 
-def _with_factory(zoo: ZooInfo, factory: str | None) -> ZooInfo:
+def _with_factory(zoo: ZooInfo, factory: str | None, check: list[list[float]] | None) -> ZooInfo:
     shared, stored = {key: value for key, value in zoo.shared.items() if key != "factory"}, zoo.architecture
     if not isinstance(stored, Module):
         return zoo.model_copy(update={"shared": shared})
@@ -90,6 +108,12 @@ def _with_factory(zoo: ZooInfo, factory: str | None) -> ZooInfo:
         raise InputError(
             f"{factory} makes another model than {stored.factory} did when the predictor was trained."
         )
+    if check is not None and not responds_alike(made, check):  # the first release stored none
+        raise InputError(
+            f"{factory} makes another model than {stored.factory} did when the predictor was trained: its "
+            "tensors have the same shapes, but it computes other outputs from the same weights. Use the code "
+            "as it was, or fit again."
+        )
     return zoo.model_copy(
         update={"shared": shared | {"factory": factory}, "largest": made.model_dump(mode="json")}
     )
@@ -97,6 +121,6 @@ def _with_factory(zoo: ZooInfo, factory: str | None) -> ZooInfo:
 
 def _untrusted(what: str, name: str) -> str:
     return (
-        f"this predictor needs your own {what}, and never imports code by itself. It was trained with "
+        f"it needs your own {what}, and never imports code by itself. It was trained with "
         f"{name!r}; if you trust that, give it as --{what} (in Python, {what}=)."
     )

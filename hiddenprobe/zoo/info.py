@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,21 @@ from hiddenprobe.networks.architectures import Architecture, Shape, parse_archit
 from hiddenprobe.settings import Settings
 from hiddenprobe.zoo.folder.blueprint import Blueprint, in_common
 from hiddenprobe.zoo.traits import Traits, envelope
+
+
+def signature(architecture: Architecture) -> str:
+    """What all the networks of a zoo must share, in words."""
+    return f"inputs of shape {list(architecture.input_shape)} and {architecture.outputs} outputs"
+
+
+def check_alike(networks: Sequence[tuple[str, str]]) -> None:
+    """Given each network's name and signature, name one that differs from most."""
+    usual = Counter(shapes for _, shapes in networks).most_common(1)
+    for name, shapes in networks:
+        if shapes != usual[0][0]:
+            raise InputError(
+                f"{name} has {shapes}, where most have {usual[0][0]}. All must take the same probes."
+            )
 
 
 class ZooInfo(Settings):

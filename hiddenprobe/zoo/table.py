@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiddenprobe import arrow
+from hiddenprobe.errors import InputError
 from hiddenprobe.networks.architectures import Architecture
 from hiddenprobe.storage import Location
 
@@ -48,6 +49,9 @@ def zoo_table(members: Sequence[Member], extras: Mapping[str, pa.DataType]) -> p
 
 
 def networks_in(file: Location) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Each row's id, architecture and weights."""
-    for rows in arrow.read_groups(file, SCHEMA, ["model_id", "architecture", "weights"]):
-        yield from zip(rows[0].to_pylist(), rows[1].to_pylist(), arrow.rows_of(rows[2]), strict=True)
+    """Each row's id, architecture and weights, from a table that a user names."""
+    try:
+        for rows in arrow.read_groups(file, SCHEMA, ["model_id", "architecture", "weights"]):
+            yield from zip(rows[0].to_pylist(), rows[1].to_pylist(), arrow.rows_of(rows[2]), strict=True)
+    except (OSError, LookupError) as error:
+        raise InputError(f"{file} is not a whole zoo table: {error.__cause__ or error}") from None

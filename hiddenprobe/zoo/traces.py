@@ -5,6 +5,7 @@ import pyarrow as pa
 import torch
 
 from hiddenprobe import arrow
+from hiddenprobe.devices import exact_float32
 from hiddenprobe.errors import RunError
 from hiddenprobe.networks.batch import Networks
 from hiddenprobe.networks.capture import Capture
@@ -29,6 +30,7 @@ def schema(capture: Capture) -> pa.Schema:
 
 
 @torch.no_grad()
+@exact_float32()
 def trace_table(networks: pa.Table, routes: Routes, capture: Capture) -> pa.Table:
     """Trace rows of the padded table as one batch, on the device that `routes` are on."""
     device = next(iter(routes.values())).device

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from hiddenprobe import arrow
+from hiddenprobe.errors import InputError
 from hiddenprobe.storage import Location
 
 RECOVERED = 1e-8  # a relative mean squared error below which two functions count as one
@@ -57,6 +58,16 @@ def _trial(key: Key) -> Any:
         else trials.mlp_trial(key.network, *arguments)
     )
     return found._asdict()
+
+
+def check_replaceable(folder: Location) -> None:
+    """Files with the figures' names are an earlier redrawing's only if its table lies beside them."""
+    names = ["errors.parquet", *(f"figure-{study.figure}.png" for study in STUDIES.values())]
+    taken = [folder / name for name in names if (folder / name).exists()]
+    if taken and not arrow.has_format(folder / names[0], ERRORS):
+        raise InputError(
+            f"--figures: {taken[0]} exists, and was not drawn by hiddenprobe. Give another folder."
+        )
 
 
 def redraw(folder: Location, seeds: int, progress: Callable[[float], None]) -> list[list[str]]:

@@ -1,19 +1,22 @@
 """A user's own checkpoints. By default every labelled one must be usable."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from hiddenprobe import arrow
-from hiddenprobe.errors import InputError
+from hiddenprobe.errors import InputError, remark
 from hiddenprobe.zoo.files import Unreadable
 from hiddenprobe.zoo.files.states import in_batches, read_state
 from hiddenprobe.zoo.folder.assembly import assemble
 from hiddenprobe.zoo.folder.listing import Entry, Listing
 from hiddenprobe.zoo.folder.settings import FolderZoo
+from hiddenprobe.zoo.info import check_alike, signature
+from hiddenprobe.zoo.oversized import OVERSIZED, oversized
 from hiddenprobe.zoo.published.reading import Reject
 from hiddenprobe.zoo.table import Member, zoo_table
 from stages.ingest.rejects import reject_table
@@ -21,14 +24,10 @@ from stages.support.contract import Context, Job
 from stages.support.files import Output, Summary
 from stages.support.shards import finish_shards, write_parts
 
-NAMED = 10  # of each kind in a message; rejects.parquet has them all
-
 
 def run(job: Job[Listing], context: Context) -> Summary:
     listing, zoo, size = job.config, job.config.zoo, context.resources.ingest.shard_size
-    remarks = [_remark(kind, names) for kind, names in listing.remarks.items()]
-    for remark in remarks:
-        context.say(f"{job.name}: warning: {remark}")
+    remarks = [remark(kind, names) for kind, names in listing.remarks.items()]  # planning has shown these
     extras = {
         name: pa.string() if isinstance(value, str) else pa.float64()
         for entry in listing.entries
@@ -45,7 +44,12 @@ def run(job: Job[Listing], context: Context) -> Summary:
     for name, _, content in kept:
         same[content].append(name)
     twins = [" = ".join(names) for names in same.values() if len(names) > 1]
-    found = {"duplicate checkpoints": twins, "rejected": [reject.model_id for reject in rejects]}
+    sizes = {name: size for _, facts in done for name, size in facts.get("sizes", {}).items()}
+    found = {
+        "duplicate checkpoints": twins,
+        "rejected": [reject.model_id for reject in rejects],
+        OVERSIZED: oversized(list(sizes), list(sizes.values())),
+    }
     left_out = [Reject(name, "", kind, "") for kind, names in listing.remarks.items() for name in names]
     table = reject_table([*rejects, *left_out])
     if not kept or len(rejects) > zoo.max_rejected * len(listing.entries):
@@ -57,10 +61,11 @@ def run(job: Job[Listing], context: Context) -> Summary:
             kept
         )
         raise InputError("\n".join(lines))
-    _check_alike(kept)
-    for remark in (_remark(kind, names) for kind, names in found.items() if names):
-        remarks.append(remark)
-        context.say(f"{job.name}: warning: {remark}")
+    check_alike([(name, shapes) for name, shapes, _ in kept])
+    for kind, names in found.items():
+        if names:
+            remarks.append(remark(kind, names))
+            context.say(f"{job.name}: warning: {remarks[-1]}")
 
     for output, _ in done:
         job.output.adopt(output)
@@ -72,18 +77,6 @@ def run(job: Job[Listing], context: Context) -> Summary:
         "remarks": remarks,
         "note": f"{len(kept):,} networks, and {len(rejects):,} rejected",
     }
-
-
-def _remark(kind: str, names: Sequence[str]) -> str:
-    more = f", and {len(names) - NAMED:,} more" * (len(names) > NAMED)
-    return f"{kind.capitalize()} ({len(names):,}): {', '.join(names[:NAMED])}{more}."
-
-
-def _check_alike(kept: Sequence[Sequence[str]]) -> None:
-    (usual, _), *others = Counter(shapes for _, shapes, _ in kept).most_common()
-    if others:
-        name, shapes, _ = next(each for each in kept if each[1] != usual)
-        raise InputError(f"{name} has {shapes}, where most have {usual}. All must take the same probes.")
 
 
 def _ingest(
@@ -101,9 +94,10 @@ def _ingest(
     kept = [
         (
             each.model_id,
-            f"inputs of shape {list(each.architecture.input_shape)} and {each.architecture.outputs} outputs",
+            signature(each.architecture),
             hashlib.sha256(each.weights.data).hexdigest()[:16],
         )
         for each in members
     ]
-    return {"kept": kept, "rejects": rejects}
+    sizes = {each.model_id: float(np.abs(each.weights).max()) for each in members}
+    return {"kept": kept, "rejects": rejects, "sizes": sizes}

@@ -56,7 +56,8 @@ class Failure:
     message: str
     mistake: bool = False  # the user's, rather than the run's
     details: str = ""
-    outside: bool = False  # storage failed, so the same work may succeed another time
+    # The cause lay outside the work, as in storage, a node or a neighbour, so it may succeed another time.
+    outside: bool = False
 
     @classmethod
     def of(cls, error: BaseException) -> Failure:

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import ctypes
 import platform
+import socket
 from typing import TYPE_CHECKING, Any
+
+from hiddenprobe.errors import RunError
+from stages.support.resources import CPU_FALLBACK, Request
 
 if TYPE_CHECKING:
     import torch
 
     from stages.support.contract import Context
-    from stages.support.resources import Request
 
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+CONTEXT_BYTES = 2**30
 
 
 def use_cpus(count: int) -> None:
@@ -27,15 +31,41 @@ def use_cpus(count: int) -> None:
         mallopt(M_TRIM_THRESHOLD, 256 * 2**20)
 
 
+def gpu_fault() -> str | None:
+    """Why this worker cannot use the GPU that it was given, and what to do; None if it can."""
+    from hiddenprobe.devices import cuda_fault
+
+    if fault := cuda_fault():
+        return (
+            f"Ray gave a worker on {socket.gethostname()} a GPU, but {fault}. To run on CPUs, set "
+            f"resources.trace.gpus and resources.train.gpus to 0, or the variable {CPU_FALLBACK} to 1."
+        )
+    return None
+
+
+def has_gpu_to_itself(device: torch.device) -> bool:
+    """Whether no other process holds memory on the card, beyond what this one's CUDA context may take."""
+    import torch
+
+    if device.type != "cuda":
+        return False
+    try:
+        free, total = torch.cuda.mem_get_info(device)
+    except RuntimeError:  # not even a context fits
+        return False
+    return total - free - torch.cuda.memory_reserved(device) < CONTEXT_BYTES
+
+
 def claim_device(request: Request) -> torch.device:
-    """This worker's GPU, if it was given one that PyTorch can use, and otherwise its share of the CPU."""
+    """This worker's GPU, if it was given one, and otherwise its share of the CPU."""
     import torch
 
     use_cpus(request.cpus)
-    if not (request.gpus and torch.cuda.is_available()):
+    fault = gpu_fault() if request.gpus else None
+    if fault and not request.cpu_fallback:
+        raise RunError(fault)
+    if fault or not request.gpus:
         return torch.device("cpu")
-    # Traces and scores are float32 on every device; TF32 keeps only ten bits.
-    torch.backends.cudnn.allow_tf32 = False
     if request.workers > 1:  # a team's workers see each other's GPUs
         from ray.train.torch import get_device
 

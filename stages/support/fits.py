@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hiddenprobe.methods.spec import MethodSpec
+from hiddenprobe.networks.capture import Capture
 from hiddenprobe.probes import fixed
 from hiddenprobe.storage import Location
 from hiddenprobe.zoo.info import ZooInfo
@@ -55,8 +56,10 @@ class Fit:
     ) -> Fit:
         source, bank = inputs["pad"], None
         if method.cached_capture:
-            wanted = method.cached_capture.model_dump(mode="json")
-            source = next(each for each in inputs.values() if each.summary.get("capture") == wanted)
+            traces = {
+                Capture(**each.summary["capture"]): each for each in inputs.values() if each.stage == "trace"
+            }
+            source = traces[method.cached_capture]
             bank = inputs["probes"].folder / BANK_FILE
         files = {split: source.starting(f"{split}-") for split in splits}
         return cls(method, seed, ZooInfo(**inputs["pad"].summary["zoo"]), files, bank, work, request)
@@ -94,8 +97,17 @@ class Fit:
 
     def progress(self) -> tuple[float, list[dict[str, Any]]]:
         """The share done and the curve so far, as the driver sees them."""
-        found = (self.work / "progress.json").read_json() or {"done": 0, "curve": []}
-        return found["done"], found["curve"]
+        return _progress(self.work)
+
+    def share_done(self) -> Callable[[], float]:
+        """A reader of the first, which can be sent to a process that cannot import the user's method."""
+        work = self.work
+        return lambda: _progress(work)[0]
+
+
+def _progress(work: Location) -> tuple[float, list[dict[str, Any]]]:
+    found = (work / "progress.json").read_json() or {"done": 0, "curve": []}
+    return found["done"], found["curve"]
 
 
 # Runs in each worker of a lane, and writes what the stage keeps.
@@ -118,7 +130,7 @@ def run_jobs(
     request = context.resources.request("train")
     lanes = Lanes(request, context.scratch)
     for job, finish in tasks.items():
-        lanes.submit(job, partial(_task, finish, job.output))
+        lanes.submit(job, partial(_task, finish, job.output), fits[job].share_done() if fits else None)
     context.progress(next(iter(tasks)), 0, "starting workers")
     for job, result in lanes.results(watch):
         if isinstance(result, Failure):

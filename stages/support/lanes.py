@@ -7,7 +7,6 @@ queue. Fits keep their own checkpoints, so one that loses a worker goes on from 
 from __future__ import annotations
 
 import os
-import pickle
 import threading
 import time
 import uuid
@@ -15,16 +14,17 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from hiddenprobe import user_code
-from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.errors import RunError
 from hiddenprobe.storage import Location
 from stages.support.contract import Failure
-from stages.support.devices import claim_device
+from stages.support.lane_worker import work_through
 from stages.support.resources import Request
-from stages.support.task_queue import STARTS, TaskQueue
+from stages.support.shared_root import write_mark
+from stages.support.task_queue import STARTS, QueuedTask, TaskQueue
 
 POLL_SECONDS = 0.25
 WATCH_SECONDS = 1.0
-LANE_FAILURES = 3  # Train runs that may fail, with no task ending meanwhile, before the work is given up
+LANE_FAILURES = 3  # Train runs that may fail, with no task getting further, before the work is given up
 
 # Called in each worker of a lane with its torch.device. What the first returns is kept, and must be small.
 Task = Callable[[Any], Any]
@@ -35,18 +35,21 @@ class Lanes:
         """An idle lane waits `linger` seconds for more work, and then gives its workers back."""
         self.request, self.scratch, self.linger = request, scratch, linger
         self.keys: list[Hashable] = []
-        self.unsent: list[tuple[int, bytes]] = []
+        self.unsent: list[QueuedTask] = []
         self.unfinished: set[int] = set()
         self.threads: dict[str, threading.Thread] = {}
         self.forgiven = 0
         self.errors: list[tuple[str, Exception]] = []
 
-    def submit(self, key: Hashable, task: Task) -> None:
-        """Add a task, before `results` or while it is being read."""
+    def submit(self, key: Hashable, task: Task, progress: Callable[[], float] | None = None) -> None:
+        """Add a task, before `results` or while it is being read.
+
+        `progress` reads the share of it that is done. While that grows, it may lose any number of workers.
+        """
         from ray import cloudpickle
 
         # As bytes, so that only a worker has to import what a task refers to.
-        self.unsent.append((len(self.keys), cloudpickle.dumps(task)))
+        self.unsent.append(QueuedTask(len(self.keys), cloudpickle.dumps(task), progress))
         self.unfinished.add(len(self.keys))
         self.keys.append(key)
 
@@ -70,9 +73,10 @@ class Lanes:
                 # Counted first, so that the results of every lane that has ended are among those collected.
                 alive = sum(thread.is_alive() for thread in self.threads.values())
                 sent, self.unsent = self.unsent, []
-                running, results = ray.get(queue.exchange.remote(sent, [lane for lane, _ in self.errors]))
+                lost = [lane for lane, _ in self.errors]
+                running, results, advanced = ray.get(queue.exchange.remote(sent, lost))
                 self.unfinished -= results.keys()
-                self.forgiven = len(self.errors) if results else self.forgiven
+                self.forgiven = len(self.errors) if advanced else self.forgiven
                 self._staff(queue, alive)
                 for number, result in results.items():
                     yield self.keys[number], result
@@ -113,8 +117,8 @@ def _trainer(lane: str, queue: Any, request: Request, scratch: Location, linger:
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     gpus = {"GPU": request.gpus} if request.gpus else {}
-    folders = list(user_code.folders)
-    loop = lambda: _work_through(lane, queue, request, linger, folders)  # noqa: E731
+    folders, mark = list(user_code.folders), write_mark(scratch)
+    loop = lambda: work_through(lane, queue, request, linger, folders, mark)  # noqa: E731
     common = {
         "scaling_config": ScalingConfig(
             num_workers=request.workers,
@@ -137,35 +141,3 @@ def _trainer(lane: str, queue: Any, request: Request, scratch: Location, linger:
     # Gloo runs on every device, a shared GPU included. NCCL is faster, and needs a whole GPU a worker.
     backend = "nccl" if request.gpus == 1 and is_nccl_available() else "gloo"
     return TorchTrainer(loop, torch_config=TorchConfig(backend=backend), **common)
-
-
-def _work_through(lane: str, queue: Any, request: Request, linger: float, folders: list[str]) -> None:
-    import ray
-
-    from hiddenprobe.training import team
-
-    def tell(method: str, *arguments: Any) -> Any:
-        try:
-            return ray.get(getattr(queue, method).remote(lane, *arguments))
-        except ray.exceptions.RayActorError:
-            return None  # the driver has given up, and so the lane ends
-
-    def claim() -> bytes | None:
-        deadline = time.monotonic() + linger
-        while (answer := tell("claim")) == "wait" and time.monotonic() < deadline:
-            time.sleep(0.1)
-        return answer if isinstance(answer, bytes) else None
-
-    user_code.search(folders)
-    device, leads = claim_device(request), team.rank() == 0
-    while task := team.gather(claim() if leads else None)[0]:
-        try:
-            result = pickle.loads(task)(device)
-        except Exception as error:
-            result = Failure.of(error)
-            # All workers meet these two together. After any other, some may be left waiting for this one.
-            if team.size() > 1 and not isinstance(error, InputError | RunError):
-                tell("note", result)
-                raise
-        if leads:
-            tell("finish", result)

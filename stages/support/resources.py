@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from hiddenprobe.errors import InputError, RunError
 from hiddenprobe.settings import Settings
 
 WAIT_ADVICE = "Ask for less, or set resources.wait_for_autoscaling=true if more nodes will come."
+CPU_FALLBACK = "HIDDENPROBE_CPU_FALLBACK"  # at 1, a worker whose GPU is unusable computes on the CPU
 
 
 class Workers(Settings):
@@ -73,7 +75,8 @@ class Resources(Settings):
 
     def request(self, section: str) -> Request:
         """Fit a section to the connected cluster, or say why it never will."""
-        return fit_request(getattr(self, section), section, live_nodes(), self.wait_for_autoscaling)
+        request = fit_request(getattr(self, section), section, live_nodes(), self.wait_for_autoscaling)
+        return replace(request, cpu_fallback=os.environ.get(CPU_FALLBACK) == "1")
 
 
 class Node(NamedTuple):
@@ -103,6 +106,7 @@ class Request:
     workers: int
     memory: float
     wait: bool
+    cpu_fallback: bool = False
 
     def room(self, nodes: Sequence[Node]) -> int:
         return sum(node.holds(self.cpus, self.gpus) for node in nodes) // self.workers

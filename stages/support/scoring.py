@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiddenprobe import arrow
-from hiddenprobe.errors import RunError
+from hiddenprobe.errors import RunError, listed
 from hiddenprobe.training import metrics
 from hiddenprobe.zoo.table import IDENTITY
 from stages.support.files import Output
@@ -31,15 +31,17 @@ def score_splits(
     """Write `predictions.parquet`, and give the scores of each split that is not empty."""
     from hiddenprobe.training.loop import predict
 
-    scores, tables = {}, [PREDICTIONS.empty_table()]
+    scores, tables = {}, []
     for split, examples in splits:
         if len(examples):
             predictions = predict(predictor, examples)
-            if not np.isfinite(predictions).all():
-                raise RunError(f"some predictions on the {split} split are not finite.")
+            finite = np.isfinite(predictions).reshape(len(examples), -1).all(1)
+            if not finite.all():
+                names = listed(examples.rows["model_id"].filter(~finite).to_pylist())
+                raise RunError(f"the predictions for {names} in the {split} split overflow. Leave those out.")
             scores[split] = metrics.score(examples.labels, predictions)
             tables.append(_table(examples.rows, predictions))
-    output.write("predictions.parquet", pa.concat_tables(tables))
+    output.write("predictions.parquet", pa.concat_tables(tables or [PREDICTIONS.empty_table()]))
     return scores
 
 
@@ -55,4 +57,6 @@ def _table(rows: pa.Table, predictions: np.ndarray) -> pa.Table:
         columns = [predictions.argmax(1).astype("float32"), arrow.lists(list(predictions), pa.float32())]
     else:
         columns = [predictions, pa.nulls(len(predictions), pa.large_list(pa.float32()))]
-    return pa.table([*(rows[name] for name, _ in IDENTITY[:4]), *columns], schema=PREDICTIONS)
+    # float64 where the labels need it.
+    schema = PREDICTIONS.set(4, pa.field("prediction", pa.from_numpy_dtype(columns[0].dtype)))
+    return pa.table([*(rows[name] for name, _ in IDENTITY[:4]), *columns], schema=schema)

@@ -22,6 +22,7 @@ from hiddenprobe.storage import Location
 from stages.support.contract import Context, Failure, Job, RemoteFailure
 from stages.support.files import Output, StoredFile, Summary
 from stages.support.resources import Request
+from stages.support.shared_root import check_sees, write_mark
 
 FILE_BYTES = 64 * 2**20
 
@@ -62,6 +63,7 @@ def finish_shards(
     ]
     context.progress(job, len(receipts) / max(1, len(shards)), "starting workers")
     if items:
+        mark = write_mark(context.scratch)
         settings = ray.data.DataContext.get_current()
         settings.enable_progress_bars = settings.print_on_execution_start = False
         size = min(request.parallel, len(items))
@@ -70,11 +72,15 @@ def finish_shards(
         if isinstance(work, Pool):
             pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=size, max_size=size)
             rows = rows.map_batches(
-                _Actor, fn_constructor_args=(work, job.work), compute=pool, num_gpus=request.gpus, **options
+                _Actor,
+                fn_constructor_args=(work, job.work, mark),
+                compute=pool,
+                num_gpus=request.gpus,
+                **options,
             )
         else:
             tasks = ray.data.TaskPoolStrategy(size=size)
-            rows = rows.map_batches(_do, fn_args=(work, job.work), compute=tasks, **options)
+            rows = rows.map_batches(_do, fn_args=(work, job.work, mark), compute=tasks, **options)
         for row in _watched(rows.iter_rows(), request):
             result = pickle.loads(row["result"])
             if isinstance(result, Failure):
@@ -144,12 +150,13 @@ def _finished(work: Location, shards: Mapping[str, Any]) -> dict[str, Any]:
     return receipts
 
 
-def _do(batch: pa.Table, work: Work, folder: Location) -> pa.Table:
+def _do(batch: pa.Table, work: Work, folder: Location, mark: Location) -> pa.Table:
     results = []
     for row in batch.to_pylist():
         own = f"shards/{row['name']}-{uuid.uuid4().hex[:8]}"
         output = Output(folder / own)
         try:
+            check_sees(mark)
             folders, shard = pickle.loads(row["shard"])
             user_code.search(folders)
             facts = work(row["name"], shard, output) or {}
@@ -163,12 +170,12 @@ def _do(batch: pa.Table, work: Work, folder: Location) -> pa.Table:
 
 
 class _Actor:
-    def __init__(self, pool: Pool, folder: Location) -> None:
-        self.pool, self.folder = pool, folder
+    def __init__(self, pool: Pool, folder: Location, mark: Location) -> None:
+        self.pool, self.folder, self.mark = pool, folder, mark
         self.work: Work | None = None
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        return _do(batch, self._work, self.folder)
+        return _do(batch, self._work, self.folder, self.mark)
 
     def _work(self, name: str, shard: Any, output: Output) -> Summary | None:
         # Set up on first use: an error in a constructor would make Ray restart the actor, not report it.

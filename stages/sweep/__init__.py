@@ -32,6 +32,8 @@ def run(jobs: Sequence[Job[Search]], context: Context) -> Iterator[tuple[Job[Sea
     for (trials, number, pause), result in lanes.results(lambda key: key[0].watch(key[1])):
         trials.receive(number, pause, result)
         yield from commit_finished()
+    for trials in open_sweeps:
+        yield trials.job, trials.interruption()
 
 
 # Its work folder outlives the commit, so a damaged artifact is remade without running any trial again.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +44,7 @@ class Trials:
         self.fits: dict[int, Fit] = {}
         self.paused: dict[int, Result] = {}
         self.ended: dict[int, Result] = {}
+        self.interrupted: dict[int, Failure] = {}  # by outside trouble, which is no verdict on a trial
         for number, choice in enumerate(self.choices):
             try:
                 method, work = job.config.trial(choice), self._folder(number)
@@ -68,14 +69,25 @@ class Trials:
 
     def receive(self, number: int, pause: int | None, result: Result | Failure) -> None:
         if isinstance(result, Failure):
-            if result.outside:  # no verdict on the trial: it is run again once the cause is mended
-                raise RunError(f"trial {number}: {result.message}")
+            if result.outside:
+                self.interrupted[number] = result
+                return
             self.context.say(f"{self.job.name}: trial {number} failed, and the rest go on: {result.message}")
             print(result.details)
             result = {"state": "failed", "error": result.message, "curve": self.fits[number].progress()[1]}
             _result_file(self._folder(number), pause).write_json(result)
         self._settle(number, result)
         self._judge()
+
+    def interruption(self) -> Failure:
+        """Why it cannot choose, once all the trials that could run have."""
+        number, failure = min(self.interrupted.items())
+        others = f" and {len(self.interrupted) - 1} more" if len(self.interrupted) > 1 else ""
+        message = (
+            f"trial {number} {json.dumps(self.choices[number])}{others} could not finish: {failure.message}\n"
+            "That may be no fault of those settings, so none were chosen. Run again to finish what is left."
+        )
+        return replace(failure, message=message)
 
     def commit(self) -> Summary:
         scored = {
@@ -137,7 +149,8 @@ class Trials:
         if result := _result_file(self._folder(number), pause).read_json():
             self._settle(number, result)
         else:
-            self.lanes.submit((self, number, pause), partial(_run, self.fits[number], pause))
+            fit = self.fits[number]
+            self.lanes.submit((self, number, pause), partial(_run, fit, pause), fit.share_done())
 
     def _settle(self, number: int, result: Result) -> None:
         if result["state"] == "paused":

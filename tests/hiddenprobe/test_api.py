@@ -17,7 +17,7 @@ import hiddenprobe
 from hiddenprobe import InputError
 from tests.support.commands import REPOSITORY
 from tests.support.commands import hiddenprobe as command
-from tests.support.models import ResNet, mlp, shifted_mlps, trained_like
+from tests.support.models import Attending, ResNet, mlp, shifted_mlps, trained_like
 
 TANH = {"family": "mlp", "activation": "tanh"}
 QUICK = {"size": "small", "probes": 4, "epochs": 1}
@@ -157,6 +157,72 @@ def test_a_predictor_never_imports_code_that_it_names(saved, tmp_path):
     with pytest.raises(InputError, match="makes another model"):
         hiddenprobe.load_predictor("factory", factory=lambda: ResNet(5))
     assert not (tmp_path / "ran").exists()
+
+
+class Siren(nn.Sequential):
+    def forward(self, inputs):
+        for layer in self:
+            inputs = torch.sin(30 * layer(inputs))
+        return inputs
+
+
+def test_a_factory_that_computes_something_else_is_refused(tmp_path):
+    def fitted(factory, shape):
+        architecture = {"family": "module", "factory": factory, "input_shape": shape}
+        hiddenprobe.fit([factory() for _ in range(6)], range(6), architecture, **QUICK).save(tmp_path)
+
+    def with_other_pooling():
+        model = ResNet()
+        model.pool = nn.AvgPool2d(2)
+        return model
+
+    def deep_siren():
+        return Siren(*(nn.Linear(4, 4) for _ in range(6)))
+
+    for factory, changed, shape in [
+        (lambda: mlp(3, 8, 2), lambda: mlp(3, 8, 2, activation=nn.ReLU), [3]),
+        (lambda: mlp(3, 8, 2), lambda: mlp(3, 8, 2).append(nn.Softmax(1)), [3]),
+        (ResNet, with_other_pooling, [2, 8, 8]),
+        (Attending, None, [4, 5]),  # each instance draws other buffers
+        (deep_siren, None, [4]),
+    ]:
+        fitted(factory, shape)
+        hiddenprobe.load_predictor(tmp_path, factory=factory)
+        if changed:
+            with pytest.raises(InputError, match="computes other outputs"):
+                hiddenprobe.load_predictor(tmp_path, factory=changed)
+
+    # Another CPU rounds differently, which a deep SIREN turns into wholly other numbers.
+    edit(tmp_path, lambda it: it["factory_check"][-1].reverse())
+    hiddenprobe.load_predictor(tmp_path, factory=deep_siren)
+
+
+def test_the_callers_precision_and_modes_change_no_number_and_are_left_as_they_were():
+    models, labels = shifted_mlps(12)
+    switches = []
+
+    class Watching(nn.Sequential):
+        def forward(self, inputs):
+            if len(inputs) == QUICK["probes"]:
+                switches.append((torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()))
+            return super().forward(inputs)
+
+    def numbers():
+        architecture = {"family": "module", "factory": lambda: Watching(*models[0]), "input_shape": [3]}
+        return hiddenprobe.fit(models, labels, architecture, **QUICK).predict(models).values.tolist()
+
+    expected = numbers()
+    torch.set_float32_matmul_precision("medium")
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode(), torch.autocast("cpu"):
+            assert numbers() == expected
+        assert (torch.get_float32_matmul_precision(), torch.get_default_dtype()) == ("medium", torch.float64)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        torch.set_default_dtype(torch.float32)
+    assert set(switches) == {(False, "highest")}
+    assert torch.backends.cudnn.allow_tf32
 
 
 @pytest.mark.parametrize(

@@ -159,3 +159,12 @@ def test_a_learned_bank_is_the_probes_of_a_joint_fit(cluster, finished):
         Path(paths[title], "probes.safetensors") for title in ("probes", "train hiddenprobe seed 0")
     )
     assert bank.read_bytes() == fitted.read_bytes()
+
+
+def test_built_runs_that_diverge_are_named(cluster, project):
+    zoo = "zoo={name: build-small-cnn, runs: 8, steps: 5, lr: [0.001, 1.0e+8]}"
+    out = project.run("--until=build", zoo).out
+    kept = {int(group.removeprefix("run")) for group in project.table("build", zoo)["group"]}
+    lost = sorted(set(range(8)) - kept)
+    assert 0 < len(lost) < 8
+    assert f"diverged ({len(lost)}): {', '.join(map(str, lost))}." in out

@@ -102,6 +102,9 @@ def test_a_changed_checkpoint_or_label_makes_the_zoo_stale_and_a_resaved_table_d
     (tmp_path / "labels.csv").write_text(text.replace("3.pt,0.", "3.pt,0.1"))
     assert project.rows()["ingest"]["reason"].startswith("zoo.labels changed")
     (tmp_path / "labels.csv").write_text(text)
+    assert (
+        project.rows("zoo.target=group")["ingest"]["reason"] == 'zoo.target changed from "shift" to "group"'
+    )
     torch.save(mlp(3, 8, 6, 2).state_dict(), tmp_path / "zoo/5.pt")
     assert project.rows()["ingest"]["reason"].startswith("zoo.source changed")
     assert {row["state"] for row in project.rows().values()} == {"stale"}

@@ -1,37 +1,90 @@
+import json
+import shutil
 from pathlib import Path
+
+import pytest
 
 from hiddenprobe.storage import Location
 from pipeline.lease import lease, refuse
-from tests.support.commands import hiddenprobe
+from tests.support.commands import hiddenprobe, snapshot
+
+KEY, STAMP = "0123456789abcdef", "20260101-120000-abcd"
+USERS_OWN = [
+    "scratch/thesis/model.pt",
+    "scratch/locked/lock",
+    "scratch/notes.txt",
+    f"scratch/{STAMP}/model.pt",
+    "train/exp1/work-notes/todo.txt",
+    "train/exp1/attempt-0123456789ab/model.pt",
+    f"train/{KEY}/attempt-0123456789ab/model.pt",
+    "train/data.csv",
+    "report/attempt-1/draft.tex",
+]
+
+
+def write(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(b"x" * 1000)
 
 
 def test_gc_lists_abandoned_attempts_and_deletes_only_when_asked(finished):
     superseded = Path(finished.paths()["report"])
     finished.run("--only", "report", "--force")
-    key = finished.root / "train" / "0123"
-    for name in ("attempt-dead", "work-old", "work-live"):
-        (key / name).mkdir(parents=True)
-        (key / name / "part").write_bytes(b"x" * 1000)
-    (key / "work.json").write_text('{"folder": "work-live"}')
-    garbage = [superseded, key / "attempt-dead", key / "work-old"]
+    key, dead, old, live = (
+        finished.root / "train" / KEY,
+        f"attempt-{'d' * 12}",
+        f"work-{'0' * 12}",
+        f"work-{'1' * 12}",
+    )
+    write(key, f"{dead}/part", f"{old}/part", f"{live}/part")
+    (key / "work.json").write_text(json.dumps({"folder": live, "inputs": {}}))
+    garbage, before = [superseded, key / dead, key / old], snapshot(finished.root)
 
     out = hiddenprobe("gc", "--root", finished.root).out
-    assert all(str(each) in out and each.exists() for each in garbage)
+    assert all(str(each) in out for each in garbage)
     assert out.count(str(finished.root)) == 3
+    assert snapshot(finished.root) == before
 
-    with lease(Location.of(finished.root / "scratch" / "running"), refuse):
+    with lease(Location.of(finished.root / "scratch" / STAMP), refuse):
         assert "a run is working" in hiddenprobe("gc", "--root", finished.root, "--delete", expect=2).err
     assert all(each.exists() for each in garbage)
+    with lease(Location.of(key), refuse):
+        assert "a run is working on them (1)" in hiddenprobe("gc", "--root", finished.root, "--delete").out
+    assert (key / dead).exists()
 
     hiddenprobe("gc", "--root", finished.root, "--delete")
     assert not any(each.exists() for each in garbage)
-    assert (key / "work-live/part").exists()
+    assert (key / live / "part").exists()
     assert not finished.not_done()
     assert "Nothing is abandoned" in hiddenprobe("gc", "--root", finished.root).out
 
 
-def test_gc_keeps_every_attempt_of_a_damaged_manifest(finished):
+@pytest.mark.parametrize("content", ["{", "{}", "[]", '{"format_version": 1}'])
+def test_gc_keeps_and_names_every_attempt_of_a_damaged_manifest(finished, content):
     attempt = Path(finished.paths()["build"])
-    (attempt.parent / "manifest.json").write_text("{")
-    hiddenprobe("gc", "--root", finished.root, "--delete")
+    (attempt.parent / "manifest.json").write_text(content)
+    assert str(attempt.parent) in hiddenprobe("gc", "--root", finished.root, "--delete").out
     assert attempt.exists()
+    assert "build" in finished.not_done()
+
+
+@pytest.mark.parametrize("flags", [[], ["--delete"]])
+def test_gc_refuses_a_folder_that_is_no_root_and_writes_nothing_there(tmp_path, flags):
+    write(tmp_path, *USERS_OWN)
+    before = snapshot(tmp_path)
+    assert "is not a root" in hiddenprobe("gc", "--root", tmp_path, *flags, expect=2).err
+    assert snapshot(tmp_path) == before
+
+
+def test_gc_leaves_and_names_the_users_own_files_within_a_root(finished, tmp_path):
+    write(finished.root, *USERS_OWN)
+    fit = Path(finished.paths()["train statnn seed 0"])
+    shutil.copytree(fit, fit.with_name("attempt-backup"))
+    write(tmp_path, "elsewhere/model.pt")
+    fit.with_name(f"attempt-{'a' * 12}").symlink_to(tmp_path / "elsewhere")
+    before = snapshot(tmp_path)
+    out = hiddenprobe("gc", "--root", finished.root, "--delete").out
+    assert snapshot(tmp_path) == before
+    assert "nothing shows that hiddenprobe made them (10)" in out
+    assert "scratch/thesis" in out

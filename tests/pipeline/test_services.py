@@ -1,17 +1,21 @@
-"""An S3 server and an MLflow server, both started here."""
+"""S3, Cloud Storage and MLflow servers, all started here."""
 
 import os
 import socket
+import sys
 import time
+from contextlib import contextmanager
 
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from hiddenprobe import storage
 from hiddenprobe.storage import Location
 from pipeline import lease as leases
 from tests.support.commands import (
     BIN,
+    REPOSITORY,
     SAME_RATE,
     TINY,
     Project,
@@ -48,12 +52,57 @@ def bucket(tmp_path_factory):
         yield "s3://zoo"
 
 
-def test_a_lease_in_a_bucket_excludes_others_and_lapses_when_its_holder_is_gone(bucket, monkeypatch):
+@pytest.fixture(scope="module")
+def gcs_bucket(tmp_path_factory):
+    port = int(os.environ["STORAGE_EMULATOR_HOST"].rpartition(":")[2])
+    server = [sys.executable, REPOSITORY / "tests/support/gcs.py", port]
+    with background(server, None), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        wait_for(lambda: listening(port))
+        yield "gs://zoo"
+
+
+@pytest.fixture(params=["bucket", "gcs_bucket"])
+def any_bucket(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_files_and_folders_in_a_bucket_behave_as_on_a_disk(any_bucket, tmp_path):
+    for root in (Location.of(tmp_path), Location.of(f"{any_bucket}/plain")):
+        (root / "absent").delete()
+        assert ((root / "absent").children(), (root / "absent/a.json").read_json()) == ([], None)
+        for name in ("a/b/c", "a/d", "e"):
+            (root / name).write(name.encode())
+        (root / "e").copy_to(root / "f/e")
+        assert [child.name for child in root.children()] == ["a", "e", "f"]
+        (root / "a").delete()
+        (root / "e").delete()
+        assert (root.sizes(), (root / "f/e").read()) == ({"f/e": 1}, b"e")
+
+
+def test_a_write_that_raises_leaves_no_part_of_itself(any_bucket, monkeypatch):
+    def broken(chunks):
+        yield from [b"12345"] * chunks
+        raise OSError("the source broke off")
+
+    monkeypatch.setattr(storage, "READ_AHEAD_BYTES", 12)
+    old, new = (Location.of(f"{any_bucket}/broken/{name}") for name in ("old", "new"))
+    old.write(b"old")
+    for file, chunks in ((old, 2), (new, 1), (new, 9)):
+        with pytest.raises(OSError, match="broke off"):
+            file.write_chunks(broken(chunks))
+    assert (old.read(), new.exists()) == (b"old", False)
+    new.write_chunks([b"12345"] * 9)
+    assert new.read() == b"12345" * 9
+
+
+def test_a_lease_in_a_bucket_excludes_others_and_lapses_when_its_holder_is_gone(any_bucket, monkeypatch):
     monkeypatch.setattr(leases, "BEAT_SECONDS", 0.2)
     monkeypatch.setattr(leases, "LAPSE_SECONDS", 2)
-    folder, waits = Location.of(f"{bucket}/leased"), []
+    folder, waits = Location.of(f"{any_bucket}/leased"), []
     with leases.lease(folder, leases.refuse):
         time.sleep(3.5)
+        assert leases.is_held(folder)
         with pytest.raises(leases.Busy), leases.lease(folder, leases.refuse):
             pass
     (folder / "leases/killed").write(b"")
@@ -61,27 +110,48 @@ def test_a_lease_in_a_bucket_excludes_others_and_lapses_when_its_holder_is_gone(
         assert waits == [1]
 
 
-def test_a_node_that_cannot_see_the_root_is_named_before_any_work(cluster, bucket, tmp_path, monkeypatch):
-    project = Project(tmp_path, TINY, f"{bucket}/unseen")
-    assert project.rows()["build"]["state"] == "missing"
+@contextmanager
+def empty_store(monkeypatch):
+    """A node that starts meanwhile has another S3, which holds nothing."""
     with host({}) as empty, monkeypatch.context() as patch:
         empty.RequestHandlerClass = type(
             "Empty", (empty.RequestHandlerClass,), {"do_HEAD": empty.RequestHandlerClass.do_GET}
         )
         patch.setenv("AWS_ENDPOINT_URL", empty.url)
-        with extra_node(cluster, num_cpus=1) as node:
-            error = project.run(expect=2).err
+        yield
+
+
+def test_a_node_that_cannot_see_the_root_is_named_before_any_work(cluster, bucket, tmp_path, monkeypatch):
+    project = Project(tmp_path, TINY, f"{bucket}/unseen")
+    assert project.rows()["build"]["state"] == "missing"
+    with empty_store(monkeypatch), extra_node(cluster, num_cpus=1) as node:
+        error = project.run(expect=2).err
     assert f"id {node.node_id[:8]}) cannot see the root {bucket}/unseen" in error
     assert not Location.of(f"{bucket}/unseen/build").exists()
 
 
 @pytest.mark.slow
-def test_the_whole_pipeline_runs_on_a_bucket_with_the_same_scores(unbroken, bucket, tmp_path):
+@pytest.mark.parametrize("stage", ["trace", "train"])
+def test_a_node_that_joins_later_and_cannot_see_the_root_is_named(
+    cluster, bucket, tmp_path, stage, monkeypatch
+):
+    project = Project(tmp_path, TINY | {"methods": {"probegen": {}}, "seeds": [0]}, f"{bucket}/late")
+    flags = [f"--until={stage}", f"resources.{stage}.gpus=1", "resources.wait_for_autoscaling=true"]
+    with project.started(*flags, RAY_ADDRESS=cluster.address) as process, empty_store(monkeypatch):
+        wait_for(lambda: (line := process.stdout.readline()).startswith(stage) or not line)
+        with extra_node(cluster, num_cpus=1, num_gpus=1):
+            out, _ = process.communicate()
+    assert process.returncode == 2, out
+    assert f"cannot see {bucket}/late/scratch" in out
+
+
+@pytest.mark.slow
+def test_the_whole_pipeline_runs_on_a_bucket_with_the_same_scores(unbroken, any_bucket, tmp_path):
     methods = {name: TINY["methods"][name] for name in ("hiddenprobe", "hiddenprobe-cached")}
     project = Project(
         tmp_path,
         TINY | {"methods": methods, "seeds": [0], "sweep": {"space": SAME_RATE}},
-        f"{bucket}/root",
+        f"{any_bucket}/root",
     )
     project.run()
     results = pl.read_parquet(Location.of(f"{project.paths()['report']}/results.parquet").read())
@@ -89,6 +159,11 @@ def test_the_whole_pipeline_runs_on_a_bucket_with_the_same_scores(unbroken, buck
     assert_frame_equal(results, expected, check_exact=True)
     assert "Nothing to do" in project.run().out
     assert "Nothing is abandoned" in hiddenprobe("gc", "--root", project.root).out
+    superseded = project.paths()["report"]
+    project.run("--only=report", "--force")
+    assert superseded in hiddenprobe("gc", "--root", project.root, "--delete").out
+    assert not Location.of(superseded).exists()
+    assert not project.not_done()
 
 
 @pytest.mark.slow

@@ -47,14 +47,14 @@ class Result:
 
 
 def hiddenprobe(*arguments, expect=0):
-    """Run the command in this process, which reuses the tests' Ray workers."""
+    """Run the command in this process, which reuses the tests' Ray workers. None expects any exit code."""
     out, err, code = io.StringIO(), io.StringIO(), 0
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
             main([str(each) for each in arguments])
         except SystemExit as end:
             code = end.code
-    assert code == expect, out.getvalue() + err.getvalue()
+    assert expect in (code, None), out.getvalue() + err.getvalue()
     return Result(code, out.getvalue(), err.getvalue())
 
 
@@ -173,3 +173,10 @@ def epochs_done(project):
         for file in project.root.glob("train/*/work-*/progress.json"):
             return len(json.loads(file.read_text())["curve"])
     return 0
+
+
+def snapshot(folder):
+    """Every file and folder below it, with when each file was last written."""
+    return {
+        path: path.is_file() and (path.stat().st_mtime_ns, path.stat().st_size) for path in folder.rglob("*")
+    }

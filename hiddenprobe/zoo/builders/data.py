@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.errors import BAD_ARRAY_HEADER, InputError
 from hiddenprobe.zoo.files.archives import DAMAGE
 
 IDX_FILES = (
@@ -76,7 +76,7 @@ def load_data(source: Path | None, side: int | None = None, least: int = 1, stam
         names, labels = np.unique(np.concatenate([y_train.ravel(), y_test.ravel()]), return_inverse=True)
         if (y_train.size, y_test.size) != (len(x_train), len(x_test)) or not 2 <= len(names) <= 1000:
             raise ValueError("each image needs one label, from 2 to 1,000 classes")
-    except (*DAMAGE, OSError, ValueError) as error:
+    except (*DAMAGE, *BAD_ARRAY_HEADER, OSError) as error:
         raise InputError(f"zoo.data: cannot use {source}: {error}") from None
     side = side or (least if min(images.shape[2:]) < least else None)
     images, cut = _resized(images, side) if side else images, len(x_train)

@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, Any, NamedTuple
 
 from hiddenprobe.errors import InputError
+from hiddenprobe.paths import printable
 from hiddenprobe.storage import Location
 from hiddenprobe.zoo.files import Unreadable
 
@@ -68,9 +69,10 @@ class Archive:
         self.file = file
         # A compressed tar can only be read from its start, in order.
         self.sequential = sequential
+        self.irregular = 0
 
     def entries(self) -> Iterator[Entry]:
-        """The regular files. Links and folders are left out."""
+        """The regular files. Links, devices and sparse files are left out, and counted in `irregular`."""
         if not self.sequential and self.file.read(2) == b"PK":
             for info in zipfile.ZipFile(self.file).infolist():
                 if not info.is_dir():
@@ -91,6 +93,18 @@ class Archive:
                     yield Entry(
                         _tidy(member.name), member.offset_data, member.size, member.size, IN_TAR, None
                     )
+                elif not member.isdir():
+                    self.irregular += 1
+            self._check_end(tar.offset)
+
+    def _check_end(self, offset: int) -> None:
+        """tarfile takes a damaged header for the end. From a true end on, there are only zeros."""
+        self.file.seek(offset)
+        while chunk := self.file.read(2**20):
+            if chunk.strip(b"\0"):
+                raise EOFError(f"a header is damaged or cut short at byte {offset:,}")
+        if self.file.tell() < offset + tarfile.BLOCKSIZE:
+            raise EOFError("its end is missing")
 
     def read(self, entry: Entry, limit: int) -> bytes:
         check_size(entry.size, limit)
@@ -104,18 +118,11 @@ class Archive:
 
 
 class _BoundedHeader(tarfile.TarInfo):
-    @classmethod
-    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Any:
-        """tarfile would read a long name of any size into memory, and take a bad header for the end."""
-        try:
-            header = super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError:
-            if any(buf):
-                raise EOFError("a header is damaged or cut short") from None
-            raise
-        if not header.isfile() and header.size > 2**20:
+    def _proc_member(self, tar: tarfile.TarFile) -> Any:
+        """tarfile's hook for subclasses. Left alone, it reads a long name of any size into memory."""
+        if not self.isfile() and self.size > 2**20:
             raise EOFError("a header is too large")
-        return header
+        return super()._proc_member(tar)  # type: ignore[misc]
 
 
 @contextmanager
@@ -135,4 +142,4 @@ def open_archive(location: Location) -> Iterator[Archive]:
 
 
 def _tidy(name: str) -> str:
-    return name.replace("\\", "/").removeprefix("./")
+    return printable(name.replace("\\", "/").removeprefix("./"))

@@ -1,6 +1,7 @@
 """A state dict from any of the files that people save one in, as float32 arrays."""
 
 import io
+import math
 import os
 import re
 import zipfile
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import safetensors
 
+from hiddenprobe.errors import BAD_ARRAY_HEADER
 from hiddenprobe.zoo.files import Unreadable
 from hiddenprobe.zoo.files.archives import DAMAGE, check_size
 from hiddenprobe.zoo.files.checkpoints import Checkpoint, as_dict, is_tensor
@@ -19,7 +21,6 @@ from hiddenprobe.zoo.files.pickles import Call
 State = dict[str, np.ndarray]
 T = TypeVar("T")
 
-SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".npz")
 BATCH_BYTES = 64 * 2**20
 WRAPPERS = ("state_dict", "model", "model_state_dict")
 SAFETENSORS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "BOOL": "?", "U8": "u1"} | {
@@ -27,21 +28,12 @@ SAFETENSORS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "BOOL": 
 }
 
 
-def checkpoints_in(folder: Path) -> Iterator[Path]:
-    """The checkpoints at any depth, in order of name. Hidden files and folders are passed over."""
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        for name in sorted(files):
-            if name.lower().endswith(SUFFIXES) and not name.startswith("."):
-                yield Path(parent, name)
-
-
 def in_batches(items: Iterable[T], file: Callable[[T], Path], most: int) -> Iterator[list[T]]:
     """At most `most` checkpoints at a time, and fewer when they are large."""
     batch, size = list[T](), 0
     for item in items:
         batch.append(item)
-        size += file(item).stat().st_size if file(item).exists() else 0
+        size += os.path.getsize(file(item)) if os.path.exists(file(item)) else 0
         if len(batch) == most or size >= BATCH_BYTES:
             yield batch
             batch, size = [], 0
@@ -50,18 +42,24 @@ def in_batches(items: Iterable[T], file: Callable[[T], Path], most: int) -> Iter
 
 
 def read_state(file: Path, limit: int) -> State:
-    """The format is told by the content. `limit` bounds the file's bytes, and those of its tensors."""
+    """The format is told by the content. `limit` bounds the file's bytes, and its tensors' as float32."""
     try:
+        if file.exists() and not file.is_file():  # reading a pipe would never end
+            raise Unreadable("unreadable", "it is a folder" if file.is_dir() else "it is not a plain file")
         check_size(file.stat().st_size, limit)
         data = file.read_bytes()
-    except OSError as error:
-        raise Unreadable("unreadable", error.strerror or str(error)) from None
+    except Unreadable:
+        raise
+    except (OSError, ValueError) as error:
+        raise Unreadable("unreadable", getattr(error, "strerror", None) or str(error)) from None
+    if not data:
+        raise Unreadable("corrupt", "it is empty")
     if data.startswith(b"version https://git-lfs"):
         raise Unreadable("corrupt", "it is a Git LFS pointer; fetch the file with 'git lfs pull'")
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         if data[8:9] == b"{":
-            return unwrapped_names(_safetensors(data))
-        if data.startswith(b"PK") and (arrays := _npz(data, limit)):
+            return unwrapped_names(_safetensors(data, limit))
+        if data.startswith(b"PK") and (arrays := _npz(data, limit)) is not None:
             return unwrapped_names(arrays)
     checkpoint = Checkpoint(data, limit)
     return unwrapped_names(
@@ -104,34 +102,39 @@ def _tensors(root: Any, depth: int = 0) -> dict[Any, Any]:
     return tensors
 
 
-def _safetensors(data: bytes) -> State:
+def _safetensors(data: bytes, limit: int) -> State:
     try:
         stored = safetensors.deserialize(data)
     except safetensors.SafetensorError as error:
         raise Unreadable("corrupt", f"not a whole safetensors file ({str(error)[:120]})") from None
+    check_size(4 * sum(math.prod(each["shape"]) for _, each in stored), limit)
     state = {}
     for name, each in stored:
         if each["dtype"] not in SAFETENSORS:
             raise Unreadable("wrong tensors", f"'{name}' is of the type {each['dtype']}, which is not read")
         values = np.frombuffer(each["data"], SAFETENSORS[each["dtype"]])
         values = (values.astype(np.uint32) << 16).view(np.float32) if each["dtype"] == "BF16" else values
-        state[name] = values.astype(np.float32).reshape(each["shape"])
+        try:
+            state[name] = values.astype(np.float32).reshape(each["shape"])
+        except ValueError:
+            raise Unreadable("corrupt", f"'{name}' has a shape that no array can have") from None
     return state
 
 
-def _npz(data: bytes, limit: int) -> State:
-    """Empty if the zip file is of another kind."""
+def _npz(data: bytes, limit: int) -> State | None:
+    """None if the zip file is of another kind."""
     try:
         members = zipfile.ZipFile(io.BytesIO(data)).infolist()
         if not all(member.filename.endswith(".npy") for member in members):
-            return {}
+            return None
         check_size(sum(member.file_size for member in members), limit)
         state = dict(np.load(io.BytesIO(data), allow_pickle=False))
     except Unreadable:
         raise
-    except (*DAMAGE, ValueError, MemoryError, RuntimeError) as error:
+    except (*DAMAGE, *BAD_ARRAY_HEADER, RuntimeError, OSError) as error:
         raise Unreadable("corrupt", f"not a whole zip file of arrays ({str(error)[:120]})") from None
     for name, each in state.items():
         if not isinstance(each, np.ndarray) or each.dtype.kind not in "fiub":
             raise Unreadable("wrong tensors", f"'{name}' does not hold real numbers")
+    check_size(4 * sum(each.size for each in state.values()), limit)
     return {name: each.astype(np.float32) for name, each in state.items()}

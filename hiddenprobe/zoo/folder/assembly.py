@@ -26,6 +26,8 @@ SHAPES = {
 
 
 def assemble(state: State, blueprint: Blueprint) -> tuple[Architecture, np.ndarray]:
+    if not state:
+        raise Unreadable("wrong tensors", "it holds no tensors")
     architecture, tensors = ASSEMBLERS[blueprint.family](state, blueprint)
     return architecture, finite(np.concatenate([each.ravel() for each in tensors]))
 

@@ -77,7 +77,7 @@ class Blueprint(Settings):
     # The layers' names from the input to the output, where their shapes leave that open.
     order: Annotated[tuple[str, ...], Some] | None = None
 
-    factory: str | None = None
+    factory: Annotated[str, Some] | None = None
     arguments: Annotated[dict[str, JsonValue], BeforeValidator(_mapping)] | None = None
     layers: Annotated[tuple[str, ...], Some] | None = None
 

@@ -1,24 +1,28 @@
 """Match a table of labels with a folder of checkpoints. No checkpoint is opened."""
 
 import json
+import os
 import posixpath
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hiddenprobe.errors import InputError, unknown
-from hiddenprobe.zoo.files.states import SUFFIXES, checkpoints_in
+from hiddenprobe.paths import printable
+from hiddenprobe.zoo.files.folders import SUFFIXES, FolderContents, search_folder
 from hiddenprobe.zoo.folder.blueprint import COLUMNS, KEYS, Blueprint
 from hiddenprobe.zoo.folder.numbers import numbers
 from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.folder.sheets import Sheet, column_name, read_sheet
 from hiddenprobe.zoo.folder.splits import split_groups
-from hiddenprobe.zoo.folder.targets import read_target
+from hiddenprobe.zoo.folder.targets import one_spelling, read_target
 from hiddenprobe.zoo.table import SCHEMA, SPLITS
 
+OTHER_SHEETS = "sheets skipped, since only a workbook's first is read"
 SPLIT_NAMES = {"training": "train", "testing": "test"} | dict.fromkeys(("valid", "validation", "dev"), "val")
 
 
@@ -39,13 +43,17 @@ class Listing:
     classes: tuple[str, ...] | None
     # The names of what was left out or is doubtful, under a few words that say why.
     remarks: dict[str, list[str]]
+    files: list[str]  # every checkpoint that is there, with a label or without
 
 
 def file_name(cell: Any, folder: Path | None = None) -> str:
     """A cell of the column `file`, spelled one way."""
     name = posixpath.normpath(unicodedata.normalize("NFC", str(cell)).replace("\\", "/"))
-    if folder and Path(name).is_absolute() and (inside := Path(name).parent.resolve()).is_relative_to(folder):
-        return (inside.relative_to(folder) / Path(name).name).as_posix()
+    if folder and Path(name).is_absolute() and "\0" not in name:
+        # A link may lead into the folder, or out of it.
+        for parent in (Path(os.path.realpath(Path(name).parent)), Path(name).parent):
+            if parent.is_relative_to(folder):
+                return (parent.relative_to(folder) / Path(name).name).as_posix()
     return name
 
 
@@ -68,13 +76,15 @@ def list_zoo(zoo: FolderZoo) -> Listing:
         raise InputError(f"zoo.source: {zoo.source} is not a folder.")
     target, remarks = column_name(zoo.target), defaultdict[str, list[str]](list)
     sheet = read_sheet(zoo.labels, ["file", zoo.target])
-    found = [file.relative_to(zoo.source).as_posix() for file in checkpoints_in(zoo.source)]
+    contents = search_folder(zoo.source)
+    found = [printable(file.relative_to(zoo.source)) for file in contents.checkpoints]
     on_disk = {file_name(name): name for name in found}
     names = {}
     for line, row in sheet.rows.items():
         name = file_name(row.get("file", ""), zoo.source)
-        if name in on_disk or (not name.startswith(("/", "../")) and _is_file(zoo.source / name)):
-            names[line] = on_disk.get(name, name)
+        name = on_disk.get(name, name)
+        if not name.startswith(("/", "../")) and os.path.isfile(zoo.source / name):
+            names[line] = name
         else:
             remarks["labels without a file"].append(name if "file" in row else f"line {line}")
     if not names:
@@ -87,8 +97,10 @@ def list_zoo(zoo: FolderZoo) -> Listing:
     labels, classes = read_target(sheet, target, zoo.task, zoo.decimal)
     blueprints, extras = _blueprints(sheet, zoo, list(labels)), _extras(sheet, zoo.decimal)
     entries: dict[str, Entry] = {}
+    groups = {line: str(sheet.rows[line].get("group", names[line])) for line in labels}
+    spelling = one_spelling(groups.values())
     for line, label in labels.items():
-        name, group = names[line], str(sheet.rows[line].get("group", names[line]))
+        name, group = names[line], spelling[groups[line]]
         entry = Entry(name, group, _split(sheet, line), label, blueprints[line], extras[line])
         if replace(first := entries.setdefault(name, entry), extras=entry.extras) != entry:
             raise InputError(f"{sheet.at(line)}: '{name}' is listed twice, and the duplicate rows differ.")
@@ -97,17 +109,25 @@ def list_zoo(zoo: FolderZoo) -> Listing:
     if not entries:
         raise InputError(f"{zoo.labels}: no checkpoint has a value under '{zoo.target}'.")
     remarks["files without a label"] = sorted({*found, *names.values()} - entries.keys())
+    remarks |= _skipped(contents, zoo, names.values())
+    remarks[OTHER_SHEETS] = list(sheet.other_sheets)
     ordered = [entries[name] for name in sorted(entries)]
     if "split" not in sheet.columns:
         ordered = _with_splits(ordered, zoo, classes is not None)
-    return Listing(zoo, ordered, classes, {kind: own for kind, own in remarks.items() if own})
+    files = sorted({*names.values(), *(name for name in found if os.path.isfile(zoo.source / name))})
+    return Listing(zoo, ordered, classes, {kind: own for kind, own in remarks.items() if own}, files)
 
 
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # such as a name that is too long
-        return False
+def _skipped(contents: FolderContents, zoo: FolderZoo, named: Iterable[str]) -> dict[str, list[str]]:
+    """What the search of the folder passed over, less the table itself and all that it names."""
+    if not contents.skipped:
+        return {}
+    used = {zoo.labels, *(zoo.source / name for name in named)}
+    used |= {folder for parent in {path.parent for path in used} for folder in (parent, *parent.parents)}
+    return {
+        why: [printable(path.relative_to(zoo.source)) for path in paths if path not in used]
+        for why, paths in contents.skipped.items()
+    }
 
 
 def _split(sheet: Sheet, line: int) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from hiddenprobe.errors import InputError
 from hiddenprobe.zoo.folder.sheets import Sheet
 
-MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014", "?", "inf", "-inf"}
+MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "\u2013", "\u2014", "?", "inf", "-inf"}
 _THOUSANDS = {".": "[, '\u00a0\u202f\u2019]", ",": "[. '\u00a0\u202f\u2019]"}
 _NUMBER = {
     mark: re.compile(

@@ -1,4 +1,4 @@
-"""Read a table the way people save one: as CSV, TSV, Parquet or JSON Lines."""
+"""Read a table the way people save one: as CSV, TSV, an Excel workbook, Parquet or JSON Lines."""
 
 import codecs
 import csv
@@ -6,9 +6,11 @@ import io
 import json
 import re
 import unicodedata
+import warnings
+import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,8 @@ class Sheet:
     rows: dict[int, Row]
     columns: list[str]
     delimiter: str | None = None
+    # A workbook's further sheets, which are not read.
+    other_sheets: tuple[str, ...] = ()
 
     def at(self, line: int) -> str:
         return f"{self.file}, line {line}"
@@ -46,18 +50,21 @@ def read_sheet(file: Path, needed: Sequence[str]) -> Sheet:
         data = file.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}.") from None
-    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise InputError(f"{file} is a workbook or an archive. Save it as plain CSV.")
-    if data.startswith(b"PAR1"):
+    if data.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise InputError(f"{file} is an old or locked workbook, or an archive. Save it as .xlsx or CSV.")
+    if data.startswith(b"PK\3\4"):
+        sheet = _workbook(file, data, needed)
+    elif data.startswith(b"PAR1"):
         sheet = _of_records(file, enumerate(_parquet(file), 1))
     elif (text := _decoded(data)).lstrip().startswith(("{", "[{", "[\n", "[\r")):
         sheet = _of_records(file, _json_lines(file, text))
     else:
-        sheet = _delimited(file, text, [column_name(name) for name in needed])
+        sheet = _delimited(file, text, needed)
     for name in needed:
         if column_name(name) not in sheet.columns:
             hint = unknown("column", name, sheet.columns) if sheet.columns else "it is empty."
-            raise InputError(f"{file}: {hint}")
+            where = " (only its first sheet is read)" if sheet.other_sheets else ""
+            raise InputError(f"{file}{where}: {hint}")
     return sheet
 
 
@@ -90,7 +97,7 @@ def _parquet(file: Path) -> list[Row]:
 
     try:
         return pq.read_table(file).to_pylist()
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{file} is not a whole Parquet file ({error}).") from None
 
 
@@ -128,27 +135,64 @@ def _records(file: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[
         raise InputError(f"{file}, line {reader.line_num}: {error}. Is a quote left open?") from None
 
 
-def _delimited(file: Path, text: str, needed: list[str]) -> Sheet:
-    """The header is the first row that has the most `needed` names under some delimiter; titles lie above."""
+def _header_rank(line: int, cells: Sequence[Any], needed: Sequence[str]) -> tuple[int, bool, int]:
+    """The header is the first row that has the most `needed` names. Titles lie above it."""
+    named = {*map(column_name, needed)} & {*map(column_name, cells)}
+    return len(named), sum(cell != "" for cell in cells) > 1, -line
 
-    def promise(candidate: tuple[str, int, list[str]]) -> tuple[int, int, int]:
-        _, line, cells = candidate
-        return len({*needed} & {*map(column_name, cells)}), sum(map(bool, cells)) > 1, -line
 
+def _delimited(file: Path, text: str, needed: Sequence[str]) -> Sheet:
     start = text[: 2**16]
     candidates = [
         (mark, *row) for mark in ",;\t|" for row in islice(_records(file, start, mark), HEADER_WITHIN)
     ]
-    delimiter, top, header = max(candidates, key=promise, default=(",", 0, []))
+    delimiter, top, header = max(
+        candidates, key=lambda row: _header_rank(row[1], row[2], needed), default=(",", 0, [])
+    )
+    advice = f"Put quotes around a value with {delimiter!r} in it."
+    sheet = _under_header(file, _records(file, text, delimiter), top, header, advice)
+    return replace(sheet, delimiter=delimiter)
+
+
+def _workbook(file: Path, data: bytes, needed: Sequence[str]) -> Sheet:
+    """The first sheet. A formula is read as the value that was last computed for it."""
+    import openpyxl
+
+    try:
+        if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_BYTES:
+            raise InputError(
+                f"{file} unpacks to over {MAX_BYTES >> 20} MiB, the limit for a table of labels."
+            )
+        with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it does not know
+            first, *others = openpyxl.load_workbook(
+                io.BytesIO(data), read_only=True, data_only=True
+            ).worksheets
+            first.reset_dimensions()  # some programs state too few rows
+            grid = [["" if cell is None else cell for cell in row] for row in first.values]
+    except InputError:
+        raise
+    except Exception as error:  # the zip, XML and workbook readers each have their own
+        raise InputError(
+            f"{file} is not a whole .xlsx workbook ({str(error)[:120]}). Save it as .xlsx or CSV."
+        ) from None
+    lines = list(enumerate(grid, 1))
+    top, header = max(
+        lines[:HEADER_WITHIN], key=lambda row: _header_rank(row[0], row[1], needed), default=(0, [])
+    )
+    sheet = _under_header(file, lines, top, header, "Give that column a name.")
+    return replace(sheet, other_sheets=tuple(other.title for other in others))
+
+
+def _under_header(
+    file: Path, lines: Iterable[tuple[int, list[Any]]], top: int, header: list[Any], advice: str
+) -> Sheet:
     names, rows = _names(file, header), {}
-    for line, cells in _records(file, text, delimiter):
+    width = max((place for place, name in enumerate(names, 1) if name), default=1)
+    for line, cells in lines:
         if line <= top or cells == header:  # files that were joined repeat their header
             continue
-        if any(map(str.strip, cells[len("\0".join(names).rstrip("\0").split("\0")) :])):
-            raise InputError(
-                f"{file}, line {line}: it has more cells than the header. Put quotes around a value with "
-                f"{delimiter!r} in it."
-            )
+        if any(str(cell).strip() for cell in cells[width:]):
+            raise InputError(f"{file}, line {line}: it has more cells than the header. {advice}")
         if row := _cells(names, cells):
             rows[line] = row
-    return Sheet(file, rows, list(filter(None, names)), delimiter)
+    return Sheet(file, rows, list(filter(None, names)))

@@ -74,6 +74,7 @@ def survey_items(archive: Location, size: int, select: Callable[[Archive], Itera
             # As when an archive is unpacked, the later of two members with one name wins.
             counts["skipped", "replaced by a later member of that name"] += found.entry.name in items
             items[found.entry.name] = found
+        counts["skipped", "links and other members that are no plain files"] += opened.irregular
         size = max(1, len(items)) if opened.sequential else size
     ordered = sorted(items.values(), key=lambda item: item.entry.offset)
     pieces = [ordered[start : start + size] for start in range(0, len(ordered), size)]

@@ -17,7 +17,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.errors import BAD_ARRAY_HEADER, InputError
 from hiddenprobe.networks.architectures import Cnn, small_cnn
 from hiddenprobe.storage import Location
 from hiddenprobe.zoo.files import Unreadable
@@ -109,7 +109,7 @@ def _scan(archive: Location, rows: Container[int], spill: IO[bytes]) -> dict[str
                     found[name] = _layout(opened.read(entry, 2**20))
                 elif name == "metrics.csv.gz":
                     found[name] = _metrics(opened.read(entry, reading.MAX_TABLE_BYTES))
-            except (ValueError, LookupError, csv.Error) as error:
+            except (*BAD_ARRAY_HEADER, LookupError, csv.Error) as error:
                 raise InputError(
                     f"{archive}: cannot read {entry.name} ({type(error).__name__}: {error})."
                 ) from None

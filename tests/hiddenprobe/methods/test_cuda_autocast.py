@@ -119,6 +119,12 @@ def test_the_rules_leave_the_arguments_of_index_copy_as_they_are():
         assert low.index_copy(0, rows, full).dtype == torch.float32
 
 
+@pytest.fixture(autouse=True)
+def vmap_is_tried_afresh(monkeypatch):
+    """A model that vmap refuses in bfloat16 is looped over from then on, which other tests would see."""
+    monkeypatch.setattr("hiddenprobe.networks.module.looped", set())
+
+
 def users_own_models():
     torch.manual_seed(0)
     architecture = templates.describe("tests.support.models:ResNet", "{}", (2, 8, 8), None)

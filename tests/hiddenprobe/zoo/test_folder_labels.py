@@ -1,9 +1,12 @@
 """Tables of labels, the way people save them."""
 
+import io
 import json
+import os
 from collections import Counter
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -39,6 +42,16 @@ def parquet():
     return sink.getvalue().to_pybytes()
 
 
+def workbook(*rows, more_sheets=()):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for name in more_sheets:
+        book.active = book.create_sheet(name)  # the sheet that was open is not the one that counts
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
 SAVED = {
     "clean": CLEAN,
     "byte-order mark": "\ufeff" + CLEAN,
@@ -60,6 +73,14 @@ SAVED = {
     "joined files": CLEAN.replace("b.pt", "file,accuracy,split\nb.pt"),
     "JSON Lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)),
     "Parquet": parquet(),
+    "workbook": workbook(("file", "accuracy", "split"), *EXPECTED),
+    "workbook with a title, gaps and numbers as text": workbook(
+        ["Runs", 2026],
+        [],
+        [None, "File", "Accuracy ", "split"],
+        [],
+        *([None, *map(str, row)] for row in EXPECTED),
+    ),
 }
 
 
@@ -98,6 +119,8 @@ def with_labels(*cells, mark=","):
         ("file,accuracy,activation\na.pt,1,swish", "line 2: activation"),
         ('{"file": "a.pt",\n"accuracy": 1}', "line 1: JSON Lines"),
         (b"PK\3\4", "workbook"),
+        (workbook(["notes"], more_sheets=["labels"]), "only its first sheet is read"),
+        ('{"file": "a.pt", "accuracy": [0.25, 0.47]}', "line 1: the accuracy holds several values"),
         ("", "it is empty"),
     ],
 )
@@ -112,6 +135,7 @@ def test_an_ambiguous_or_wrong_table_gets_its_cause(listed, content, message):
         (('"1,234"', "5", "\u22126"), {"decimal": "."}, None, [1234, 5, -6]),
         (("TRUE", "false", "True"), {}, ("false", "true"), [1, 0, 1]),
         (("none", "patch", "blend"), {}, ("blend", "none", "patch"), [1, 2, 0]),
+        (("caf\u00e9", "cafe\u0301", "tea"), {}, ("caf\u00e9", "tea"), [0, 0, 1]),
         (("10", "9.0", "9"), {"task": "classification"}, ("9", "10"), [1, 0, 0]),
     ],
 )
@@ -127,6 +151,39 @@ def test_what_does_not_match_is_named(listed):
         "labels without a file": ["gone.pt", "Total"],
         "duplicate rows, taken once": ["a.pt"],
         "files without a label": ["b.pt"],
+    }
+
+
+@pytest.mark.parametrize("missing", ["N/A", "?", "NA", "null", "-", "#N/A"])
+def test_a_missing_class_is_left_out_and_named(listed, missing):
+    listing = listed(f"file,accuracy,split\na.pt,clean,train\nb.pt,{missing},train\nrun 1/é.pt,bad,test")
+    assert (listing.classes, listing.remarks) == (("bad", "clean"), {"files without a label": ["b.pt"]})
+
+
+def test_a_group_is_one_however_its_accent_is_encoded(listed):
+    listing = listed("file,accuracy,group\na.pt,1,\u00e9\nb.pt,2,e\u0301\nrun 1/é.pt,3,x", test_share=0)
+    assert [each.group for each in listing.entries] == ["\u00e9", "\u00e9", "x"]
+
+
+def test_a_workbook_gives_the_entries_of_its_csv_and_names_its_other_sheets(listed):
+    rows = [("file", "accuracy", "group", "lr", "kind"), ("a.pt", 1, 7, 0.001, "x"), ("b.pt", 0.5, 8, 1, "y")]
+    rows += [("run 1/é.pt", "#N/A", 9, 2, "z")]
+    expected = listed("\n".join(",".join(map(str, row)) for row in rows), test_share=0)
+    listing = listed(workbook(*rows, more_sheets=["plots"]), test_share=0)
+    assert listing.entries == expected.entries
+    assert listing.remarks == expected.remarks | {
+        "sheets skipped, since only a workbook's first is read": ["plots"]
+    }
+
+
+def test_what_else_lies_in_the_folder_is_named(listed, tmp_path):
+    for name in (".ipynb_checkpoints/a.pt", "model.bin", "named.bin", os.fsdecode(b"caf\xe9.pt")):
+        (tmp_path / "zoo" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "zoo" / name).touch()
+    assert listed(CLEAN + "named.bin,1,train").remarks == {
+        "files without a label": ["caf\\xe9.pt"],
+        "hidden files and folders skipped": [".ipynb_checkpoints"],
+        "files skipped, since they do not end as a checkpoint does": ["model.bin"],
     }
 
 

@@ -1,0 +1,29 @@
+"""When a fit or a prediction is not finite, find the networks that are to blame."""
+
+import torch
+
+from hiddenprobe.errors import listed
+from hiddenprobe.methods.base import Batch
+from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.trace import Trace
+from hiddenprobe.training.examples import Examples
+from hiddenprobe.zoo.oversized import OVERSIZED, oversized
+
+
+def blame_oversized(*splits: Examples) -> str | None:
+    """A sentence that names the networks which dwarf the others in these splits, if there are any."""
+    names, sizes = [], []
+    for split in splits:
+        networks = split.source or split
+        names += networks.rows["model_id"].to_pylist()
+        sizes += [size for batch in networks.batches(32) for size in _largest_values(batch)]
+    if culprits := oversized(names, sizes):
+        return f"the zoo has {OVERSIZED}: {listed(culprits, 5)}. Leave those out."
+    return None
+
+
+def _largest_values(batch: Batch) -> list[float]:
+    if isinstance(batch, Trace):
+        return torch.cat([batch.output.flatten(1), batch.hidden.flatten(1)], 1).abs().amax(1).tolist()
+    assert isinstance(batch, Networks)
+    return [max(float(tensor.abs().max()) for tensor in batch.tensors(row)) for row in range(len(batch))]

@@ -1,0 +1,33 @@
+"""Whether a node sees the root. One that did not would write its results where nobody finds them."""
+
+import socket
+from collections.abc import Mapping
+
+from hiddenprobe.errors import InputError
+from hiddenprobe.storage import Location
+
+ADVICE = "Every node needs the same shared folder, or access to the same bucket."
+
+
+def write_mark(scratch: Location) -> Location:
+    """A file for workers to look for. The driver calls this."""
+    mark = scratch / "mark"
+    if not mark.exists():
+        mark.write(b"")
+    return mark
+
+
+def check_sees(mark: Location) -> None:
+    """Each worker calls this as it starts, since a node may join after the run's first check."""
+    if unseen := first_unseen({f"{mark}, which the driver wrote under the root": mark}):
+        raise InputError(f"the node {socket.gethostname()} cannot see {unseen}. {ADVICE}")
+
+
+def first_unseen(files: Mapping[str, Location]) -> str | None:
+    for name, file in files.items():
+        try:
+            if not file.exists():
+                return name
+        except OSError as error:
+            return f"{name} ({str(error)[:200]})"
+    return None
