@@ -112,10 +112,8 @@ def _recover(terminal: Terminal, network: Loaded, asked: int | None, seed: int) 
     """Treat the network as hidden: recover it from its trace alone, and then compare."""
     mlp, tensors = network.architecture, batch_of([network]).to(torch.float64).tensors(0)
     assert isinstance(mlp, Mlp)
-    truth, names = (
-        list(zip(tensors[::2], tensors[1::2], strict=True)),
-        [layer.activation for layer in mlp.layers],
-    )
+    truth = list(zip(tensors[::2], tensors[1::2], strict=True))
+    names: list[str] = [layer.activation for layer in mlp.layers]
     least, generator = max(*mlp.input_shape, *mlp.widths) + 1, torch.Generator().manual_seed(seed)
     counts = [asked] if asked else [least * 2**doubling for doubling in range(DOUBLINGS)]
     sites = [False, True] if set(names) <= INVERSES.keys() else [True]
@@ -153,7 +151,7 @@ def _recover(terminal: Terminal, network: Loaded, asked: int | None, seed: int) 
 
     line = f"Mean squared error on [-3, 3]: {error_of(mlp, found.layers)}"
     if mlp.size <= COMPARED_UP_TO:
-        fitted = fit_mlp_outputs(probes, outputs, mlp.widths, names, seed=seed).layers
+        fitted = fit_mlp_outputs(probes, outputs, list(mlp.widths), names, seed=seed).layers
         line += (
             f"; fitted to the outputs alone, {error_of(mlp.model_copy(update={'frequency': 1.0}), fitted)}"
         )

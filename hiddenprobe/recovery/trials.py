@@ -51,7 +51,7 @@ def mlp_trial(activation: str, hidden: bool, count: int, seed: int) -> Trial:
     probes = 2 * torch.rand(1024, 1, dtype=torch.float64, generator=generator)[:count] - 1
     responses, outputs = respond(mlp, teacher, probes)
     if not hidden:
-        student = fit_mlp_outputs(probes, outputs, mlp.widths, activation, seed=seed + 1000).layers
+        student = fit_mlp_outputs(probes, outputs, list(mlp.widths), activation, seed=seed + 1000).layers
     else:
         try:
             student = recover_mlp(probes, responses, activation, outputs=outputs).layers
@@ -75,11 +75,11 @@ def attention_trial(hidden: bool, count: int, seed: int) -> Trial:
     # Another seed than the teacher's, or a start could be its very weights.
     if hidden:
         student = attention.recover_attention(
-            responses[0], responses[1:], HEADS, restarts=STARTS, seed=seed + 1000
+            responses[0], responses[1:], list(HEADS), restarts=STARTS, seed=seed + 1000
         )
     else:
         student = attention.fit_attention_outputs(
-            responses[0], responses[-1], HEADS, restarts=STARTS, seed=seed + 1000
+            responses[0], responses[-1], list(HEADS), restarts=STARTS, seed=seed + 1000
         )
     truth, found = (
         torch.cat([*map(each, unseen)]) for each in (attention.AttentionRecovery(layers, []), student)
