@@ -198,5 +198,7 @@ def test_only_a_folder_of_inrs_gets_the_defaults_for_inrs(project, inputs, expec
     )
     settings = load(str(project.file)).setups[None].methods[0].settings
     assert (settings.picture, settings.probe_lr, settings.capture().site) == expected
+    assert "0.pt has inputs of shape" in project.run("--dry-run", expect=2).err
+    torch.save(mlp(inputs, 4, 1).state_dict(), project.folder / "0.pt")
     flags = ["methods=[render]", "--dry-run"]
     assert ("2-D points" in project.run(*flags, expect=0 if inputs == 2 else 2).err) == (inputs != 2)

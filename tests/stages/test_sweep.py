@@ -9,7 +9,7 @@ import pytest
 
 from hiddenprobe.settings import parse
 from stages.support.contract import Failure
-from stages.support.task_queue import TaskQueue
+from stages.support.task_queue import QueuedTask, TaskQueue
 from stages.sweep.config import SweepConfig
 from stages.sweep.search import Rungs, choices
 from tests.support.commands import mlflow_runs
@@ -69,12 +69,12 @@ def test_asha_stops_the_same_trials_in_whatever_order_they_report(seed):
 
 def test_a_task_that_keeps_killing_its_worker_fails_and_the_next_goes_on():
     queue = TaskQueue()
-    queue.exchange([(0, "deadly"), (1, "fine")], [])
-    assert [queue.claim("lane") for _ in range(4)] == ["deadly"] * 3 + ["fine"]
-    running, results = queue.exchange([], ["lane"])
+    queue.exchange([QueuedTask(0, b"deadly"), QueuedTask(1, b"fine")], [])
+    assert [queue.claim("lane") for _ in range(4)] == [b"deadly"] * 3 + [b"fine"]
+    running, results, _ = queue.exchange([], ["lane"])
     assert running == []
     assert isinstance(results[0], Failure)
-    assert queue.claim("another lane") == "fine"
+    assert queue.claim("another lane") == b"fine"
 
 
 FLAGS = [
