@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from hiddenprobe.networks.architectures import Shape
+from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.zoo.published import cifar_inrs, inrs
 
 

@@ -9,16 +9,17 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from hiddenprobe import arrow
+from hiddenprobe.core import arrow
+from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.spec import resolve_method
-from hiddenprobe.networks.architectures import siren
+from hiddenprobe.networks.families.mlp.architecture import siren
 from hiddenprobe.networks.padding import choose_padding
 from hiddenprobe.probes.fixed import random_bank
-from hiddenprobe.storage import Location
-from hiddenprobe.training import examples, loop
+from hiddenprobe.tasks.regression import Regression
+from hiddenprobe.training import data, trainer
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.padded import pad_table
-from hiddenprobe.zoo.table import Member, zoo_table
+from hiddenprobe.zoo.table import ZooRecord, zoo_table
 from hiddenprobe.zoo.traces import trace_table
 
 NETWORK = siren(1, 0.5)
@@ -29,7 +30,7 @@ ROWS, FILES, BUDGET = 500, 24, 128 * 2**20
 
 def write_traces(folder: Location) -> list[Location]:
     weights = np.random.default_rng(0).normal(0, 0.03, (ROWS, NETWORK.size))
-    members = [Member("", "", "train", float(own[0]), NETWORK, own) for own in weights]
+    members = [ZooRecord("", "", "train", float(own[0]), NETWORK, own) for own in weights]
     padded = pad_table(zoo_table(members, {}), choose_padding({NETWORK: 1}, 1), 2)
     assert METHOD.cached_capture
     table = trace_table(padded, {"input": torch.from_numpy(BANK["input"])}, METHOD.cached_capture)
@@ -47,8 +48,8 @@ def added_megabytes(files: list[Location], budget: float) -> int:
     assert METHOD.cached_capture
     torch.set_num_threads(1)
     before, cpu = peak(), torch.device("cpu")
-    train, val = (examples.load_traces(each, METHOD.cached_capture, cpu, budget) for each in (files, []))
-    loop.fit(loop.new_predictor(METHOD, ZooInfo.of([NETWORK], None), BANK, 0), train, val, 0)
+    train, val = (data.load_traces(each, METHOD.cached_capture, cpu, budget) for each in (files, []))
+    trainer.fit(trainer.new_predictor(METHOD, ZooInfo.of([NETWORK], Regression()), BANK, 0), train, val, 0)
     return peak() - before
 
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.networks.activations import ACTIVATIONS
-from hiddenprobe.networks.architectures import Cnn, Mlp
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 
 
 class Activation(nn.Module):
@@ -19,7 +20,7 @@ class Activation(nn.Module):
 
 
 class Target(nn.Module):
-    architecture: Mlp | Cnn
+    architecture: MlpArchitecture | CnnArchitecture
     layers: nn.ModuleList
     activations: nn.ModuleList
 
@@ -37,7 +38,7 @@ class Target(nn.Module):
 
 
 class SirenModule(Target):
-    def __init__(self, mlp: Mlp) -> None:
+    def __init__(self, mlp: MlpArchitecture) -> None:
         super().__init__()
         self.architecture, self.shift = mlp, mlp.output_shift
         self.layers = nn.ModuleList(map(nn.Linear, [*mlp.input_shape, *mlp.widths], mlp.widths))
@@ -53,7 +54,7 @@ class SirenModule(Target):
 
 
 class CnnModule(Target):
-    def __init__(self, cnn: Cnn) -> None:
+    def __init__(self, cnn: CnnArchitecture) -> None:
         super().__init__()
         self.architecture, self.residuals = cnn, [layer.residual for layer in cnn.layers]
         self.layers = nn.ModuleList(

@@ -23,8 +23,8 @@ import yaml
 
 from benchmarks import bare
 from benchmarks.archives import WRITERS
+from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.storage import Location
 from stages.support.fits import BANK_FILE
 
 OPEN_FILES = 256

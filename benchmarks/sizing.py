@@ -12,12 +12,14 @@ import numpy as np
 import torch
 
 from benchmarks.steps import CASES, Steps, wild_park_cnn
-from hiddenprobe.networks.architectures import Architecture, siren, small_cnn
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.families.cnn.architecture import small_cnn
+from hiddenprobe.networks.families.mlp.architecture import siren
+from hiddenprobe.networks.families.transformer.architecture import NETWORKS
 from hiddenprobe.networks.padding import choose_padding
 from hiddenprobe.zoo.published.settings import CifarInr, PublishedZoo, SmallCnnZoo, TransformerZoo
-from hiddenprobe.zoo.published.transformers import NETWORKS
-from pipeline.documents import packaged
-from pipeline.experiment import load
+from pipeline.config.experiment import load
+from pipeline.config.yaml_config import packaged
 
 
 def draw(zoo: PublishedZoo, rng: np.random.Generator) -> Architecture:

@@ -18,12 +18,15 @@ from benchmarks import baselines
 from benchmarks.archives import wild_park_config
 from benchmarks.modules import CnnModule, SirenModule
 from hiddenprobe.methods.spec import resolve_method
-from hiddenprobe.networks.architectures import Architecture, Cnn, Mlp, siren, small_cnn
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, small_cnn
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture, siren
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.padding import choose_padding
-from hiddenprobe.training.loop import new_predictor, take_step
+from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.training.optimiser import Optimiser
+from hiddenprobe.training.trainer import new_predictor, take_step
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.published import transformers, wild_park
 
@@ -36,11 +39,11 @@ class Case:
     classes: tuple[str, ...] | None = None
 
 
-def _small_cnn(rng: np.random.Generator) -> Cnn:
+def _small_cnn(rng: np.random.Generator) -> CnnArchitecture:
     return small_cnn(1, 32, str(rng.choice(["relu", "tanh"])), 10)
 
 
-def wild_park_cnn(rng: np.random.Generator) -> Cnn:
+def wild_park_cnn(rng: np.random.Generator) -> CnnArchitecture:
     return wild_park.architecture(wild_park_config(rng))
 
 
@@ -58,13 +61,17 @@ CASES = {
 }
 
 
-def draw_targets(architectures: Sequence[Architecture], device: torch.device) -> tuple[list[Any], Networks]:
+def draw_targets(
+    architectures: Sequence[Architecture], device: torch.device
+) -> tuple[list[Any], NetworkBatch]:
     """The same random networks as the published code holds them, and as we do."""
     targets: list[Any] = []
     layouts, weights, padding = [], [], choose_padding(Counter(architectures), 2.0)
     for each in architectures:
-        if isinstance(each, Mlp | Cnn):
-            targets.append((SirenModule(each) if isinstance(each, Mlp) else CnnModule(each)).to(device))
+        if isinstance(each, MlpArchitecture | CnnArchitecture):
+            targets.append(
+                (SirenModule(each) if isinstance(each, MlpArchitecture) else CnnModule(each)).to(device)
+            )
             tensors = list(targets[-1].parameters())
         else:
             targets.append(
@@ -75,7 +82,7 @@ def draw_targets(architectures: Sequence[Architecture], device: torch.device) ->
         weights.append(
             layouts[-1].pad(torch.cat([tensor.flatten() for tensor in tensors]).detach().cpu().numpy())
         )
-    return targets, Networks.of(layouts, weights).to(device)
+    return targets, NetworkBatch.of(layouts, weights).to(device)
 
 
 class Steps:
@@ -83,7 +90,7 @@ class Steps:
         rng = np.random.default_rng(0)
         architectures = [case.architecture(rng) for _ in range(networks)]
         method = resolve_method(case.method, {"precision": "float32", "loss": "mse", **settings})
-        zoo = ZooInfo.of(set(architectures), case.classes)
+        zoo = ZooInfo.of(set(architectures), stored_task(case.classes))
         self.case, self.predictor = case, new_predictor(method, zoo, None, 0).to(device)
         # Maps that start at zero would hide those before them.
         for tensor in self.predictor.model.readout.parameters():  # type: ignore[union-attr]

@@ -10,17 +10,18 @@ import numpy as np
 import torch
 
 from benchmarks.steps import wild_park_cnn
-from hiddenprobe import arrow
+from hiddenprobe.core import arrow
+from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.spec import MethodSpec, resolve_method
-from hiddenprobe.networks.architectures import Architecture
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.padding import choose_padding
+from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.probes.fixed import Bank
-from hiddenprobe.storage import Location
-from hiddenprobe.training import examples, loop
-from hiddenprobe.training.predictor import Predictor
+from hiddenprobe.tasks.regression import Regression
+from hiddenprobe.training import data, trainer
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.padded import pad_table
-from hiddenprobe.zoo.table import Member, zoo_table
+from hiddenprobe.zoo.table import ZooRecord, zoo_table
 from hiddenprobe.zoo.traces import trace_table
 from stages.probes import ProbesConfig
 from stages.sweep.config import SweepConfig
@@ -39,11 +40,11 @@ def cached_sweep(device: torch.device) -> dict[str, Any]:
     ]
     cnns = {split: [wild_park_cnn(rng) for _ in range(count)] for split, count in SPLITS.items()}
     everyone: Counter[Architecture] = Counter(cnn for own in cnns.values() for cnn in own)
-    zoo, padding = ZooInfo.of(everyone, None), choose_padding(everyone, 2.0)
+    zoo, padding = ZooInfo.of(everyone, Regression()), choose_padding(everyone, 2.0)
 
-    def fit(method: MethodSpec, data: list[examples.Examples], bank: Bank | None = None) -> Predictor:
-        predictor = loop.new_predictor(method, zoo, bank, 0).to(device)
-        loop.fit(predictor, data[0], data[1], 0)
+    def fit(method: MethodSpec, data: list[data.SplitDataset], bank: Bank | None = None) -> Predictor:
+        predictor = trainer.new_predictor(method, zoo, bank, 0).to(device)
+        trainer.fit(predictor, data[0], data[1], 0)
         return predictor
 
     with tempfile.TemporaryDirectory() as name:
@@ -51,12 +52,12 @@ def cached_sweep(device: torch.device) -> dict[str, Any]:
         tables = {}
         for split, own in cnns.items():
             members = [
-                Member(str(row), "", split, rng.random(), cnn, rng.normal(0, 0.05, cnn.size))
+                ZooRecord(str(row), "", split, rng.random(), cnn, rng.normal(0, 0.05, cnn.size))
                 for row, cnn in enumerate(own)
             ]
             tables[split] = pad_table(zoo_table(members, {}), padding, zoo.max_depth)
             files[split].write(arrow.to_parquet(tables[split]))
-        networks = [examples.load_networks([file], device) for file in files.values()]
+        networks = [data.load_networks([file], device) for file in files.values()]
 
         began, probes = time.perf_counter(), ProbesConfig(kind="learned")
         learner = {"size": probes.size, "epochs": probes.epochs, "probes": probes.count}
@@ -67,7 +68,7 @@ def cached_sweep(device: torch.device) -> dict[str, Any]:
         assert capture
         for split, file in files.items():
             file.write(arrow.to_parquet(trace_table(tables[split], routes, capture)))
-        traces = [examples.load_traces([file], capture, device) for file in files.values()]
+        traces = [data.load_traces([file], capture, device) for file in files.values()]
         for choice in choices:
             fit(cached.changed(choice), traces, bank)
         ours = time.perf_counter() - began

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hiddenprobe.api.fitting import fit
-    from hiddenprobe.api.predicting import Predictions, TrainedPredictor, load_predictor
+    from hiddenprobe.api.predicting import TrainedPredictor, load_predictor
     from hiddenprobe.api.tracing import trace
-    from hiddenprobe.errors import InputError, RunError
+    from hiddenprobe.core.errors import InputError, RunError
     from hiddenprobe.methods.base import Shapes
     from hiddenprobe.methods.settings import ReadoutSettings
     from hiddenprobe.networks.trace import Trace
+    from hiddenprobe.predictor.inference import Predictions
 
 __version__ = "0.1.0.dev0"
 __all__ = [
@@ -31,12 +32,13 @@ __all__ = [
 ]
 _HOMES = {
     "api.fitting": ("fit",),
-    "api.predicting": ("Predictions", "TrainedPredictor", "load_predictor"),
+    "api.predicting": ("TrainedPredictor", "load_predictor"),
     "api.tracing": ("trace",),
-    "errors": ("InputError", "RunError"),
+    "core.errors": ("InputError", "RunError"),
     "methods.base": ("Shapes",),
     "methods.settings": ("ReadoutSettings",),
     "networks.trace": ("Trace",),
+    "predictor.inference": ("Predictions",),
 }
 
 

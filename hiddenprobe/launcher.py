@@ -9,10 +9,10 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 
 # A file by which each package is told from a user's own of that name.
-LANDMARKS = {"hiddenprobe": "launcher.py", "stages": "support/shards.py", "pipeline": "mlflow_runs.py"}
+LANDMARKS = {"hiddenprobe": "launcher.py", "stages": "support/shards.py", "pipeline": "planning/nodes.py"}
 
 
 def check_not_shadowed(packages: Sequence[str], folders: Sequence[str]) -> None:

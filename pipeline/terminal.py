@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from hiddenprobe.paths import printable
+from hiddenprobe.core.paths import printable
 
 QUIET_SECONDS = 10  # between the progress lines of one job, where there is no terminal to draw bars on
 
@@ -26,7 +26,7 @@ class Terminal:
         self.tasks: dict[str, TaskID] = {}
         self.last_line: dict[str, tuple[float, str]] = {}
 
-    def say(self, text: str, style: str | None = None) -> None:
+    def log(self, text: str, style: str | None = None) -> None:
         self.console.print(printable(text), style=style, soft_wrap=True)
 
     def table(self, rows: Sequence[Sequence[str]]) -> None:
@@ -42,7 +42,7 @@ class Terminal:
             when, said = self.last_line.get(name, (-QUIET_SECONDS, ""))
             if note != said and time.monotonic() - when >= QUIET_SECONDS:
                 self.last_line[name] = time.monotonic(), note
-                self.say(f"{name}: {done:.0%}, {note}")
+                self.log(f"{name}: {done:.0%}, {note}")
             return
         if name not in self.tasks:
             self.tasks[name] = self.bars.add_task(name, total=1, note=note)

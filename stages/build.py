@@ -7,14 +7,14 @@ from string import ascii_letters
 
 import pyarrow as pa
 
-from hiddenprobe.errors import remark
+from hiddenprobe.core.errors import remark
 from hiddenprobe.zoo.builders.data import load_data
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.table import zoo_table
-from stages.support.contract import Context, Job, Stage, in_turn
 from stages.support.devices import use_cpus
 from stages.support.files import Output, Summary
 from stages.support.shards import run_shards, write_parts
+from stages.support.stage import Context, Job, Stage, in_turn
 
 
 def run(job: Job[BuildSettings], context: Context) -> Summary:

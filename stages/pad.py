@@ -8,19 +8,20 @@ from functools import partial
 import pyarrow as pa
 from pydantic import Field
 
-from hiddenprobe import arrow
-from hiddenprobe.errors import InputError
-from hiddenprobe.networks.architectures import Architecture, parse_architecture
+from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.settings import Settings
+from hiddenprobe.core.storage import Location
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.padding import Padding, choose_padding
-from hiddenprobe.settings import Settings
-from hiddenprobe.storage import Location
+from hiddenprobe.networks.registry import as_run, parse_architecture, parse_config
+from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.zoo import padded, table
-from hiddenprobe.zoo.folder.blueprint import Blueprint
 from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.info import ZooInfo
-from stages.support.contract import Context, Job, Stage, in_turn
 from stages.support.files import Output, Summary
 from stages.support.shards import run_shards, write_parts
+from stages.support.stage import Context, Job, Stage, in_turn
 
 
 class PadConfig(Settings):
@@ -35,8 +36,7 @@ class Order:
     holdout: Holdout | None = None
 
     def architecture(self, text: str) -> Architecture:
-        trained = parse_architecture(text)
-        return trained.as_probegen_runs_it() if self.forward == "probegen" else trained
+        return as_run(parse_architecture(text), self.forward)
 
 
 def run(job: Job[Order], context: Context) -> Summary:
@@ -49,8 +49,13 @@ def run(job: Job[Order], context: Context) -> Summary:
     architectures: Counter[Architecture] = Counter()
     for text, count in texts.items():
         architectures[job.config.architecture(text)] += count
-    blueprints = [Blueprint(**each) for each in source.summary.get("blueprints", ())]
-    zoo = ZooInfo.of(architectures, source.summary["classes"], blueprints, job.config.forward)
+    configs = [parse_config(fields) for fields in source.summary.get("blueprints", ())]
+    zoo = ZooInfo.of(
+        architectures,
+        stored_task(source.summary["classes"], source.summary.get("task_name")),
+        configs,
+        job.config.forward,
+    )
     padding = choose_padding(architectures, job.config.pad.max_waste)
     shards = {f"{index:06d}": file for index, file in enumerate(files)}
     run_shards(
@@ -68,7 +73,7 @@ def run(job: Job[Order], context: Context) -> Summary:
     if padding.waste > 1:
         note += f"; {shapes} layer shapes at {padding.waste:.2f} times the true multiply-adds"
     return {
-        "zoo": zoo.model_dump(mode="json"),
+        "zoo": zoo.stored(),
         "splits": {split: splits[split] for split in table.SPLITS},
         "widths": sorted(_count_widths(architectures).items()),
         "layer_shapes": shapes,

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe import arrow
-from hiddenprobe.errors import InputError
-from hiddenprobe.storage import Location
+from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo import table
 from stages.support import devices
-from stages.support.contract import Context, Job
 from stages.support.files import Output, Summary
 from stages.support.resources import Request
 from stages.support.shards import Pool, Work, finish_shards
+from stages.support.stage import Context, Job
 
 if TYPE_CHECKING:
-    from hiddenprobe.api.reading import Loaded
-    from hiddenprobe.training.predictor import Predictor
+    from hiddenprobe.io.networks import LoadedNetwork
+    from hiddenprobe.predictor.model import Predictor
 
 SCORES = arrow.versioned("scores", 1, [("file", pa.string())])
 
@@ -46,17 +46,17 @@ class Order:
     embeddings: bool
 
     def load(self) -> Predictor:
-        from hiddenprobe.training import saved
+        from hiddenprobe.predictor import saved
 
         return saved.load(self.predictor, self.factory, self.method)
 
 
 def score_piece(predictor: Predictor, piece: Piece, embeddings: bool) -> Scored:
-    from hiddenprobe.api.predicting import OVERFLOWS, overflowed, raw_numbers, score
+    from hiddenprobe.predictor.inference import OVERFLOWS, overflowed, raw_numbers, score
 
     names, refused = list[str](), list[str]()
 
-    def usable() -> Iterator[Loaded]:
+    def usable() -> Iterator[LoadedNetwork]:
         try:
             for load in _loaders(predictor, piece):
                 try:
@@ -81,8 +81,8 @@ def score_piece(predictor: Predictor, piece: Piece, embeddings: bool) -> Scored:
     return pa.table(columns, metadata=SCORES.metadata).filter(~meaningless), refused
 
 
-def _loaders(predictor: Predictor, piece: Piece) -> Iterator[partial[Loaded]]:
-    from hiddenprobe.api.predicting import load_for, load_row
+def _loaders(predictor: Predictor, piece: Piece) -> Iterator[partial[LoadedNetwork]]:
+    from hiddenprobe.predictor.inference import load_for, load_row
 
     if isinstance(piece, Location):
         yield from (partial(load_row, predictor, *row) for row in table.networks_in(piece))

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from hiddenprobe.keys import keyed
+from hiddenprobe.core.keys import keyed
+from hiddenprobe.core.settings import Settings, UserPath
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.probes import fixed
-from hiddenprobe.settings import Settings, UserPath
 from hiddenprobe.zoo.info import ZooInfo
-from stages.support.contract import Context, Job, Outcome, Stage, in_turn
 from stages.support.files import Output, Summary
 from stages.support.fits import BANK_FILE, Fit, run_jobs
+from stages.support.stage import Context, Job, Outcome, Stage, in_turn
 
 if TYPE_CHECKING:
     import torch

@@ -5,25 +5,25 @@ from __future__ import annotations
 import time
 from functools import partial
 
-from hiddenprobe import arrow
+from hiddenprobe.core import arrow
+from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture, unit_layers
 from hiddenprobe.probes import fixed
-from hiddenprobe.storage import Location
 from hiddenprobe.zoo import padded
 from hiddenprobe.zoo.info import ZooInfo
 from stages.support import devices
-from stages.support.contract import Context, Job, Stage, in_turn
 from stages.support.files import Output, Summary, check_space
 from stages.support.fits import BANK_FILE
 from stages.support.resources import Request
 from stages.support.shards import Pool, Work, run_shards, write_parts
+from stages.support.stage import Context, Job, Stage, in_turn
 from stages.support.units import in_bytes
 
 
 def run(job: Job[Capture], context: Context) -> Summary:
     pad, bank = job.inputs["pad"], job.inputs["probes"].folder / BANK_FILE
     cost = _disk_cost(job.config, fixed.from_bytes(bank.read()), pad.summary)
-    context.say(f"{job.name}: will take about {in_bytes(cost)} of disk")
+    context.log(f"{job.name}: will take about {in_bytes(cost)} of disk")
     check_space(job.work, cost)
 
     request = context.resources.request("trace")
@@ -46,11 +46,11 @@ def run(job: Job[Capture], context: Context) -> Summary:
 def _disk_cost(capture: Capture, bank: fixed.Bank, pad: Summary) -> int:
     import torch
 
-    from hiddenprobe.networks.batch import Networks
+    from hiddenprobe.networks.batch import NetworkBatch
     from hiddenprobe.networks.forward import trace
 
     routes = {name: torch.from_numpy(route) for name, route in bank.items()}
-    example = trace(Networks.blank(ZooInfo(**pad["zoo"]).architecture), routes, capture).stored()
+    example = trace(NetworkBatch.blank(ZooInfo(**pad["zoo"]).architecture), routes, capture).stored()
     _, _, responses, numbers = example.hidden.shape
     unit = responses * numbers * example.hidden.element_size()
     return sum(

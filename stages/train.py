@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING
 
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.probes import fixed
-from hiddenprobe.training import metrics
 from hiddenprobe.zoo.table import HOLDOUT, SPLITS
-from stages.support.contract import Context, Job, Outcome, Stage
 from stages.support.files import Output, Summary
 from stages.support.fits import BANK_FILE, Fit, run_jobs
 from stages.support.scoring import in_brief, score_splits
+from stages.support.stage import Context, Job, Outcome, Stage
 
 if TYPE_CHECKING:
     import torch
@@ -47,7 +46,7 @@ def _train_and_score(fit: Fit, output: Output, device: torch.device) -> Summary:
     if bank := predictor.bank():
         output.write(BANK_FILE, fixed.to_bytes(bank))
 
-    metric = metrics.headline(fit.zoo.classes)
+    metric = predictor.task.metric
     empty = "".join(f"; the {split} split is empty" for split in ("val", "test") if split not in scores)
     return {
         "method": fit.method.name,

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.zoo.info import ZooInfo
 from stages.support import devices
-from stages.support.contract import Context, Job, Outcome, Stage
 from stages.support.files import Artifact, Output, Summary
 from stages.support.fits import run_jobs
 from stages.support.resources import Request
 from stages.support.scoring import in_brief, score_splits
+from stages.support.stage import Context, Job, Outcome, Stage
 
 if TYPE_CHECKING:
     import torch
@@ -39,13 +39,13 @@ def run(jobs: Sequence[Job[Order]], context: Context) -> Iterator[tuple[Job[Orde
 def _score(
     order: Order, fit: Artifact, pad: Artifact, request: Request, output: Output, device: torch.device
 ) -> Summary:
-    from hiddenprobe.training import saved
-    from hiddenprobe.training.examples import load_networks
+    from hiddenprobe.predictor import saved
+    from hiddenprobe.training.data import load_networks
 
     predictor = saved.load(fit.folder / "predictor", order.factory, order.method).to(device)
     name, zoo = order.name, ZooInfo(**pad.summary["zoo"])
-    predictor.admit(zoo.architecture, f"transfer.{name}")
-    if zoo.classes != predictor.zoo.classes:
+    predictor.check_compatible(zoo.architecture, f"transfer.{name}")
+    if zoo.task != predictor.task:
         raise InputError(
             f"transfer.{name} is not labelled with the classes that the predictor was trained on."
         )
@@ -53,7 +53,7 @@ def _score(
     for architecture in {
         each for batch in examples.batches(32) for each in getattr(batch, "architectures", ())
     }:
-        predictor.admit(architecture, f"a network of transfer.{name}")
+        predictor.check_compatible(architecture, f"a network of transfer.{name}")
     scores = score_splits(predictor, [(f"transfer:{name}", examples)], output)
     return {"scores": scores, "note": in_brief(scores, fit.summary["metric"])}
 

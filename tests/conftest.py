@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.cluster import private_head_environment
-from pipeline.mlflow_runs import ENVIRONMENT
+from pipeline.cluster.connection import private_head_environment
+from pipeline.tracking.mlflow_runs import ENVIRONMENT
 
 # Set before anything imports Ray, so that no test contacts an address outside this machine.
 _HOME = tempfile.TemporaryDirectory(prefix="hiddenprobe-tests-")

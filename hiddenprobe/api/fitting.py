@@ -9,18 +9,17 @@ import torch
 
 from hiddenprobe.api.labels import read_groups, read_labels
 from hiddenprobe.api.predicting import TrainedPredictor
-from hiddenprobe.api.reading import Loaded, Network, batch_of, check_several, name_of, read
-from hiddenprobe.devices import usable_device
-from hiddenprobe.errors import InputError, explained, remark
+from hiddenprobe.core.devices import usable_device
+from hiddenprobe.core.errors import InputError, explained, remark
+from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, check_several, name_of, read
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import check_installed, resolve_method
-from hiddenprobe.networks import templates
-from hiddenprobe.networks.rehearsal import rehearse
+from hiddenprobe.networks.config import ArchitectureConfig
+from hiddenprobe.networks.families.module import module_tracing
+from hiddenprobe.networks.registry import parse_config
 from hiddenprobe.probes.fixed import random_bank
-from hiddenprobe.settings import parse
-from hiddenprobe.training import loop
-from hiddenprobe.training.examples import Examples
-from hiddenprobe.zoo.folder.blueprint import Blueprint
+from hiddenprobe.training import trainer
+from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.zoo.folder.review import review_labels
 from hiddenprobe.zoo.folder.splits import split_groups
 from hiddenprobe.zoo.info import ZooInfo, check_alike, signature
@@ -51,10 +50,10 @@ def fit(
         raise InputError(f"seed: expected a whole number from 0 up, not {seed!r:.60}.")
     if not isinstance(method, str):
         raise InputError(f"method: expected a name such as 'statnn' or 'module:Class', not {method!r:.60}.")
-    seed, device, blueprint = int(seed), usable_device(device), _blueprint(architecture)
+    seed, device, config = int(seed), usable_device(device), _blueprint(architecture)
 
-    names, loaded, refused = _read_each(networks, blueprint)
-    label_of, classes = read_labels(labels, names)
+    names, loaded, refused = _read_each(networks, config)
+    task, label_of = read_labels(labels, names)
     all_groups = read_groups(groups, names)
     if unlabelled := [name for place, name in enumerate(names) if place not in label_of]:
         warnings.warn(remark("left out, for want of a label", unlabelled), stacklevel=2)
@@ -66,23 +65,25 @@ def fit(
         raise InputError("fit needs at least two labelled networks, in at least two groups.")
 
     check_alike([(network.name, signature(network.architecture)) for network in zoo_networks])
-    zoo = ZooInfo.of({network.architecture for network in zoo_networks}, classes, [blueprint])
+    zoo = ZooInfo.of({network.architecture for network in zoo_networks}, task, [config])
     spec = resolve_method(method, settings, zoo=zoo.traits)
     check_installed(spec)
-    split_of = split_groups(zoo_groups, targets, bool(classes), SHARES, seed)
+    split_of = split_groups(zoo_groups, targets, task.categorical, SHARES, seed)
     splits = [split_of[group] for group in zoo_groups]
-    doubts = review_labels(targets, splits, classes)
+    doubts = review_labels(targets, splits, task)
     if huge := oversized(zoo_names, [np.abs(network.weights).max() for network in zoo_networks]):
         doubts.append(remark(OVERSIZED, huge))
 
     with (
-        explained(spec.users_own),
+        explained(spec.import_path),
         torch.random.fork_rng([]),
         torch.inference_mode(False),
         torch.enable_grad(),
     ):
-        if blueprint.factory and isinstance(spec.settings, ProbingSettings):
-            doubts += rehearse(batch_of(zoo_networks[:1]), spec.settings.capture(), spec.learns_probes)
+        if isinstance(spec.settings, ProbingSettings):
+            doubts += zoo.family.rehearse(
+                batch_of(zoo_networks[:1]), spec.settings.capture(), spec.learns_probes
+            )
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)
         everyone, table = (
@@ -90,20 +91,20 @@ def fit(
             pa.table({"model_id": zoo_names, "label": targets}),
         )
 
-        def examples(split: str) -> Examples:
+        def examples(split: str) -> SplitDataset:
             rows = np.flatnonzero(np.array(splits) == split)
-            return Examples(table.take(rows), lambda places: everyone.take(rows[places]))
+            return SplitDataset(table.take(rows), lambda places: everyone.take(rows[places]))
 
         bank = None
         if spec.cached_capture:
             bank = random_bank(zoo.architecture, getattr(spec.settings, "probes", 0), seed)
-        predictor, train = loop.new_predictor(spec, zoo, bank, seed).to(device), examples("train")
-        loop.fit(predictor, train, examples("val"), seed)
-        loop.survey(predictor, train)
+        predictor, train = trainer.new_predictor(spec, zoo, bank, seed).to(device), examples("train")
+        trainer.fit(predictor, train, examples("val"), seed)
+        trainer.fit_range_detector(predictor, train)
     return TrainedPredictor(predictor)
 
 
-def _blueprint(architecture: Any) -> Blueprint:
+def _blueprint(architecture: Any) -> ArchitectureConfig:
     if not isinstance(architecture, Mapping):
         raise InputError(
             f"architecture: expected a dict such as {{'family': 'mlp', 'activation': 'relu'}}, "
@@ -111,13 +112,13 @@ def _blueprint(architecture: Any) -> Blueprint:
         )
     given = dict(architecture)
     if given.get("factory") is not None:
-        given["factory"] = templates.name_of(given["factory"])
-    return parse(Blueprint, given, "architecture")
+        given["factory"] = module_tracing.name_of(given["factory"])
+    return parse_config(given, "architecture")
 
 
 def _read_each(
-    networks: Iterable[Network], blueprint: Blueprint
-) -> tuple[list[str], dict[int, Loaded], dict[int, InputError]]:
+    networks: Iterable[Network], config: ArchitectureConfig
+) -> tuple[list[str], dict[int, LoadedNetwork], dict[int, InputError]]:
     """The names, and by place each network or why it is unusable, which matters only if it has a label.
 
     Each is read as it comes, since a generator may give one module again and again with other weights.
@@ -126,7 +127,7 @@ def _read_each(
     for place, network in enumerate(networks):
         names.append(name_of(network, place))
         try:
-            loaded[place] = read(network, names[place], blueprint)
+            loaded[place] = read(network, names[place], config)
         except InputError as error:
             refused[place] = error
     return names, loaded, refused

@@ -1,6 +1,7 @@
 """Labels and groups as a caller gives them: a list, an array, a tensor or a column of a data frame."""
 
 import math
+import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence, Set
 from decimal import Decimal
@@ -10,49 +11,53 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from hiddenprobe.errors import InputError
-from hiddenprobe.zoo.folder.numbers import is_missing, is_number, number
-from hiddenprobe.zoo.folder.targets import Target, as_classes, check_label_size, one_spelling
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.io.numbers import is_missing, is_number, number
+from hiddenprobe.tasks.class_names import one_spelling
+from hiddenprobe.tasks.labels import LabelColumn
+from hiddenprobe.tasks.registry import parse_labels
+from hiddenprobe.tasks.task import Task
 
 
-def read_labels(labels: Any, names: Sequence[str]) -> Target:
-    """The labels by the networks' places. A network without one is left out.
+def read_labels(labels: Any, names: Sequence[str]) -> tuple[Task, dict[int, float]]:
+    """The task, and the labels by the networks' indices. A network without one is left out.
 
     Numbers give regression. Text and booleans give classes, even text that spells a number.
     """
-    cells = {place: cell for place, cell in enumerate(_column(labels, "labels", names)) if cell is not None}
-    for place, cell in cells.items():
+    cells = {index: cell for index, cell in enumerate(_column(labels, "labels", names)) if cell is not None}
+    for index, cell in cells.items():
         if isinstance(cell, complex | bytes) or (isinstance(cell, Iterable) and not isinstance(cell, str)):
             raise InputError(
-                f"{names[place]} has the label {cell!r:.60}. A label is one number, text or boolean; "
+                f"{names[index]} has the label {cell!r:.60}. A label is one number, text or boolean; "
                 "for several targets, fit a predictor for each."
             )
-    if not any(map(_is_real, cells.values())):
-        values, classes = as_classes(cells, "labels")
-        if classes and len(classes) == len(values) and all(map(is_number, classes)):
-            warnings.warn(
-                "each label is text, and so a class of its own. Give numbers as numbers.", stacklevel=3
-            )
-        return values, classes
+    is_numeric = any(map(_is_real, cells.values()))
+    column = LabelColumn("labels", cells, is_numeric, lambda: _numbers(cells, names), names.__getitem__)
+    task, values = parse_labels(column)
+    if not is_numeric and task.outputs == len(values) and all(is_number(cells[index]) for index in values):
+        warnings.warn("each label is text, and so a class of its own. Give numbers as numbers.", stacklevel=3)
+    return task, values
+
+
+def _numbers(cells: Mapping[int, Any], names: Sequence[str]) -> dict[int, float]:
     values = {}
-    for place, cell in cells.items():
+    for index, cell in cells.items():
+        text = "" if _is_real(cell) else str(cell).strip()
         if _is_real(cell):
-            check_label_size(cell, names[place])
-            values[place] = float(cell)
-        elif (value := number(str(cell).strip(), ".")) is not None:
-            check_label_size(value, names[place])
-            values[place] = value
-        elif str(cell).strip() and not is_missing(str(cell).strip()):
-            raise InputError(f"{names[place]} has the label {cell!r:.60}, though others have numbers.")
-    return values, None
+            values[index] = float(cell) if abs(cell) < sys.float_info.max else math.inf
+        elif (value := number(text, ".")) is not None:
+            values[index] = value
+        elif text and not is_missing(text):
+            raise InputError(f"{names[index]} has the label {cell!r:.60}, though others have numbers.")
+    return values
 
 
 def read_groups(groups: Any, names: Sequence[str]) -> list[str]:
     """Each network's group. One that is in none makes a group of its own."""
     if groups is None:
-        return [str(place) for place in range(len(names))]
+        return [str(index) for index in range(len(names))]
     cells = _column(groups, "groups", names)
-    texts = [f"\0{place}" if cell is None or cell == "" else str(cell) for place, cell in enumerate(cells)]
+    texts = [f"\0{index}" if cell is None or cell == "" else str(cell) for index, cell in enumerate(cells)]
     spelling = one_spelling(texts)
     return [spelling[text] for text in texts]
 

@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.api.reading import batch_of, read
-from hiddenprobe.devices import exact_float32
-from hiddenprobe.errors import InputError, described, explained
-from hiddenprobe.networks import forward, templates
+from hiddenprobe.core.devices import exact_float32
+from hiddenprobe.core.errors import InputError, described, explained
+from hiddenprobe.io.networks import batch_of, read
+from hiddenprobe.networks import forward
 from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.families.module import module_tracing
+from hiddenprobe.networks.registry import parse_config
 from hiddenprobe.networks.trace import Trace
-from hiddenprobe.settings import parse
-from hiddenprobe.zoo.folder.blueprint import Blueprint
 
 
 def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] | None = None) -> Trace:
@@ -25,14 +25,14 @@ def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] 
             f"trace takes one torch.nn.Module, not a {type(module).__name__}. For a checkpoint or a state "
             "dict, load it into your model first."
         )
-    probes, factory = _as_tensor(probes), templates.name_of(lambda: module, type(module).__name__)
+    probes, factory = _as_tensor(probes), module_tracing.name_of(lambda: module, type(module).__name__)
     try:
         given = {"family": "module", "factory": factory, "input_shape": probes.shape[1:], "layers": layers}
-        network = read(module, "the module", parse(Blueprint, given))
+        network = read(module, "the module", parse_config(given))
         with explained(None), exact_float32():
             return forward.trace(batch_of([network]), {"input": probes}, Capture())
     finally:
-        templates.forget(factory)
+        module_tracing.forget(factory)
 
 
 def _as_tensor(given: object) -> Tensor:

@@ -8,18 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.methods.probing.generators import learned_probes
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import MethodSpec, check_suits
-from hiddenprobe.networks.architectures import Shape
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.architecture import Shape
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.networks.trace import Trace
 from hiddenprobe.probes.fixed import Bank
-from hiddenprobe.probes.learned import FixedProbes, learned_probes
+from hiddenprobe.probes.learned import FixedProbes
 from hiddenprobe.zoo.info import ZooInfo
 
-Batch = Networks | Trace | Tensor
+Batch = NetworkBatch | Trace | Tensor
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Shapes:
         return self.zoo.targets
 
 
-class Probing(nn.Module):
+class ProbingModel(nn.Module):
     """Probes and a readout. Given networks it traces them; given a cached trace it only reads it.
 
     A readout is built as `Readout(settings, shapes)`, and maps a `Trace` to (B, zoo.targets).
@@ -56,7 +57,7 @@ class Probing(nn.Module):
                 raise InputError(f"layers: no network has a hidden layer {layer}; the deepest has {depth}.")
         with torch.no_grad():
             routes = self.probes()
-            example = trace(Networks.blank(zoo.architecture), routes, capture)
+            example = trace(NetworkBatch.blank(zoo.architecture), routes, capture)
         (_, probes, outputs), (_, _, responses, numbers) = example.output.shape, example.hidden.shape
         shapes = Shapes(
             zoo,
@@ -69,14 +70,14 @@ class Probing(nn.Module):
         )
         self.readout = readout(settings, shapes)
 
-    def traced(self, batch: Networks | Trace) -> Trace:
+    def traced(self, batch: NetworkBatch | Trace) -> Trace:
         if isinstance(batch, Trace):
             return replace(batch, probes=self.probes())
         found = trace(batch, self.probes(), self.capture)
         # A readout of fixed probes was trained on rounded responses.
         return found.stored() if isinstance(self.probes, FixedProbes) else found
 
-    def forward(self, batch: Networks | Trace) -> Tensor:
+    def forward(self, batch: NetworkBatch | Trace) -> Tensor:
         batch = self.traced(batch)
         dtype = next(self.readout.parameters()).dtype
         return self.readout(replace(batch, output=batch.output.to(dtype), hidden=batch.hidden.to(dtype)))
@@ -85,14 +86,14 @@ class Probing(nn.Module):
 class OnFeatures(nn.Module):
     """A method that reads fixed features of the weights, which a fit computes only once."""
 
-    def features(self, networks: Networks) -> Tensor:
+    def features(self, networks: NetworkBatch) -> Tensor:
         raise NotImplementedError
 
     def read(self, features: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def forward(self, batch: Networks | Tensor) -> Tensor:
-        return self.read(self.features(batch) if isinstance(batch, Networks) else batch)
+    def forward(self, batch: NetworkBatch | Tensor) -> Tensor:
+        return self.read(self.features(batch) if isinstance(batch, NetworkBatch) else batch)
 
 
 class FitsItself(OnFeatures):
@@ -111,7 +112,7 @@ class Pretrained(nn.Module):
 
     share: float
 
-    def pretraining_loss(self, networks: Networks) -> Tensor:
+    def pretraining_loss(self, networks: NetworkBatch) -> Tensor:
         raise NotImplementedError
 
 
@@ -119,7 +120,9 @@ def build_model(method: MethodSpec, zoo: ZooInfo, bank: Bank | None = None) -> n
     """A module from a batch to (B, zoo.targets). A `bank` fixes a probing method's probes."""
     check_suits(method, zoo.traits)
     settings = method.settings
-    kind = resolve_name(method.users_own or settings.model)
+    kind = resolve_name(method.import_path or settings.model)
     return (
-        Probing(kind, settings, zoo, bank) if isinstance(settings, ProbingSettings) else kind(settings, zoo)
+        ProbingModel(kind, settings, zoo, bank)
+        if isinstance(settings, ProbingSettings)
+        else kind(settings, zoo)
     )

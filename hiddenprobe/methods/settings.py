@@ -4,12 +4,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
-from hiddenprobe.networks.architectures import FAMILIES
+from hiddenprobe.core.settings import Settings
+from hiddenprobe.methods.train_settings import Loss, TrainSettings
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.probes.fixed import IMAGE_SHARE, MAX_PROBES
-from hiddenprobe.settings import Settings
-from hiddenprobe.training.settings import Loss, TrainSettings
-from hiddenprobe.zoo.traits import Traits
+from hiddenprobe.networks.family import IMAGE_SHARE
+from hiddenprobe.probes.fixed import MAX_PROBES
+from hiddenprobe.zoo.properties import ZooProperties
 
 Small = dict[str, object]
 Generator = Literal["generated", "direct", "pyramid"]
@@ -21,23 +21,25 @@ class MethodSettings(TrainSettings):
     """A subclass's first docstring line is shown by `list`."""
 
     model: ClassVar[str]  # "module:Class", imported only when the method runs
-    families: ClassVar[tuple[str, ...]] = tuple(FAMILIES)
+    families: ClassVar[tuple[str, ...] | None] = None  # those that it reads, or None for all
     paper_name: ClassVar[str | None] = None  # its row in the paper's tables
     source: ClassVar[str] = ""  # the paper that proposed it
     symmetry: ClassVar[str] = ""  # the changes of weights that leave its prediction as it is
     small: ClassVar[Small] = {}  # what the size "small" changes
-    # Further changes to the defaults and to the small size, for each of `Traits.kinds`.
+    # Further changes to the defaults and to the small size, for each of `ZooProperties.kinds`.
     published_on: ClassVar[dict[str, Small]] = {}
     small_on: ClassVar[dict[str, Small]] = {}
     # Inherited settings that mean nothing to it, and its own stand-in for the paper's grid over those.
-    inert: ClassVar[frozenset[str]] = frozenset()
+    ignored_fields: ClassVar[frozenset[str]] = frozenset()
     paper_grid: ClassVar[dict[str, list[Any]] | None] = None
     library: ClassVar[tuple[str, str] | None] = None  # an optional module that it needs, and its extra
     split_by_heads: ClassVar[str] = "width"
 
-    def objection(self, zoo: Traits) -> str | None:
+    def unsupported_reason(self, zoo: ZooProperties) -> str | None:
         """What it cannot read about the zoo, if anything."""
-        return None if zoo.family in self.families else f"a zoo of the {zoo.family} family"
+        if self.families is None or zoo.family in self.families:
+            return None
+        return f"a zoo of the {zoo.family} family"
 
     def quoted_as(self) -> str | None:
         return self.paper_name

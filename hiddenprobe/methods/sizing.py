@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 import torch
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.base import build_model
 from hiddenprobe.methods.settings import Matched, SizedSettings
 from hiddenprobe.methods.spec import MethodSpec, resolve_method

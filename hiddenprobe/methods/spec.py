@@ -7,10 +7,11 @@ from typing import Any
 
 from pydantic import create_model
 
-from hiddenprobe import user_code
-from hiddenprobe.errors import InputError, unknown
-from hiddenprobe.keys import later_defaults
-from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.core import user_code
+from hiddenprobe.core.errors import InputError, unknown
+from hiddenprobe.core.keys import later_defaults
+from hiddenprobe.core.settings import Settings, parse
+from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import (
     JOINT_ONLY,
     Matched,
@@ -19,10 +20,9 @@ from hiddenprobe.methods.settings import (
     ReadoutSettings,
     SizedSettings,
 )
+from hiddenprobe.methods.train_settings import TrainSettings
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.settings import Settings, parse
-from hiddenprobe.training.settings import TrainSettings
-from hiddenprobe.zoo.traits import Traits
+from hiddenprobe.zoo.properties import ZooProperties
 
 CACHED = "-cached"
 SIZES = ("published", "small")
@@ -34,7 +34,7 @@ class MethodSpec:
     settings: MethodSettings
 
     @property
-    def users_own(self) -> str | None:
+    def import_path(self) -> str | None:
         """The "package.module:Class" of a method that is not this project's."""
         return self.name.removesuffix(CACHED) if ":" in self.name else None
 
@@ -57,7 +57,7 @@ class MethodSpec:
 
     def dump(self) -> dict[str, Any]:
         """The settings that take effect."""
-        unused = self.settings.inert | (JOINT_ONLY if self.cached_capture else set())
+        unused = self.settings.ignored_fields | (JOINT_ONLY if self.cached_capture else set())
         return self.settings.model_dump(mode="json", exclude=set(unused))
 
     def keyed(self) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def resolve_method(
     own: Mapping[str, Any],
     shared: Mapping[str, Any] | None = None,
     section: str = "",
-    zoo: Traits | None = None,
+    zoo: ZooProperties | None = None,
 ) -> MethodSpec:
     """Layer the settings: its defaults for such a `zoo`, `defaults`, the size, `shared`, and its `own`."""
     section = section or f"methods.{name}"
@@ -114,7 +114,7 @@ def resolve_method(
         raise InputError(f"{section}: {unknown('size', size, SIZES)}")
     if not isinstance(defaults, Mapping):
         raise InputError(f"{section}.defaults: expected 'key: value' pairs.")
-    keys = kind.model_fields.keys() - kind.inert
+    keys = kind.model_fields.keys() - kind.ignored_fields
     for key in own:
         if key not in keys:
             raise InputError(f"{section}: {unknown('key', key, [*keys, 'size', 'defaults'])}")
@@ -135,10 +135,12 @@ def resolve_method(
     return MethodSpec(name, parse(kind, fields, section))
 
 
-def check_suits(method: MethodSpec, zoo: Traits) -> None:
-    if objection := method.settings.objection(zoo):
-        able = ", ".join(name for name, kind in METHODS.items() if not kind.model_construct().objection(zoo))
-        raise InputError(f"'{method.name}' cannot read {objection}. These can: {able}.")
+def check_suits(method: MethodSpec, zoo: ZooProperties) -> None:
+    if unsupported_reason := method.settings.unsupported_reason(zoo):
+        able = ", ".join(
+            name for name, kind in METHODS.items() if not kind.model_construct().unsupported_reason(zoo)
+        )
+        raise InputError(f"'{method.name}' cannot read {unsupported_reason}. These can: {able}.")
 
 
 def check_installed(method: MethodSpec) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiddenprobe.networks.architectures import Architecture
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.layout import Layout, layout_of
 
 Key = TypeVar("Key", bound=Hashable)
@@ -37,7 +37,7 @@ def grouped(rows: Iterable[int], key: Callable[[int], Key]) -> dict[Key, list[in
 
 
 @dataclass(frozen=True)
-class Networks:
+class NetworkBatch:
     """Network i lies in `values` from `offsets[i]`, as `layouts[i]` describes.
 
     Only `values` is on the device, and batches of a split share it. The rest stays on the host, so that
@@ -49,13 +49,13 @@ class Networks:
     layouts: Sequence[Layout]
 
     @classmethod
-    def of(cls, layouts: Sequence[Layout], weights: Sequence[np.ndarray]) -> Networks:
+    def of(cls, layouts: Sequence[Layout], weights: Sequence[np.ndarray]) -> NetworkBatch:
         """A batch from each network's flat weights, padded as its layout says."""
         offsets = np.cumsum([0, *map(len, weights)])[:-1]
         return cls(torch.from_numpy(np.concatenate(weights)), offsets, layouts)
 
     @classmethod
-    def blank(cls, architecture: Architecture) -> Networks:
+    def blank(cls, architecture: Architecture) -> NetworkBatch:
         """One network of zeros, for finding the shapes that a real one gives."""
         return cls.of([layout_of(architecture.model_dump_json())], [np.zeros(architecture.size, np.float32)])
 
@@ -66,11 +66,11 @@ class Networks:
     def architectures(self) -> list[Architecture]:
         return [layout.architecture for layout in self.layouts]
 
-    def to(self, target: torch.device | torch.dtype | str) -> Networks:
-        return Networks(self.values.to(target), self.offsets, self.layouts)
+    def to(self, target: torch.device | torch.dtype | str) -> NetworkBatch:
+        return NetworkBatch(self.values.to(target), self.offsets, self.layouts)
 
-    def take(self, rows: np.ndarray) -> Networks:
-        return Networks(self.values, self.offsets[rows], [self.layouts[row] for row in rows])
+    def take(self, rows: np.ndarray) -> NetworkBatch:
+        return NetworkBatch(self.values, self.offsets[rows], [self.layouts[row] for row in rows])
 
     def tensors(self, row: int) -> list[Tensor]:
         """One network's tensors at their true shapes."""

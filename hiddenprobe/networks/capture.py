@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from hiddenprobe.settings import Settings
+from hiddenprobe.core.settings import Settings
 
 
 class Capture(Settings):

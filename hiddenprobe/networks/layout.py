@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from hiddenprobe.networks.architectures import Architecture, Shape, parse_architecture
+from hiddenprobe.networks.architecture import Architecture, Shape
+from hiddenprobe.networks.registry import parse_architecture
 
 if TYPE_CHECKING:
     from torch import Tensor

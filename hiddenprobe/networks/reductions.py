@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hiddenprobe.kernels.grid_stats import cells
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.cells import cells
 
 EPSILON = 1e-6  # keeps the gradient of a constant map's deviation finite
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiddenprobe.networks.architectures import Architecture
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import upload
 from hiddenprobe.networks.capture import Capture, unit_layers
 

@@ -8,41 +8,25 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from hiddenprobe.errors import BAD_ARRAY_HEADER, InputError, check_version
-from hiddenprobe.networks.architectures import Architecture, Cnn, Shape, Transformer
+from hiddenprobe.core.errors import BAD_ARRAY_HEADER, InputError, check_version
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.registry import get_family
 
 Bank = dict[str, np.ndarray]
 
 FORMAT_VERSION = 1
-SEQUENCE = 17  # tokens in a probe that bypasses an embedding
-IMAGE_SHARE = 0.25
 MAX_PROBES = 65_536
 MAX_FILE_BYTES = 2**30
-
-
-def route_shapes(
-    architecture: Architecture, count: int, image_share: float = IMAGE_SHARE
-) -> dict[str, Shape]:
-    """How `count` probes divide among routes. "tokens" enter a transformer at its first block."""
-    if not isinstance(architecture, Transformer):
-        return {"input": (count, *architecture.input_shape)}
-    if not architecture.patch:
-        return {"tokens": (count, *architecture.input_shape)}
-    images = int(count * image_share)
-    shapes = {
-        "tokens": (count - images, SEQUENCE, architecture.width),
-        "input": (images, *architecture.input_shape),
-    }
-    return {name: shape for name, shape in shapes.items() if shape[0]}
 
 
 def random_bank(architecture: Architecture, count: int, seed: int) -> Bank:
     """Inputs uniform in [-1, 1], the range that learned ones are bounded to, and normal tokens."""
     rng = np.random.default_rng(seed)
-    return {
-        name: (rng.normal(size=shape) if name == "tokens" else rng.uniform(-1, 1, shape)).astype(np.float32)
-        for name, shape in route_shapes(architecture, count).items()
-    }
+    bank = {}
+    for name, route in get_family(architecture.family).probe_routes(architecture, count).items():
+        probes = rng.normal(size=route.shape) if route.kind == "states" else rng.uniform(-1, 1, route.shape)
+        bank[name] = probes.astype(np.float32)
+    return bank
 
 
 def grid_side(count: int, axes: int) -> int:
@@ -91,17 +75,13 @@ def read_probes(file: Path) -> np.ndarray:
 
 def file_bank(architecture: Architecture, file: Path) -> Bank:
     probes = read_probes(file)
-    shape, expected = probes.shape[1:], architecture.input_shape
-    if isinstance(architecture, Transformer) and shape[1:] == (architecture.width,):
-        return {"tokens": probes}
-    if isinstance(architecture, Cnn) and len(shape) == 3 and shape[0] == expected[0]:
-        architecture.map_sizes(shape[1:])  # a CNN takes any size that its layers leave something of
-    elif shape != expected:
-        wanted = ", ".join(map(str, expected))
+    route = get_family(architecture.family).route_for(architecture, probes.shape[1:])
+    if route is None:
+        expected = ", ".join(map(str, architecture.input_shape))
         raise InputError(
-            f"probes.file: {file} has shape {probes.shape}, but these networks take (N, {wanted})."
+            f"probes.file: {file} has shape {probes.shape}, but these networks take (N, {expected})."
         )
-    return {"input": probes}
+    return {route: probes}
 
 
 def to_bytes(bank: Mapping[str, np.ndarray]) -> bytes:

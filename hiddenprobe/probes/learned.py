@@ -9,9 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.methods.settings import ProbingSettings
-from hiddenprobe.networks.architectures import Architecture, Cnn, Shape, Transformer
-from hiddenprobe.probes.fixed import grid_bank, grid_side, route_shapes
+from hiddenprobe.networks.architecture import Shape
 
 CODE = 32  # numbers in a probe's latent code
 
@@ -56,7 +54,8 @@ class PyramidProbes(nn.Module):
 
     def forward(self) -> Tensor:
         spread = (
-            functional.interpolate(each, self.pixels.shape[2:], mode="bilinear") for each in self.coarser
+            functional.interpolate(picture, self.pixels.shape[2:], mode="bilinear")
+            for picture in self.coarser
         )
         return sum(spread, self.pixels).tanh()
 
@@ -127,27 +126,3 @@ class TokenGenerator(nn.Module):
 class LearnedProbes(nn.ModuleDict):
     def forward(self) -> dict[str, Tensor]:
         return {name: route() for name, route in self.items()}
-
-
-def learned_probes(settings: ProbingSettings, architecture: Architecture) -> nn.Module:
-    if settings.on_grid:  # the largest that the count allows
-        axes = math.prod(architecture.input_shape)
-        return FixedProbes(grid_bank(architecture, grid_side(settings.probes, axes) ** axes))
-
-    def route(name: str, shape: Shape) -> nn.Module:
-        if isinstance(architecture, Cnn) and settings.probe_size:
-            shape = (*shape[:2], settings.probe_size, settings.probe_size)
-            architecture.map_sizes(shape[2:])
-        if settings.generator == "pyramid" and len(shape) == 4:
-            return PyramidProbes(shape)
-        if settings.generator != "generated":
-            return DirectProbes(shape, name != "tokens" and (len(shape) > 2 or settings.bounded))
-        if isinstance(architecture, Transformer):
-            return TokenGenerator(shape, None if name == "tokens" else architecture.patch)
-        return ImageGenerator(shape) if len(shape) == 4 else PointGenerator(shape, settings.bounded)
-
-    shapes = route_shapes(architecture, settings.probes, settings.image_share)
-    with torch.random.fork_rng([], enabled=settings.probe_seed is not None):
-        if settings.probe_seed is not None:
-            torch.manual_seed(settings.probe_seed)
-        return LearnedProbes({name: route(name, shape) for name, shape in shapes.items()})

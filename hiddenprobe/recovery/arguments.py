@@ -7,7 +7,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 
 from pydantic import Field, ValidationError, validate_call
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

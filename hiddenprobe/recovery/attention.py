@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from hiddenprobe.errors import InputError, described
+from hiddenprobe.core.errors import InputError, described
 from hiddenprobe.recovery.arguments import Array, Count, Seed, checked
 from hiddenprobe.recovery.solving import RecoveryError, least_squares, matrix
 

@@ -4,7 +4,10 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from hiddenprobe.networks.architectures import Architecture, Cnn, Mlp, Transformer
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
+from hiddenprobe.networks.families.transformer.architecture import TransformerArchitecture
 
 ANALYTIC = {"tanh", "sigmoid", "sine", "gelu", "none"}
 # Also injective, and no polynomial.
@@ -29,16 +32,18 @@ def probe_counts(network: Architecture, epsilon: float = 0.01, delta: float = 0.
     total = layers.total()
 
     def other_than(allowed: set[str]) -> str:
-        if isinstance(network, Mlp | Cnn):
+        if isinstance(network, MlpArchitecture | CnnArchitecture):
             odd = sorted({layer.activation for layer in network.layers} - allowed)
             return f"it has {odd[0]}" if odd else ""
-        return "it has relu" if isinstance(network, Transformer) else "its code cannot be inspected"
+        return (
+            "it has relu" if isinstance(network, TransformerArchitecture) else "its code cannot be inspected"
+        )
 
-    skips = isinstance(network, Cnn) and any(
+    skips = isinstance(network, CnnArchitecture) and any(
         each.residual not in (None, at - 1) for at, each in enumerate(network.layers)
     )
     widest = outputs = hidden = attention = None
-    if isinstance(network, Mlp):
+    if isinstance(network, MlpArchitecture):
         widest, depth, neurons = (
             max(*network.input_shape, *network.widths) + 1,
             len(network.layers) + 1,
@@ -51,9 +56,9 @@ def probe_counts(network: Architecture, epsilon: float = 0.01, delta: float = 0.
                 (total, 24 * (neurons + network.outputs)),
             )
         )
-    if isinstance(network, Transformer):
+    if isinstance(network, TransformerArchitecture):
         attention = network.width * (2 * network.heads + 1) + 1
-    no_mlp = "" if isinstance(network, Mlp) else "it is no MLP"
+    no_mlp = "" if isinstance(network, MlpArchitecture) else "it is no MLP"
     no_stack = "it also has norms and feed-forward layers" if attention else "it is no attention stack"
     return [
         Count(1, "outputs", 2 * total + 1, "analytic", other_than(ANALYTIC)),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hiddenprobe.errors import InputError, unknown
+from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.networks.activations import ACTIVATIONS
 from hiddenprobe.recovery.arguments import Array, checked
 from hiddenprobe.recovery.solving import RecoveryError, as_tensor, matrix

@@ -7,11 +7,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.networks.activations import ACTIVATIONS
-from hiddenprobe.networks.architectures import Mlp
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.recovery.arguments import Array, Count, Seed, checked
@@ -27,10 +27,12 @@ class MlpFit:
     residual: float  # on the probes, as a share of the targets' norm
 
 
-def respond(mlp: Mlp, layers: Layers, probes: Tensor, before: bool = False) -> tuple[list[Tensor], Tensor]:
+def respond(
+    mlp: MlpArchitecture, layers: Layers, probes: Tensor, before: bool = False
+) -> tuple[list[Tensor], Tensor]:
     """Each hidden layer's (N, width) responses, after or `before` its activation, and the outputs."""
     weights = torch.cat([each.flatten() for pair in layers for each in pair]).numpy()
-    networks = Networks.of([layout_of(mlp.model_dump_json())], [weights])
+    networks = NetworkBatch.of([layout_of(mlp.model_dump_json())], [weights])
     found = trace(networks, {"input": probes}, Capture(site="pre" if before else "post"))
     return list(found.hidden[0, :, :, 0].T.split(list(mlp.widths), 1)), found.output[0]
 

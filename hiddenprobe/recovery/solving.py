@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiddenprobe.errors import InputError, described
+from hiddenprobe.core.errors import InputError, described
 from hiddenprobe.recovery.arguments import Array
 
 EXACT = 1e-12  # a relative residual at which the search ends

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hiddenprobe.networks.architectures import Dense, Mlp
+from hiddenprobe.networks.families.mlp.architecture import Dense, MlpArchitecture
 from hiddenprobe.recovery import attention
 from hiddenprobe.recovery.mlp import recover_mlp
 from hiddenprobe.recovery.mlp_fits import Layers, fit_layers, fit_mlp_outputs, respond
@@ -37,7 +37,7 @@ def sawtooth() -> Layers:
 
 def mlp_trial(activation: str, hidden: bool, count: int, seed: int) -> Trial:
     generator = torch.Generator().manual_seed(seed)
-    mlp = Mlp(
+    mlp = MlpArchitecture(
         input_shape=(1,),
         layers=(Dense.model_validate({"width": WIDTH, "activation": activation}),) * 2,
         outputs=1,

@@ -2,15 +2,15 @@
 
 import torch
 
-from hiddenprobe.errors import listed
+from hiddenprobe.core.errors import listed
 from hiddenprobe.methods.base import Batch
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.trace import Trace
-from hiddenprobe.training.examples import Examples
+from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.zoo.oversized import OVERSIZED, oversized
 
 
-def blame_oversized(*splits: Examples) -> str | None:
+def blame_oversized(*splits: SplitDataset) -> str | None:
     """A sentence that names the networks which dwarf the others in these splits, if there are any."""
     names, sizes = [], []
     for split in splits:
@@ -25,5 +25,5 @@ def blame_oversized(*splits: Examples) -> str | None:
 def _largest_values(batch: Batch) -> list[float]:
     if isinstance(batch, Trace):
         return torch.cat([batch.output.flatten(1), batch.hidden.flatten(1)], 1).abs().amax(1).tolist()
-    assert isinstance(batch, Networks)
+    assert isinstance(batch, NetworkBatch)
     return [max(float(tensor.abs().max()) for tensor in batch.tensors(row)) for row in range(len(batch))]

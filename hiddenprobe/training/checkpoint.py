@@ -9,9 +9,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from hiddenprobe.storage import Location
-from hiddenprobe.training.optimiser import Clock, Optimiser
-from hiddenprobe.training.predictor import Predictor
+from hiddenprobe.core.storage import Location
+from hiddenprobe.predictor.model import Predictor
+from hiddenprobe.training.optimiser import Optimiser, SchedulerState
 
 
 @dataclass
@@ -60,7 +60,7 @@ def restore(file: Location, predictor: Predictor, optimiser: Optimiser) -> Histo
     for index, (adam, _, _) in enumerate(optimiser.groups):
         for name, tensor in adam.state().items():
             tensor.copy_(parts[f"adam{index}"][name])
-    optimiser.clock = Clock(**notes["clock"])
+    optimiser.clock = SchedulerState(**notes["clock"])
     history = History(**notes["history"])
     history.best, history.best_merit = parts["best"], tuple(history.best_merit)
     return history

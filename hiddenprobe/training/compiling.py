@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from hiddenprobe.methods.parts import Block
+from hiddenprobe.methods.layers import Block
 
 
 def compile_parts(model: nn.Module) -> None:

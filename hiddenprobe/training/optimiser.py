@@ -8,13 +8,13 @@ import torch
 
 from hiddenprobe.methods.base import Pretrained
 from hiddenprobe.methods.settings import ProbingSettings
-from hiddenprobe.training.adam import Adam
+from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.training.compiling import compile_parts
-from hiddenprobe.training.predictor import Predictor
+from hiddenprobe.zoo.builders.adam import Adam
 
 
 @dataclass
-class Clock:
+class SchedulerState:
     """How far a fit has come: all that the learning rate depends on."""
 
     step: int = 0
@@ -27,7 +27,7 @@ class Optimiser:
     def __init__(self, predictor: Predictor, total_steps: int) -> None:
         self.settings = settings = predictor.method.settings
         self.total_steps = total_steps
-        self.clock, model = Clock(), predictor.model
+        self.clock, model = SchedulerState(), predictor.model
         self.pretraining_steps = int(model.share * total_steps) if isinstance(model, Pretrained) else 0
         self.buffers = list(predictor.buffers())
         self.parameters = list(predictor.parameters())

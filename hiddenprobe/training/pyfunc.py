@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from hiddenprobe.api.predicting import load_row, raw_numbers, score, warn_of_odd_networks
-from hiddenprobe.errors import InputError
-from hiddenprobe.storage import Location
-from hiddenprobe.training import saved
-from hiddenprobe.training.predictor import Predictor
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
+from hiddenprobe.predictor import saved
+from hiddenprobe.predictor.inference import load_row, raw_numbers, score, warn_of_odd_networks
+from hiddenprobe.predictor.model import Predictor
 
 
 class _Model:

@@ -12,13 +12,13 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from hiddenprobe import arrow
-from hiddenprobe.networks.architectures import Shape
+from hiddenprobe.core import arrow
+from hiddenprobe.core.storage import Location
+from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.batch import upload
-from hiddenprobe.storage import Location
 
 
-class Ragged:
+class RaggedTensor:
     """Rows held in one flat tensor on the device."""
 
     def __init__(
@@ -37,6 +37,11 @@ class Ragged:
         for part in parts:
             values[end : (end := end + len(part))] = part
         self.values = torch.from_numpy(values).to(self.device)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes."""
+        return self.values.nbytes
 
     def locate(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         """A tensor on the device that holds `rows`, and where each starts in it."""
@@ -59,7 +64,7 @@ class Ragged:
         return items.view(*present.shape, *item)
 
 
-class Spilled(Ragged):
+class DiskRaggedTensor(RaggedTensor):
     """Rows in an unnamed temporary file, which vanishes with its process however that ends.
 
     They are read, not mapped: mapped pages would count as the worker's memory, and Ray kills by that count.
@@ -74,6 +79,10 @@ class Spilled(Ragged):
             if error.errno and not error.filename:
                 error.filename = tempfile.gettempdir()
             raise
+
+    @property
+    def nbytes(self) -> int:
+        return 0
 
     def locate(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         lengths = self.lengths[rows]
@@ -96,22 +105,32 @@ def load_columns(
     order: np.ndarray,
     device: torch.device,
     budget: float,
-) -> list[Ragged]:
-    """Each column of `lengths`, whose row i is row `order[i]` of the files. Past `budget` bytes, spill."""
+) -> list[RaggedTensor]:
+    """Load each column that `lengths` names. Row i of a result is row `order[i]` of the files.
+
+    Rows that `order` leaves out are not kept. Past `budget` bytes, the rows go to a local file.
+    """
     dtypes = {name: np.dtype(schema.field(name).type.value_type.to_pandas_dtype()) for name in lengths}
-    kind = (
-        Ragged
-        if sum(own.sum() * dtypes[name].itemsize for name, own in lengths.items()) <= budget
-        else Spilled
-    )
+    size = sum(row_lengths.sum() * dtypes[name].itemsize for name, row_lengths in lengths.items())
+    store = RaggedTensor if size <= budget else DiskRaggedTensor
+    in_file_order = np.argsort(order)
+    kept = order[in_file_order]
 
     def parts(column: str) -> Iterator[np.ndarray]:
+        start = 0
         for file in files:
             for group in arrow.read_groups(file, schema, [column]):
-                yield arrow.flat(group[column])[0]
+                first, last = np.searchsorted(kept, [start, start + len(group)])
+                rows = group if last - first == len(group) else group.take(kept[first:last] - start)
+                start += len(group)
+                if len(rows):
+                    yield arrow.flat(rows[column])[0]
 
-    def offsets(own: np.ndarray) -> np.ndarray:
-        stored = own[np.argsort(order)]
-        return (np.cumsum(stored) - stored)[order]
+    def offsets(row_lengths: np.ndarray) -> np.ndarray:
+        stored = row_lengths[in_file_order]
+        return (np.cumsum(stored) - stored)[np.argsort(in_file_order)]
 
-    return [kind(parts(name), dtypes[name], offsets(own), own, device) for name, own in lengths.items()]
+    return [
+        store(parts(name), dtypes[name], offsets(row_lengths), row_lengths, device)
+        for name, row_lengths in lengths.items()
+    ]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 from pydantic import Field
 
-from hiddenprobe.errors import InputError, unknown
-from hiddenprobe.networks.architectures import parse_architecture
-from hiddenprobe.settings import Settings
+from hiddenprobe.core.errors import InputError, unknown
+from hiddenprobe.core.settings import Settings
+from hiddenprobe.networks.registry import parse_architecture
 
 FROM_ARCHITECTURE = ("depth", "activation")
 
@@ -40,5 +40,5 @@ class Holdout(Settings):
             return {cell}
         architecture = parse_architecture(cell)
         if self.column == "depth":
-            return {getattr(architecture, "blocks", len(architecture.widths))}
-        return {layer.activation for layer in getattr(architecture, "layers", ())}
+            return {architecture.depth}
+        return set(architecture.activations)

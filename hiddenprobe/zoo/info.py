@@ -7,13 +7,15 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
-
-from hiddenprobe.errors import InputError
-from hiddenprobe.networks.architectures import Architecture, Shape, parse_architecture
-from hiddenprobe.settings import Settings
-from hiddenprobe.zoo.folder.blueprint import Blueprint, in_common
-from hiddenprobe.zoo.traits import Traits, envelope
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.settings import Settings
+from hiddenprobe.networks.architecture import Architecture, Shape
+from hiddenprobe.networks.config import ArchitectureConfig, in_common
+from hiddenprobe.networks.family import Family
+from hiddenprobe.networks.registry import get_family, parse_architecture, parse_config
+from hiddenprobe.tasks.registry import stored_task, task_fields
+from hiddenprobe.tasks.task import Task
+from hiddenprobe.zoo.properties import ZooProperties, envelope
 
 
 def signature(architecture: Architecture) -> str:
@@ -22,7 +24,7 @@ def signature(architecture: Architecture) -> str:
 
 
 def check_alike(networks: Sequence[tuple[str, str]]) -> None:
-    """Given each network's name and signature, name one that differs from most."""
+    """Given architecture network's name and signature, name one that differs from most."""
     usual = Counter(shapes for _, shapes in networks).most_common(1)
     for name, shapes in networks:
         if shapes != usual[0][0]:
@@ -35,11 +37,13 @@ class ZooInfo(Settings):
     # The architecture with the most tensors. All share its family, input shape and outputs.
     largest: dict[str, Any]
     max_depth: int
-    traits: Traits
+    traits: ZooProperties
     # The smallest tensor shapes that hold every network's.
     envelope: tuple[Shape, ...]
     # Class names by index, or None when the label is a number.
     classes: tuple[str, ...] | None = None
+    # Only for a task other than regression and classification, which `classes` tells apart.
+    task_name: str | None = None
     # How to read a further checkpoint: the architecture settings that all networks share, the names of
     # those that they do not, and the zoo's forward pass.
     shared: dict[str, Any]
@@ -50,26 +54,36 @@ class ZooInfo(Settings):
     def of(
         cls,
         architectures: Collection[Architecture],
-        classes: tuple[str, ...] | None,
-        blueprints: Collection[Blueprint] = (),
+        task: Task,
+        configs: Collection[ArchitectureConfig] = (),
         forward: str = "trained",
     ) -> ZooInfo:
-        kinds = sorted({(each.family, each.input_shape, each.outputs) for each in architectures})
+        kinds = sorted(
+            {
+                (architecture.family, architecture.input_shape, architecture.outputs)
+                for architecture in architectures
+            }
+        )
         if len(kinds) != 1:
             raise InputError(f"a zoo needs one (family, input shape, outputs), but this one has {kinds[:4]}.")
         largest = max(
-            architectures, key=lambda each: (len(each.tensors()), each.size, each.model_dump_json())
+            architectures,
+            key=lambda architecture: (
+                len(architecture.tensors()),
+                architecture.size,
+                architecture.model_dump_json(),
+            ),
         )
-        shared, varying = in_common(blueprints or [Blueprint.of(each) for each in architectures])
+        shared, varying = in_common(configs or list(map(get_family(largest.family).config_of, architectures)))
         return cls(
             shared=shared,
             varying=tuple(varying),
             forward=forward,
             largest=largest.model_dump(mode="json"),
-            max_depth=max(len(each.widths) for each in architectures),
-            traits=Traits.of(architectures),
+            max_depth=max(len(architecture.widths) for architecture in architectures),
+            traits=ZooProperties.of(architectures),
             envelope=envelope(largest, architectures),
-            classes=classes,
+            **task_fields(task),
         )
 
     @property
@@ -77,19 +91,26 @@ class ZooInfo(Settings):
         return parse_architecture(json.dumps(self.largest))
 
     @property
-    def targets(self) -> int:
-        """Numbers in one prediction."""
-        return len(self.classes) if self.classes else 1
+    def task(self) -> Task:
+        return stored_task(self.classes, self.task_name)
 
-    def admit(self, architecture: Architecture, name: str) -> None:
-        """Refuse a network that this zoo's probes or readouts do not fit."""
-        own = self.architecture
-        for what in ("family", "input_shape", "outputs"):
-            # A CNN runs probes of any size, so only its channels matter.
-            axes = slice(1) if what == "input_shape" and own.family == "cnn" else slice(None)
-            theirs, ours = (np.atleast_1d(getattr(each, what))[axes].tolist() for each in (architecture, own))
-            if theirs != ours:
-                raise InputError(
-                    f"{name} has {what} {getattr(architecture, what)}, but the predictor was trained on "
-                    f"networks with {getattr(own, what)}."
-                )
+    def with_task(self, task: Task) -> ZooInfo:
+        return self.model_copy(update={"task_name": None, **task_fields(task)})
+
+    @property
+    def targets(self) -> int:
+        """The number of outputs that a model has for architecture network."""
+        return self.task.outputs
+
+    @property
+    def family(self) -> Family[Any, Any]:
+        return get_family(self.largest["family"])
+
+    @property
+    def config(self) -> ArchitectureConfig:
+        """The architecture settings that all the networks share."""
+        return parse_config(self.shared, "the predictor's architecture")
+
+    def stored(self) -> dict[str, Any]:
+        """The JSON that manifests and predictors hold."""
+        return self.model_dump(mode="json", exclude=None if self.task_name else {"task_name"})

@@ -6,10 +6,10 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe import arrow
-from hiddenprobe.networks.architectures import Cnn, parse_architecture
+from hiddenprobe.core import arrow
 from hiddenprobe.networks.layout import Layout, layout_of
 from hiddenprobe.networks.padding import Padding
+from hiddenprobe.networks.registry import parse_architecture
 from hiddenprobe.zoo.table import IDENTITY, IDENTITY_COLUMNS
 
 SCHEMA = arrow.versioned(
@@ -43,7 +43,8 @@ def pad_table(zoo: pa.Table, padding: Padding, max_depth: int) -> pa.Table:
 
 def _describe(layout: Layout, max_depth: int) -> tuple[str, np.ndarray, np.ndarray]:
     widths = layout.architecture.widths
-    padded = [bias[0] for bias in layout.slots[1:-2:2]] if isinstance(layout.architecture, Cnn) else widths
+    is_padded = layout.slots != tuple(layout.architecture.tensors().values())
+    padded = [bias[0] for bias in layout.slots[1:-2:2]] if is_padded else widths
     channels = [np.arange(slot) < width for slot, width in zip(padded, widths, strict=True)]
     return json.dumps(layout.slots), np.arange(max_depth) < len(widths), np.concatenate(channels)
 

@@ -1,7 +1,7 @@
 from typing import ClassVar, Literal
 
-from hiddenprobe.settings import Settings
-from hiddenprobe.zoo.traits import Traits
+from hiddenprobe.core.settings import Settings
+from hiddenprobe.zoo.properties import ZooProperties
 
 
 class ZooSettings(Settings):
@@ -17,6 +17,6 @@ class ZooSettings(Settings):
     def network_family(self) -> str:
         return self.family
 
-    def traits(self) -> Traits:
+    def properties(self) -> ZooProperties:
         """As far as these settings tell."""
-        return Traits(family=self.family)
+        return ZooProperties(family=self.family)

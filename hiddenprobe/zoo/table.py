@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe import arrow
-from hiddenprobe.errors import InputError
-from hiddenprobe.networks.architectures import Architecture
-from hiddenprobe.storage import Location
+from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
+from hiddenprobe.networks.architecture import Architecture
 
 SPLITS = ("train", "val", "test")
 HOLDOUT = "holdout"  # a further split, which `pad` takes out of the others
@@ -23,11 +23,12 @@ IDENTITY = [
     ("architecture", pa.string()),
 ]
 IDENTITY_COLUMNS = [name for name, _ in IDENTITY]
+LABELS = arrow.versioned("labels", 1, IDENTITY[:4])
 SCHEMA = arrow.versioned("zoo", 1, [*IDENTITY, ("weights", pa.large_list(pa.float32()))])
 
 
 @dataclass(frozen=True)
-class Member:
+class ZooRecord:
     """One network. `label` is a number, or a class's index; `extras` are the source's other columns."""
 
     model_id: str
@@ -39,7 +40,7 @@ class Member:
     extras: Mapping[str, object] = field(default_factory=dict)
 
 
-def zoo_table(members: Sequence[Member], extras: Mapping[str, pa.DataType]) -> pa.Table:
+def zoo_table(members: Sequence[ZooRecord], extras: Mapping[str, pa.DataType]) -> pa.Table:
     """The declared `extras` keep every shard on one schema, whatever values it happens to hold."""
     columns = {name: [getattr(member, name) for member in members] for name in IDENTITY_COLUMNS}
     columns["architecture"] = [member.architecture.model_dump_json() for member in members]
@@ -55,3 +56,14 @@ def networks_in(file: Location) -> Iterator[tuple[str, str, np.ndarray]]:
             yield from zip(rows[0].to_pylist(), rows[1].to_pylist(), arrow.rows_of(rows[2]), strict=True)
     except (OSError, LookupError) as error:
         raise InputError(f"{file} is not a whole zoo table: {error.__cause__ or error}") from None
+
+
+def with_labels(table: pa.Table, labels: pa.Table) -> pa.Table:
+    """The `table`, with the group, split and label of each `model_id` that `labels` lists."""
+    import pyarrow.compute as pc
+
+    rows = pc.index_in(table["model_id"], labels["model_id"].combine_chunks())
+    for name in LABELS.names[1:]:
+        column = pc.coalesce(labels[name].take(rows), table[name])
+        table = table.set_column(table.schema.get_field_index(name), name, column)
+    return table

@@ -4,12 +4,13 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from hiddenprobe import arrow
-from hiddenprobe.devices import exact_float32
-from hiddenprobe.errors import RunError
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.core import arrow
+from hiddenprobe.core.devices import exact_float32
+from hiddenprobe.core.errors import RunError
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.forward import Routes, trace
+from hiddenprobe.networks.family import Routes
+from hiddenprobe.networks.forward import trace
 from hiddenprobe.zoo import padded
 from hiddenprobe.zoo.table import IDENTITY, IDENTITY_COLUMNS
 
@@ -34,7 +35,7 @@ def schema(capture: Capture) -> pa.Schema:
 def trace_table(networks: pa.Table, routes: Routes, capture: Capture) -> pa.Table:
     """Trace rows of the padded table as one batch, on the device that `routes` are on."""
     device = next(iter(routes.values())).device
-    batch = Networks.of(padded.layouts(networks), arrow.rows_of(networks["weights"])).to(device)
+    batch = NetworkBatch.of(padded.layouts(networks), arrow.rows_of(networks["weights"])).to(device)
     result = trace(batch, routes, capture).stored()
     outputs, responses = result.output.cpu().numpy(), result.hidden.cpu().numpy()
     broken = ~(np.isfinite(outputs).all((1, 2)) & np.isfinite(responses).all((1, 2, 3)))

@@ -11,15 +11,15 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from hiddenprobe.errors import InputError, RunError
-from hiddenprobe.storage import Location
+from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.published.sources import Source
 from stages.fetch.checks import Check
-from stages.support.contract import Context, Job, Stage, in_turn
 from stages.support.files import Output, Summary, check_space
 from stages.support.resources import FetchWorkers
 from stages.support.shards import finish_shards
+from stages.support.stage import Context, Job, Stage, in_turn
 from stages.support.units import in_bytes
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def _download(job: Job[PublishedZoo], context: Context) -> dict[str, Any]:
     )
     remotes = {source: _find(source, policy, advice) for source in sources_of(zoo)}
     total = sum(remote.size or 0 for remote in remotes.values())
-    context.say(f"{job.name}: {in_bytes(total)} to download")
+    context.log(f"{job.name}: {in_bytes(total)} to download")
     check_space(job.work, 2 * total)  # the parts, and the files that they are joined into
 
     shards = {

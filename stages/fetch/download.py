@@ -17,7 +17,7 @@ from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
 from hiddenprobe import __version__
-from hiddenprobe.errors import RunError
+from hiddenprobe.core.errors import RunError
 from stages.support.resources import FetchWorkers
 
 CHUNK = 2**16

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from hiddenprobe import arrow
-from hiddenprobe.errors import InputError
-from hiddenprobe.storage import Location
+from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
 
 RECOVERED = 1e-8  # a relative mean squared error below which two functions count as one
 ERRORS = arrow.versioned(

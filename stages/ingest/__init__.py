@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from hiddenprobe.zoo.folder.listing import Listing
+from hiddenprobe.zoo.folder.index import FolderIndex
 from stages.ingest import folder, published
-from stages.support.contract import Context, Job, Stage, in_turn
 from stages.support.files import Summary
+from stages.support.stage import Context, Job, Stage, in_turn
 
 
 def run(job: Job[Any], context: Context) -> Summary:
-    return (folder if isinstance(job.config, Listing) else published).run(job, context)
+    return (folder if isinstance(job.config, FolderIndex) else published).run(job, context)
 
 
 STAGE = Stage("ingest", 1, in_turn(run), needs=lambda zoo: "ingest")

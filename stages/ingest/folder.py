@@ -8,24 +8,24 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe import arrow
-from hiddenprobe.errors import InputError, remark
-from hiddenprobe.zoo.files import Unreadable
-from hiddenprobe.zoo.files.states import in_batches, read_state
-from hiddenprobe.zoo.folder.assembly import assemble
-from hiddenprobe.zoo.folder.listing import Entry, Listing
+from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import InputError, Unreadable, remark
+from hiddenprobe.io.states import in_batches, read_state
+from hiddenprobe.networks.registry import network_from_state_dict
+from hiddenprobe.tasks.registry import task_fields
+from hiddenprobe.zoo.folder.index import Entry, FolderIndex
 from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.info import check_alike, signature
 from hiddenprobe.zoo.oversized import OVERSIZED, oversized
 from hiddenprobe.zoo.published.reading import Reject
-from hiddenprobe.zoo.table import Member, zoo_table
+from hiddenprobe.zoo.table import ZooRecord, zoo_table
 from stages.ingest.rejects import reject_table
-from stages.support.contract import Context, Job
 from stages.support.files import Output, Summary
 from stages.support.shards import finish_shards, write_parts
+from stages.support.stage import Context, Job
 
 
-def run(job: Job[Listing], context: Context) -> Summary:
+def run(job: Job[FolderIndex], context: Context) -> Summary:
     listing, zoo, size = job.config, job.config.zoo, context.resources.ingest.shard_size
     remarks = [remark(kind, names) for kind, names in listing.remarks.items()]  # planning has shown these
     extras = {
@@ -65,15 +65,15 @@ def run(job: Job[Listing], context: Context) -> Summary:
     for kind, names in found.items():
         if names:
             remarks.append(remark(kind, names))
-            context.say(f"{job.name}: warning: {remarks[-1]}")
+            context.log(f"{job.name}: warning: {remarks[-1]}")
 
     for output, _ in done:
         job.output.adopt(output)
     job.output.write("rejects.parquet", table)
-    blueprints = {entry.blueprint.model_dump_json(): entry.blueprint for entry in listing.entries}
+    configs = {entry.config.model_dump_json(): entry.config for entry in listing.entries}
     return {
-        "classes": listing.classes,
-        "blueprints": [each.given() for each in blueprints.values()],
+        **task_fields(listing.task),
+        "blueprints": [each.given() for each in configs.values()],
         "remarks": remarks,
         "note": f"{len(kept):,} networks, and {len(rejects):,} rejected",
     }
@@ -86,8 +86,10 @@ def _ingest(
     for entry in entries:
         try:
             state = read_state(zoo.source / entry.name, int(zoo.max_member_mb * 2**20))
-            network = assemble(state, entry.blueprint)
-            members.append(Member(entry.name, entry.group, entry.split, entry.label, *network, entry.extras))
+            network = network_from_state_dict(state, entry.config)
+            members.append(
+                ZooRecord(entry.name, entry.group, entry.split, entry.label, *network, entry.extras)
+            )
         except Unreadable as error:
             rejects.append(Reject(entry.name, entry.split, error.reason, error.detail))
     write_parts(output, f"zoo-{name}", [zoo_table(members, extras)])

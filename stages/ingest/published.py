@@ -10,16 +10,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from hiddenprobe import arrow
-from hiddenprobe.errors import InputError, RunError
-from hiddenprobe.storage import Location
+from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo.published.reading import Files, Finding, Reject, Tally
 from hiddenprobe.zoo.published.settings import PublishedZoo
-from hiddenprobe.zoo.table import SPLITS, Member, zoo_table
+from hiddenprobe.zoo.table import SPLITS, ZooRecord, zoo_table
 from stages.ingest.rejects import reject_table
-from stages.support.contract import Context, Job
 from stages.support.files import Output, Summary
 from stages.support.shards import finish_shards, write_parts
+from stages.support.stage import Context, Job
 
 Counts = dict[str, Counter[str]]  # by kind, and then by split or reason
 
@@ -50,7 +50,7 @@ def run(job: Job[PublishedZoo], context: Context) -> Summary:
     for kind in ("kept", "rejected", "skipped", "oddities"):
         if counts[kind]:
             order = SPLITS if kind == "kept" else sorted(counts[kind])
-            context.say(
+            context.log(
                 f"{job.name}: {kind}: " + "; ".join(f"{counts[kind][what]:,} {what}" for what in order)
             )
 
@@ -71,7 +71,7 @@ def run(job: Job[PublishedZoo], context: Context) -> Summary:
         check_counts(zoo, {**listed, "networks": listed.total(), **counts["size"]}) if zoo.verify else []
     )
     for warning in warnings:
-        context.say(f"{job.name}: warning: {warning}")
+        context.log(f"{job.name}: warning: {warning}")
 
     for output, _ in done.values():
         job.output.adopt(output)
@@ -103,7 +103,7 @@ def _ingest(zoo: PublishedZoo, files: Files, name: str, piece: Any, output: Outp
     rejects: list[Reject] = []
 
     def tables(findings: Iterable[Finding]) -> Iterator[pa.Table]:
-        members: list[Member] = []
+        members: list[ZooRecord] = []
         for found in findings:
             if isinstance(found, Tally):
                 tallies[found.kind, found.what] += found.number

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from hiddenprobe import arrow
+from hiddenprobe.core import arrow
 from hiddenprobe.zoo.published.reading import Reject
 
 REJECTS = arrow.versioned("rejects", 1, [(name, pa.string()) for name in Reject._fields])

@@ -1,8 +1,8 @@
 """Gather the fits into tables of scores and differences, `results.md` and a self-contained `report.html`."""
 
 from stages.report.config import ReportConfig
-from stages.support.contract import Context, Job, Stage, in_turn
 from stages.support.files import Summary
+from stages.support.stage import Context, Job, Stage, in_turn
 
 
 def run(job: Job[ReportConfig], context: Context) -> Summary:

@@ -1,4 +1,4 @@
-from hiddenprobe.settings import Settings
+from hiddenprobe.core.settings import Settings
 
 
 class Case(Settings):

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from hiddenprobe import arrow
-from hiddenprobe.training.bootstrap import LEVEL, RESAMPLES, Resamples
+from hiddenprobe.core import arrow
+from hiddenprobe.tasks.bootstrap import LEVEL, RESAMPLES, Resamples
 from stages.report.config import ReportConfig
 from stages.report.tables import Fitted, Table, by_method, mean_and_error
 
@@ -77,7 +77,7 @@ def entries_of(config: ReportConfig, fits: Sequence[Fitted]) -> list[list[Entry]
             if split not in splits:
                 splits[split] = Resamples(rows["group"].rank("dense").to_numpy())
             columns = rows["label"].to_numpy(), rows["prediction"].to_numpy()
-            scored[fit.artifact.commit] = splits[split], splits[split].scores(*columns, fit["metric"])
+            scored[fit.artifact.commit] = splits[split], splits[split].scores(*columns, fit.task)
         return scored[fit.artifact.commit]
 
     return [

@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from hiddenprobe.probes import fixed
 from stages.report.config import ReportConfig
-from stages.report.tables import METRIC_NAMES, Fitted, by_method, mean_and_error
+from stages.report.tables import Fitted, by_method, mean_and_error, task_of
 from stages.support.files import Artifact
 from stages.support.fits import BANK_FILE
 from stages.support.units import in_time
@@ -44,7 +44,7 @@ def study(config: ReportConfig, fits: Sequence[Fitted]) -> Figure | None:
         places, means, errors = np.array(points).T
         axes.errorbar(places, means, np.nan_to_num(errors), marker="o", capsize=3, label=method)
     axes.set_xticks(range(len(cases)), [str(case.value) for case in config.cases])
-    axes.set(xlabel=config.studied, ylabel=f"test {METRIC_NAMES[fits[0]['metric']]}")
+    axes.set(xlabel=config.studied, ylabel=f"test {fits[0].task.metric_title}")
     figure.legend(loc="outside right center", frameon=False)
     return figure
 
@@ -63,7 +63,7 @@ def costs(methods: Methods) -> Figure | None:
             axes.errorbar(
                 cost, mean, np.nan_to_num(error), **style, label=method if axes is panels[0] else None
             )
-        axes.set(xscale="log", xlabel=label, ylabel=f"test {METRIC_NAMES[fits[0]['metric']]}")
+        axes.set(xscale="log", xlabel=label, ylabel=f"test {fits[0].task.metric_title}")
         _plain_ticks(axes.xaxis)
     figure.legend(loc="outside upper center", ncols=min(5, len(methods)), frameon=False)
     return figure
@@ -87,7 +87,7 @@ def sweeps(inputs: Mapping[str, Artifact]) -> Figure | None:
             own = trials.filter(state=state)
             axes.scatter(own["trial"], own["score"].to_numpy(), marker=marker, s=22, color="0.45")
         axes.scatter([summary["chosen_trial"]], np.array([summary["score"]], float), s=60, color="C3")
-        axes.set(xlabel="trial", ylabel=f"validation {METRIC_NAMES[summary['metric']]}")
+        axes.set(xlabel="trial", ylabel=f"validation {task_of(artifact).metric_title}")
         axes.set_title(name.removeprefix("sweep "), fontsize=10)
         axes.locator_params("x", integer=True)
     return figure
@@ -96,7 +96,7 @@ def sweeps(inputs: Mapping[str, Artifact]) -> Figure | None:
 def curves(methods: Methods) -> Figure:
     figure, (loss, score) = _panels(2, 2, 3.6)
     for index, (method, fits) in enumerate(methods.items()):
-        metric = fits[0]["metric"]
+        task = fits[0].task
         for fit in fits:
             curve = (fit.artifact.folder / "curve.json").read_json()["curve"]
             epochs = [row["epoch"] for row in curve]
@@ -111,10 +111,10 @@ def curves(methods: Methods) -> Figure:
                 **style,
                 label=method if fit is fits[0] else None,
             )
-            score.plot(epochs, np.array([row.get(f"val_{metric}") for row in curve], float), **style)
+            score.plot(epochs, np.array([row.get(f"val_{task.metric}") for row in curve], float), **style)
     loss.set(xlabel="epoch", ylabel="training loss (each method's own)", yscale="log")
     _plain_ticks(loss.yaxis)
-    score.set(xlabel="epoch", ylabel=f"validation {METRIC_NAMES[metric]}")
+    score.set(xlabel="epoch", ylabel=f"validation {task.metric_title}")
     figure.legend(loc="outside upper center", ncols=min(5, len(methods)), frameon=False)
     return figure
 
@@ -126,7 +126,7 @@ def predicted_against_true(methods: Methods) -> Figure:
         axes.set(title=method, xlabel="true", ylabel="predicted")
         if rows.is_empty():
             continue
-        if fits[0]["metric"] == "accuracy":
+        if fits[0].task.categorical:
             counts = np.zeros([len(rows["probabilities"][0])] * 2)
             np.add.at(
                 counts, (rows["prediction"].cast(int).to_numpy(), rows["label"].cast(int).to_numpy()), 1

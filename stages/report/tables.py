@@ -4,12 +4,15 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe import arrow
+from hiddenprobe.core import arrow
+from hiddenprobe.tasks.task import Task
+from hiddenprobe.zoo.info import ZooInfo
 from stages.report import paper
 from stages.report.config import Case, ReportConfig
 from stages.support.files import Artifact
@@ -29,10 +32,14 @@ RESULTS = arrow.versioned(
         ("study_value", pa.string()),
     ],
 )
-METRIC_NAMES = {"kendall_tau": "Kendall's tau", "accuracy": "accuracy"}
 FORWARDS = {"trained": "the function that was trained", "probegen": "as ProbeGen's code runs it"}
 
 Table = list[list[str]]  # the header, then the rows
+
+
+def task_of(artifact: Artifact) -> Task:
+    """The task of a fit or a sweep, as its predictor records it."""
+    return ZooInfo(**(artifact.folder / "predictor/predictor.json").read_json()["zoo"]).task
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,10 @@ class Fitted:
 
     def __getitem__(self, fact: str) -> Any:
         return self.artifact.summary[fact]
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.artifact)
 
     def score(self, split: str, metric: str | None = None) -> float | None:
         return self.scores.get(split, {}).get(metric or self["metric"])
@@ -101,7 +112,7 @@ def headline_table(config: ReportConfig, inputs: Mapping[str, Artifact], fits: S
                 "mode": first["mode"],
                 "seeds": str(len(own)),
             }
-            row[f"test {METRIC_NAMES[first['metric']]}"] = _cell(own, "test")
+            row[f"test {first.task.metric_title}"] = _cell(own, "test")
             if "roc_auc" in first.scores.get("test", {}):
                 row["test ROC AUC"] = _cell(own, "test", "roc_auc")
             # The paper learns its probes, so a cached fit has no figure there.

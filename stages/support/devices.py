@@ -7,13 +7,13 @@ import platform
 import socket
 from typing import TYPE_CHECKING, Any
 
-from hiddenprobe.errors import RunError
+from hiddenprobe.core.errors import RunError
 from stages.support.resources import CPU_FALLBACK, Request
 
 if TYPE_CHECKING:
     import torch
 
-    from stages.support.contract import Context
+    from stages.support.stage import Context
 
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -33,7 +33,7 @@ def use_cpus(count: int) -> None:
 
 def gpu_fault() -> str | None:
     """Why this worker cannot use the GPU that it was given, and what to do; None if it can."""
-    from hiddenprobe.devices import cuda_fault
+    from hiddenprobe.core.devices import cuda_fault
 
     if fault := cuda_fault():
         return (
@@ -91,4 +91,4 @@ def describe(device: torch.device) -> dict[str, Any]:
 
 def warn_if_unused(context: Context, name: str, request: Request, device: object) -> None:
     if request.gpus and device == "cpu":
-        context.say(f"{name}: Ray gave it a GPU that PyTorch cannot use, so it ran on the CPU.")
+        context.log(f"{name}: Ray gave it a GPU that PyTorch cannot use, so it ran on the CPU.")

@@ -11,9 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from hiddenprobe import arrow
-from hiddenprobe.errors import RunError
-from hiddenprobe.storage import Location
+from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import RunError
+from hiddenprobe.core.storage import Location
 from stages.support.units import in_bytes
 
 # A few facts about an artifact, as JSON, for later stages and for the user.

@@ -8,29 +8,29 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.probes import fixed
-from hiddenprobe.storage import Location
 from hiddenprobe.zoo.info import ZooInfo
+from stages.executors.train_pool import TrainWorkerPool
 from stages.support import devices
-from stages.support.contract import Context, Failure, Job, Outcome, Success
 from stages.support.files import Artifact, Output, Summary
-from stages.support.lanes import Lanes
 from stages.support.resources import Request
+from stages.support.stage import Context, Failure, Job, Outcome, Success
 
 if TYPE_CHECKING:
     import torch
 
+    from hiddenprobe.predictor.model import Predictor
     from hiddenprobe.training.checkpoint import History
-    from hiddenprobe.training.examples import Examples
-    from hiddenprobe.training.predictor import Predictor
+    from hiddenprobe.training.data import SplitDataset
 
 BANK_FILE = "probes.safetensors"
 STATE_FILE = "state.safetensors"
 
 # The splits that this worker last loaded, since its next fit usually reads the same ones.
-_loaded: dict[tuple[Location, ...], Examples] = {}
+_loaded: dict[tuple[Location, ...], SplitDataset] = {}
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ class Fit:
         files = {split: source.starting(f"{split}-") for split in splits}
         return cls(method, seed, ZooInfo(**inputs["pad"].summary["zoo"]), files, bank, work, request)
 
-    def load(self, split: str, device: torch.device) -> Examples:
-        from hiddenprobe.training import examples
+    def load(self, split: str, device: torch.device) -> SplitDataset:
+        from hiddenprobe.training import data
 
         for files in _loaded.keys() - set(self.splits.values()):
             del _loaded[files]
@@ -73,25 +73,28 @@ class Fit:
         if files not in _loaded:
             # The train split may take half, which leaves room for the others and for reading them.
             budget = devices.data_budget(self.request, device) / (2 if split == "train" else 8)
-            load = partial(examples.load_traces, capture=capture) if capture else examples.load_networks
+            load = partial(data.load_traces, capture=capture) if capture else data.load_networks
             _loaded[files] = load(files, device=device, budget=budget)
         return _loaded[files]
 
     def train(self, device: torch.device, pause: int | None = None) -> tuple[Predictor, History]:
-        from hiddenprobe.training import loop
+        from hiddenprobe.training import trainer
 
         def publish(history: History, done: float) -> None:
             (self.work / "progress.json").write_json({"done": done, "curve": history.curve})
 
         bank = fixed.from_bytes(self.bank.read()) if self.bank else None
-        predictor = loop.new_predictor(self.method, self.zoo, bank, self.seed).to(device)
+        predictor = trainer.new_predictor(self.method, self.zoo, bank, self.seed).to(device)
         train, val = self.load("train", device), self.load("val", device)
-        return predictor, loop.fit(predictor, train, val, self.seed, self.work / STATE_FILE, publish, pause)
+        return predictor, trainer.fit(
+            predictor, train, val, self.seed, self.work / STATE_FILE, publish, pause
+        )
 
     def save(self, predictor: Predictor, output: Output, device: torch.device) -> None:
-        from hiddenprobe.training import loop, saved
+        from hiddenprobe.predictor import saved
+        from hiddenprobe.training import trainer
 
-        loop.survey(predictor, self.load("train", device))
+        trainer.fit_range_detector(predictor, self.load("train", device))
         for name, content in saved.files(predictor).items():
             output.write(f"predictor/{name}", content)
 
@@ -122,13 +125,13 @@ def run_jobs(
     def watch(job: Job[Any]) -> None:
         done, curve = fits[job].progress() if fits else (0, [])
         if curve:
-            score = curve[-1].get("val_kendall_tau", curve[-1].get("val_accuracy"))
+            score = curve[-1].get(f"val_{fits[job].zoo.task.metric}") if fits else None
             note = f"epoch {curve[-1]['epoch']:.3g}" + ("" if score is None else f", validation {score:.3f}")
             context.progress(job, done, note)
             context.track(job, curve)
 
     request = context.resources.request("train")
-    lanes = Lanes(request, context.scratch)
+    lanes = TrainWorkerPool(request, context.scratch)
     for job, finish in tasks.items():
         lanes.submit(job, partial(_task, finish, job.output), fits[job].share_done() if fits else None)
     context.progress(next(iter(tasks)), 0, "starting workers")
@@ -144,9 +147,9 @@ def run_jobs(
 
 def leaders(output: Output) -> Output:
     """`output` for the first worker of a team. What the others write would be the same, and is dropped."""
-    from hiddenprobe.training import team
+    from hiddenprobe.training import distributed
 
-    return _Dropped(output.folder) if team.rank() else output
+    return _Dropped(output.folder) if distributed.rank() else output
 
 
 class _Dropped(Output):

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from hiddenprobe.errors import InputError, RunError
-from hiddenprobe.settings import Settings
+from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.settings import Settings
 
 WAIT_ADVICE = "Ask for less, or set resources.wait_for_autoscaling=true if more nodes will come."
 CPU_FALLBACK = "HIDDENPROBE_CPU_FALLBACK"  # at 1, a worker whose GPU is unusable computes on the CPU

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe import arrow
-from hiddenprobe.errors import RunError, listed
-from hiddenprobe.training import metrics
+from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import RunError, listed
+from hiddenprobe.tasks.task import Scores, Task
 from hiddenprobe.zoo.table import IDENTITY
 from stages.support.files import Output
 
 if TYPE_CHECKING:
-    from hiddenprobe.training.examples import Examples
-    from hiddenprobe.training.predictor import Predictor
+    from hiddenprobe.predictor.model import Predictor
+    from hiddenprobe.training.data import SplitDataset
 
 PREDICTIONS = arrow.versioned(
     "predictions",
@@ -26,10 +26,10 @@ PREDICTIONS = arrow.versioned(
 
 
 def score_splits(
-    predictor: Predictor, splits: Iterable[tuple[str, Examples]], output: Output
-) -> dict[str, metrics.Scores]:
+    predictor: Predictor, splits: Iterable[tuple[str, SplitDataset]], output: Output
+) -> dict[str, Scores]:
     """Write `predictions.parquet`, and give the scores of each split that is not empty."""
-    from hiddenprobe.training.loop import predict
+    from hiddenprobe.training.trainer import predict
 
     scores, tables = {}, []
     for split, examples in splits:
@@ -39,24 +39,26 @@ def score_splits(
             if not finite.all():
                 names = listed(examples.rows["model_id"].filter(~finite).to_pylist())
                 raise RunError(f"the predictions for {names} in the {split} split overflow. Leave those out.")
-            scores[split] = metrics.score(examples.labels, predictions)
-            tables.append(_table(examples.rows, predictions))
+            scores[split] = predictor.task.score(examples.labels, predictions)
+            tables.append(_table(predictor.task, examples.rows, predictions))
     output.write("predictions.parquet", pa.concat_tables(tables or [PREDICTIONS.empty_table()]))
     return scores
 
 
-def in_brief(scores: dict[str, metrics.Scores], metric: str) -> str:
+def in_brief(scores: dict[str, Scores], metric: str) -> str:
     shown = {split: each[metric] for split, each in scores.items()}
     return f"{metric} " + ", ".join(
         f"{split} {'undefined' if value is None else f'{value:.3f}'}" for split, value in shown.items()
     )
 
 
-def _table(rows: pa.Table, predictions: np.ndarray) -> pa.Table:
-    if predictions.ndim == 2:
-        columns = [predictions.argmax(1).astype("float32"), arrow.lists(list(predictions), pa.float32())]
+def _table(task: Task, rows: pa.Table, predictions: np.ndarray) -> pa.Table:
+    probabilities = task.probabilities(predictions)
+    if probabilities is None:
+        probability_column = pa.nulls(len(predictions), pa.large_list(pa.float32()))
     else:
-        columns = [predictions, pa.nulls(len(predictions), pa.large_list(pa.float32()))]
+        probability_column = arrow.lists(list(probabilities), pa.float32())
+    columns = [task.predicted_labels(predictions), probability_column]
     # float64 where the labels need it.
     schema = PREDICTIONS.set(4, pa.field("prediction", pa.from_numpy_dtype(columns[0].dtype)))
     return pa.table([*(rows[name] for name, _ in IDENTITY[:4]), *columns], schema=schema)

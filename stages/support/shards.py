@@ -17,12 +17,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from hiddenprobe import user_code
-from hiddenprobe.storage import Location
-from stages.support.contract import Context, Failure, Job, RemoteFailure
+from hiddenprobe.core import user_code
+from hiddenprobe.core.storage import Location
 from stages.support.files import Output, StoredFile, Summary
 from stages.support.resources import Request
 from stages.support.shared_root import check_sees, write_mark
+from stages.support.stage import Context, Failure, Job, RemoteFailure
 
 FILE_BYTES = 64 * 2**20
 
@@ -55,7 +55,7 @@ def finish_shards(
 
     receipts = _finished(job.work, shards)
     if receipts:
-        context.say(f"{job.name}: resuming with {len(receipts)} of {len(shards)} shards done")
+        context.log(f"{job.name}: resuming with {len(receipts)} of {len(shards)} shards done")
     items = [
         {"name": name, "shard": pickle.dumps((user_code.folders, each))}
         for name, each in shards.items()

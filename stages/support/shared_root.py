@@ -3,8 +3,8 @@
 import socket
 from collections.abc import Mapping
 
-from hiddenprobe.errors import InputError
-from hiddenprobe.storage import Location
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
 
 ADVICE = "Every node needs the same shared folder, or access to the same bucket."
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from stages.support.contract import Context, Failure, Job, Outcome, Stage, Success
-from stages.support.lanes import Lanes
+from stages.executors.train_pool import TrainWorkerPool
+from stages.support.stage import Context, Failure, Job, Outcome, Stage, Success
 from stages.sweep.config import Search
 from stages.sweep.trials import Trials
 
@@ -14,7 +14,7 @@ LINGER_SECONDS = 20  # for which an idle lane awaits a trial that ASHA may yet l
 
 def run(jobs: Sequence[Job[Search]], context: Context) -> Iterator[tuple[Job[Search], Outcome]]:
     early = any(job.config.config.search == "asha" for job in jobs)
-    lanes = Lanes(context.resources.request("train"), context.scratch, LINGER_SECONDS * early)
+    lanes = TrainWorkerPool(context.resources.request("train"), context.scratch, LINGER_SECONDS * early)
     context.progress(jobs[0], 0, "starting workers")
     open_sweeps = [Trials(job, context, lanes) for job in jobs]
 

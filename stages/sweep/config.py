@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.settings import Settings
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.settings import Settings
 
 MAX_TRIALS = 10_000
 
@@ -138,7 +138,7 @@ class Search:
     config: SweepConfig
 
     def trial(self, choice: dict[str, Any]) -> MethodSpec:
-        has_length = self.config.epochs and "epochs" not in self.method.settings.inert
+        has_length = self.config.epochs and "epochs" not in self.method.settings.ignored_fields
         return self.method.changed({"epochs": self.config.epochs} if has_length else {}).changed(choice)
 
     def captures(self) -> list[Capture]:

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from hiddenprobe import arrow
-from hiddenprobe.errors import InputError, RunError
-from hiddenprobe.storage import Location
-from hiddenprobe.training import metrics
-from stages.support.contract import Context, Failure, Job, Trial
+from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.storage import Location
+from hiddenprobe.tasks.task import UNDEFINED
+from hiddenprobe.zoo.info import ZooInfo
+from stages.executors.train_pool import TrainWorkerPool
 from stages.support.files import Output, Summary
 from stages.support.fits import STATE_FILE, Fit, leaders
-from stages.support.lanes import Lanes
+from stages.support.stage import Context, Failure, Job, Trial
 from stages.sweep.config import Search
 from stages.sweep.search import Rungs, choices
 
@@ -34,11 +35,11 @@ Result = dict[str, Any]
 
 
 class Trials:
-    def __init__(self, job: Job[Search], context: Context, lanes: Lanes) -> None:
+    def __init__(self, job: Job[Search], context: Context, lanes: TrainWorkerPool) -> None:
         self.job, self.context, self.lanes = job, context, lanes
         if not job.inputs["pad"].summary["splits"]["val"]:
             raise InputError("a sweep chooses on the validation split, and this zoo's is empty.")
-        self.metric = metrics.headline(job.inputs["pad"].summary["zoo"]["classes"])
+        self.metric = ZooInfo(**job.inputs["pad"].summary["zoo"]).task.metric
         self.choices = choices(job.config.config)
         self.rungs = Rungs(job.config.config, len(self.choices))
         self.fits: dict[int, Fit] = {}
@@ -58,7 +59,7 @@ class Trials:
             self._start(number, 0)
         self._judge()
         if self.ended:
-            context.say(f"{job.name}: {len(self.ended)} of {len(self.choices)} trials have already ended")
+            context.log(f"{job.name}: {len(self.ended)} of {len(self.choices)} trials have already ended")
 
     @property
     def finished(self) -> bool:
@@ -72,7 +73,7 @@ class Trials:
             if result.outside:
                 self.interrupted[number] = result
                 return
-            self.context.say(f"{self.job.name}: trial {number} failed, and the rest go on: {result.message}")
+            self.context.log(f"{self.job.name}: trial {number} failed, and the rest go on: {result.message}")
             print(result.details)
             result = {"state": "failed", "error": result.message, "curve": self.fits[number].progress()[1]}
             _result_file(self._folder(number), pause).write_json(result)
@@ -188,7 +189,7 @@ def _run(fit: Fit, pause: int | None, device: torch.device) -> Result:
     result = {
         "state": "finished" if ended else "paused",
         "merit": merit,
-        "score": None if merit[0] == metrics.UNDEFINED else merit[0],
+        "score": None if merit[0] == UNDEFINED else merit[0],
         "epochs": history.curve[-1]["epoch"] if ended else pause,
         "seconds": history.seconds,
         "curve": history.curve,

@@ -17,12 +17,13 @@ import safetensors.torch
 import torch
 import yaml
 
-from hiddenprobe import TrainedPredictor, arrow
-from hiddenprobe.methods.catalog import METHODS
-from hiddenprobe.storage import Location
-from pipeline.documents import packaged, read
-from pipeline.experiment import load
-from pipeline.plan import make_plan
+from hiddenprobe import TrainedPredictor
+from hiddenprobe.core import arrow
+from hiddenprobe.core.storage import Location
+from hiddenprobe.methods.registry import METHODS
+from pipeline.config.experiment import load
+from pipeline.config.yaml_config import packaged, read
+from pipeline.planning.plan import make_plan
 from tests.golden import zoos
 from tests.golden.releases import RECORDED_AT
 from tests.support import miniatures
@@ -99,8 +100,12 @@ def record_keys():
     """Of every packaged experiment, and of a fit and a sweep of every method that suits each kind of zoo."""
     plans = [(name, []) for name in packaged()]
     for name in ("mnist-inr", "mnist-cnn", "cifar10-wp", "digits-transformer"):
-        traits = next(iter(load(name).setups.values())).zoo.traits()
-        able = [method for method, kind in METHODS.items() if not kind.model_construct().objection(traits)]
+        traits = next(iter(load(name).setups.values())).zoo.properties()
+        able = [
+            method
+            for method, kind in METHODS.items()
+            if not kind.model_construct().unsupported_reason(traits)
+        ]
         plans.append((name, [f"methods={json.dumps(able)}", "seeds=0", "sweep.preset=paper"]))
     plans.append(
         ("mnist-cnn", ["seeds=0", "methods={hiddenprobe-cnn: , probegen: {match: hiddenprobe-cnn}}"])

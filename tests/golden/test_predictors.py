@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 from hiddenprobe import load_predictor
-from hiddenprobe.methods.catalog import METHODS
-from hiddenprobe.storage import Location
+from hiddenprobe.core.storage import Location
+from hiddenprobe.methods.registry import METHODS
 from tests.golden import zoos
 from tests.golden.releases import RELEASES, unpack
 from tests.support.commands import hiddenprobe

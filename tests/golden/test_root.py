@@ -9,11 +9,12 @@ import pytest
 import torch
 from polars.testing import assert_frame_equal
 
+from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.predictor import saved
 from hiddenprobe.probes import fixed
-from hiddenprobe.storage import Location
-from hiddenprobe.training import loop, saved
-from hiddenprobe.training.examples import load_networks, load_traces
+from hiddenprobe.training import trainer
+from hiddenprobe.training.data import load_networks, load_traces
 from hiddenprobe.zoo.info import ZooInfo
 from tests.golden.record import EXPERIMENTS
 from tests.golden.test_predictors import assert_same_curve
@@ -73,10 +74,10 @@ def test_a_fit_on_the_stored_tables_and_traces_follows_the_stored_curve(old_proj
     else:
         bank = None
         train, val = (load_networks(files(paths["pad"], split), CPU) for split in ("train", "val"))
-    history = loop.fit(loop.new_predictor(method, zoo, bank, 0), train, val, 0)
+    history = trainer.fit(trainer.new_predictor(method, zoo, bank, 0), train, val, 0)
     assert_same_curve(history.curve, json.loads((fit / "curve.json").read_text())["curve"])
     expected = pl.read_parquet(fit / "predictions.parquet").filter(split="val")["prediction"]
-    predictions = loop.predict(saved.load(Location.of(fit / "predictor")), val)
+    predictions = trainer.predict(saved.load(Location.of(fit / "predictor")), val)
     np.testing.assert_allclose(predictions, expected, atol=1e-5)
 
 

@@ -5,15 +5,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from hiddenprobe import arrow
-from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.core import arrow
+from hiddenprobe.core.storage import Location
+from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.spec import has_cached_form, resolve_method
-from hiddenprobe.networks.architectures import parse_architecture
 from hiddenprobe.networks.padding import choose_padding
+from hiddenprobe.networks.registry import parse_architecture
 from hiddenprobe.probes.fixed import random_bank
-from hiddenprobe.storage import Location
-from hiddenprobe.training import loop
-from hiddenprobe.training.examples import load_networks
+from hiddenprobe.tasks.registry import stored_task
+from hiddenprobe.training import trainer
+from hiddenprobe.training.data import load_networks
 from hiddenprobe.zoo import table
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.padded import pad_table
@@ -41,7 +42,7 @@ def draw(kind):
     members = []
     for number, (module, label) in enumerate(zip(modules, labels, strict=True)):
         name, split = f"{number:02d}", "train" if number < 12 else "val"
-        members.append(table.Member(name, name, split, float(label), module.architecture, module.flat()))
+        members.append(table.ZooRecord(name, name, split, float(label), module.architecture, module.flat()))
     return table.zoo_table(members, {})
 
 
@@ -51,10 +52,10 @@ def architectures_of(zoo):
 
 def tiny_methods(kind, zoo):
     """The settings of each method that reads the zoo, by name."""
-    traits, methods = ZooInfo.of(architectures_of(zoo), CLASSES.get(kind)).traits, {}
+    traits, methods = ZooInfo.of(architectures_of(zoo), stored_task(CLASSES.get(kind))).traits, {}
     for name, settings_class in METHODS.items():
         small = resolve_method(name, {"size": "small"}, {"epochs": 2, "batch_size": 6}, zoo=traits)
-        if small.settings.objection(traits):
+        if small.settings.unsupported_reason(traits):
             continue
         settings = small.dump()
         for key in settings.keys() & TINY.keys():
@@ -72,7 +73,7 @@ def tiny_methods(kind, zoo):
 def fit(kind, zoo, name, settings, scratch, **options):
     """The predictor and its history. `options` go to the training loop."""
     architectures = architectures_of(zoo)
-    info = ZooInfo.of(set(architectures), CLASSES.get(kind))
+    info = ZooInfo.of(set(architectures), stored_task(CLASSES.get(kind)))
     padded = pad_table(zoo, choose_padding(dict.fromkeys(architectures, 1), 2.0), info.max_depth)
     train, val = (
         load_networks(written(padded.filter(pc.field("split") == split), scratch, split), torch.device("cpu"))
@@ -80,9 +81,9 @@ def fit(kind, zoo, name, settings, scratch, **options):
     )
     method = resolve_method(name, settings)
     bank = random_bank(info.architecture, 4, 0) if method.cached_capture else None
-    predictor = loop.new_predictor(method, info, bank, 0)
-    history = loop.fit(predictor, train, val, 0, **options)
-    loop.survey(predictor, train)
+    predictor = trainer.new_predictor(method, info, bank, 0)
+    history = trainer.fit(predictor, train, val, 0, **options)
+    trainer.fit_range_detector(predictor, train)
     return predictor, history
 
 

@@ -17,14 +17,15 @@ import safetensors.torch
 import torch
 
 import hiddenprobe
-from hiddenprobe import InputError, RunError, arrow
-from hiddenprobe.errors import check_version
+from hiddenprobe import InputError, RunError
+from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import check_version
+from hiddenprobe.core.storage import Location
+from hiddenprobe.io.archives import open_archive
+from hiddenprobe.io.label_tables import read_label_table
+from hiddenprobe.io.states import read_state
 from hiddenprobe.probes import fixed
-from hiddenprobe.storage import Location
 from hiddenprobe.zoo import table
-from hiddenprobe.zoo.files.archives import open_archive
-from hiddenprobe.zoo.files.states import read_state
-from hiddenprobe.zoo.folder.sheets import read_sheet
 from tests.support.miniatures import saved, tarred
 from tests.support.models import shifted_mlps
 from tests.support.zoos import alike
@@ -147,7 +148,7 @@ TABLES = {
 @pytest.mark.parametrize("kind", TABLES)
 def test_a_damaged_table_of_labels_is_named(tmp_path, kind):
     messages = refusals(
-        TABLES[kind](), tmp_path / "labels", lambda file: read_sheet(file, ["file", "accuracy"])
+        TABLES[kind](), tmp_path / "labels", lambda file: read_label_table(file, ["file", "accuracy"])
     )
     assert len(messages) > 10
     assert all(str(tmp_path / "labels") in message for message in messages)
@@ -155,7 +156,7 @@ def test_a_damaged_table_of_labels_is_named(tmp_path, kind):
 
 def test_a_damaged_zoo_table_is_named(tmp_path):
     members = [
-        table.Member("a", "a", "train", 0.5, m.architecture, m.flat()) for m in alike("mlp", ["tanh"], 1)
+        table.ZooRecord("a", "a", "train", 0.5, m.architecture, m.flat()) for m in alike("mlp", ["tanh"], 1)
     ]
     data = arrow.to_parquet(table.zoo_table(members, {})).to_pybytes()
     messages = refusals(

@@ -8,25 +8,27 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.steps import wild_park_cnn
-from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import resolve_method
-from hiddenprobe.networks import templates
-from hiddenprobe.networks.architectures import siren, small_cnn
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.families.cnn.architecture import small_cnn
+from hiddenprobe.networks.families.mlp.architecture import siren
+from hiddenprobe.networks.families.module import module_tracing
+from hiddenprobe.networks.families.transformer.architecture import NETWORKS
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.padding import choose_padding
-from hiddenprobe.training.loop import take_step
+from hiddenprobe.predictor.model import Predictor
+from hiddenprobe.tasks.regression import Regression
 from hiddenprobe.training.optimiser import Optimiser
-from hiddenprobe.training.predictor import Predictor
+from hiddenprobe.training.trainer import take_step
 from hiddenprobe.zoo.info import ZooInfo
-from hiddenprobe.zoo.published.transformers import NETWORKS
 
 ONE_OF = {
     "mlp": siren(1, 0.5),
     "cnn": small_cnn(1, 32, "relu", 10),
     "transformer": NETWORKS["mnist"],
-    "module": templates.describe("tests.support.models:ResNet", "{}", (2, 8, 8), None),
+    "module": module_tracing.describe("tests.support.models:ResNet", "{}", (2, 8, 8), None),
 }
 
 
@@ -43,8 +45,10 @@ class Calls(TorchDispatchMode):
 def calls_in_a_step(name, batch, zoo):
     padding = choose_padding(Counter(zoo), 2.0)
     layouts = [layout_of(each.model_dump_json(), padding.slots(each)) for each in batch]
-    networks = Networks.of(layouts, [np.zeros(each.starts[-1], np.float32) for each in layouts]).to("meta")
-    info = ZooInfo.of(set(zoo), None)
+    networks = NetworkBatch.of(layouts, [np.zeros(each.starts[-1], np.float32) for each in layouts]).to(
+        "meta"
+    )
+    info = ZooInfo.of(set(zoo), Regression())
     predictor = Predictor(resolve_method(name, {"size": "small", "probes": 4}, zoo=info.traits), info).to(
         "meta"
     )

@@ -18,7 +18,7 @@ from torch import nn
 
 import hiddenprobe
 from hiddenprobe import InputError, RunError, recovery
-from hiddenprobe.devices import cuda_fault
+from hiddenprobe.core.devices import cuda_fault
 from tests.support.models import mlp, shifted_mlps
 
 TANH = {"family": "mlp", "activation": "tanh"}

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 import torch
 
-from hiddenprobe.methods.catalog import METHODS
-from pipeline.experiment import load
+from hiddenprobe.methods.registry import METHODS
+from pipeline.config.experiment import load
 from tests.support.commands import REPOSITORY, TINY, Project, hiddenprobe
 from tests.support.models import mlp
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from hiddenprobe.errors import InputError, RunError
-from pipeline import cluster as clusters
-from pipeline import temporary
+from hiddenprobe.core.errors import InputError, RunError
+from pipeline.cluster import connection as clusters
+from pipeline.cluster import temporary
 from tests.support.commands import BIN, background, hiddenprobe
 
 
@@ -59,8 +59,8 @@ def short_folder(monkeypatch):
 
 def test_a_killed_runs_folder_is_removed_by_the_next_and_no_other(short_folder):
     (short_folder / "hiddenprobe-thesis").mkdir()
-    script = "import time, pipeline.temporary\n"
-    script += "with pipeline.temporary.cluster_folder() as folder: print(folder, flush=True); time.sleep(99)"
+    script = "import time; from pipeline.cluster import temporary\n"
+    script += "with temporary.cluster_folder() as folder: print(folder, flush=True); time.sleep(99)"
     with background([sys.executable, "-c", script]) as other:
         theirs = Path(other.stdout.readline().strip())
         with temporary.cluster_folder():

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline import documents
-from pipeline.experiment import load
-from pipeline.plan import make_plan
+from pipeline.config import yaml_config
+from pipeline.config.experiment import load
+from pipeline.planning.plan import make_plan
 from tests.support.commands import Project, snapshot
 from tests.support.models import mlp, shifted_mlps
 
@@ -174,7 +174,7 @@ def test_an_odd_value_for_any_key_plans_or_is_a_named_mistake(project):
     }
     project = Project(project.folder, document)
     project.run("--dry-run")
-    keys = {".".join(key.split(".")[:end]) for key in documents.flatten(document) for end in (1, 2, 3)}
+    keys = {".".join(key.split(".")[:end]) for key in yaml_config.flatten(document) for end in (1, 2, 3)}
     values = [
         "",
         "null",

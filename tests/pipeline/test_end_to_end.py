@@ -13,7 +13,7 @@ import torch
 from polars.testing import assert_frame_equal
 from scipy.stats import kendalltau, sem
 
-from hiddenprobe.networks.architectures import parse_architecture
+from hiddenprobe.networks.registry import parse_architecture
 from tests.support import plain
 from tests.support.commands import TINY, Project
 

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline import documents
-from pipeline.experiment import load
-from pipeline.plan import make_plan
+from pipeline.config import yaml_config
+from pipeline.config.experiment import load
+from pipeline.planning.plan import make_plan
 from tests.support.commands import hiddenprobe
 from tests.support.models import mlp
 
 
-@pytest.mark.parametrize("name", documents.packaged())
+@pytest.mark.parametrize("name", yaml_config.packaged())
 def test_every_packaged_experiment_plans_and_is_listed(name):
-    without_data = ["zoo.data=null"] * ("data" in documents.read(documents.find(name))["zoo"])
+    without_data = ["zoo.data=null"] * ("data" in yaml_config.read(yaml_config.find(name))["zoo"])
     assert make_plan(load(name, without_data)).nodes[-1].name == "report"
     assert name in hiddenprobe("list").out
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from hiddenprobe.storage import Location
-from pipeline.lease import lease, refuse
+from hiddenprobe.core.storage import Location
+from pipeline.store.lease import lease, refuse
 from tests.support.commands import hiddenprobe, snapshot
 
 KEY, STAMP = "0123456789abcdef", "20260101-120000-abcd"

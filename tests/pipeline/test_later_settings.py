@@ -4,10 +4,10 @@ import shutil
 import subprocess
 import sys
 
-from hiddenprobe.keys import first_settings
-from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.core.keys import first_settings
+from hiddenprobe.core.settings import Settings
+from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import ReadoutSettings
-from hiddenprobe.settings import Settings
 from hiddenprobe.zoo.catalog import ZOOS
 from tests.golden.releases import RELEASES, unpack
 from tests.support.commands import REPOSITORY
@@ -32,7 +32,7 @@ def test_a_released_root_stays_done_when_settings_are_added_and_goes_stale_when_
     for number, (name, line) in enumerate(ADDITIONS.items()):
         source = (tmp_path / name).read_text()
         assert source.count(f"\n{line}\n") == 1
-        added = f"    later_{number}: int | None = {None if 'blueprint' in name else 1}"
+        added = f"    later_{number}: int | None = {None if 'config' in name else 1}"
         (tmp_path / name).write_text(source.replace(f"\n{line}\n", f"\n{line}\n{added}\n"))
     unpack(RELEASES[0] / "project.tar.xz", tmp_path)
 

@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from hiddenprobe import storage
-from hiddenprobe.storage import Location
-from pipeline import lease as leases
+from hiddenprobe.core import storage
+from hiddenprobe.core.storage import Location
+from pipeline.store import lease as leases
 from tests.support.commands import (
     BIN,
     REPOSITORY,
@@ -30,7 +30,7 @@ from tests.support.commands import (
 from tests.support.host import host
 
 
-def listening(port):
+def forward_hooks(port):
     with socket.socket() as client:
         return client.connect_ex(("127.0.0.1", port)) == 0
 
@@ -47,7 +47,7 @@ def bucket(tmp_path_factory):
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
-        wait_for(lambda: listening(port))
+        wait_for(lambda: forward_hooks(port))
         boto3.client("s3").create_bucket(Bucket="zoo")
         yield "s3://zoo"
 
@@ -58,7 +58,7 @@ def gcs_bucket(tmp_path_factory):
     server = [sys.executable, REPOSITORY / "tests/support/gcs.py", port]
     with background(server, None), pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
-        wait_for(lambda: listening(port))
+        wait_for(lambda: forward_hooks(port))
         yield "gs://zoo"
 
 
@@ -205,7 +205,7 @@ def test_training_outlives_the_mlflow_server_and_the_next_run_sends_what_is_miss
 
     with (folder / "server.log").open("w") as log:
         with background(server, log, **quiet) as first:
-            wait_for(lambda: listening(port))
+            wait_for(lambda: forward_hooks(port))
             with finished.started(*flags, RAY_ADDRESS=cluster.address) as process:
                 wait_for(lambda: epochs_done(finished) >= 20 or process.poll() is not None)
                 os.killpg(first.pid, 9)
@@ -215,7 +215,7 @@ def test_training_outlives_the_mlflow_server_and_the_next_run_sends_what_is_miss
         assert "MLflow still lacks 1" in out
 
         with background(server, log, **quiet):
-            wait_for(lambda: listening(port))
+            wait_for(lambda: forward_hooks(port))
             assert "Connecting to Ray" not in finished.run(*flags).out
             client, runs = mlflow_runs(uri)
             assert [run.info.status for run in runs] == ["FINISHED"] * 4

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 import torch
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.zoo.catalog import ZOOS
 from stages.ingest.published import check_counts
 from tests.support import miniatures

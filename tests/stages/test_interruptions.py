@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from hiddenprobe.errors import RunError
-from stages.support.contract import Failure
-from stages.support.lane_worker import failure_of
-from stages.support.task_queue import QueuedTask, TaskQueue
+from hiddenprobe.core.errors import RunError
+from stages.executors.task_queue import QueuedTask, TaskQueue
+from stages.executors.train_worker import failure_of
+from stages.support.stage import Failure
 from tests.support.commands import extra_node
 
 CPU, GPU, GIB = torch.device("cpu"), torch.device("cuda"), 2**30

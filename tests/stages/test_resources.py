@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from stages.support.resources import Node, TrainWorkers, fit_request
 from tests.support.commands import extra_node, wait_for
 

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from hiddenprobe.settings import parse
-from stages.support.contract import Failure
-from stages.support.task_queue import QueuedTask, TaskQueue
+from hiddenprobe.core.settings import parse
+from stages.executors.task_queue import QueuedTask, TaskQueue
+from stages.support.stage import Failure
 from stages.sweep.config import SweepConfig
 from stages.sweep.search import Rungs, choices
 from tests.support.commands import mlflow_runs

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from hiddenprobe.storage import Location
-from hiddenprobe.training import loop
-from hiddenprobe.training.examples import load_networks
+from hiddenprobe.core.storage import Location
+from hiddenprobe.training import trainer
+from hiddenprobe.training.data import load_networks
 from hiddenprobe.zoo.info import ZooInfo
-from pipeline.experiment import load
+from pipeline.config.experiment import load
 
 
 def test_two_workers_match_one_and_score_every_network_once(cluster, finished):
@@ -30,11 +30,11 @@ def test_two_workers_match_one_and_score_every_network_once(cluster, finished):
     )
     assert len(train) % 7 == 1
     for method in load(str(finished.file), flags).setups[None].methods:
-        alone = loop.new_predictor(method, ZooInfo(**finished.summary("pad")["zoo"]), None, 3)
-        expected = loop.fit(alone, train, val, 3).curve
+        alone = trainer.new_predictor(method, ZooInfo(**finished.summary("pad")["zoo"]), None, 3)
+        expected = trainer.fit(alone, train, val, 3).curve
         title = f"train {method.name} seed 3"
         curve = json.loads(Path(finished.paths(*flags)[title], "curve.json").read_text())["curve"]
         assert curve == [pytest.approx(row, rel=1e-3) for row in expected]
         rows = finished.table(title, *flags).filter(split="test")
         assert rows["model_id"].to_list() == test.rows["model_id"].to_pylist()
-        np.testing.assert_allclose(rows["prediction"], loop.predict(alone, test), atol=1e-4)
+        np.testing.assert_allclose(rows["prediction"], trainer.predict(alone, test), atol=1e-4)

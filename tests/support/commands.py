@@ -17,9 +17,9 @@ from pathlib import Path
 import polars as pl
 import yaml
 
-from hiddenprobe.methods.probing_settings import HiddenProbeSettings
+from hiddenprobe.methods.probing.settings import HiddenProbeSettings
 from pipeline.cli import main
-from pipeline.tracking import destination
+from pipeline.tracking.tracker import destination
 
 REPOSITORY = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from hiddenprobe.networks.architectures import Cnn, Conv, Dense, Mlp, Transformer
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, Conv
+from hiddenprobe.networks.families.mlp.architecture import Dense, MlpArchitecture
+from hiddenprobe.networks.families.transformer.architecture import TransformerArchitecture
 from tests.support.plain import PlainCnn, PlainMlp, PlainTransformer
 
 SPLITS = ["train"] * 6 + ["val"] * 3 + ["test"] * 3
@@ -47,7 +49,9 @@ def tarred(members, compression=""):
 
 def _siren(outputs, shift, layers):
     hidden = [Dense(width=32, activation="sine")] * 2
-    module = PlainMlp(Mlp(input_shape=(2,), layers=hidden, outputs=outputs, frequency=30, output_shift=shift))
+    module = PlainMlp(
+        MlpArchitecture(input_shape=(2,), layers=hidden, outputs=outputs, frequency=30, output_shift=shift)
+    )
     module.layers[1].weight.data /= 10
     names = [f"{layer}.{part}" for layer in layers for part in ("weight", "bias")]
     return module, dict(zip(names, module.state_dict().values(), strict=True))
@@ -115,7 +119,7 @@ def small_cnns(name, edit=dict, epochs=(0, 1, 2, 20, 3, 40, 60, 80, 86), runs=20
     for run in range(runs):
         activation, label = ["relu", "tanh"][run % 2], (run % 7 + 1) / 8
         layers = [Conv(width=16, kernel=3, stride=2, activation=activation)] * 3
-        module = PlainCnn(Cnn(input_shape=(1, side, side), layers=layers, outputs=10))
+        module = PlainCnn(CnnArchitecture(input_shape=(1, side, side), layers=layers, outputs=10))
         keras = [t for conv in module.layers for t in (conv.bias, conv.weight.permute(2, 3, 1, 0))] + [
             module.head.bias,
             module.head.weight.T,
@@ -182,7 +186,7 @@ def wild_park(name, edit=dict):
             )
             for i, k in enumerate(config["kernel_size"])
         ]
-        module = PlainCnn(Cnn(input_shape=(3, 32, 32), layers=layers, outputs=10))
+        module = PlainCnn(CnnArchitecture(input_shape=(3, 32, 32), layers=layers, outputs=10))
         state = {key.replace("head", "fc"): tensor for key, tensor in module.state_dict().items()}
         path = f"cifar10_zooV2/NN_tune_trainable_{index}_model=ref/checkpoint_{index:06d}/checkpoint.pt"
         members[path] = saved(
@@ -204,7 +208,7 @@ def transformers(name, edit=dict, threshold=0.0):
     members, runs, table = {}, {}, ["ckpt_file,lr,optimizer"]
     for index in range(20):
         run, accuracy, odd_head = f"{index * 7 % 20:02d}ab", 500 * index, task == "agnews" and index == 17
-        module = PlainTransformer(Transformer(**shape | ({"outputs": 10} if odd_head else {})))
+        module = PlainTransformer(TransformerArchitecture(**shape | ({"outputs": 10} if odd_head else {})))
         state = {
             key.replace("conv.", "embedding.conv1.").replace("position.0", "embedding.pos_embedding"): tensor
             for key, tensor in module.state_dict().items()

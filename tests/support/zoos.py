@@ -6,15 +6,18 @@ from collections import Counter
 import numpy as np
 import torch
 
-from hiddenprobe import arrow
-from hiddenprobe.networks.architectures import Cnn, Conv, Dense, Mlp, Transformer
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.core import arrow
+from hiddenprobe.core.storage import Location
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, Conv
+from hiddenprobe.networks.families.mlp.architecture import Dense, MlpArchitecture
+from hiddenprobe.networks.families.transformer.architecture import TransformerArchitecture
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.padding import choose_padding
-from hiddenprobe.storage import Location
+from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.padded import pad_table
-from hiddenprobe.zoo.table import Member, zoo_table
+from hiddenprobe.zoo.table import ZooRecord, zoo_table
 from tests.support.plain import ACTIVATIONS, PlainCnn, PlainMlp, PlainTransformer
 
 
@@ -37,7 +40,7 @@ def random_cnn(rng, residuals=True):
                 residual=int(rng.choice(joinable)) if joinable and rng.random() < 0.7 else None,
             )
         )
-    return PlainCnn(Cnn(input_shape=(2, 12, 10), layers=layers, outputs=3))
+    return PlainCnn(CnnArchitecture(input_shape=(2, 12, 10), layers=layers, outputs=3))
 
 
 def random_cnns(seed, count, **options):
@@ -54,7 +57,7 @@ def random_mlps(seed, count, residuals=False):
     def architecture():
         widths = rng.integers(2, 9, size=rng.integers(1, 5))
         layers = [Dense(width=int(width), activation=str(rng.choice(list(ACTIVATIONS)))) for width in widths]
-        return Mlp(
+        return MlpArchitecture(
             input_shape=(2,),
             layers=layers,
             outputs=3,
@@ -69,7 +72,7 @@ def random_mlps(seed, count, residuals=False):
 def random_transformers(seed, count, residuals=False, **shape):
     torch.manual_seed(seed)
     shape = {"input_shape": (2, 4, 6), "patch": 2, "width": 8, "inner": 6, "outputs": 3} | shape
-    return [PlainTransformer(Transformer(**shape)).double() for _ in range(count)]
+    return [PlainTransformer(TransformerArchitecture(**shape)).double() for _ in range(count)]
 
 
 def batch_of(modules, max_waste=2.0):
@@ -77,13 +80,13 @@ def batch_of(modules, max_waste=2.0):
     layouts = [
         layout_of(each.architecture.model_dump_json(), padding.slots(each.architecture)) for each in modules
     ]
-    return Networks.of(
+    return NetworkBatch.of(
         layouts, [layout.pad(each.flat()) for layout, each in zip(layouts, modules, strict=True)]
     )
 
 
 def info_of(modules, classes=None):
-    return ZooInfo.of({module.architecture for module in modules}, classes)
+    return ZooInfo.of({module.architecture for module in modules}, stored_task(classes))
 
 
 @torch.no_grad()
@@ -126,9 +129,9 @@ def alike(family, activations, count, seed=0):
     def one(activation):
         if family == "mlp":
             layers = [Dense(width=width, activation=activation) for width in (5, 4, 6)]
-            return PlainMlp(Mlp(input_shape=(2,), layers=layers, outputs=3, frequency=7))
+            return PlainMlp(MlpArchitecture(input_shape=(2,), layers=layers, outputs=3, frequency=7))
         layers = [Conv(width=width, kernel=side, activation=activation) for width, side in ((4, 3), (3, 2))]
-        return PlainCnn(Cnn(input_shape=(2, 6, 6), layers=layers, outputs=3))
+        return PlainCnn(CnnArchitecture(input_shape=(2, 6, 6), layers=layers, outputs=3))
 
     return [one(activations[index % len(activations)]).double() for index in range(count)]
 
@@ -144,7 +147,7 @@ def _rebase_attention(block, generator, rebase):
 
 def padded_table(modules, labels, split="train"):
     members = [
-        Member(f"{split}{index:04d}", f"{split}{index}", split, label, module.architecture, module.flat())
+        ZooRecord(f"{split}{index:04d}", f"{split}{index}", split, label, module.architecture, module.flat())
         for index, (module, label) in enumerate(zip(modules, labels, strict=True))
     ]
     padding = choose_padding(Counter(module.architecture for module in modules), 2.0)

@@ -7,25 +7,29 @@ import torch
 from torch import Tensor
 
 from hiddenprobe.methods.weights.settings import Augmented
-from hiddenprobe.networks.architectures import Mlp
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.layout import layout_of
 
 SHIFT, ANGLE, ZOOM = 0.25, math.pi / 4, 0.2  # the most, either way
 
 
-def augmented(networks: Networks, settings: Augmented) -> Networks:
+def augmented(networks: NetworkBatch, settings: Augmented) -> NetworkBatch:
     if not (settings.move_inputs or settings.noise or settings.entry_dropout):
         return networks
     parts, offsets, layouts, end = [], np.empty(len(networks), np.int64), list(networks.layouts), 0
     for rows, architecture, tensors in networks.alike():
-        if settings.move_inputs and isinstance(architecture, Mlp) and architecture.input_shape == (2,):
+        if (
+            settings.move_inputs
+            and isinstance(architecture, MlpArchitecture)
+            and architecture.input_shape == (2,)
+        ):
             tensors[:2] = _moved(*tensors[:2])
         parts.append(torch.cat([_disturbed(each.flatten(1), settings) for each in tensors], 1).flatten())
         offsets[rows], end = end + architecture.size * np.arange(len(rows)), end + len(parts[-1])
         for row in rows:
             layouts[row] = layout_of(architecture.model_dump_json())
-    return Networks(torch.cat(parts), offsets, layouts)
+    return NetworkBatch(torch.cat(parts), offsets, layouts)
 
 
 def _moved(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.parts import dropping_mlp, mlp
+from hiddenprobe.methods.layers import dropping_mlp, mlp
 from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graphs, summed
 from hiddenprobe.methods.weights.inputs import Fourier, normed
 from hiddenprobe.methods.weights.settings import DngSettings
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 
@@ -44,7 +44,7 @@ class Dng(nn.Module):
         )
         self.head = normed(head, settings.head_norm)
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         graph = self.graphs(networks)
         wiring, put = graph.wiring, graph.put
         # States are appended level by level, so a node's place is its rank in that order.

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.methods.parts import BatchNorm
+from hiddenprobe.methods.layers import BatchNorm
 from hiddenprobe.methods.weights.augment import augmented
 from hiddenprobe.methods.weights.settings import DwsSettings
 from hiddenprobe.methods.weights.space import Spaces
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 
@@ -115,7 +115,7 @@ class Dws(nn.Module):
         self.norms = nn.ModuleList(BatchNorm(width) for _ in range((settings.depth - 1) * len(self.kinds)))
         self.head = nn.Linear(width * sum(kind.fixed for kind in self.kinds), zoo.targets)
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         (first, *inner, last), biases = self.spaces(
             augmented(networks, self.settings) if self.training else networks
         )

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.parts import BatchNorm, mlp
+from hiddenprobe.methods.layers import BatchNorm, mlp
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.sections import sections
 from hiddenprobe.methods.weights.settings import FlatSettings
 from hiddenprobe.methods.weights.space import Stack
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 
@@ -35,7 +35,7 @@ class Flat(nn.Module):
                 branches[0].extend([nn.Linear(width, width), *norm, nn.ReLU()])
         self.branches, self.head = nn.ModuleList(branches), nn.Linear(width * len(branches), zoo.targets)
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         flat = [
             self.scale(each, slot).reshape(len(each), -1) for slot, each in enumerate(self.stack(networks))
         ]

@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.weights.inputs import Standardise
-from hiddenprobe.networks.architectures import Activation, Architecture, Cnn, Mlp
-from hiddenprobe.networks.batch import Networks, upload
+from hiddenprobe.networks.architecture import Activation, Architecture
+from hiddenprobe.networks.batch import NetworkBatch, upload
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.layout import Layout
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -36,7 +38,7 @@ class Wiring(NamedTuple):
 
 @lru_cache(maxsize=512)
 def _wiring(layout: Layout, depth: int, side: int) -> Wiring:
-    network = cast(Mlp | Cnn, layout.architecture)
+    network = cast(MlpArchitecture | CnnArchitecture, layout.architecture)
     where, widths = (
         layout.views(np.arange(layout.starts[-1])),
         [network.input_shape[0], *network.widths, network.outputs],
@@ -109,14 +111,14 @@ class Graphs(nn.Module):
         self.positions = self.inputs + self.depth + self.outputs
         self.scales = nn.ModuleList(Standardise(self.top + 1, centre) for _ in range(2 * standardise))
 
-    def admit(self, architecture: Architecture) -> None:
+    def check_compatible(self, architecture: Architecture) -> None:
         side = max(max(shape[2:], default=1) for shape in architecture.tensors().values())
         if len(architecture.widths) > self.depth or side > self.side:
             raise InputError(
                 f"the zoo had at most {self.depth} hidden layers, and kernels of at most {self.side}"
             )
 
-    def forward(self, networks: Networks) -> Graph:
+    def forward(self, networks: NetworkBatch) -> Graph:
         parts = [_wiring(layout, self.depth, self.side) for layout in networks.layouts]
         wiring = Wiring(*map(np.concatenate, zip(*parts, strict=True)))
         sizes, edges = (np.array([len(part[field]) for part in parts]) for field in (0, -1))

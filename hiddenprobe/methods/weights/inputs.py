@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.parts import BatchNorm
+from hiddenprobe.methods.layers import BatchNorm
 
 
 class Standardise(nn.Module):

@@ -9,13 +9,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.dropout import Dropout
-from hiddenprobe.methods.parts import dropping_mlp, linear
+from hiddenprobe.kernels.dropout import Dropout
+from hiddenprobe.methods.layers import dropping_mlp, linear
 from hiddenprobe.methods.weights.inputs import Fourier
 from hiddenprobe.methods.weights.monomial import MonomialLayer
 from hiddenprobe.methods.weights.settings import MagepSettings
 from hiddenprobe.methods.weights.space import BySymmetry, Space, Spaces
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 
@@ -121,7 +121,7 @@ class Branch(nn.Module):
             nn.ReLU(), dropping_mlp([settings.width, settings.width, zoo.targets], settings.dropout)
         )
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         space = self.spaces(networks)
         space = self.first(self.spaces.by_entry(space, self.fourier) if self.fourier else space)
         for layer in self.layers:

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.methods.parts import linear, mlp
+from hiddenprobe.methods.layers import linear, mlp
 from hiddenprobe.methods.weights import nfn
 from hiddenprobe.methods.weights.inputs import normed
 from hiddenprobe.methods.weights.settings import MonomialSettings, NfnSettings
 from hiddenprobe.methods.weights.space import BySymmetry, Space, Spaces, chain
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 
@@ -75,7 +75,7 @@ class Branch(nn.Module):
         head = mlp(self.spaces.pooled * channels[-1], settings.width, settings.width, zoo.targets)
         self.head = normed(head, settings.head_norm)
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         space = self.spaces(networks)
         for layer in self.layers[:-1]:
             space = layer(space).each(self.activation)

@@ -10,7 +10,7 @@ from hiddenprobe.methods.weights.augment import augmented
 from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graph, Graphs, replace_rows
 from hiddenprobe.methods.weights.inputs import Fourier
 from hiddenprobe.methods.weights.settings import NeuralGraphSettings
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.zoo.info import ZooInfo
@@ -34,7 +34,7 @@ class ProbeFeatures(nn.Module):
             nn.Sequential(nn.Linear(count, width), nn.LayerNorm(width)) for _ in range(zoo.max_depth + 2)
         )
 
-    def forward(self, networks: Networks, graph: Graph) -> Tensor:
+    def forward(self, networks: NetworkBatch, graph: Graph) -> Tensor:
         found = trace(networks, {"input": self.inputs}, Capture())
         inputs = self.inputs[..., None].flatten(2).mean(2).T.expand(len(networks), -1, -1)
         values = torch.cat([inputs, found.hidden[..., 0], found.output.mT], 1)
@@ -64,7 +64,7 @@ class Embedding(nn.Module):
         self.activations = nn.Embedding(1 + len(ACTIVATIONS), width, padding_idx=0)
         self.probes = ProbeFeatures(settings.probe_features, zoo, width) if settings.probe_features else None
 
-    def forward(self, networks: Networks) -> Embedded:
+    def forward(self, networks: NetworkBatch) -> Embedded:
         networks = augmented(networks, self.settings) if self.training else networks
         graph = self.graphs(networks)
         wiring, nodes = graph.wiring, self.node(graph.biases)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.parts import dropping_mlp, embedding
+from hiddenprobe.methods.layers import dropping_mlp, embedding
 from hiddenprobe.methods.weights.inputs import Fourier, normed
 from hiddenprobe.methods.weights.settings import NfnSettings
 from hiddenprobe.methods.weights.space import Space, Spaces, chain

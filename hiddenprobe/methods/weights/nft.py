@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hiddenprobe.kernels.dropout import Dropout
 from hiddenprobe.methods.base import Pretrained
-from hiddenprobe.methods.dropout import Dropout
-from hiddenprobe.methods.parts import Block, embedding, mlp, read_first
+from hiddenprobe.methods.layers import Block, embedding, mlp, read_first
 from hiddenprobe.methods.weights.inputs import Fourier
 from hiddenprobe.methods.weights.settings import NftSettings
 from hiddenprobe.methods.weights.space import Space, Spaces
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.zoo.info import ZooInfo
@@ -105,7 +105,7 @@ class Encoder(nn.Module):
         self.blocks = nn.Sequential(*(WeightBlock(len(kernels), settings) for _ in range(settings.depth)))
         self.latents = Latents(width)
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         space: Space = self.spaces.by_entry(self.spaces(networks), self.fourier)
         weights = [fold(each) for fold, each in zip(self.folds, space.weights, strict=True)]
         tensors = [*weights, *(each[:, :, None] for each in space.biases)]
@@ -166,11 +166,11 @@ class Nft(Pretrained):
         )
         self.head = mlp(wide, wide, zoo.targets)
 
-    def pretraining_loss(self, networks: Networks) -> Tensor:
+    def pretraining_loss(self, networks: NetworkBatch) -> Tensor:
         picture = trace(networks, {"input": self.decoder.points.flatten(0, 1)}, Capture(layers=())).output
         return functional.mse_loss(self.decoder(self.encoder(networks)).flatten(1, 2), picture)
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         if not self.share:
             return self.head(self.encoder(networks).flatten(1))
         self.encoder.eval()

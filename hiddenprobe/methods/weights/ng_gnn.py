@@ -5,13 +5,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.methods.dropout import Dropout
-from hiddenprobe.methods.parts import mlp
+from hiddenprobe.kernels.dropout import Dropout
+from hiddenprobe.methods.layers import mlp
 from hiddenprobe.methods.weights.graph import summed
 from hiddenprobe.methods.weights.inputs import Standardise, normed
 from hiddenprobe.methods.weights.neural_graph import Embedding
 from hiddenprobe.methods.weights.settings import NgGnnSettings
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 
@@ -63,7 +63,7 @@ class NgGnn(nn.Module):
         head = mlp(zoo.architecture.outputs * width, width, width, zoo.targets)
         self.head = normed(head, settings.head_norm)
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         graph, nodes, edges, *ends = self.embedding(networks)
         degree = graph.put(np.bincount(ends[1], minlength=len(nodes))[:, None]).to(graph.biases.dtype)
         self.degrees(degree.log1p())  # only so that it learns their mean over the train split

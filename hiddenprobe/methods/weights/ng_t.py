@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.methods.dropout import Dropout
-from hiddenprobe.methods.parts import mlp
-from hiddenprobe.methods.pooling import masked_softmax
+from hiddenprobe.kernels.chunking import in_chunks
+from hiddenprobe.kernels.dropout import Dropout
+from hiddenprobe.methods.layers import mlp
+from hiddenprobe.methods.probing.pooling import masked_softmax
 from hiddenprobe.methods.weights.inputs import normed
 from hiddenprobe.methods.weights.neural_graph import Embedding
 from hiddenprobe.methods.weights.settings import NgTSettings
-from hiddenprobe.networks.batch import Networks
-from hiddenprobe.networks.pieces import in_pieces
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 
@@ -81,7 +81,7 @@ class NgT(nn.Module):
         head = mlp(zoo.architecture.outputs * settings.width, settings.head_width, zoo.targets)
         self.head = normed(head, settings.head_norm)
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         graph, nodes, edges, source, target = self.embedding(networks)
         batch, most = len(networks), graph.sizes.max()
         present = np.arange(most) < graph.sizes[:, None]
@@ -91,7 +91,7 @@ class NgT(nn.Module):
         where = graph.put(places[target] * most + places[source] % most)
         pairs = edges[-1].repeat(present.size * most, 1).index_add(0, where, edges[:-1] - edges[-1])
         stacked = dense.view(batch, most, -1), pairs.view(batch, most, most, -1), graph.put(present)
-        (dense,) = in_pieces(self._layers, int(most**2 * self.inner * 2), *stacked)
+        (dense,) = in_chunks(self._layers, int(most**2 * self.inner * 2), *stacked)
         return self.head(graph.at_level(dense.flatten(0, 1)[graph.put(places)], self.embedding.graphs.top))
 
     def _layers(self, nodes: Tensor, pairs: Tensor, present: Tensor) -> list[Tensor]:

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.settings import ProbeXSettings
 from hiddenprobe.methods.weights.space import Stack
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 
@@ -28,7 +28,7 @@ class OneMatrix(nn.Module):
         outputs, *rest = zoo.envelope[self.slot]
         self.shape = (outputs, *rest) if len(rest) == 1 else (math.prod(rest), outputs)
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         weight = self.scale(self.stack(networks)[self.slot], 0)
         return weight if weight.ndim == 3 else weight.flatten(2).mT
 
@@ -54,7 +54,7 @@ class ProbeX(nn.Module):
     def views(self, matrix: Tensor) -> list[Tensor]:
         return [self.vectors[0](matrix)]
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         views = zip(self.projections, self.views(self.matrix(networks)), strict=True)
         return self.head(torch.cat([project(view.mT).relu().flatten(1) for project, view in views], 1))
 

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.dropout import Dropout
-from hiddenprobe.methods.parts import linear
+from hiddenprobe.kernels.dropout import Dropout
+from hiddenprobe.methods.layers import linear
 from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graph, Graphs, replace_rows, summed
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.settings import ScaleGmnSettings
 from hiddenprobe.methods.weights.space import BySymmetry
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 TINY = 1e-20  # a square that counts as zero
@@ -110,7 +110,7 @@ class Layer(nn.Module):
         return self.drop(updated + self.skip(nodes) if self.skip else updated), [own for _, own in heard]
 
 
-def _in_phase(graph: Graph, networks: Networks) -> Graph:
+def _in_phase(graph: Graph, networks: NetworkBatch) -> Graph:
     """Move each sine's bias within a quarter period of 0. Half a period flips its outgoing weights."""
     frequency = np.repeat([getattr(each, "frequency", 1) for each in networks.architectures], graph.sizes)
     sines = graph.put(
@@ -154,7 +154,7 @@ class Branch(nn.Module):
             width * (2 if projected else sum(ends.values()) + bool(self.hidden)), settings.inner, zoo.targets
         )
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         graph = _in_phase(self.graphs(networks), networks)
         wiring, put = graph.wiring, graph.put
         is_outer = (wiring.level == 0) | (wiring.level == self.graphs.top)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from hiddenprobe.networks.architectures import Architecture
+from hiddenprobe.networks.architecture import Architecture
 
 T = TypeVar("T")
 PER_BLOCK = 8  # query, key, value, mix, and the weight and bias of two affine maps

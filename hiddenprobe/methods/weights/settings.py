@@ -10,8 +10,8 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from hiddenprobe.methods.settings import Dropout, MethodSettings, Small
-from hiddenprobe.training.settings import Loss, Schedule, TrainSettings
-from hiddenprobe.zoo.traits import SCALE, SIGN, Traits
+from hiddenprobe.methods.train_settings import Loss, Schedule, TrainSettings
+from hiddenprobe.zoo.properties import SCALE, SIGN, ZooProperties
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Channels = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
@@ -43,8 +43,8 @@ NORMED = QUICK | Small(head_norm=True)
 class _Padding(MethodSettings):
     """It pads mixed architectures with zeros, which takes layers that can be matched up."""
 
-    def objection(self, zoo: Traits) -> str | None:
-        return super().objection(zoo) or (
+    def unsupported_reason(self, zoo: ZooProperties) -> str | None:
+        return super().unsupported_reason(zoo) or (
             None if zoo.uniform or zoo.family in LAYERED else "models of several shapes"
         )
 
@@ -52,21 +52,21 @@ class _Padding(MethodSettings):
 class _OneShape(_OnWeights):
     families: ClassVar[tuple[str, ...]] = LAYERED
 
-    def objection(self, zoo: Traits) -> str | None:
-        return super().objection(zoo) or (None if zoo.uniform else "a zoo of mixed architectures")
+    def unsupported_reason(self, zoo: ZooProperties) -> str | None:
+        return super().unsupported_reason(zoo) or (None if zoo.uniform else "a zoo of mixed architectures")
 
 
 class _Rescaling(_OneShape):
     symmetry = "neuron order, scale or sign"
 
-    def objection(self, zoo: Traits) -> str | None:
+    def unsupported_reason(self, zoo: ZooProperties) -> str | None:
         odd = [own for own in zoo.activations if not (set(own) <= SCALE or set(own) <= SIGN)]
         reason = (
             f"networks with {' and '.join(odd[0])}, which allow no one change of scale or sign"
             if odd
             else None
         )
-        return super().objection(zoo) or reason
+        return super().unsupported_reason(zoo) or reason
 
 
 class Augmented(_OnWeights):
@@ -113,7 +113,7 @@ class StatNNSettings(_OnWeights):
 
 class TreeSettings(_Padding):
     model, symmetry = f"{HOME}.trees:Trees", "none; on statistics, neuron order"
-    inert = frozenset(TrainSettings.model_fields)
+    ignored_fields = frozenset(TrainSettings.model_fields)
     learner: ClassVar[str]
     paper_grid: ClassVar = {"rate": [0.03, 0.1, 0.3], "depth": [4, 7, 10], "least_rows": [5, 20, 50]}
     small = Small(rounds=100, leaves=16, least_rows=5, least_gain=0.0, bins=32, column_share=0.3, patience=20)
@@ -132,8 +132,8 @@ class TreeSettings(_Padding):
     l2: NonNegativeFloat = 0.2
     bins: int = Field(255, ge=2, le=2**16)
 
-    def objection(self, zoo: Traits) -> str | None:
-        return None if self.features == "statistics" else super().objection(zoo)
+    def unsupported_reason(self, zoo: ZooProperties) -> str | None:
+        return None if self.features == "statistics" else super().unsupported_reason(zoo)
 
     def quoted_as(self) -> str | None:
         return self.paper_name if self.features == "weights" else None
@@ -186,8 +186,8 @@ class DwsSettings(Augmented, _OneShape):
     batch_size: PositiveInt = 512
     lr: PositiveFloat = 5e-3
 
-    def objection(self, zoo: Traits) -> str | None:
-        return super().objection(zoo) or (None if zoo.depth > 1 else "networks of one hidden layer")
+    def unsupported_reason(self, zoo: ZooProperties) -> str | None:
+        return super().unsupported_reason(zoo) or (None if zoo.depth > 1 else "networks of one hidden layer")
 
 
 class _AsNfn(_OneShape):

@@ -14,12 +14,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.weights.inputs import Standardise
-from hiddenprobe.networks.architectures import Architecture, Cnn, Mlp, Shape
-from hiddenprobe.networks.batch import Networks, upload
+from hiddenprobe.networks.architecture import Architecture, Shape
+from hiddenprobe.networks.batch import NetworkBatch, upload
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.zoo.info import ZooInfo
-from hiddenprobe.zoo.traits import SIGN, places
+from hiddenprobe.zoo.properties import SIGN, tensor_positions
 
 
 class Stack(nn.Module):
@@ -29,19 +31,21 @@ class Stack(nn.Module):
         super().__init__()
         self.shapes, self.exact = zoo.envelope, exact
 
-    def admit(self, architecture: Architecture) -> None:
+    def check_compatible(self, architecture: Architecture) -> None:
         own = architecture.tensors()
         if len(own) > len(self.shapes) or (self.exact and len(own) < len(self.shapes)):
             raise InputError(f"it has {len(own)} tensors, where the zoo's largest has {len(self.shapes)}")
-        for (name, shape), place in zip(own.items(), places(architecture, len(self.shapes)), strict=True):
+        for (name, shape), place in zip(
+            own.items(), tensor_positions(architecture, len(self.shapes)), strict=True
+        ):
             room = self.shapes[place]
             if len(shape) != len(room) or (shape if self.exact else tuple(map(max, shape, room))) != room:
                 raise InputError(f"its '{name}' has shape {shape}, and this method was built for {room}")
 
-    def forward(self, networks: Networks) -> list[Tensor]:
+    def forward(self, networks: NetworkBatch) -> list[Tensor]:
         groups, stacks = networks.alike(), []
         for rows, architecture, tensors in groups:
-            own = dict(zip(places(architecture, len(self.shapes)), tensors, strict=True))
+            own = dict(zip(tensor_positions(architecture, len(self.shapes)), tensors, strict=True))
             stacks.append(
                 [
                     _grown(own[place], shape) if place in own else tensors[0].new_zeros(len(rows), *shape)
@@ -98,7 +102,7 @@ class Spaces(nn.Module):
         first, *inner, _ = self.kernels
         self.pooled = self.widths[0] * first + sum(inner) + len(weights) - 1 + 2 * self.widths[-1]
 
-    def forward(self, networks: Networks) -> Space:
+    def forward(self, networks: NetworkBatch) -> Space:
         tensors = self.stack(networks)
         if self.scale:
             tensors = [self.scale(tensor, slot) for slot, tensor in enumerate(tensors)]
@@ -118,7 +122,9 @@ class Spaces(nn.Module):
 
 def flips_sign(architecture: Architecture) -> bool:
     """Whether its neurons can change sign. Otherwise, in the zoos that ask, they can change scale."""
-    return {layer.activation for layer in cast(Mlp | Cnn, architecture).layers} <= SIGN
+    return {
+        layer.activation for layer in cast(MlpArchitecture | CnnArchitecture, architecture).layers
+    } <= SIGN
 
 
 class BySymmetry(nn.Module):
@@ -129,11 +135,11 @@ class BySymmetry(nn.Module):
         signs = sorted({set(own) <= SIGN for own in zoo.traits.activations})
         self.branches = nn.ModuleDict({"sign" if sign else "scale": build(sign) for sign in signs})
 
-    def admit(self, architecture: Architecture) -> None:
+    def check_compatible(self, architecture: Architecture) -> None:
         if ("sign" if flips_sign(architecture) else "scale") not in self.branches:
             raise InputError("no network of the zoo had activations with its symmetry")
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         signs = np.array([flips_sign(each) for each in networks.architectures])
         groups = {name: np.flatnonzero(signs == (name == "sign")) for name in self.branches}
         parts = [self.branches[name](networks.take(rows)) for name, rows in groups.items() if len(rows)]

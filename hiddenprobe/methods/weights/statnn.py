@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.base import OnFeatures
-from hiddenprobe.methods.parts import mlp
+from hiddenprobe.methods.layers import mlp
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.sections import sections
 from hiddenprobe.methods.weights.settings import StatNNSettings
-from hiddenprobe.networks.architectures import Architecture
-from hiddenprobe.networks.batch import Networks, upload
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.batch import NetworkBatch, upload
 from hiddenprobe.zoo.info import ZooInfo
 
 STATISTICS = 7
@@ -32,11 +32,11 @@ class Statistics(nn.Module):
         self.tensors = len(zoo.architecture.tensors())
         self.size = STATISTICS * self.tensors
 
-    def admit(self, architecture: Architecture) -> None:
+    def check_compatible(self, architecture: Architecture) -> None:
         if (count := len(architecture.tensors())) > self.tensors:
             raise InputError(f"it has {count} tensors, where the zoo's largest has {self.tensors}")
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         features = networks.values.new_zeros(len(networks), self.size)
         for rows, _, tensors in networks.alike():
             own = torch.cat([statistics(tensor) for tensor in tensors], 1)
@@ -63,7 +63,7 @@ class StatNN(OnFeatures):
         self.scale, self.branches = Standardise(self.statistics.size + extra), nn.ModuleList(branches)
         self.head = nn.Linear(width * len(parts) + max(1, width // 4) * bool(extra), zoo.targets)
 
-    def features(self, networks: Networks) -> Tensor:
+    def features(self, networks: NetworkBatch) -> Tensor:
         whole = [networks.stacked_slot(range(len(networks)), slot).flatten(1) for slot in self.whole]
         return torch.cat([self.statistics(networks), *whole], 1)
 

@@ -9,13 +9,13 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.parts import mlp
+from hiddenprobe.methods.layers import mlp
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.sections import PER_BLOCK, sections
 from hiddenprobe.methods.weights.settings import TransformerNfnSettings
 from hiddenprobe.methods.weights.space import Stack
-from hiddenprobe.networks.architectures import Transformer
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.families.transformer.architecture import TransformerArchitecture
 from hiddenprobe.zoo.info import ZooInfo
 
 
@@ -95,7 +95,7 @@ class Equivariant(nn.Module):
 class TransformerNfn(nn.Module):
     def __init__(self, settings: TransformerNfnSettings, zoo: ZooInfo) -> None:
         super().__init__()
-        self.network = network = cast(Transformer, zoo.architecture)
+        self.network = network = cast(TransformerArchitecture, zoo.architecture)
         self.stack, self.scale = Stack(zoo, exact=True), Standardise(len(zoo.envelope), centre=False)
         size, width = settings.channels * (network.width**2 + 3 * network.width + 2), settings.width
         self.layers = nn.ModuleList(
@@ -115,7 +115,7 @@ class TransformerNfn(nn.Module):
         )
         self.head = nn.Linear(width * (1 + len(self.flat)), zoo.targets)
 
-    def forward(self, networks: Networks) -> Tensor:
+    def forward(self, networks: NetworkBatch) -> Tensor:
         blocks, *others = sections(
             self.network, [self.scale(each, at) for at, each in enumerate(self.stack(networks))]
         )

@@ -13,7 +13,7 @@ from hiddenprobe.methods.weights.sections import sections
 from hiddenprobe.methods.weights.settings import TreeSettings
 from hiddenprobe.methods.weights.space import Stack
 from hiddenprobe.methods.weights.statnn import Statistics
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 TABLES = ("roots", "feature", "threshold", "branches", "value", "offset")
@@ -69,7 +69,7 @@ class Trees(FitsItself):
             self.get_buffer(name).resize_(state[prefix + name].shape)
         super()._load_from_state_dict(state, prefix, *others)
 
-    def features(self, networks: Networks) -> Tensor:
+    def features(self, networks: NetworkBatch) -> Tensor:
         read = self.reader(networks)
         if isinstance(read, Tensor):
             return read

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hiddenprobe.networks.architectures import Architecture
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.zoo.builders.data import Data
 from hiddenprobe.zoo.builders.settings import SmallCnnBuild, TransformerBuild
-from hiddenprobe.zoo.table import Member
+from hiddenprobe.zoo.table import ZooRecord
 
 EXTRAS = {"optimizer": pa.string()} | dict.fromkeys(("lr", "l2", "train_fraction", "init_std"), pa.float64())
 
@@ -51,7 +51,7 @@ def train_together(
     runs: Sequence[Run],
     forward: Forward,
     schedule: Callable[[float], float] = lambda done: 1.0,
-) -> Iterator[Member]:
+) -> Iterator[ZooRecord]:
     """Yield each run's last weights, unless they diverged."""
     layout = layout_of(runs[0].architecture.model_dump_json())
     flat = np.stack([np.concatenate([tensor.ravel() for tensor in run.tensors]) for run in runs])
@@ -100,6 +100,6 @@ def train_together(
     for run, own, scores in zip(runs, weights.detach().numpy(), logits, strict=True):
         if np.isfinite(own).all() and scores.abs().max() < 1e6:
             name, accuracy = f"run{run.number:07d}", int((scores.argmax(1) == labels).sum()) / len(labels)
-            yield Member(
+            yield ZooRecord(
                 name, name, build.split_of(run.number), accuracy, run.architecture, own, run.settings
             )

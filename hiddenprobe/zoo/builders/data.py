@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hiddenprobe.errors import BAD_ARRAY_HEADER, InputError
-from hiddenprobe.zoo.files.archives import DAMAGE
+from hiddenprobe.core.errors import BAD_ARRAY_HEADER, InputError
+from hiddenprobe.io.archives import DAMAGE
 
 IDX_FILES = (
     "train-images-idx3-ubyte",

@@ -9,13 +9,13 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from hiddenprobe.errors import InputError
-from hiddenprobe.networks import mlp
-from hiddenprobe.networks.architectures import Mlp, siren
-from hiddenprobe.training.adam import Adam
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.networks.families.mlp import forward
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture, siren
+from hiddenprobe.zoo.builders.adam import Adam
 from hiddenprobe.zoo.builders.data import Data
 from hiddenprobe.zoo.builders.settings import InrBuild
-from hiddenprobe.zoo.table import Member
+from hiddenprobe.zoo.table import ZooRecord
 
 EXTRAS = {"psnr": pa.float64()}
 BETAS = (0.8, 0.9)  # short memories suit a fit of a hundred steps
@@ -24,7 +24,7 @@ HEAD_RATE = 4  # no frequency multiplies the last layer, so it takes longer step
 LONGER = (2, 4)  # times the steps, for a fit that falls short of `psnr`
 
 
-def train(settings: InrBuild, data: Data, runs: range) -> Iterator[Member]:
+def train(settings: InrBuild, data: Data, runs: range) -> Iterator[ZooRecord]:
     # Test networks draw the data's own test images, and the others its training images.
     _, tests = settings.held_out()
     if tests > len(data.x_test) or settings.runs - tests > len(data.x_train):
@@ -51,13 +51,13 @@ def train(settings: InrBuild, data: Data, runs: range) -> Iterator[Member]:
             )
     for run, (_, label), own, quality in zip(runs, pairs, weights.numpy(), psnr.tolist(), strict=True):
         name = f"image{run:07d}"
-        yield Member(name, name, settings.split_of(run), float(label), network, own, {"psnr": quality})
+        yield ZooRecord(name, name, settings.split_of(run), float(label), network, own, {"psnr": quality})
 
 
 def _fit(
     settings: InrBuild,
     steps: int,
-    network: Mlp,
+    network: MlpArchitecture,
     starts: Sequence[Tensor],
     images: Tensor,
     rng: np.random.Generator,
@@ -67,8 +67,8 @@ def _fit(
     grid = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in images.shape[2:])).flip(1)
 
     def errors(pixels: Tensor | slice) -> Tensor:
-        *_, (_, last) = mlp.layer_responses(network, tensors, grid[pixels])
-        return (mlp.outputs(network, tensors, last) - targets[:, pixels]).square().mean((1, 2))
+        *_, (_, last) = forward.layer_responses(network, tensors, grid[pixels])
+        return (forward.outputs(network, tensors, last) - targets[:, pixels]).square().mean((1, 2))
 
     hidden, head = Adam(tensors[:-2], betas=BETAS), Adam(tensors[-2:], betas=BETAS)
     # Seeing every pixel once before any twice is worth about 5 dB.
@@ -85,7 +85,7 @@ def _fit(
         return torch.cat([tensor.flatten(1) for tensor in tensors], 1), psnr
 
 
-def _initialise(network: Mlp, side: int, rng: np.random.Generator) -> list[np.ndarray]:
+def _initialise(network: MlpArchitecture, side: int, rng: np.random.Generator) -> list[np.ndarray]:
     """The first layer's frequencies follow the image's size, so a small image is not aliased."""
     first, _, second, _, head, shift = network.tensors().values()
     inner = math.sqrt(6 / second[1]) / network.frequency

@@ -13,10 +13,10 @@ from pydantic import (
     model_validator,
 )
 
-from hiddenprobe.networks.architectures import Activation
-from hiddenprobe.settings import UserPath
+from hiddenprobe.core.settings import UserPath
+from hiddenprobe.networks.architecture import Activation
+from hiddenprobe.zoo.properties import ZooProperties
 from hiddenprobe.zoo.settings import ZooSettings
-from hiddenprobe.zoo.traits import Traits
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -88,10 +88,12 @@ class WildParkBuild(BuildSettings):
             raise ValueError("kernels must be odd, so that residuals join maps of one size.")
         return self
 
-    def traits(self) -> Traits:
+    def properties(self) -> ZooProperties:
         uniform = all(len(set(choices)) == 1 for choices in (self.depth, self.widths, self.kernels))
         activations = (tuple(sorted(set(self.activations))),)
-        return Traits(family=self.family, uniform=uniform, depth=self.depth[0], activations=activations)
+        return ZooProperties(
+            family=self.family, uniform=uniform, depth=self.depth[0], activations=activations
+        )
 
 
 class InrBuild(BuildSettings):

@@ -9,17 +9,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hiddenprobe.networks.architectures import Shape, small_cnn
+from hiddenprobe.networks.architecture import Shape
+from hiddenprobe.networks.families.cnn.architecture import small_cnn
 from hiddenprobe.zoo.builders import classifiers
 from hiddenprobe.zoo.builders.classifiers import Run, log_uniform
 from hiddenprobe.zoo.builders.data import Data
 from hiddenprobe.zoo.builders.settings import SmallCnnBuild
-from hiddenprobe.zoo.table import Member
+from hiddenprobe.zoo.table import ZooRecord
 
 EXTRAS = classifiers.EXTRAS | {"activation": pa.string(), "init": pa.string(), "dropout": pa.float64()}
 
 
-def train(settings: SmallCnnBuild, data: Data, runs: range) -> Iterator[Member]:
+def train(settings: SmallCnnBuild, data: Data, runs: range) -> Iterator[ZooRecord]:
     drawn = [_draw(settings, data, run) for run in runs]
     # Sorted, the ReLU networks' channels come first and the tanh networks' last.
     drawn.sort(key=lambda run: run.settings["activation"])

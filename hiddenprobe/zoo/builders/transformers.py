@@ -6,32 +6,33 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from torch import Tensor
 
-from hiddenprobe.networks import transformer
-from hiddenprobe.networks.architectures import Shape, Transformer
-from hiddenprobe.settings import parse
+from hiddenprobe.core.settings import parse
+from hiddenprobe.networks.architecture import Shape
+from hiddenprobe.networks.families.transformer.architecture import TransformerArchitecture
+from hiddenprobe.networks.families.transformer.forward import embed, hidden_states, logits
 from hiddenprobe.zoo.builders import classifiers
 from hiddenprobe.zoo.builders.classifiers import Run, log_uniform
 from hiddenprobe.zoo.builders.data import Data
 from hiddenprobe.zoo.builders.settings import TransformerBuild
-from hiddenprobe.zoo.table import Member
+from hiddenprobe.zoo.table import ZooRecord
 
 EXTRAS = classifiers.EXTRAS
 
 
-def train(settings: TransformerBuild, data: Data, runs: range) -> Iterator[Member]:
+def train(settings: TransformerBuild, data: Data, runs: range) -> Iterator[ZooRecord]:
     shape = {"input_shape": data.x_train.shape[1:], "patch": settings.patch, "outputs": len(data.classes)}
-    network = parse(Transformer, shape, "zoo.patch")
+    network = parse(TransformerArchitecture, shape, "zoo.patch")
 
     def forward(stacked: Sequence[Tensor], images: Tensor, training: bool) -> Tensor:
         tensors = dict(zip(network.tensors(), stacked, strict=True))
-        *_, final = transformer.hidden_states(network, tensors, transformer.embed(network, tensors, images))
-        return transformer.logits(tensors, final)
+        *_, final = hidden_states(network, tensors, embed(network, tensors, images))
+        return logits(tensors, final)
 
     drawn = [_draw(settings, network, run) for run in runs]
     return classifiers.train_together(settings, data, drawn, forward, _warm_cosine)
 
 
-def _draw(settings: TransformerBuild, network: Transformer, number: int) -> Run:
+def _draw(settings: TransformerBuild, network: TransformerArchitecture, number: int) -> Run:
     rng = settings.generator(number)
     std = rng.uniform(0.1, 0.5)
     own = {

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hiddenprobe.networks import cnn_looped
-from hiddenprobe.networks.architectures import Cnn, Conv
-from hiddenprobe.training.adam import Adam
+from hiddenprobe.networks.families.cnn import looped
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, Conv
+from hiddenprobe.zoo.builders.adam import Adam
 from hiddenprobe.zoo.builders.data import Data
 from hiddenprobe.zoo.builders.settings import WildParkBuild
-from hiddenprobe.zoo.table import Member
+from hiddenprobe.zoo.table import ZooRecord
 
 EXTRAS = {"step": pa.int32(), "lr": pa.float64(), "depth": pa.int32()}
 
 
-def train(settings: WildParkBuild, data: Data, runs: range) -> Iterator[Member]:
+def train(settings: WildParkBuild, data: Data, runs: range) -> Iterator[ZooRecord]:
     test_images, test_labels = (torch.from_numpy(each) for each in data.for_labels())
     for run in runs:
         rng = settings.generator(run)
@@ -42,12 +42,12 @@ def train(settings: WildParkBuild, data: Data, runs: range) -> Iterator[Member]:
                 accuracy = int((guesses == test_labels).sum()) / len(guesses)
                 group = f"run{run:07d}"
                 extras = {"step": step, "lr": lr, "depth": len(cnn.layers)}
-                yield Member(
+                yield ZooRecord(
                     f"{group}/step{step:06d}", group, settings.split_of(run), accuracy, cnn, weights, extras
                 )
 
 
-def _draw_architecture(settings: WildParkBuild, data: Data, rng: np.random.Generator) -> Cnn:
+def _draw_architecture(settings: WildParkBuild, data: Data, rng: np.random.Generator) -> CnnArchitecture:
     layers = []
     for depth in range(rng.integers(*settings.depth, endpoint=True)):
         kernel = int(rng.choice(settings.kernels))
@@ -61,10 +61,12 @@ def _draw_architecture(settings: WildParkBuild, data: Data, rng: np.random.Gener
                 residual=None if residual < 0 else residual,
             )
         )
-    return Cnn(input_shape=data.x_train.shape[1:], layers=tuple(layers), outputs=len(data.classes))
+    return CnnArchitecture(
+        input_shape=data.x_train.shape[1:], layers=tuple(layers), outputs=len(data.classes)
+    )
 
 
-def _initialise(cnn: Cnn, rng: np.random.Generator) -> list[Tensor]:
+def _initialise(cnn: CnnArchitecture, rng: np.random.Generator) -> list[Tensor]:
     """He's uniform weights. From PyTorch's smaller default, most runs this short never leave chance."""
     tensors = []
     for weight in list(cnn.tensors().values())[::2]:
@@ -73,7 +75,7 @@ def _initialise(cnn: Cnn, rng: np.random.Generator) -> list[Tensor]:
     return [torch.tensor(values, dtype=torch.float32, requires_grad=True) for values in tensors]
 
 
-def _logits(cnn: Cnn, tensors: Sequence[Tensor], images: Tensor) -> Tensor:
+def _logits(cnn: CnnArchitecture, tensors: Sequence[Tensor], images: Tensor) -> Tensor:
     centred = (2 * images - 1).contiguous(memory_format=torch.channels_last)
-    *_, (_, last) = cnn_looped.layer_maps(cnn, tensors, centred)
-    return cnn_looped.logits(tensors, last)
+    *_, (_, last) = looped.layer_maps(cnn, tensors, centred)
+    return looped.logits(tensors, last)

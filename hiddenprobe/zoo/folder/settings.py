@@ -2,12 +2,12 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
-from hiddenprobe.settings import UserPath
-from hiddenprobe.zoo.folder.blueprint import Blueprint
+from hiddenprobe.core.settings import UserPath
+from hiddenprobe.io.states import MAX_MEMBER_MB
+from hiddenprobe.networks.registry import AnyArchitectureConfig, get_family
+from hiddenprobe.tasks.registry import task_class
+from hiddenprobe.zoo.properties import ZooProperties
 from hiddenprobe.zoo.settings import ZooSettings
-from hiddenprobe.zoo.traits import Traits
-
-MAX_MEMBER_MB = 1024
 
 
 class FolderZoo(ZooSettings):
@@ -18,8 +18,8 @@ class FolderZoo(ZooSettings):
     source: UserPath
     labels: UserPath
     target: str
-    task: Literal["regression", "classification"] | None = None
-    architecture: Blueprint
+    task: str | None = None
+    architecture: AnyArchitectureConfig
     # Needed only where the table's numbers could be read either way.
     decimal: Literal[".", ","] | None = None
     # Shares of the groups, for a table without a split column.
@@ -34,15 +34,17 @@ class FolderZoo(ZooSettings):
     def _check(self) -> Self:
         if self.val_share + self.test_share >= 1:
             raise ValueError("val_share and test_share must leave something to train on.")
-        if self.architecture.family == "transformer":
-            raise ValueError("for transformers of your own, give architecture.family as 'module'.")
+        if reason := get_family(self.architecture.family).no_folder_reason:
+            raise ValueError(reason)
+        if self.task is not None:
+            task_class(self.task)
         return self
 
     @property
     def network_family(self) -> str:
         return self.architecture.family
 
-    def traits(self) -> Traits:
-        from hiddenprobe.zoo.folder.sample import sampled_traits
+    def properties(self) -> ZooProperties:
+        from hiddenprobe.zoo.folder.sample import sampled_properties
 
-        return sampled_traits(self)
+        return sampled_properties(self)

@@ -8,7 +8,7 @@ import numpy as np
 
 
 def split_groups(
-    groups: Sequence[str], labels: Sequence[float], by_class: bool, shares: Mapping[str, float], seed: int
+    groups: Sequence[str], labels: Sequence[float], categorical: bool, shares: Mapping[str, float], seed: int
 ) -> dict[str, str]:
     """Each group's split. It depends on the seed and the labels, and not on the order of the rows."""
     members = defaultdict(list)
@@ -16,7 +16,7 @@ def split_groups(
         members[group].append(label)
     rng, shares = np.random.default_rng(seed), {split: share for split, share in shares.items() if share}
     names = [str(name) for name in rng.permutation(list(members))]
-    if by_class:
+    if categorical:
         names.sort(key=lambda name: Counter(members[name]).most_common(1)[0][0])
     else:
         # Shuffled among neighbours in the order of their labels, or the seed would change nothing.

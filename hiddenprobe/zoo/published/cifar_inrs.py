@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from hiddenprobe.networks.architectures import siren
-from hiddenprobe.zoo.files.archives import Archive
+from hiddenprobe.io.archives import Archive
+from hiddenprobe.networks.families.mlp.architecture import siren
 from hiddenprobe.zoo.published import reading
 from hiddenprobe.zoo.published.reading import Files, Finding, Item, Survey, Tally
 from hiddenprobe.zoo.published.settings import CifarInr

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe.networks.architectures import Mlp, siren
-from hiddenprobe.zoo.files import Unreadable
-from hiddenprobe.zoo.files.archives import Archive
-from hiddenprobe.zoo.files.checkpoints import Checkpoint
+from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.io.archives import Archive
+from hiddenprobe.io.checkpoints import Checkpoint
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture, siren
 from hiddenprobe.zoo.published import reading
 from hiddenprobe.zoo.published.reading import Files, Finding, Item, Survey, Tally
 from hiddenprobe.zoo.published.settings import InrZoo
@@ -52,7 +52,7 @@ def survey(settings: InrZoo, files: Files, size: int) -> Survey:
 
 
 def read(settings: InrZoo, files: Files, items: list[Item]) -> Iterator[Finding]:
-    def parse(checkpoint: Checkpoint, item: Item, tallies: list[Tally]) -> tuple[Mlp, np.ndarray]:
+    def parse(checkpoint: Checkpoint, item: Item, tallies: list[Tally]) -> tuple[MlpArchitecture, np.ndarray]:
         weights = checkpoint.weights(checkpoint.root, TENSORS)
         own = checkpoint.root.get("label")
         if item.label not in range(10) or (isinstance(own, int) and own != item.label):

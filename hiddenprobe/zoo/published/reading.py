@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe.errors import InputError
-from hiddenprobe.networks.architectures import Architecture
-from hiddenprobe.storage import Location
-from hiddenprobe.zoo.files import Unreadable
-from hiddenprobe.zoo.files.archives import Archive, Entry, open_archive
-from hiddenprobe.zoo.files.checkpoints import Checkpoint
+from hiddenprobe.core.errors import InputError, Unreadable
+from hiddenprobe.core.storage import Location
+from hiddenprobe.io.archives import Archive, Entry, open_archive
+from hiddenprobe.io.checkpoints import Checkpoint
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.zoo.published.settings import PublishedZoo
-from hiddenprobe.zoo.table import SPLITS, Member
+from hiddenprobe.zoo.table import SPLITS, ZooRecord
 
 MAX_TABLE_BYTES = 2**29  # of a split file or a table of metrics, decompressed
 ABSENT = "listed in the split but not in the archive"
@@ -43,7 +42,7 @@ class Tally(NamedTuple):
     number: int = 1
 
 
-Finding = Member | Reject | Tally
+Finding = ZooRecord | Reject | Tally
 
 
 class Item(NamedTuple):
@@ -94,7 +93,7 @@ def read_items(
             try:
                 checkpoint = Checkpoint(opened.read(item.entry, settings.member_limit), settings.member_limit)
                 if network := parse(checkpoint, item, tallies):
-                    yield Member(name, item.group, item.split, item.label, *network, item.extras or {})
+                    yield ZooRecord(name, item.group, item.split, item.label, *network, item.extras or {})
                 yield from tallies
             except Unreadable as error:
                 yield Reject(name, item.split, error.reason, error.detail)

@@ -4,11 +4,11 @@ from typing import ClassVar, NamedTuple
 
 from pydantic import Field, PositiveFloat
 
-from hiddenprobe.settings import UserPath
+from hiddenprobe.core.settings import UserPath
+from hiddenprobe.zoo.properties import ZooProperties
 from hiddenprobe.zoo.published import sources
 from hiddenprobe.zoo.published.sources import Source
 from hiddenprobe.zoo.settings import ZooSettings
-from hiddenprobe.zoo.traits import Traits
 
 TEN_CLASSES = tuple("0123456789")
 
@@ -135,8 +135,8 @@ class WildPark(PublishedZoo):
     files = (sources.WILD_PARK, sources.WILD_PARK_SPLIT)
     counts = (Count("train", 113_586, 113_586, True), Count("networks", 117_241, 117_241, False))
 
-    def traits(self) -> Traits:
-        return Traits(family=self.family, uniform=False)
+    def properties(self) -> ZooProperties:
+        return ZooProperties(family=self.family, uniform=False)
 
 
 class TransformerZoo(PublishedZoo):

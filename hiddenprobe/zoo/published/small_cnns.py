@@ -17,16 +17,15 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe.errors import BAD_ARRAY_HEADER, InputError
-from hiddenprobe.networks.architectures import Cnn, small_cnn
-from hiddenprobe.storage import Location
-from hiddenprobe.zoo.files import Unreadable
-from hiddenprobe.zoo.files.archives import check_size, open_archive
-from hiddenprobe.zoo.files.checkpoints import finite
+from hiddenprobe.core.errors import BAD_ARRAY_HEADER, InputError, Unreadable
+from hiddenprobe.core.storage import Location
+from hiddenprobe.io.archives import check_size, open_archive
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, small_cnn
+from hiddenprobe.networks.state_dicts import finite
 from hiddenprobe.zoo.published import reading
 from hiddenprobe.zoo.published.reading import Files, Finding, Reject, Survey, Tally
 from hiddenprobe.zoo.published.settings import SmallCnnZoo
-from hiddenprobe.zoo.table import Member
+from hiddenprobe.zoo.table import ZooRecord
 
 EXTRAS = dict.fromkeys(
     ("config.activation", "config.optimizer", "config.w_init"), pa.string()
@@ -83,13 +82,13 @@ def read(settings: SmallCnnZoo, files: Files, piece: None) -> Iterator[Finding]:
 
 
 def _member(
-    name: str, split: str, metrics: dict[str, Any], networks: dict[str, Cnn], weights: np.ndarray
+    name: str, split: str, metrics: dict[str, Any], networks: dict[str, CnnArchitecture], weights: np.ndarray
 ) -> Finding:
     try:
         if metrics["config.activation"] not in networks:
             raise Unreadable("bad architecture", f"its activation is {metrics['config.activation']}")
         label = math.nan if metrics["test_accuracy"] is None else metrics["test_accuracy"]
-        return Member(
+        return ZooRecord(
             name, name, split, label, networks[metrics["config.activation"]], finite(weights), metrics
         )
     except Unreadable as error:

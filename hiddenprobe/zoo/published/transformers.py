@@ -10,10 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe.networks.architectures import Shape, Transformer
-from hiddenprobe.zoo.files import Unreadable
-from hiddenprobe.zoo.files.archives import Archive, Entry
-from hiddenprobe.zoo.files.checkpoints import Checkpoint, as_dict, is_tensor
+from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.io.archives import Archive, Entry
+from hiddenprobe.io.checkpoints import Checkpoint, as_dict, is_tensor
+from hiddenprobe.networks.families.transformer.architecture import (
+    NETWORKS,
+    TransformerArchitecture,
+    stored_tensors,
+)
 from hiddenprobe.zoo.published import reading
 from hiddenprobe.zoo.published.reading import Files, Finding, Item, Survey, Tally
 from hiddenprobe.zoo.published.settings import TransformerZoo
@@ -21,21 +25,7 @@ from hiddenprobe.zoo.published.settings import TransformerZoo
 EXTRAS = {"optimizer": pa.string()} | dict.fromkeys(
     ("lr", "w_init_std", "l2_regularize", "dropout", "train_fraction", "n_attention_heads"), pa.float64()
 )
-NETWORKS = {
-    "mnist": Transformer(input_shape=(1, 28, 28), patch=4, outputs=10),
-    "agnews": Transformer(input_shape=(17, 32), outputs=4),
-}
 MEMBER = re.compile(r"(?:^|/)(?:mnist|ag_news)/([a-z0-9]+)_75_(\d{1,5})\.pt$")
-# From this project's tensor names to the checkpoints'.
-RENAMED = {
-    r"embedding\.(weight|bias)": r"embedding.conv1.\1",
-    r"embedding\.position": "embedding.pos_embedding",
-    r"\.query": ".attention.queries.weight",
-    r"\.(key|value)": r".attention.\1s.weight",
-    r"\.mix": ".attention.out_projection.weight",
-    "^blocks": "encoder",
-    "^head": "classifier",
-}
 
 
 def split_of(runs: list[str], task: str, threshold: float) -> dict[str, str]:
@@ -81,23 +71,13 @@ def _metadata(table: bytes) -> dict[str, dict[str, Any]]:
     }
 
 
-def stored_tensors(network: Transformer) -> dict[str, Shape]:
-    """The network's tensors, under their names in a checkpoint."""
-    wanted = {}
-    for name, shape in network.tensors().items():
-        for pattern, replacement in RENAMED.items():
-            name = re.sub(pattern, replacement, name)
-        wanted[name] = shape
-    return wanted
-
-
 def read(settings: TransformerZoo, files: Files, items: list[Item]) -> Iterator[Finding]:
     network = NETWORKS[settings.task]
     wanted = stored_tensors(network)
 
     def parse(
         checkpoint: Checkpoint, item: Item, tallies: list[Tally]
-    ) -> tuple[Transformer, np.ndarray] | None:
+    ) -> tuple[TransformerArchitecture, np.ndarray] | None:
         state = as_dict(checkpoint.root)
         head = state.get("classifier.fc2.bias")
         # The authors drop these after splitting, which leaves every other network in its split.

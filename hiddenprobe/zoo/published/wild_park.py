@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hiddenprobe.errors import InputError
-from hiddenprobe.networks.architectures import Cnn
-from hiddenprobe.settings import parse
-from hiddenprobe.zoo.files import Unreadable
-from hiddenprobe.zoo.files.archives import Archive
-from hiddenprobe.zoo.files.checkpoints import Checkpoint, as_dict
-from hiddenprobe.zoo.files.pickles import Call
+from hiddenprobe.core.errors import InputError, Unreadable
+from hiddenprobe.core.settings import parse
+from hiddenprobe.io.archives import Archive
+from hiddenprobe.io.checkpoints import Checkpoint, as_dict
+from hiddenprobe.io.pickles import Call
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
 from hiddenprobe.zoo.published import reading
 from hiddenprobe.zoo.published.reading import Files, Finding, Item, Survey, Tally
 from hiddenprobe.zoo.published.settings import WildPark
@@ -47,7 +46,7 @@ def read(settings: WildPark, files: Files, items: list[Item]) -> Iterator[Findin
     return reading.read_items(settings, files[0], items, _network)
 
 
-def _network(checkpoint: Checkpoint, item: Item, tallies: list[Tally]) -> tuple[Cnn, np.ndarray]:
+def _network(checkpoint: Checkpoint, item: Item, tallies: list[Tally]) -> tuple[CnnArchitecture, np.ndarray]:
     root = as_dict(checkpoint.root)
     try:
         cnn = architecture(_content(root["config"]))
@@ -57,7 +56,7 @@ def _network(checkpoint: Checkpoint, item: Item, tallies: list[Tally]) -> tuple[
     return cnn, checkpoint.weights(root.get("model"), wanted)
 
 
-def architecture(config: dict[str, Any]) -> Cnn:
+def architecture(config: dict[str, Any]) -> CnnArchitecture:
     depth = _scalar(config["n_layers"])
     if not isinstance(depth, int) or not 0 < depth <= MAX_LAYERS:
         raise ValueError(f"it has {depth} layers")
@@ -76,7 +75,7 @@ def architecture(config: dict[str, Any]) -> Cnn:
         dict(zip(("width", "kernel", "stride", "padding", "activation", "residual"), row, strict=True))
         for row in columns
     ]
-    return parse(Cnn, {"input_shape": (3, 32, 32), "outputs": 10, "layers": layers})
+    return parse(CnnArchitecture, {"input_shape": (3, 32, 32), "outputs": 10, "layers": layers})
 
 
 def _content(node: Any) -> Any:

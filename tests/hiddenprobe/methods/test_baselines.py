@@ -8,23 +8,27 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hiddenprobe.api.predicting import score
-from hiddenprobe.api.reading import Loaded
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
+from hiddenprobe.io.networks import LoadedNetwork
 from hiddenprobe.methods.base import FitsItself
-from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import resolve_method
-from hiddenprobe.networks import templates
-from hiddenprobe.networks.architectures import siren, small_cnn
-from hiddenprobe.networks.batch import Networks
-from hiddenprobe.storage import Location
-from hiddenprobe.training import loop, saved
-from hiddenprobe.training.examples import Examples
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.families.cnn.architecture import small_cnn
+from hiddenprobe.networks.families.mlp.architecture import siren
+from hiddenprobe.networks.families.module import module_tracing
+from hiddenprobe.networks.families.transformer.architecture import NETWORKS
+from hiddenprobe.predictor import saved
+from hiddenprobe.predictor.inference import score
+from hiddenprobe.predictor.model import Predictor
+from hiddenprobe.tasks.registry import stored_task
+from hiddenprobe.tasks.regression import Regression
+from hiddenprobe.training import trainer
+from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.optimiser import Optimiser
-from hiddenprobe.training.predictor import Predictor
 from hiddenprobe.zoo.info import ZooInfo
-from hiddenprobe.zoo.published.transformers import NETWORKS
 from tests.support.zoos import (
     alike,
     batch_of,
@@ -88,20 +92,23 @@ UNPRUNED = {"least_rows": 1, "l1": 0, "l2": 0, "column_share": 1}
 
 
 def examples(modules, labels, dtype=torch.float32):
-    return Examples(pa.table({"label": pa.array(labels, pa.float64())}), batch_of(modules).to(dtype).take)
+    return SplitDataset(pa.table({"label": pa.array(labels, pa.float64())}), batch_of(modules).to(dtype).take)
 
 
 def predictor_for(name, own, modules, **shared):
     zoo, own = info_of(modules), {"size": "small", **own, **(UNPRUNED if name in TREES else {})}
-    return loop.new_predictor(resolve_method(name, own, shared, zoo=zoo.traits), zoo, None, 0)
+    return trainer.new_predictor(resolve_method(name, own, shared, zoo=zoo.traits), zoo, None, 0)
 
 
 @torch.no_grad()
 def model_for(name, own, modules):
     predictor, labels = predictor_for(name, own, modules).double(), np.linspace(0, 1, len(modules))
     if isinstance(predictor.model, FitsItself):
-        loop.fit(
-            predictor, examples(modules, labels, torch.float64), Examples(pa.table({"label": []}), None), 0
+        trainer.fit(
+            predictor,
+            examples(modules, labels, torch.float64),
+            SplitDataset(pa.table({"label": []}), None),
+            0,
         )
     predictor.calibrate(labels, [batch_of(modules)])
     for tensor in predictor.parameters():
@@ -188,10 +195,10 @@ def test_it_overfits_16_networks_and_is_saved_whole(tmp_path, name, own, zoo, sy
             raise Learned
 
     with pytest.raises(Learned):
-        loop.fit(predictor, train, train, 0, observe=stop_when_learned)
+        trainer.fit(predictor, train, train, 0, observe=stop_when_learned)
     for file, content in saved.files(predictor).items():
         (tmp_path / file).write_bytes(content)
-    loaded = [Loaded("", each.architecture, each.flat().astype("float32")) for each in modules]
+    loaded = [LoadedNetwork("", each.architecture, each.flat().astype("float32")) for each in modules]
     found = score(saved.load(Location.of(tmp_path)), loaded)
     assert np.mean((found.values - labels) ** 2) < bound
     assert len(np.unique(found.embeddings, axis=0)) == 16 or name in TREES
@@ -221,7 +228,7 @@ def test_a_step_stays_on_its_device_and_runs_in_bfloat16(name, own, zoo, symmetr
     for layer in predictor.modules():
         if isinstance(layer, torch.nn.Linear):
             layer.register_forward_hook(lambda layer, inputs, output: output_types.add(output.dtype))
-    losses = [loop.take_step(predictor, optimiser, batch, labels) for _ in range(2)]
+    losses = [trainer.take_step(predictor, optimiser, batch, labels) for _ in range(2)]
     assert {loss.device.type for loss in losses} == {device}
     if device != "meta":  # which has neither values nor autocast
         assert torch.stack(losses).isfinite().all()
@@ -229,7 +236,7 @@ def test_a_step_stays_on_its_device_and_runs_in_bfloat16(name, own, zoo, symmetr
 
 
 def size_of(name, architecture, classes=None, **own):
-    zoo = ZooInfo.of([architecture], classes)
+    zoo = ZooInfo.of([architecture], stored_task(classes))
     with torch.device("meta"):
         return Predictor(resolve_method(name, own, zoo=zoo.traits), zoo).size
 
@@ -256,9 +263,9 @@ def test_the_sizes_recorded_for_other_zoos():
     "name", [name for name, kind in METHODS.items() if "module" in kind.families and name not in TREES]
 )
 def test_a_method_for_all_families_reads_a_users_own_model(name):
-    model = templates.describe("tests.support.models:Attending", "{}", (4, 5), None)
-    predictor = Predictor(resolve_method(name, {"size": "small"}), ZooInfo.of([model], None))
-    assert predictor.predict([Networks.blank(model)]).shape == (1,)
+    model = module_tracing.describe("tests.support.models:Attending", "{}", (4, 5), None)
+    predictor = Predictor(resolve_method(name, {"size": "small"}), ZooInfo.of([model], Regression()))
+    assert predictor.predict([NetworkBatch.blank(model)]).shape == (1,)
 
 
 @pytest.mark.parametrize(
@@ -274,7 +281,7 @@ def test_a_predictor_refuses_a_network_that_it_was_not_built_for(name, trained, 
     predictor = predictor_for(name, {}, ZOOS[trained](2))
     other = max(ZOOS[given](3), key=lambda each: each.architecture.size).architecture
     with pytest.raises(InputError, match=f"it does not fit '{name}'.*({message})"):
-        predictor.admit(other, "it")
+        predictor.check_compatible(other, "it")
 
 
 @pytest.mark.parametrize(
@@ -289,5 +296,5 @@ def test_a_predictor_refuses_a_network_that_it_was_not_built_for(name, trained, 
 )
 def test_the_published_lengths_batches_and_rates(names, architecture, training):
     for name in names:
-        own = resolve_method(name, {}, zoo=ZooInfo.of([architecture], None).traits).settings
+        own = resolve_method(name, {}, zoo=ZooInfo.of([architecture], Regression()).traits).settings
         assert (own.epochs, own.steps, own.batch_size, own.lr, own.loss) == (*training, "bce"), name

@@ -14,14 +14,16 @@ from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves, tree_map
 
-from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.spec import has_cached_form, resolve_method
 from hiddenprobe.methods.weights.settings import TreeSettings
-from hiddenprobe.networks import forward, templates
-from hiddenprobe.networks.batch import Networks
+from hiddenprobe.networks import forward
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.probes.fixed import random_bank
-from hiddenprobe.training import loop
+from hiddenprobe.tasks.regression import Regression
+from hiddenprobe.training import trainer
 from hiddenprobe.zoo.info import ZooInfo
 from tests.support.zoos import alike, batch_of, random_cnns, random_transformers
 
@@ -122,14 +124,16 @@ def test_the_rules_leave_the_arguments_of_index_copy_as_they_are():
 @pytest.fixture(autouse=True)
 def vmap_is_tried_afresh(monkeypatch):
     """A model that vmap refuses in bfloat16 is looped over from then on, which other tests would see."""
-    monkeypatch.setattr("hiddenprobe.networks.module.looped", set())
+    monkeypatch.setattr("hiddenprobe.networks.families.module.forward.looped", set())
 
 
 def users_own_models():
     torch.manual_seed(0)
-    architecture = templates.describe("tests.support.models:ResNet", "{}", (2, 8, 8), None)
+    architecture = module_tracing.describe("tests.support.models:ResNet", "{}", (2, 8, 8), None)
     layout = layout_of(architecture.model_dump_json())
-    return Networks.of([layout] * 3, [layout.pad(row) for row in torch.rand(3, architecture.size).numpy()])
+    return NetworkBatch.of(
+        [layout] * 3, [layout.pad(row) for row in torch.rand(3, architecture.size).numpy()]
+    )
 
 
 ZOOS = {
@@ -165,11 +169,11 @@ WHERE_SUPPORTED = {"probes": 4, "dropout": 0.0, "noise": 0.1, "move_inputs": Tru
 
 def cases():
     for zoo_name, networks in ZOOS.items():
-        zoo = ZooInfo.of(set(networks.architectures), None)
+        zoo = ZooInfo.of(set(networks.architectures), Regression())
         for name, changes in VARIANTS:
             settings = {"size": "small", "precision": "bfloat16", **changes}
             method = resolve_method(name, settings, WHERE_SUPPORTED, zoo=zoo.traits)
-            if not method.settings.objection(zoo.traits):
+            if not method.settings.unsupported_reason(zoo.traits):
                 yield pytest.param(method, zoo, networks, id=f"{' '.join([name, *changes])} on {zoo_name}")
 
 
@@ -184,7 +188,7 @@ def test_every_variant_meets_a_zoo_that_it_can_read():
 
 def assert_a_step_is_finite(method, zoo, networks, device):
     bank = random_bank(zoo.architecture, 4, 0) if method.cached_capture else None
-    predictor = loop.new_predictor(method, zoo, bank, 0).to(device)
+    predictor = trainer.new_predictor(method, zoo, bank, 0).to(device)
     networks, labels = networks.to(torch.float32).to(device), torch.linspace(0, 1, 3, device=device)
     losses = [predictor(networks, labels)]
     if getattr(predictor.model, "share", 0):

@@ -7,13 +7,13 @@ import torch
 from torch.testing import assert_close
 
 from hiddenprobe.methods.base import build_model
-from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import has_cached_form, resolve_method
+from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.probes.fixed import random_bank
-from hiddenprobe.training.examples import load_traces
+from hiddenprobe.training.data import load_traces
 from hiddenprobe.training.optimiser import Optimiser
-from hiddenprobe.training.predictor import Predictor
 from hiddenprobe.zoo.traces import trace_table
 from tests.support.zoos import (
     batch_of,

@@ -3,9 +3,9 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from hiddenprobe.methods.dropout import dropout
-from hiddenprobe.methods.parts import Block, read_first
-from hiddenprobe.networks import pieces
+from hiddenprobe.kernels import chunking
+from hiddenprobe.kernels.dropout import dropout
+from hiddenprobe.methods.layers import Block, read_first
 
 
 def pytorch_twin(block):
@@ -17,7 +17,7 @@ def pytorch_twin(block):
 
 @pytest.mark.parametrize("rate", [0.0, 1e-9])  # the second takes dropout's path, and drops nothing
 def test_blocks_equal_pytorchs_encoder_layers_under_a_mask(rate, monkeypatch):
-    monkeypatch.setattr(pieces, "CACHE_NUMBERS", 1)
+    monkeypatch.setattr(chunking, "CACHE_NUMBERS", 1)
     torch.manual_seed(0)
     blocks = nn.ModuleList(Block(16, 4, 24, nn.ReLU, rate) for _ in range(3)).double()
     tokens = expected = torch.randn(4, 7, 16, dtype=torch.float64)

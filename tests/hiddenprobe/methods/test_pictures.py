@@ -4,13 +4,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.base import build_model
-from hiddenprobe.methods.picture import PictureReader
-from hiddenprobe.methods.redraw import redraw
+from hiddenprobe.methods.probing.picture import PictureReader
+from hiddenprobe.methods.probing.redraw import redraw
 from hiddenprobe.methods.spec import resolve_method
-from hiddenprobe.networks.architectures import Dense, Mlp
 from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.families.mlp.architecture import Dense, MlpArchitecture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.zoo.builders import inrs
 from hiddenprobe.zoo.builders.data import load_data
@@ -25,7 +25,9 @@ def points(count, seed, dtype=torch.float64):
 
 def mlp(*layers, inputs=2, frequency=8):
     dense = [Dense(width=width, activation=activation) for width, activation in layers]
-    network = Mlp(input_shape=(inputs,), layers=dense, outputs=3, frequency=frequency, output_shift=0.5)
+    network = MlpArchitecture(
+        input_shape=(inputs,), layers=dense, outputs=3, frequency=frequency, output_shift=0.5
+    )
     return PlainMlp(network).double()
 
 

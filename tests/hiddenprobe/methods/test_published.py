@@ -7,19 +7,21 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.base import build_model
 from hiddenprobe.methods.spec import resolve_method, with_matches
-from hiddenprobe.networks.architectures import Cnn, Conv, siren, small_cnn
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, Conv, small_cnn
+from hiddenprobe.networks.families.mlp.architecture import siren
+from hiddenprobe.networks.families.transformer.architecture import NETWORKS
+from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.probes.learned import TokenGenerator
-from hiddenprobe.training.predictor import Predictor
+from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.zoo.catalog import ZOOS
 from hiddenprobe.zoo.info import ZooInfo
-from hiddenprobe.zoo.published.transformers import NETWORKS
-from pipeline.experiment import load
+from pipeline.config.experiment import load
 from tests.support.zoos import batch_of, info_of, random_cnns, random_mlps
 
-WILD = Cnn(
+WILD = CnnArchitecture(
     input_shape=(3, 32, 32), outputs=10, layers=[Conv(width=4, kernel=3, padding=1, activation="relu")] * 5
 )
 ARCHITECTURES = {
@@ -32,7 +34,7 @@ ARCHITECTURES = {
 
 
 def built(method, benchmark):
-    return Predictor(method, ZooInfo.of([ARCHITECTURES[benchmark]], ZOOS[benchmark].classes))
+    return Predictor(method, ZooInfo.of([ARCHITECTURES[benchmark]], stored_task(ZOOS[benchmark].classes)))
 
 
 def size(predictor):

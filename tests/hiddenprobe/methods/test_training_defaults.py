@@ -2,17 +2,17 @@
 
 import pytest
 
-from hiddenprobe.methods.catalog import METHODS
+from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.methods.train_settings import TrainSettings
 from hiddenprobe.methods.weights.settings import TreeSettings
-from hiddenprobe.training.settings import TrainSettings
-from hiddenprobe.zoo.traits import Traits
+from hiddenprobe.zoo.properties import ZooProperties
 
 ZOOS = {
-    "inr": Traits(family="mlp"),
-    "cnn": Traits(family="cnn"),
-    "mixed": Traits(family="cnn", uniform=False),
-    "transformer": Traits(family="transformer"),
+    "inr": ZooProperties(family="mlp"),
+    "cnn": ZooProperties(family="cnn"),
+    "mixed": ZooProperties(family="cnn", uniform=False),
+    "transformer": ZooProperties(family="transformer"),
 }
 COMMON = {
     "epochs": 30, "steps": None, "batch_size": 32, "lr": 3e-4, "weight_decay": 0, "amsgrad": False,
@@ -124,7 +124,7 @@ def test_a_method_keeps_its_training_defaults(name, size):
     actual, expected = {}, {}
     for zoo, traits in ZOOS.items():
         settings = resolve_method(name, {"size": size}, zoo=traits).settings
-        if settings.objection(traits):
+        if settings.unsupported_reason(traits):
             continue
         rows = [
             changes for names, zoos, changes in ROWS[size] if name in names.split() and zoo in zoos.split()

@@ -2,11 +2,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hiddenprobe.errors import InputError
-from hiddenprobe.networks.architectures import Cnn, Conv
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.settings import parse
 from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, Conv
 from hiddenprobe.networks.forward import trace
-from hiddenprobe.settings import parse
 from tests.support import plain
 from tests.support.zoos import batch_of, random_cnns
 
@@ -70,7 +70,7 @@ def test_cuda_gives_the_numbers_of_the_cpu():
 
 def test_stored_responses_saturate_rather_than_overflow():
     module = plain.PlainCnn(
-        Cnn(input_shape=(1, 2, 2), layers=[Conv(width=1, kernel=1, activation="none")], outputs=1)
+        CnnArchitecture(input_shape=(1, 2, 2), layers=[Conv(width=1, kernel=1, activation="none")], outputs=1)
     )
     result = trace(
         batch_of([module.load_flat([1e6, 0.0, 1.0, 0.0]).float()]),
@@ -91,4 +91,4 @@ def test_stored_responses_saturate_rather_than_overflow():
 def test_an_impossible_architecture_is_refused(second, message):
     layers = [{"width": 2, "activation": "relu", **own} for own in ({"kernel": 1}, second)]
     with pytest.raises(InputError, match=message):
-        parse(Cnn, {"input_shape": (1, 8, 8), "outputs": 2, "layers": layers})
+        parse(CnnArchitecture, {"input_shape": (1, 8, 8), "outputs": 2, "layers": layers})

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from hiddenprobe.networks import convolution, spectral
+from hiddenprobe.kernels import convolution, spectral
 
 
 @pytest.mark.parametrize("shared", [False, True])

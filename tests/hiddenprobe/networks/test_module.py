@@ -5,12 +5,12 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from hiddenprobe.api.reading import batch_of, read
-from hiddenprobe.errors import InputError
-from hiddenprobe.networks import module, pieces
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.io.networks import batch_of, read
+from hiddenprobe.kernels import chunking
 from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.families.module import ModuleConfig, forward
 from hiddenprobe.networks.forward import trace
-from hiddenprobe.zoo.folder.blueprint import Blueprint
 from tests.support.models import Attending, Branching, ResNet, trained_like
 
 # The input's shape, and each observed layer with the axes that turn its output into (channels, probes, ...).
@@ -25,9 +25,9 @@ MODELS = {
 }
 
 
-def blueprint(kind, **more):
+def config(kind, **more):
     given = {"factory": f"tests.support.models:{kind.__name__}", "input_shape": MODELS[kind][0]} | more
-    return Blueprint(family="module", **given)
+    return ModuleConfig(family="module", **given)
 
 
 def by_hooks(model, probes, layers):
@@ -48,10 +48,10 @@ def by_hooks(model, probes, layers):
 @pytest.mark.parametrize("together", [True, False])
 @pytest.mark.parametrize("kind", MODELS)
 def test_outputs_responses_and_probe_gradients_equal_the_models_own(kind, together, monkeypatch):
-    monkeypatch.setattr(pieces, "CACHE_NUMBERS", 2**20 if together else 1)
+    monkeypatch.setattr(chunking, "CACHE_NUMBERS", 2**20 if together else 1)
     torch.manual_seed(0)
     models, (shape, layers) = [trained_like(kind) for _ in range(4)], MODELS[kind]
-    networks = batch_of([read(each, "a model", blueprint(kind)) for each in models]).to(torch.float64)
+    networks = batch_of([read(each, "a model", config(kind)) for each in models]).to(torch.float64)
     probes = torch.randn(5, *shape, dtype=torch.float64, requires_grad=True)
 
     result = trace(networks, {"input": probes}, Capture())
@@ -67,13 +67,13 @@ def test_outputs_responses_and_probe_gradients_equal_the_models_own(kind, togeth
         torch.autograd.grad(ours, probes, directions), torch.autograd.grad(theirs, probes, directions)
     )
     if together:
-        assert (networks.architectures[0] in module.looped) == (kind is Branching)
+        assert (networks.architectures[0] in forward.looped) == (kind is Branching)
 
 
 def test_named_layers_and_several_sizes_of_one_class():
     torch.manual_seed(0)
     models, probes = [trained_like(ResNet, width=width) for width in (3, 5)], torch.randn(2, 2, 8, 8)
-    own = [blueprint(ResNet, layers=["act", "norm"], arguments={"width": width}) for width in (3, 5)]
+    own = [config(ResNet, layers=["act", "norm"], arguments={"width": width}) for width in (3, 5)]
     result = trace(
         batch_of([read(m, "a model", b) for m, b in zip(models, own, strict=True)]),
         {"input": probes},
@@ -91,7 +91,7 @@ def test_a_trainers_prefix_and_a_dropped_twin_are_understood():
         f"net._orig_mod.{name}": each for name, each in model.state_dict().items() if name != "tied.weight"
     }
     assert (
-        read(state, "it", blueprint(Branching)).weights == read(model, "it", blueprint(Branching)).weights
+        read(state, "it", config(Branching)).weights == read(model, "it", config(Branching)).weights
     ).all()
 
 
@@ -111,7 +111,7 @@ def test_a_trainers_prefix_and_a_dropped_twin_are_understood():
 )
 def test_a_mistake_is_named(changes, state, message):
     with pytest.raises(InputError, match=message):
-        read(ResNet().state_dict() | state, "it", blueprint(ResNet, **changes))
+        read(ResNet().state_dict() | state, "it", config(ResNet, **changes))
 
 
 def test_a_recurrent_model_runs():

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.probes import fixed
 from hiddenprobe.probes.learned import ImageGenerator, PyramidProbes
 from tests.support.zoos import random_cnns

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.recovery import (
     RecoveryError,
     attention_bank,

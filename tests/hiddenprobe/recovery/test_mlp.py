@@ -5,18 +5,19 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hiddenprobe.errors import InputError
-from hiddenprobe.networks.architectures import Cnn, Conv, Dense, Mlp, siren
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, Conv
+from hiddenprobe.networks.families.mlp.architecture import Dense, MlpArchitecture, siren
+from hiddenprobe.networks.families.transformer.architecture import NETWORKS
 from hiddenprobe.recovery import RecoveryError, fit_mlp_outputs, recover_mlp, trials
 from hiddenprobe.recovery.counts import probe_counts
 from hiddenprobe.recovery.mlp_fits import respond
-from hiddenprobe.zoo.published.transformers import NETWORKS
 from tests.support.plain import PlainMlp
 
 
 def architecture(activation, inputs, *widths, frequency=1):
     layers = [Dense(width=width, activation=activation) for width in widths[:-1]]
-    return Mlp(input_shape=(inputs,), layers=layers, outputs=widths[-1], frequency=frequency)
+    return MlpArchitecture(input_shape=(inputs,), layers=layers, outputs=widths[-1], frequency=frequency)
 
 
 def network(activation, *widths, seed=0, gain=1.5, **more):
@@ -177,5 +178,5 @@ def test_the_counts_of_each_theorem():
     assert counts(siren(1, 0))[:2] == [(1, 2371, ""), (2, 33, "it has sine")]
     assert counts(NETWORKS["mnist"])[2] == (5, 161, "it also has norms and feed-forward layers")
     layers = [Conv(width=1, kernel=1, activation="tanh", residual=residual) for residual in (None, None, 0)]
-    skipping = counts(Cnn(input_shape=(1, 2, 2), layers=layers, outputs=1))
+    skipping = counts(CnnArchitecture(input_shape=(1, 2, 2), layers=layers, outputs=1))
     assert (skipping[0], skipping[3]) == ((1, 17, ""), (8, 11, "it has residuals"))

@@ -6,14 +6,16 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.predictor import saved
 from hiddenprobe.probes.fixed import random_bank
-from hiddenprobe.storage import Location
-from hiddenprobe.training import loop, metrics, saved
-from hiddenprobe.training.examples import load_networks
+from hiddenprobe.tasks.regression import Regression
+from hiddenprobe.training import trainer
+from hiddenprobe.training.data import load_networks
 from hiddenprobe.training.optimiser import Optimiser
-from hiddenprobe.training.ragged import Spilled
+from hiddenprobe.training.ragged import DiskRaggedTensor
 from tests.support.zoos import info_of, padded_table, random_cnns, written
 
 CPU = torch.device("cpu")
@@ -32,7 +34,7 @@ def examples(folder, pieces=1, budget=2**40):
 def predictor_for(name, seed=0, **own):
     method = resolve_method(name, {"size": "small", "batch_size": 8, "epochs": 4, **own}, {"probes": 3})
     zoo = info_of(MODULES)
-    return loop.new_predictor(
+    return trainer.new_predictor(
         method, zoo, random_bank(zoo.architecture, 3, 0) if method.cached_capture else None, seed
     )
 
@@ -51,7 +53,7 @@ class Killed(Exception):
 def test_a_fit_stopped_part_way_goes_on_from_its_last_epoch_to_the_same_result(tmp_path, own):
     train, val = examples(tmp_path)
     unbroken = predictor_for("hiddenprobe", **own)
-    expected = loop.fit(unbroken, train, val, 0)
+    expected = trainer.fit(unbroken, train, val, 0)
     state, seen = Location.of(tmp_path / "state"), []
 
     def die(history, done):
@@ -59,9 +61,9 @@ def test_a_fit_stopped_part_way_goes_on_from_its_last_epoch_to_the_same_result(t
             raise Killed
 
     with pytest.raises(Killed):
-        loop.fit(predictor_for("hiddenprobe", **own), train, val, 0, state, die)
+        trainer.fit(predictor_for("hiddenprobe", **own), train, val, 0, state, die)
     resumed = predictor_for("hiddenprobe", seed=99, **own)
-    history = loop.fit(resumed, train, val, 0, state, lambda history, done: seen.append(done))
+    history = trainer.fit(resumed, train, val, 0, state, lambda history, done: seen.append(done))
 
     assert min(seen) > 0.6
     assert history.curve == expected.curve
@@ -69,14 +71,14 @@ def test_a_fit_stopped_part_way_goes_on_from_its_last_epoch_to_the_same_result(t
 
 
 def test_a_zoo_past_its_memory_budget_trains_from_disk_and_resumes_to_the_same_result(tmp_path):
-    expected = loop.fit(predictor_for("hiddenprobe"), *examples(tmp_path), 0)
+    expected = trainer.fit(predictor_for("hiddenprobe"), *examples(tmp_path), 0)
     train, val = examples(tmp_path, pieces=3, budget=5000)
     state = Location.of(tmp_path / "state")
-    assert all(isinstance(store, Spilled) for store in train.stores)
+    assert all(isinstance(store, DiskRaggedTensor) for store in train.stores)
     assert train.take(np.arange(2)).values.numel() == train.stores[0].lengths[:2].sum()
 
-    paused = loop.fit(predictor_for("hiddenprobe"), train, val, 0, state, pause=2)
-    resumed = loop.fit(predictor_for("hiddenprobe"), train, val, 0, state)
+    paused = trainer.fit(predictor_for("hiddenprobe"), train, val, 0, state, pause=2)
+    resumed = trainer.fit(predictor_for("hiddenprobe"), train, val, 0, state)
 
     assert (paused.curve, paused.paused_merit[0]) == (
         expected.curve[:2],
@@ -88,14 +90,16 @@ def test_a_zoo_past_its_memory_budget_trains_from_disk_and_resumes_to_the_same_r
 def test_a_truncated_checkpoint_starts_the_fit_over(tmp_path):
     train, val = examples(tmp_path)
     state = Location.of(tmp_path / "state")
-    expected = loop.fit(predictor_for("statnn"), train, val, 0, state)
+    expected = trainer.fit(predictor_for("statnn"), train, val, 0, state)
     state.write(state.read()[:1000])
-    assert loop.fit(predictor_for("statnn"), train, val, 0, state).curve == expected.curve
+    assert trainer.fit(predictor_for("statnn"), train, val, 0, state).curve == expected.curve
 
 
 def test_the_result_follows_the_seed_and_not_the_files(tmp_path):
     def curve(pieces, seed):
-        return loop.fit(predictor_for("statnn", seed), *examples(tmp_path / str(pieces), pieces), seed).curve
+        return trainer.fit(
+            predictor_for("statnn", seed), *examples(tmp_path / str(pieces), pieces), seed
+        ).curve
 
     assert curve(1, 0) == curve(7, 0) != curve(1, 1)
 
@@ -103,9 +107,9 @@ def test_the_result_follows_the_seed_and_not_the_files(tmp_path):
 def test_the_best_validation_weights_are_the_ones_kept(tmp_path):
     train, val = examples(tmp_path)
     predictor = predictor_for("statnn", epochs=30, lr=0.02)
-    taus = [row["val_kendall_tau"] for row in loop.fit(predictor, train, val, 0).curve]
+    taus = [row["val_kendall_tau"] for row in trainer.fit(predictor, train, val, 0).curve]
     assert taus[-1] < max(taus)
-    assert metrics.score(val.labels, predictor.predict(val.batches(4)))["kendall_tau"] == max(taus)
+    assert Regression().score(val.labels, predictor.predict(val.batches(4)))["kendall_tau"] == max(taus)
 
 
 def test_steps_equal_pytorchs_adamw_with_clipping_and_a_cosine_schedule(tmp_path):
@@ -145,14 +149,14 @@ def test_the_plateau_schedule_equals_pytorchs():
 
 def test_divergence_is_an_error_with_a_cause(tmp_path):
     with pytest.raises(RunError, match="diverged"):
-        loop.fit(predictor_for("statnn", lr=1e30), *examples(tmp_path), 0)
+        trainer.fit(predictor_for("statnn", lr=1e30), *examples(tmp_path), 0)
 
 
 @pytest.mark.parametrize("name", ["hiddenprobe", "hiddenprobe-cached", "probegen", "statnn"])
 def test_a_saved_predictor_predicts_the_same(tmp_path, name):
     train, val = examples(tmp_path)
     predictor, folder = predictor_for(name, epochs=1), Location.of(tmp_path / "saved")
-    loop.fit(predictor, train, val, 0)
+    trainer.fit(predictor, train, val, 0)
     for file, content in saved.files(predictor).items():
         (folder / file).write(content)
     np.testing.assert_array_equal(

@@ -14,10 +14,10 @@ from torch.optim import AdamW, lr_scheduler, swa_utils
 from torch.testing import assert_close
 
 from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.methods.train_settings import Loss, Precision, Schedule, TrainSettings
 from hiddenprobe.methods.weights.inputs import observing
-from hiddenprobe.training import loop
-from hiddenprobe.training.examples import Examples
-from hiddenprobe.training.settings import Loss, Precision, Schedule, TrainSettings
+from hiddenprobe.training import trainer
+from hiddenprobe.training.data import SplitDataset
 from tests.support.zoos import alike, batch_of, info_of
 
 SEED = 3
@@ -75,11 +75,11 @@ CASES = [
 
 def new_predictor(settings, name="probegen", seed=SEED):
     zoo = info_of(MODULES)
-    return loop.new_predictor(resolve_method(name, settings, zoo=zoo.traits), zoo, None, seed)
+    return trainer.new_predictor(resolve_method(name, settings, zoo=zoo.traits), zoo, None, seed)
 
 
 def examples(split, dtype=torch.float32):
-    return Examples(pa.table({"label": LABELS[split]}), batch_of(MODULES[split]).to(dtype).take)
+    return SplitDataset(pa.table({"label": LABELS[split]}), batch_of(MODULES[split]).to(dtype).take)
 
 
 def plain_optimiser(parameters, lr, min_lr, settings, total_steps, **adamw_options):
@@ -205,7 +205,7 @@ def assert_a_fit_equals_the_plain_loop(predictor, dtype=torch.float64):
         copy.deepcopy(predictor.model), predictor.method.settings, dtype
     )
 
-    history = loop.fit(predictor, examples(TRAIN, dtype), examples(VAL, dtype), SEED)
+    history = trainer.fit(predictor, examples(TRAIN, dtype), examples(VAL, dtype), SEED)
 
     curve = np.array(
         [[row[name] for name in ("step", "lr", "train_loss", "val_mse")] for row in history.curve]
@@ -247,14 +247,14 @@ def test_steps_run_in_bfloat16_and_predictions_in_float32():
     predictor.model.readout.register_forward_hook(
         lambda readout, inputs, output: calls.add((readout.training, output.dtype))
     )
-    loop.fit(predictor, examples(TRAIN), examples(VAL), SEED)
+    trainer.fit(predictor, examples(TRAIN), examples(VAL), SEED)
     assert calls == {(True, torch.bfloat16), (False, torch.float32)}
 
 
 def test_pretraining_has_a_warm_up_and_a_schedule_of_its_own():
     settings = {"size": "small", "pretraining": 0.5, "steps": 8, "eval_every": 1, "side": 4}
     settings |= {"lr": 0.004, "schedule": "cosine", "warmup_steps": 2, "warmup_lr": 0.002}
-    history = loop.fit(new_predictor(settings, "nft"), examples(TRAIN), examples(VAL), SEED)
+    history = trainer.fit(new_predictor(settings, "nft"), examples(TRAIN), examples(VAL), SEED)
     assert [row["lr"] for row in history.curve] == pytest.approx([0.002, 0.003, 0.004, 0.002] * 2)
 
 
@@ -296,7 +296,7 @@ def test_compile_runs_inductors_code_in_steps_and_not_in_predictions(tmp_path, m
         assert_a_fit_equals_the_plain_loop(predictor)
         assert len(calls) == 2 * 4  # both graphs in each step, and neither in an evaluation
         calls.clear()
-        loop.predict(predictor, examples(VAL, torch.float64))
+        trainer.predict(predictor, examples(VAL, torch.float64))
         assert not calls
 
 

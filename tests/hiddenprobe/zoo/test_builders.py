@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from hiddenprobe.errors import InputError
-from hiddenprobe.networks.architectures import Dense, Mlp
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.networks.families.mlp.architecture import Dense, MlpArchitecture
 from hiddenprobe.zoo.builders import classifiers
 from hiddenprobe.zoo.builders.data import IDX_FILES, NPZ_KEYS, load_data
 from hiddenprobe.zoo.catalog import ZOOS
@@ -69,7 +69,7 @@ def test_a_siren_below_the_wanted_quality_is_fitted_again_and_the_others_are_kep
 
 def test_training_together_equals_pytorchs_optimisers_one_by_one():
     data, settings = load_data(None), ZOOS["build-small-cnn"](name="x", steps=6)
-    network = Mlp(input_shape=(64,), layers=[Dense(width=5, activation="tanh")], outputs=10)
+    network = MlpArchitecture(input_shape=(64,), layers=[Dense(width=5, activation="tanh")], outputs=10)
     makers = {
         "sgd": lambda tensors: torch.optim.SGD(tensors, 0.01),
         "momentum": lambda tensors: torch.optim.SGD(tensors, 0.01, 0.9),

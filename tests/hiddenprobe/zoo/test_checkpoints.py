@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from hiddenprobe.zoo.files import Unreadable
-from hiddenprobe.zoo.files.checkpoints import Checkpoint
+from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.io.checkpoints import Checkpoint
 from tests.support.miniatures import saved, zipped
 
 LIMIT = 2**20

@@ -11,14 +11,12 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from hiddenprobe.api.reading import batch_of, read
-from hiddenprobe.errors import InputError
+from hiddenprobe.core.errors import InputError, Unreadable
+from hiddenprobe.io.networks import batch_of, read
+from hiddenprobe.io.states import read_state
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
-from hiddenprobe.settings import parse
-from hiddenprobe.zoo.files import Unreadable
-from hiddenprobe.zoo.files.states import read_state
-from hiddenprobe.zoo.folder.blueprint import Blueprint
+from hiddenprobe.networks.registry import changed_config, get_family, parse_config
 from tests.support.models import ResNet, mlp
 from tests.support.zoos import random_cnns, random_mlps
 
@@ -27,7 +25,7 @@ CNN = {"family": "cnn", "activation": "relu", "stride": 1, "padding": "same", "i
 
 
 def outputs(network, settings, probes):
-    loaded = read(network, "it", parse(Blueprint, settings))
+    loaded = read(network, "it", parse_config(settings))
     return trace(batch_of([loaded]), {"input": probes}, Capture()).output[0]
 
 
@@ -107,9 +105,11 @@ def test_an_order_that_the_shapes_leave_open_must_be_given():
 
 def test_any_plain_network_is_read_back_under_its_own_blueprint():
     for model in [*random_cnns(0, 30), *random_mlps(0, 10)]:
-        own = Blueprint.of(model.architecture)
+        own = get_family(model.architecture.family).config_of(model.architecture)
         if own.family == "mlp":
-            own = own.changed({"order": [*(f"layers.{at}" for at in range(len(model.layers))), "head"]}, "")
+            own = changed_config(
+                own, {"order": [*(f"layers.{at}" for at in range(len(model.layers))), "head"]}, ""
+            )
         loaded, probes = read(model, "it", own), torch.randn(2, *model.architecture.input_shape)
         assert loaded.architecture.widths == model.architecture.widths
         assert_close(outputs(model, own.given(), probes), model.float()(probes)[0], atol=1e-4, rtol=0)
@@ -144,7 +144,7 @@ PLAIN_CNN = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Linear(3, 2))
 )
 def test_nothing_is_guessed_and_nothing_is_dropped(model, settings, message):
     with pytest.raises(InputError, match=message):
-        read(model, "it", parse(Blueprint, settings))
+        read(model, "it", parse_config(settings))
 
 
 class Hostile:

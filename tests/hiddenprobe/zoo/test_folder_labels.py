@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hiddenprobe.errors import InputError
-from hiddenprobe.settings import parse
-from hiddenprobe.zoo.folder.listing import list_zoo
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.settings import parse
+from hiddenprobe.zoo.folder.index import index_folder
 from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.folder.splits import split_groups
 
@@ -32,7 +32,7 @@ def listed(tmp_path):
         (tmp_path / "labels").write_bytes(content.encode() if isinstance(content, str) else content)
         zoo = {"name": "folder", "source": "zoo", "labels": "labels", "target": "accuracy"}
         zoo["architecture"] = {"family": "mlp", "activation": "tanh"}
-        return list_zoo(parse(FolderZoo, zoo | settings, base=tmp_path))
+        return index_folder(parse(FolderZoo, zoo | settings, base=tmp_path))
 
     return listed
 
@@ -88,7 +88,7 @@ SAVED = {
 def test_each_way_of_saving_gives_the_clean_files_result(listed, way):
     listing = listed(SAVED[way])
     assert [(each.name, each.label, each.split) for each in listing.entries] == EXPECTED
-    assert (listing.classes, listing.remarks) == (None, {})
+    assert (listing.task.classes, listing.remarks) == (None, {})
 
 
 def with_labels(*cells, mark=","):
@@ -141,7 +141,7 @@ def test_an_ambiguous_or_wrong_table_gets_its_cause(listed, content, message):
 )
 def test_a_target_is_numbers_or_classes(listed, cells, settings, classes, labels):
     listing = listed(with_labels(*cells), **settings)
-    assert (listing.classes, [each.label for each in listing.entries]) == (classes, labels)
+    assert (listing.task.classes, [each.label for each in listing.entries]) == (classes, labels)
     assert sorted(each.split for each in listing.entries) == ["test", "train", "val"]
 
 
@@ -157,7 +157,7 @@ def test_what_does_not_match_is_named(listed):
 @pytest.mark.parametrize("missing", ["N/A", "?", "NA", "null", "-", "#N/A"])
 def test_a_missing_class_is_left_out_and_named(listed, missing):
     listing = listed(f"file,accuracy,split\na.pt,clean,train\nb.pt,{missing},train\nrun 1/é.pt,bad,test")
-    assert (listing.classes, listing.remarks) == (("bad", "clean"), {"files without a label": ["b.pt"]})
+    assert (listing.task.classes, listing.remarks) == (("bad", "clean"), {"files without a label": ["b.pt"]})
 
 
 def test_a_group_is_one_however_its_accent_is_encoded(listed):
@@ -191,8 +191,8 @@ def test_a_column_overrides_the_architecture_and_the_others_are_kept(listed):
     content = "file;accuracy;Activation;frequency;label;lr\na.pt;1;LeakyReLU;;x;0,1\n"
     content += "b.pt;2;sine, relu;2,5;y;\nrun 1/é.pt;3"
     entries = listed(content).entries
-    assert [each.blueprint.activation for each in entries] == [("leaky_relu",), ("sine", "relu"), ("tanh",)]
-    assert entries[1].blueprint.frequency == 2.5
+    assert [each.config.activation for each in entries] == [("leaky_relu",), ("sine", "relu"), ("tanh",)]
+    assert entries[1].config.frequency == 2.5
     assert (entries[0].extras["source_label"], entries[0].extras["lr"]) == ("x", 0.1)
     with pytest.raises(InputError, match=r"é.pt has no activation.*zoo.architecture.activation"):
         listed(content, architecture={"family": "mlp"})

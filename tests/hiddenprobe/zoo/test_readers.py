@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import torch
 
-from hiddenprobe.errors import InputError
-from hiddenprobe.storage import Location
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
+from hiddenprobe.io import archives
 from hiddenprobe.zoo.catalog import ZOOS
-from hiddenprobe.zoo.files import archives
 from hiddenprobe.zoo.published.reading import Reject, Tally
 from hiddenprobe.zoo.published.settings import PublishedZoo
-from hiddenprobe.zoo.table import Member
+from hiddenprobe.zoo.table import ZooRecord
 from tests.support import miniatures
 
 PUBLISHED = [name for name, kind in ZOOS.items() if issubclass(kind, PublishedZoo)]
@@ -26,7 +26,7 @@ def read(name, folder, **settings):
     files = [Location.of(folder / source.name) for source in zoo.files]
     survey = reader.survey(zoo, files, 5)
     found = [*survey.tallies, *(each for piece in survey.pieces for each in reader.read(zoo, files, piece))]
-    return [[each for each in found if isinstance(each, kind)] for kind in (Member, Reject, Tally)]
+    return [[each for each in found if isinstance(each, kind)] for kind in (ZooRecord, Reject, Tally)]
 
 
 def assert_as_expected(members, expected):

@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hiddenprobe.errors import InputError, RunError
+from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
-from hiddenprobe.training.examples import load_networks, load_traces
+from hiddenprobe.training.data import load_networks, load_traces
 from hiddenprobe.zoo.traces import trace_table
 from tests.support.zoos import batch_of, padded_table, random_cnns, written
 

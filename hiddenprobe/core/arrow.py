@@ -1,0 +1,100 @@
+"""Tensors in Parquet: flat Arrow lists under a declared, versioned schema."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hiddenprobe.core.errors import InputError, check_version
+from hiddenprobe.core.storage import Location
+
+ROW_GROUP_BYTES = 16 * 2**20  # a reader decodes one group at a time, so this bounds its memory
+
+
+def versioned(name: str, version: int, fields: Sequence[pa.Field | tuple[str, pa.DataType]]) -> pa.Schema:
+    return pa.schema(fields, metadata={"hiddenprobe.format": name, "hiddenprobe.version": str(version)})
+
+
+def lists(rows: Sequence[np.ndarray], kind: pa.DataType) -> pa.Array:
+    """A list column with each array of `rows`, flattened."""
+    offsets = np.cumsum([0, *(row.size for row in rows)])
+    values = np.concatenate([row.ravel() for row in rows]) if len(rows) else np.empty(0)
+    return pa.LargeListArray.from_arrays(offsets, pa.array(values.astype(kind.to_pandas_dtype(), copy=False)))
+
+
+def flat(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """A list column's values, and the length of each row."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    return column.flatten().to_numpy(), np.diff(column.offsets.to_numpy())
+
+
+def rows_of(column: pa.Array | pa.ChunkedArray) -> list[np.ndarray]:
+    values, lengths = flat(column)
+    return np.split(values, np.cumsum(lengths)[:-1]) if len(lengths) else []
+
+
+def to_parquet(table: pa.Table) -> pa.Buffer:
+    scalars = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+    rows = max(1, table.num_rows * ROW_GROUP_BYTES // max(table.nbytes, 1))
+    sink = pa.BufferOutputStream()
+    # Tensors neither repeat nor sort, so dictionaries and statistics would only slow them down.
+    pq.write_table(
+        table,
+        sink,
+        row_group_size=rows,
+        use_dictionary=scalars,
+        write_statistics=scalars,
+        write_page_checksum=True,
+        write_batch_size=2**16,
+    )
+    return sink.getvalue()
+
+
+def read_groups(file: Location, schema: pa.Schema, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """The file's row groups in turn, once its format is known to be `schema`'s."""
+    with _opened(file) as parquet:
+        _check_format(file, parquet.schema_arrow, schema)
+        for group in range(parquet.num_row_groups):
+            yield parquet.read_row_group(group, list(columns), use_threads=False)
+
+
+def has_format(file: Location, schema: pa.Schema) -> bool:
+    """Whether the file is a table of `schema`'s format, in a version that this release reads."""
+    try:
+        with _opened(file) as parquet:
+            _check_format(file, parquet.schema_arrow, schema)
+    except (InputError, OSError):
+        return False
+    return True
+
+
+def _check_format(file: Location, stored: pa.Schema, expected: pa.Schema) -> None:
+    metadata, name = stored.metadata or {}, expected.metadata[b"hiddenprobe.format"]
+    version = metadata.get(b"hiddenprobe.version", b"")
+    newest = int(expected.metadata[b"hiddenprobe.version"])
+    check_version(str(file), int(version) if version.isdigit() else None, newest)
+    if metadata.get(b"hiddenprobe.format") != name:
+        raise InputError(f"{file} is not a {name.decode()} table.")
+
+
+def column_names(file: Location) -> list[str]:
+    with _opened(file) as parquet:
+        return parquet.schema_arrow.names
+
+
+@contextmanager
+def _opened(file: Location) -> Iterator[pq.ParquetFile]:
+    with file.open() as source:
+        try:
+            yield pq.ParquetFile(source, page_checksum_verification=True)
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            raise OSError(
+                f"cannot read {file} ({error}). If it is damaged, delete it and run again."
+            ) from error
+
+
+def read(files: Sequence[Location], schema: pa.Schema, columns: Sequence[str]) -> pa.Table:
+    groups = [group for file in files for group in read_groups(file, schema, columns)]
+    return pa.concat_tables(groups) if groups else schema.empty_table().select(list(columns))

@@ -1,0 +1,71 @@
+"""Where the library computes, and at what precision."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+
+from hiddenprobe.core.errors import InputError
+
+LEAST_DRIVER = {"11": 450, "12": 525, "13": 580}  # NVIDIA's, for each major version of CUDA
+
+
+def cuda_fault() -> str | None:
+    """Why PyTorch cannot use a GPU here, or None if it can."""
+    if torch.cuda.is_available():
+        return None
+    if not torch.version.cuda:
+        return (
+            f"PyTorch {torch.__version__} was built without CUDA. Install a CUDA build; one for CUDA 13 "
+            f"needs NVIDIA's driver {LEAST_DRIVER['13']} or later"
+        )
+    driver = LEAST_DRIVER.get(torch.version.cuda.partition(".")[0])
+    needed = f"NVIDIA's driver {driver} or later" if driver else "a recent NVIDIA driver"
+    return (
+        f"PyTorch {torch.__version__} finds no GPU that it can use. It was built for CUDA "
+        f"{torch.version.cuda}, which needs {needed}; nvidia-smi shows yours"
+    )
+
+
+def usable_device(name: torch.device | str) -> torch.device:
+    """The device that a caller names, once it is known to work."""
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError, ValueError):
+        raise InputError(f"device: {name!r:.60} is not a device. Give 'cpu', 'cuda' or 'cuda:N'.") from None
+    if device.type == "cuda" and (fault := cuda_fault()):
+        raise InputError(f"device: {fault}.")
+    try:
+        torch.zeros(1, device=device).cpu()
+    except Exception as error:  # each of PyTorch's backends has an error of its own
+        raise InputError(f"device: cannot use '{device}' ({str(error).splitlines()[0][:200]}).") from None
+    return device
+
+
+@contextmanager
+def exact_float32() -> Iterator[None]:
+    """Compute in true float32, whatever the caller has set, and then put PyTorch's settings back.
+
+    By default cuDNN convolves in TF32, which keeps ten bits. Also works as a decorator.
+    """
+    backends: Any = torch.backends
+    operations = (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul)
+    with ExitStack() as stack:
+        for operation in operations:
+            stack.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+        # The older switches must agree with the newer. They cannot be read once a caller has mixed the two.
+        with suppress(RuntimeError):
+            stack.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+            backends.cudnn.allow_tf32 = False
+        with suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        for operation in operations:
+            operation.fp32_precision = "ieee"
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        for device_type in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device_type):
+                stack.enter_context(torch.autocast(device_type, enabled=False))
+        yield

@@ -1,0 +1,68 @@
+"""The base of every config. Configs import neither PyTorch nor Ray, so planning stays instant."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+
+from hiddenprobe.core.errors import InputError, unknown
+from hiddenprobe.core.paths import absolute_path
+
+
+class Settings(BaseModel):
+    """Frozen, typed settings that refuse a key they do not know."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_spelling(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return {} if given is None else given  # YAML reads an empty section as null
+        for key, value in given.items():
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", key, cls.model_fields))
+            kind = cls.model_fields[key].annotation
+            if get_origin(kind) is Literal and not (isinstance(value, Hashable) and value in get_args(kind)):
+                raise ValueError(unknown(key, value, get_args(kind)))
+            if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
+                raise ValueError(f"'{key}' is not a yes-or-no setting, but it reads as {str(value).lower()}.")
+        return given
+
+
+def _anchor(path: Path, info: ValidationInfo) -> Path:
+    return absolute_path(path, (info.context or {}).get("base"))
+
+
+# Workers change directory, so a path becomes absolute as soon as it is read.
+UserPath = Annotated[Path, AfterValidator(_anchor)]
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def parse(settings_class: type[S], given: object, section: str = "", base: Path | None = None) -> S:
+    """Validate `given`, naming each mistake by its key under `section`. Paths are relative to `base`."""
+    with mistakes_named(section):
+        return settings_class.model_validate(given, context={"base": base or Path.cwd()})
+
+
+@contextmanager
+def mistakes_named(section: str) -> Iterator[None]:
+    """Turn pydantic's error into an InputError, with a line for each mistake and its dotted key."""
+    try:
+        yield
+    except ValidationError as error:
+        lines = []
+        # A list whose items are all wrong is also reported as too short, which would only mislead.
+        mistakes = [mistake for mistake in error.errors() if mistake["type"] != "too_short"] or error.errors()
+        for mistake in mistakes[:5]:
+            key = ".".join(str(part) for part in (section, *mistake["loc"]) if part != "")
+            message = mistake["msg"].removeprefix("Value error, ")
+            if mistake["type"] == "model_type":
+                message = "expected 'key: value' pairs"
+            if mistake["type"] not in ("value_error", "missing"):
+                message += f" (got {mistake['input']!r:.60})"
+            lines.append(f"{key}: {message}" if key else message)
+        raise InputError("\n".join(lines)) from None

@@ -1,0 +1,1 @@
+"""Code that is tuned to a device. Each function gives what its plain PyTorch form would."""

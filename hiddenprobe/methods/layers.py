@@ -1,0 +1,107 @@
+"""Layers that several methods share."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hiddenprobe.kernels.chunking import in_chunks
+from hiddenprobe.kernels.dropout import Dropout
+
+
+def mlp(*widths: int, activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Sequential:
+    """Affine maps through `widths`, with the activation between them."""
+    layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), activation())]
+    return nn.Sequential(*layers[:-1])
+
+
+def linear(inputs: int, outputs: int) -> nn.Linear:
+    """Without a bias, so that it commutes with rescaling. It starts out keeping the size of its input."""
+    layer = nn.Linear(inputs, outputs, bias=False)
+    nn.init.normal_(layer.weight, std=inputs**-0.5)
+    return layer
+
+
+def dropping_mlp(widths: Sequence[int], rate: float) -> nn.Sequential:
+    return mlp(*widths, activation=lambda: nn.Sequential(nn.ReLU(), Dropout(rate)))
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """Over vectors of channels, however many of them lie along the last axis."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        rows = values.reshape(-1, self.num_features)
+        if len(rows) > 1:
+            return super().forward(rows).view(values.shape)
+        # An epoch's last batch may be one network, which has no spread of its own.
+        return functional.batch_norm(
+            rows, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+        ).view(values.shape)
+
+
+class PerProbeMlp(nn.Module):
+    """One hidden ReLU layer on the few numbers of each probe: (B, N, inputs) -> (B, N, outputs)."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.widen, self.narrow = nn.Linear(inputs, 256), nn.Linear(256, outputs)
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        # With the probes innermost, and the bias as one more input, these thin products run far faster.
+        columns = functional.pad(numbers.flatten(0, 1).T, (0, 0, 0, 1), value=1).contiguous()
+        wide = (torch.cat([self.widen.weight, self.widen.bias[:, None]], 1) @ columns).relu_()
+        return (self.narrow.weight @ wide).T.unflatten(0, numbers.shape[:2]) + self.narrow.bias
+
+
+class Block(nn.Module):
+    """A pre-norm transformer block over a set of tokens."""
+
+    def __init__(
+        self, width: int, heads: int, inner: int, activation: Callable[[], nn.Module], dropout: float
+    ) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm, self.feed_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.feed = nn.Sequential(
+            nn.Linear(width, inner), activation(), Dropout(dropout), nn.Linear(inner, width)
+        )
+        self.drop = Dropout(dropout)
+        nn.init.xavier_uniform_(self.qkv.weight)
+        nn.init.zeros_(self.qkv.bias)
+        nn.init.zeros_(self.mix.bias)
+
+    def forward(self, tokens: Tensor, present: Tensor | None = None, keep: int | None = None) -> Tensor:
+        """(B, T, width) -> its first `keep` tokens, updated. Only `present` (B, T) tokens are attended to."""
+        query, key, value = (
+            self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        )
+        query, mask = query[:, :, :keep], None if present is None else present[:, None, None]
+        rate = self.drop.p if self.training else 0.0
+        if rate and tokens.device.type == "cpu":  # where PyTorch has no fused attention with dropout
+            scores = self.heads * query.shape[2] * key.shape[2]
+            masks = [] if mask is None else [mask]
+            (attended,) = in_chunks(self._attend, scores, query, key, value, *masks)
+        else:
+            attended = functional.scaled_dot_product_attention(query, key, value, mask, rate)
+        tokens = tokens[:, :keep] + self.drop(self.mix(attended.transpose(1, 2).flatten(2)))
+        return tokens + self.drop(self.feed(self.feed_norm(tokens)))
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        scores = (query * query.shape[-1] ** -0.5) @ key.mT
+        scores = scores if mask is None else scores.masked_fill(~mask, -torch.inf)
+        return [self.drop(scores.softmax(-1)) @ value]
+
+
+def read_first(blocks: nn.ModuleList, tokens: Tensor, present: Tensor | None) -> Tensor:
+    """The first token after all `blocks`. The last block skips the others, which nothing reads."""
+    for block in blocks[:-1]:
+        tokens = block(tokens, present)
+    return blocks[-1](tokens, present, keep=1)[:, 0]
+
+
+def embedding(*shape: int) -> nn.Parameter:
+    """Learned vectors that start small."""
+    return nn.Parameter(0.02 * torch.randn(shape))

@@ -1,0 +1,1 @@
+"""Methods that run probes through a network and read its responses."""

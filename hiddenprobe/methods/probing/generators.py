@@ -1,0 +1,46 @@
+"""Choose the module that makes a joint method's probes."""
+
+import math
+
+import torch
+from torch import nn
+
+from hiddenprobe.methods.settings import ProbingSettings
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.family import ProbeRoute
+from hiddenprobe.networks.registry import get_family
+from hiddenprobe.probes.fixed import grid_bank, grid_side
+from hiddenprobe.probes.learned import (
+    DirectProbes,
+    FixedProbes,
+    ImageGenerator,
+    LearnedProbes,
+    PointGenerator,
+    PyramidProbes,
+    TokenGenerator,
+)
+
+
+def learned_probes(settings: ProbingSettings, architecture: Architecture) -> nn.Module:
+    """A module whose call returns the probes, by route."""
+    if settings.on_grid:  # the largest that the count allows
+        axes = math.prod(architecture.input_shape)
+        return FixedProbes(grid_bank(architecture, grid_side(settings.probes, axes) ** axes))
+    routes = get_family(architecture.family).probe_routes(
+        architecture, settings.probes, settings.image_share, settings.probe_size
+    )
+    with torch.random.fork_rng([], enabled=settings.probe_seed is not None):
+        if settings.probe_seed is not None:
+            torch.manual_seed(settings.probe_seed)
+        return LearnedProbes({name: _generator(settings, route) for name, route in routes.items()})
+
+
+def _generator(settings: ProbingSettings, route: ProbeRoute) -> nn.Module:
+    shape = route.shape
+    if settings.generator == "pyramid" and len(shape) == 4:
+        return PyramidProbes(shape)
+    if settings.generator != "generated":
+        return DirectProbes(shape, route.kind == "inputs" and (len(shape) > 2 or settings.bounded))
+    if route.kind == "states" or route.patch:
+        return TokenGenerator(shape, route.patch)
+    return ImageGenerator(shape) if len(shape) == 4 else PointGenerator(shape, settings.bounded)

@@ -1,0 +1,61 @@
+"""What an MLP does away from its probes, worked out from its hidden responses alone.
+
+A layer's pre-activations are an affine function of the layer before, so least squares over the probes finds
+that function, and carries it to any other point. This is exact once there are more probes than neurons in
+a layer, and it does not change when a neuron is moved, rescaled or flipped.
+"""
+
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hiddenprobe.networks.activations import ACTIVATIONS
+from hiddenprobe.networks.batch import grouped, upload
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
+from hiddenprobe.networks.trace import Trace
+
+RIDGE = 1e-6  # of a neuron's own energy: about what rounding responses to half precision adds to it
+ASLEEP = 1e-3  # a neuron that answers the probes more faintly is not scaled up to the others
+
+
+@torch.no_grad()
+def redraw(trace: Trace, points: Tensor) -> Tensor:
+    """(B, C, P): the outputs at (P, inputs) points. The trace holds every layer's pre-activations."""
+    mlps = cast(list[MlpArchitecture], trace.architectures)
+    drawn = points.new_empty(len(trace.output), trace.output.shape[2], len(points))
+    probes, hidden = trace.probes["input"], trace.hidden[..., 0].to(points.dtype)
+    with torch.autocast("cuda" if points.is_cuda else "cpu", enabled=False):
+        for mlp, rows in grouped(range(len(mlps)), mlps.__getitem__).items():
+            at = upload(rows, points.device)
+            drawn[at] = _carry(mlp, probes, hidden[at], trace.output[at], points)
+    return drawn
+
+
+def _carry(mlp: MlpArchitecture, probes: Tensor, hidden: Tensor, output: Tensor, points: Tensor) -> Tensor:
+    # The probes go along with the points, so that each fit undoes the errors of the one before it.
+    values = torch.cat([probes, points]).T.expand(len(hidden), -1, -1)
+    for layer, pre in zip(mlp.layers, hidden[:, : sum(mlp.widths)].split(mlp.widths, 1), strict=True):
+        gain = mlp.frequency if layer.activation == "sine" else 1
+        values = ACTIVATIONS[layer.activation](_extend(values, gain * pre))
+    return _extend(values, output.mT)[:, :, len(probes) :]
+
+
+def _extend(inputs: Tensor, known: Tensor) -> Tensor:
+    """The affine map of (B, K, N + P) inputs that best gives (B, J, N) on the first N, applied to all."""
+    seen = functional.pad(inputs[:, :, : known.shape[2]].double(), (0, 0, 0, 1), value=1)
+    sizes = seen.norm(dim=2, keepdim=True).clamp(min=ASLEEP)
+    seen, wanted = seen / sizes, known.double().mT
+    # The two forms give the same map, so take the one with the smaller system.
+    if seen.shape[1] <= seen.shape[2]:
+        maps = _solve(seen @ seen.mT, seen @ wanted)
+    else:
+        maps = seen @ _solve(seen.mT @ seen, wanted)
+    maps = (maps / sizes).mT.to(inputs.dtype)
+    return torch.baddbmm(maps[:, :, -1:], maps[:, :, :-1], inputs)
+
+
+def _solve(gram: Tensor, right: Tensor) -> Tensor:
+    gram.diagonal(dim1=1, dim2=2).add_(RIDGE)
+    return torch.linalg.solve_ex(gram, right).result  # unlike `solve`, it does not wait for a GPU

@@ -1,0 +1,25 @@
+"""The encoder and head that both readouts of transformer zoos end in."""
+
+import torch
+from torch import Tensor, nn
+
+from hiddenprobe.methods.layers import Block, embedding, mlp
+
+
+class TokenHead(nn.Module):
+    """Blocks over a summary token and the others, then an MLP on the summary, the mean and the maximum."""
+
+    def __init__(
+        self, width: int, heads: int, inner: int, depth: int, dropout: float, targets: int, pool_summary: bool
+    ) -> None:
+        super().__init__()
+        self.summary = embedding(width)
+        blocks = (Block(width, heads, inner, nn.GELU, dropout) for _ in range(depth))
+        self.encoder = nn.Sequential(*blocks, nn.LayerNorm(width))
+        self.head = mlp(3 * width, width, targets, activation=nn.GELU)
+        self.pool_summary = pool_summary
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        tokens = self.encoder(torch.cat([self.summary.expand(len(tokens), 1, -1), tokens], 1))
+        pooled = tokens if self.pool_summary else tokens[:, 1:]
+        return self.head(torch.cat([tokens[:, 0], pooled.mean(1), pooled.amax(1)], 1))

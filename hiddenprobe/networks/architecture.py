@@ -1,0 +1,49 @@
+"""The base of every family's description of a network: all that its weights alone do not say."""
+
+import math
+from abc import abstractmethod
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from hiddenprobe.core.settings import Settings
+
+Shape = tuple[int, ...]
+Activation = Literal["relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu", "none"]
+
+
+class Architecture(Settings):
+    """One network's structure. Tables store it as JSON, beside the network's flattened weights."""
+
+    family: str
+    input_shape: tuple[PositiveInt, ...]
+    outputs: PositiveInt
+
+    @property
+    @abstractmethod
+    def widths(self) -> tuple[int, ...]:
+        """The number of neurons or channels in each hidden layer."""
+
+    @abstractmethod
+    def tensors(self) -> dict[str, Shape]:
+        """Every tensor's name and shape, in the order that they are stored and in PyTorch's axis order."""
+
+    @property
+    def size(self) -> int:
+        """The number of weights."""
+        return sum(math.prod(shape) for shape in self.tensors().values())
+
+    @property
+    def depth(self) -> int:
+        """The number of hidden layers, as `holdout` counts them."""
+        return len(self.widths)
+
+    @property
+    def activations(self) -> frozenset[str]:
+        """The activations of the hidden layers, where the architecture states them."""
+        return frozenset()
+
+
+def linear_shapes(name: str, inputs: int, outputs: int) -> list[tuple[str, Shape]]:
+    """The names and shapes of a linear layer's weight and bias."""
+    return [(f"{name}.weight", (outputs, inputs)), (f"{name}.bias", (outputs,))]

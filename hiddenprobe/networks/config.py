@@ -1,0 +1,59 @@
+"""The base of what a user says about an architecture, because a checkpoint cannot."""
+
+import re
+from collections.abc import Collection
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from hiddenprobe.core.settings import Settings
+
+ALIASES = {"leakyrelu": "leaky_relu", "sin": "sine", "identity": "none"}
+
+
+def as_list(given: Any) -> list[Any]:
+    """The items of a list, of a single value, or of a list as a table's cell spells it."""
+    if isinstance(given, str):
+        text = given.casefold().replace("leaky ", "leaky").replace("y-r", "yr")
+        return [ALIASES.get(word, word) for word in re.findall(r"[^\s,;\[\]()'\"]+", text)]
+    if isinstance(given, list | tuple):
+        return [item for part in given for item in as_list(part)]
+    return [given]
+
+
+AsList = BeforeValidator(as_list)
+NonEmpty = Field(min_length=1)
+InputShape = Annotated[tuple[PositiveInt, ...], NonEmpty, AsList]
+
+
+class ArchitectureConfig(Settings):
+    """The `architecture` section of a zoo. Each family has a subclass, with its own keys.
+
+    Every key but `family` defaults to None, since a column of the label table may supply it instead.
+    """
+
+    # The keys that weights cannot tell, and those that a column of the label table may set per checkpoint.
+    required: ClassVar[tuple[str, ...]] = ()
+    columns: ClassVar[tuple[str, ...]] = ()
+
+    family: str = Field(description="The kind of network, which decides the other keys.")
+
+    @property
+    def import_path(self) -> str | None:
+        """The "package.module:name" of the user's code that builds the network, if any does."""
+        return None
+
+    def given(self) -> dict[str, Any]:
+        """The keys that have a value."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def missing(self) -> list[str]:
+        """The required keys that have no value."""
+        return [key for key in self.required if getattr(self, key) is None]
+
+
+def in_common(configs: Collection[ArchitectureConfig]) -> tuple[dict[str, Any], list[str]]:
+    """The settings that all `configs` share, and the names of the others."""
+    first, *others = (config.given() for config in configs)
+    varying = sorted({key for other in others for key in first | other if first.get(key) != other.get(key)})
+    return {key: value for key, value in first.items() if key not in varying}, varying

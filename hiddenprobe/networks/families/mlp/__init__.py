@@ -1,0 +1,75 @@
+"""Multilayer perceptrons, which include the INRs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from hiddenprobe.networks.architecture import Shape
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
+from hiddenprobe.networks.family import Routes
+from hiddenprobe.networks.layered.family import LayeredConfig, LayeredFamily, compact
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class MlpConfig(LayeredConfig):
+    required = ("activation",)
+    columns = ("activation", "frequency", "output_shift", "input_shape")
+
+    frequency: float | None = Field(None, description="A sine layer computes sin(frequency (W x + b)).")
+    output_shift: float | None = Field(None, description="A constant that is added to every output.")
+
+    def missing(self) -> list[str]:
+        if "sine" in (self.activation or ()) and self.frequency is None:
+            return ["frequency"]
+        return super().missing()
+
+
+class MlpFamily(LayeredFamily[MlpArchitecture, MlpConfig]):
+    name = "mlp"
+    architecture_class = MlpArchitecture
+    config_class = MlpConfig
+    structure = "two or more dense layers"
+
+    def layer_output(self, weight_shape: Shape) -> int | None:
+        return weight_shape[0] if len(weight_shape) == 2 else None
+
+    def first_layer_inputs(self, input_shape: Shape) -> int:
+        return math.prod(input_shape)
+
+    def architecture_fields(self, weight_shapes: list[Shape], config: MlpConfig) -> dict[str, Any]:
+        activations = config.per_layer("activation", len(weight_shapes))
+        layers = [
+            {"width": shape[0], "activation": activation}
+            for shape, activation in zip(weight_shapes, activations, strict=True)
+        ]
+        constants = config.model_dump(include={"frequency", "output_shift"}, exclude_none=True)
+        return {"input_shape": weight_shapes[0][1:], "layers": layers, **constants}
+
+    def config_of(self, architecture: MlpArchitecture) -> MlpConfig:
+        return MlpConfig(
+            family=self.name,
+            input_shape=architecture.input_shape,
+            activation=tuple(compact([layer.activation for layer in architecture.layers])),
+            frequency=architecture.frequency if "sine" in architecture.activations else None,
+            output_shift=architecture.output_shift,
+        )
+
+    def forward(
+        self, architecture: MlpArchitecture, tensors: Sequence[Tensor], routes: Routes, capture: Capture
+    ) -> tuple[Tensor, Tensor]:
+        from hiddenprobe.networks.families.mlp.forward import run
+
+        return run(architecture, tensors, routes, capture)
+
+    def zoo_kinds(self, uniform: bool, planar: bool) -> list[str]:
+        return ["inr"] if planar else []
+
+
+FAMILY = MlpFamily()

@@ -1,0 +1,60 @@
+"""MLPs of one architecture, as stacked matrices."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from hiddenprobe.networks.activations import ACTIVATIONS
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
+from hiddenprobe.networks.reductions import sites
+
+
+def layer_responses(
+    mlp: MlpArchitecture, tensors: Sequence[Tensor], points: Tensor
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each layer's (B, width, N) responses to (N, inputs) points, before and after its activation.
+
+    A sine's input has the frequency in it, which costs less to multiply into the weights.
+    """
+    post = None
+    for layer, weight, bias in zip(mlp.layers, tensors[::2], tensors[1::2], strict=False):
+        if layer.activation == "sine":
+            weight, bias = weight * mlp.frequency, bias * mlp.frequency
+        if post is None:  # all networks share the points, so this is one product
+            # Stored by columns, the points get their gradient from the quicker of two products.
+            columns = points.T.contiguous()
+            pre = torch.addmm(bias.reshape(-1, 1), weight.flatten(0, 1), columns).view(*bias.shape, -1)
+        else:
+            pre = torch.baddbmm(bias[..., None], weight, post)
+        post = ACTIVATIONS[layer.activation](pre)
+        yield pre, post
+
+
+def outputs(mlp: MlpArchitecture, tensors: Sequence[Tensor], last: Tensor) -> Tensor:
+    """(B, N, C) from the last hidden layer's responses."""
+    return torch.baddbmm(tensors[-1][..., None] + mlp.output_shift, tensors[-2], last).mT
+
+
+def run(
+    mlp: MlpArchitecture, tensors: Sequence[Tensor], routes: Mapping[str, Tensor], capture: Capture
+) -> tuple[Tensor, Tensor]:
+    (points,) = routes.values()
+    # A SIREN multiplies its rounding errors by its frequency, so it never runs at reduced precision.
+    with torch.autocast("cuda" if points.is_cuda else "cpu", enabled=False):
+        layers = list(layer_responses(mlp, tensors, points.to(tensors[0].dtype)))
+        output = outputs(mlp, tensors, layers[-1][1])
+    kept = [
+        sites(
+            capture,
+            pre / mlp.frequency if layer.activation == "sine" and capture.site != "post" else pre,
+            post,
+        )
+        for depth, (layer, (pre, post)) in enumerate(zip(mlp.layers, layers, strict=True))
+        if capture.keeps(depth, len(layers))
+    ]
+    if not kept:
+        return output, output.new_empty(len(output), 0, len(points), len(sites(capture, output, output)))
+    parts = [torch.cat(site, 1) for site in zip(*kept, strict=True)]
+    return output, torch.stack(parts, -1) if len(parts) > 1 else parts[0][..., None]

@@ -1,0 +1,118 @@
+"""Any `nn.Module` of the user's own, built by their factory and observed through forward hooks."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field, JsonValue
+
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.user_code import needs_trusted_code
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.config import ArchitectureConfig, InputShape, NonEmpty
+from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
+from hiddenprobe.networks.family import Family, Routes
+from hiddenprobe.networks.state_dicts import StateDict
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from hiddenprobe.networks.batch import NetworkBatch
+
+
+def _as_mapping(given: Any) -> Any:
+    return json.loads(given) if isinstance(given, str) else given
+
+
+class ModuleConfig(ArchitectureConfig):
+    required = ("factory", "input_shape")
+    columns = ("input_shape", "arguments")
+
+    input_shape: InputShape | None = Field(None, description="The shape of one input.")
+    factory: Annotated[str, NonEmpty] | None = Field(
+        None, description="The `package.module:name` of a function or class that builds the model."
+    )
+    arguments: Annotated[dict[str, JsonValue], BeforeValidator(_as_mapping)] | None = Field(
+        None, description="Keyword arguments for the factory."
+    )
+    layers: Annotated[tuple[str, ...], NonEmpty] | None = Field(
+        None,
+        description="The layers to observe. The default is every linear, convolutional and attention one.",
+    )
+
+    @property
+    def import_path(self) -> str | None:
+        return self.factory
+
+
+class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
+    name = "module"
+    architecture_class = ModuleArchitecture
+    config_class = ModuleConfig
+
+    def load(
+        self, state_dict: StateDict, config: ModuleConfig
+    ) -> tuple[ModuleArchitecture, list[np.ndarray]]:
+        from hiddenprobe.networks.families.module.loading import match_tensors
+        from hiddenprobe.networks.families.module.module_tracing import describe
+
+        assert config.factory
+        assert config.input_shape
+        arguments = json.dumps(config.arguments or {}, sort_keys=True)
+        architecture = describe(config.factory, arguments, config.input_shape, config.layers)
+        return architecture, match_tensors(state_dict, architecture)
+
+    def forward(
+        self, architecture: ModuleArchitecture, tensors: Sequence[Tensor], routes: Routes, capture: Capture
+    ) -> tuple[Tensor, Tensor]:
+        from hiddenprobe.networks.families.module.forward import run
+
+        return run(architecture, tensors, routes, capture)
+
+    def rehearse(self, networks: NetworkBatch, capture: Capture, learns_probes: bool) -> list[str]:
+        from hiddenprobe.networks.families.module.rehearsal import rehearse
+
+        return rehearse(networks, capture, learns_probes)
+
+    def code_check(self, architecture: ModuleArchitecture) -> list[list[float]]:
+        from hiddenprobe.networks.families.module.factory_check import reference_responses
+
+        return reference_responses(architecture)
+
+    def with_trusted_code(
+        self, architecture: ModuleArchitecture, config: ModuleConfig, factory: str | None, saved_check: Any
+    ) -> tuple[ModuleArchitecture, ModuleConfig]:
+        from hiddenprobe.networks.families.module.factory_check import responds_alike
+        from hiddenprobe.networks.families.module.module_tracing import describe
+
+        if not factory:
+            raise needs_trusted_code("factory", architecture.factory)
+        rebuilt = describe(factory, architecture.arguments, architecture.input_shape, config.layers)
+        differs = (
+            f"{factory} makes another model than {architecture.factory} did when the predictor was trained"
+        )
+        if (rebuilt.state, rebuilt.taps) != (architecture.state, architecture.taps):
+            raise InputError(f"{differs}.")
+        if saved_check is not None and not responds_alike(rebuilt, saved_check):
+            raise InputError(
+                f"{differs}: its tensors have the same shapes, but it computes other outputs from the same "
+                "weights. Use the code as it was, or fit again."
+            )
+        return rebuilt, config.model_copy(update={"factory": factory})
+
+    def as_configured(
+        self, architecture: ModuleArchitecture, config: ModuleConfig, name: str
+    ) -> ModuleArchitecture:
+        from hiddenprobe.networks.families.module.module_tracing import describe
+
+        assert config.factory
+        rebuilt = describe(config.factory, architecture.arguments, architecture.input_shape, config.layers)
+        if rebuilt.state != architecture.state:
+            raise InputError(f"{name} has other tensors than {rebuilt.factory} makes.")
+        return rebuilt
+
+
+FAMILY = ModuleFamily()

@@ -1,0 +1,204 @@
+"""The interface between a kind of network and the rest of the project.
+
+Planning imports every family, and must not wait for PyTorch. So a family imports it inside its methods.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.settings import parse
+from hiddenprobe.networks.architecture import Architecture, Shape
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.config import ArchitectureConfig
+from hiddenprobe.networks.state_dicts import StateDict
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from hiddenprobe.networks.batch import NetworkBatch
+
+A = TypeVar("A", bound=Architecture)
+C = TypeVar("C", bound=ArchitectureConfig)
+
+# A bank of probes, by the route on which they enter a network. Each tensor's first axis counts probes.
+Routes = Mapping[str, "Tensor"]
+# Which of a family's implementations runs. Both give the same numbers on any device.
+Path = Literal["cpu", "gpu"]
+IMAGE_SHARE = 0.25
+
+
+class ProbeRoute(NamedTuple):
+    """The shape and type of the probes that enter a network at one point."""
+
+    shape: Shape  # the first axis counts probes
+    # Inputs lie in [-1, 1]. States bypass an embedding, and are unbounded.
+    kind: Literal["inputs", "states"] = "inputs"
+    patch: int | None = None  # the side of the patches that the network cuts an image into
+
+
+class PaddedLayer(NamedTuple):
+    """A layer whose weight and bias may be padded with zeros, to share a shape with others."""
+
+    position: tuple[int, int]  # only layers at the same position share a shape
+    shape: Shape  # of its weight
+    applications: int  # how often one input applies that weight
+
+
+class Family(ABC, Generic[A, C]):
+    """A kind of network. A subclass implements `load` and `forward`; the other methods have defaults."""
+
+    name: str
+    architecture_class: type[A]
+    config_class: type[C]
+    # Why a folder of the user's checkpoints cannot be of this family, if it cannot.
+    no_folder_reason: str | None = None
+
+    # Loading
+
+    @abstractmethod
+    def load(self, state_dict: StateDict, config: C) -> tuple[A, list[np.ndarray]]:
+        """Return a checkpoint's architecture, and its tensors in the order of `architecture.tensors()`.
+
+        Args:
+            state_dict: The checkpoint's tensors, as float32 arrays.
+            config: What the user said of it. No required key is missing.
+
+        Raises:
+            Unreadable: If a tensor is absent, or is no part of such a network.
+        """
+
+    def config_of(self, architecture: A) -> C:
+        """Return the config under which `load` gives `architecture` from that network's own tensors."""
+        fields = architecture.model_dump(mode="json", include=set(self.config_class.model_fields))
+        return parse(self.config_class, fields)
+
+    # The forward pass
+
+    def forward(
+        self, architecture: A, tensors: Sequence[Tensor], routes: Routes, capture: Capture
+    ) -> tuple[Tensor, Tensor]:
+        """Run networks of one architecture on every probe, passing gradients to the probes.
+
+        Args:
+            architecture: What the networks share.
+            tensors: Their weights in the order of `architecture.tensors()`, each stacked on a first axis B.
+            routes: The probes.
+            capture: Which hidden responses to keep.
+
+        Returns:
+            The outputs (B, N, C) and the hidden responses (B, U, R, F), in the letters of `Trace`.
+        """
+        raise NotImplementedError(f"the family {self.name} must define 'forward' or 'forward_batch'.")
+
+    def forward_batch(
+        self, networks: NetworkBatch, routes: Routes, capture: Capture, path: Path
+    ) -> tuple[Tensor, Tensor]:
+        """Run a batch of mixed architectures. The default calls `forward` once for each of them."""
+        from hiddenprobe.networks.trace import merge
+
+        groups: list[tuple[list[int], Any, list[Tensor]]] = networks.alike()
+        return merge(
+            [
+                (rows, *self.forward(architecture, tensors, routes, capture))
+                for rows, architecture, tensors in groups
+            ]
+        )
+
+    def as_probegen_runs_it(self, architecture: A) -> A:
+        """Return the function that ProbeGen's code makes of the same weights, for `forward: probegen`."""
+        return architecture
+
+    def rehearse(self, networks: NetworkBatch, capture: Capture, learns_probes: bool) -> list[str]:
+        """Try a network before any fit. Return warnings, or raise InputError if it cannot run its probes."""
+        return []
+
+    # Probes
+
+    def probe_routes(
+        self, architecture: A, count: int, image_share: float = IMAGE_SHARE, image_size: int | None = None
+    ) -> dict[str, ProbeRoute]:
+        """Return where `count` probes enter the network, and their shapes.
+
+        Args:
+            architecture: Any of the zoo's.
+            count: The number of probes on all routes together.
+            image_share: The fraction that are images, for a network that also takes token states.
+            image_size: The side of the images, for a network that takes any size.
+        """
+        return {"input": ProbeRoute((count, *architecture.input_shape))}
+
+    def route_for(self, architecture: A, shape: Shape) -> str | None:
+        """Return the route that takes a user's probe of this `shape`, or None if none does."""
+        return "input" if shape == architecture.input_shape else None
+
+    # Padding
+
+    def padded_layers(self, architecture: A) -> Iterable[PaddedLayer]:
+        """Return every layer, if `forward_batch` gains from common shapes. By default nothing is padded."""
+        return ()
+
+    def tensor_positions(self, architecture: A, count: int) -> Sequence[int] | None:
+        """Return where each tensor lies among the `count` of the zoo's deepest network.
+
+        None says that the tensors of networks with different shapes cannot be matched up.
+        """
+        return None
+
+    # Compatibility
+
+    def zoo_kinds(self, uniform: bool, planar: bool) -> list[str]:
+        """Return the narrower kinds, such as "inr", that a method may have defaults for.
+
+        Args:
+            uniform: Whether all the zoo's networks have the same tensor shapes.
+            planar: Whether their input may be a point in the plane.
+        """
+        return []
+
+    def takes_same_probes(self, architecture: A, other: A) -> bool:
+        """Return whether probes that were made for `other` run on `architecture`."""
+        return architecture.input_shape == other.input_shape
+
+    def check_compatible(self, architecture: Architecture, trained_on: A, name: str) -> None:
+        """Raise InputError, naming the network `name`, unless a predictor of `trained_on` can read it."""
+        if not isinstance(architecture, self.architecture_class):
+            differs = "family"
+        elif not self.takes_same_probes(architecture, trained_on):
+            differs = "input_shape"
+        elif architecture.outputs != trained_on.outputs:
+            differs = "outputs"
+        else:
+            return
+        raise InputError(
+            f"{name} has {differs} {getattr(architecture, differs)}, but the predictor was trained on "
+            f"networks with {getattr(trained_on, differs)}."
+        )
+
+    # A user's own code. A stored architecture may name some, but only a name that the caller gives is run.
+
+    def code_check(self, architecture: A) -> Any:
+        """Return JSON to save with a predictor, by which `with_trusted_code` tells that the code changed."""
+        return None
+
+    def with_trusted_code(
+        self, architecture: A, config: C, factory: str | None, saved_check: Any
+    ) -> tuple[A, C]:
+        """Return a saved predictor's architecture and config, with the caller's code in place of theirs.
+
+        Args:
+            architecture: The zoo's largest, as it was saved.
+            config: The settings that the zoo's networks shared.
+            factory: The import path that the caller gave, if any.
+            saved_check: What `code_check` returned, or None for a predictor that stored none.
+        """
+        return architecture, config
+
+    def as_configured(self, architecture: A, config: C, name: str) -> A:
+        """Return the architecture of the network `name`, as run by the code that `config` names."""
+        return architecture

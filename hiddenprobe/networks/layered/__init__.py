@@ -1,0 +1,1 @@
+"""What MLPs and CNNs share: a chain of layers, each with a weight and a bias."""

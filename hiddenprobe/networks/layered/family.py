@@ -1,0 +1,135 @@
+"""Load a chain of layers from a state dict. Every tensor must find a place in it."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from hiddenprobe.core.errors import InputError, Unreadable
+from hiddenprobe.core.settings import parse
+from hiddenprobe.networks.architecture import Activation, Shape
+from hiddenprobe.networks.config import ArchitectureConfig, AsList, InputShape, NonEmpty
+from hiddenprobe.networks.family import A, Family
+from hiddenprobe.networks.layered.order import Chain, possible_orders
+from hiddenprobe.networks.state_dicts import StateDict, quoted
+
+
+class LayeredConfig(ArchitectureConfig):
+    """A setting of the layers is one value for all hidden layers, or a list with one for each."""
+
+    input_shape: InputShape | None = Field(None, description="The shape of one input.")
+    activation: Annotated[tuple[Activation, ...], NonEmpty, AsList] | None = Field(
+        None, description="The activation of the hidden layers."
+    )
+    order: Annotated[tuple[str, ...], NonEmpty] | None = Field(
+        None, description="The layers' names from input to output, where their shapes leave that open."
+    )
+
+    def per_layer(self, key: str, count: int) -> Sequence[Any]:
+        """The value of `key` for each of `count` hidden layers."""
+        values = getattr(self, key) or (None,)
+        if len(values) not in (1, count):
+            raise Unreadable("wrong settings", f"'{key}' has {len(values)} values, for {count} hidden layers")
+        return values * (count // len(values))
+
+
+C = TypeVar("C", bound=LayeredConfig)
+
+
+def compact(values: list[Any]) -> list[Any]:
+    """One value if all layers have the same, as a config may give it."""
+    return values[:1] if len(set(values)) == 1 else values
+
+
+class LayeredFamily(Family[A, C]):
+    """A family whose tensors are a weight and a bias for each hidden layer, and then for a linear head."""
+
+    structure: str  # in words, for a message
+
+    @abstractmethod
+    def layer_output(self, weight_shape: Shape) -> Hashable | None:
+        """Return what the next layer must take, or None if this family has no such layer."""
+
+    @abstractmethod
+    def first_layer_inputs(self, input_shape: Shape) -> int:
+        """Return the size of the first weight's second axis."""
+
+    @abstractmethod
+    def architecture_fields(self, weight_shapes: list[Shape], config: C) -> dict[str, Any]:
+        """Return the architecture's fields but `outputs`, given the hidden layers' weights."""
+
+    def load(self, state_dict: StateDict, config: C) -> tuple[A, list[np.ndarray]]:
+        layers = self._layers(state_dict, config)
+        *hidden_shapes, head_shape = (weight.shape for weight, _ in layers)
+        takes = hidden_shapes[0][1]
+        if config.input_shape and (given := self.first_layer_inputs(config.input_shape)) != takes:
+            raise Unreadable(
+                "wrong input", f"its first layer takes {takes} inputs, where input_shape has {given}"
+            )
+        fields = self.architecture_fields(hidden_shapes, config) | {"outputs": head_shape[0]}
+        try:
+            architecture = parse(self.architecture_class, fields)
+        except InputError as error:
+            raise Unreadable("wrong settings", str(error).rstrip(".")) from None
+        return architecture, [tensor for layer in layers for tensor in layer]
+
+    def tensor_positions(self, architecture: A, count: int) -> Sequence[int]:
+        return [*range(2 * len(architecture.widths)), count - 2, count - 1]
+
+    def not_plain(self, fault: str) -> Unreadable:
+        advice = f"The family {self.name} is {self.structure}; for any other network use 'family: module'"
+        return Unreadable("wrong tensors", f"{fault}. {advice}")
+
+    def _layers(self, state_dict: StateDict, config: C) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each layer's weight and bias, from the input to the output."""
+        layers = defaultdict[str, StateDict](dict)
+        for name, tensor in state_dict.items():
+            layer, _, role = name.rpartition(".")
+            layers[layer][role] = tensor
+
+        def has_place(name: str) -> bool:
+            layer, _, role = name.rpartition(".")
+            shape = layers[layer].get("weight", np.empty(0)).shape
+            if 0 in shape or self.layer_output(shape) is None:
+                return False
+            return role == "weight" or (role == "bias" and layers[layer][role].shape == shape[:1])
+
+        if strays := sorted(name for name in state_dict if not has_place(name)):
+            raise self.not_plain(f"there is no place for {quoted(strays)}")
+        shapes = {name: layers[name]["weight"].shape for name in sorted(layers)}
+        links = {name: Chain((name,), shape[1], self.layer_output(shape)) for name, shape in shapes.items()}
+        names = self._in_order(links, config)
+        if len(names) < 2 or len(shapes[names[-1]]) != 2:
+            raise self.not_plain(f"its layers are {quoted(names)}")
+        return [
+            (layers[name]["weight"], layers[name].get("bias", np.zeros(shapes[name][0], np.float32)))
+            for name in names
+        ]
+
+    def _in_order(self, links: dict[str, Chain], config: C) -> Sequence[str]:
+        if config.order:
+            if sorted(config.order) != list(links):
+                raise Unreadable(
+                    "wrong settings", f"'order' must list exactly its layers: {', '.join(links)}"
+                )
+            for first, second in pairwise(config.order):
+                if links[first].leaves != links[second].enters:
+                    raise self.not_plain(f"'{second}' does not take what '{first}' gives")
+            return config.order
+        orders = possible_orders(tuple(links.values()))
+        if len(orders) > 1 and config.input_shape:
+            inputs = self.first_layer_inputs(config.input_shape)
+            orders = [order for order in orders if order.enters == inputs] or orders
+        if not orders:
+            fault = f"the shapes of {quoted(list(links))} do not follow one another"
+            raise self.not_plain(f"{fault} (if only the names mislead, set 'order')")
+        if len(orders) > 1:
+            choices = " or ".join(f"[{', '.join(order.names)}]" for order in orders[:2])
+            raise Unreadable(
+                "wrong settings", f"its layers could run as {choices}. Say which in the setting 'order'"
+            )
+        return orders[0].names

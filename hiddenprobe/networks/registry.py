@@ -1,0 +1,88 @@
+"""Look a family up by name, and read its architectures, configs and checkpoints."""
+
+import json
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter
+
+from hiddenprobe.core.discovery import discover
+from hiddenprobe.core.errors import InputError, Unreadable, unknown
+from hiddenprobe.core.settings import mistakes_named, parse
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.config import ArchitectureConfig
+from hiddenprobe.networks.family import Family
+from hiddenprobe.networks.state_dicts import StateDict, finite
+
+
+@cache
+def families() -> dict[str, Family[Any, Any]]:
+    return discover("hiddenprobe.networks.families", "FAMILY")
+
+
+def get_family(name: object) -> Family[Any, Any]:
+    if not isinstance(name, str) or name not in families():
+        raise InputError(unknown("family", name, families()))
+    return families()[name]
+
+
+@lru_cache(maxsize=2**16)
+def parse_architecture(text: str) -> Architecture:
+    """Read the JSON in a table's `architecture` column."""
+    fields = json.loads(text)
+    return parse(get_family(fields.get("family")).architecture_class, fields, "architecture")
+
+
+def _as_its_familys_config(given: Any) -> Any:
+    if not isinstance(given, Mapping):
+        return given
+    fields = {key: value for key, value in given.items() if value is not None}
+    if "family" not in fields:
+        raise InputError(f"'family' is missing. Choose from: {', '.join(families())}.")
+    family = get_family(fields["family"])
+    keys = [key for key in family.config_class.model_fields if key != "family"]
+    for key in fields:
+        elsewhere = any(key in other.config_class.model_fields for other in families().values())
+        if elsewhere and key not in family.config_class.model_fields:
+            raise InputError(f"the family {family.name} takes no '{key}'. It takes: {', '.join(keys)}.")
+    return family.config_class.model_validate(fields)
+
+
+# The type of a setting that holds the config of any family.
+AnyArchitectureConfig = Annotated[SerializeAsAny[ArchitectureConfig], BeforeValidator(_as_its_familys_config)]
+_CONFIG = TypeAdapter[ArchitectureConfig](AnyArchitectureConfig)
+
+
+def parse_config(given: object, section: str = "") -> ArchitectureConfig:
+    """Validate architecture settings, naming each mistake by its key under `section`."""
+    with mistakes_named(section):
+        return _CONFIG.validate_python(given)
+
+
+def changed_config(config: ArchitectureConfig, changes: Mapping[str, Any], where: str) -> ArchitectureConfig:
+    """The `config` with `changes` applied. `where` says who asked for them."""
+    if not changes:
+        return config
+    try:
+        return parse_config(config.given() | dict(changes))
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def network_from_state_dict(
+    state_dict: StateDict, config: ArchitectureConfig
+) -> tuple[Architecture, np.ndarray]:
+    """A checkpoint's architecture, and its weights as one vector."""
+    if not state_dict:
+        raise Unreadable("wrong tensors", "it holds no tensors")
+    architecture, tensors = get_family(config.family).load(state_dict, config)
+    return architecture, finite(np.concatenate([tensor.ravel() for tensor in tensors]))
+
+
+def as_run(architecture: Architecture, forward: str) -> Architecture:
+    """The architecture under a zoo's `forward` setting."""
+    if forward == "probegen":
+        return get_family(architecture.family).as_probegen_runs_it(architecture)
+    return architecture

@@ -1,0 +1,46 @@
+"""State dicts as float32 arrays, and the checks on them that all families share."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.networks.architecture import Shape
+
+StateDict = dict[str, np.ndarray]
+T = TypeVar("T")
+
+
+def unwrapped_names(state_dict: Mapping[str, T]) -> dict[str, T]:
+    """The same tensors, without what DataParallel and torch.compile add to their names."""
+    wrappers = re.compile(r"(?<![^.])(module\.|_orig_mod\.)+")
+    unwrapped = {wrappers.sub("", name): tensor for name, tensor in state_dict.items()}
+    # A model may have a part of its own that is called "module".
+    return unwrapped if len(unwrapped) == len(state_dict) else dict(state_dict)
+
+
+def quoted(names: Sequence[str]) -> str:
+    """The first few `names`, for a message."""
+    shown = ", ".join(f"'{name}'" for name in names[:4])
+    return f"{shown} and {len(names) - 4} more" if len(names) > 4 else shown
+
+
+def pick_tensors(state_dict: StateDict, shapes: Mapping[str, Shape]) -> list[np.ndarray]:
+    """The tensors that `shapes` names, in its order. Each must be there, with that shape."""
+    if absent := [name for name in shapes if name not in state_dict]:
+        raise Unreadable("wrong tensors", f"it lacks {quoted(absent)}")
+    for name, shape in shapes.items():
+        if state_dict[name].shape != shape:
+            raise Unreadable("wrong tensors", f"'{name}' has shape {state_dict[name].shape}, not {shape}")
+    return [state_dict[name] for name in shapes]
+
+
+def finite(weights: np.ndarray) -> np.ndarray:
+    """The `weights`, once none is known to be NaN or infinite."""
+    if not np.isfinite(weights).all():
+        raise Unreadable(
+            "not finite", f"{np.count_nonzero(~np.isfinite(weights)):,} weights are NaN or infinite"
+        )
+    return weights

@@ -1,0 +1,1 @@
+"""A fitted model: its files, its range check, and the one path from networks to predictions."""

@@ -1,0 +1,100 @@
+"""A predictor as a folder of JSON and safetensors. Loading one never imports code that it names."""
+
+import json
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from hiddenprobe.core.devices import exact_float32
+from hiddenprobe.core.errors import InputError, RunError, check_version, explained
+from hiddenprobe.core.settings import parse
+from hiddenprobe.core.storage import Location
+from hiddenprobe.core.user_code import needs_trusted_code
+from hiddenprobe.methods.spec import CACHED, resolve_method
+from hiddenprobe.predictor.model import Predictor
+from hiddenprobe.zoo.info import ZooInfo
+
+FORMAT_VERSION = 1
+
+
+def files(predictor: Predictor) -> dict[str, bytes]:
+    """The folder's content, by file name."""
+    description: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "method": predictor.method.name,
+        "settings": predictor.method.dump(),
+        "zoo": predictor.zoo.stored(),
+        "routes": list(predictor.bank()),
+    }
+    if (check := predictor.zoo.family.code_check(predictor.zoo.architecture)) is not None:
+        description["factory_check"] = check
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in predictor.state_dict().items()}
+    return {
+        "predictor.json": json.dumps(description, indent=1).encode(),
+        "weights.safetensors": safetensors.torch.save(weights),
+    }
+
+
+def save(predictor: Predictor, folder: Location) -> None:
+    """Write the folder's files. Any that are already there must be a predictor's, of a known version."""
+    contents = files(predictor)
+    try:
+        if taken := [name for name in contents if (folder / name).exists()]:
+            description = (folder / "predictor.json").read_json()
+            if not isinstance(description, dict) or not {"method", "zoo", "routes"} <= description.keys():
+                raise InputError(f"{folder / taken[0]} is not part of a predictor. Save to another folder.")
+            check_version(str(folder), description.get("format_version"), FORMAT_VERSION)
+        for name, content in contents.items():
+            (folder / name).write(content)
+    except OSError as error:
+        raise RunError(f"cannot save the predictor to {folder}: {error}") from error
+
+
+@exact_float32()
+def load(folder: Location, factory: str | None = None, method: str | None = None) -> Predictor:
+    """`factory` and `method` are the caller's own names for the user's code that the predictor needs."""
+    try:
+        description = (folder / "predictor.json").read_json() if folder.size() is None else None
+    except OSError as error:
+        raise InputError(f"cannot read the predictor {folder}: {error}") from None
+    if not isinstance(description, dict):
+        raise InputError(f"{folder} is not a predictor: it has no readable predictor.json.")
+    check_version(str(folder), description.get("format_version"), FORMAT_VERSION)
+    try:
+        with explained(None):
+            return _restored(folder, description, factory, method)
+    except (InputError, RunError) as error:
+        kind = InputError if isinstance(error, InputError) else RunError
+        raise kind(f"the predictor {folder}: {error}") from error.__cause__
+    except Exception as error:  # a wrong value in its description may fail anywhere in a method's model
+        raise InputError(
+            f"the predictor {folder} is damaged ({' '.join(str(error).split())[:200]})."
+        ) from None
+
+
+def _restored(
+    folder: Location, description: dict[str, Any], factory: str | None, trusted_method: str | None
+) -> Predictor:
+    name = str(description["method"])
+    if ":" in name:
+        if not trusted_method:
+            raise needs_trusted_code("method", name.removesuffix(CACHED))
+        name = trusted_method.removesuffix(CACHED) + (CACHED if name.endswith(CACHED) else "")
+    method = resolve_method(name, description["settings"])
+    if getattr(method.settings, "match", None):  # saving resolves it, and it could name code
+        raise ValueError("its settings hold a 'match'")
+    zoo = parse(ZooInfo, description["zoo"], "zoo")
+    if zoo.config.family != zoo.family.name:  # another family's settings could name code
+        raise ValueError("its zoo has two families")
+    architecture, config = zoo.family.with_trusted_code(
+        zoo.architecture, zoo.config, factory, description.get("factory_check")
+    )
+    zoo = zoo.model_copy(update={"largest": architecture.model_dump(mode="json"), "shared": config.given()})
+    weights, bank = safetensors.torch.load((folder / "weights.safetensors").read()), None
+    if method.cached_capture:
+        bank = {route: weights[f"model.probes.{route}"].numpy() for route in description["routes"]}
+    with torch.random.fork_rng([]):
+        predictor = Predictor(method, zoo, bank)
+    predictor.load_state_dict(weights)
+    return predictor.eval()

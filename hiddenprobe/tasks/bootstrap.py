@@ -1,0 +1,47 @@
+"""How far a score would move under another draw of the test split.
+
+Whole groups are drawn, since the checkpoints of one training run rise and fall together. Equal groups get
+equal draws, so the scores of two methods can be subtracted draw by draw.
+"""
+
+import warnings
+from collections import Counter
+
+import numpy as np
+
+from hiddenprobe.tasks.task import Task
+
+RESAMPLES = 1000
+LEVEL = 0.95
+
+
+class Resamples:
+    def __init__(self, groups: np.ndarray) -> None:
+        names, self.group_of = np.unique(groups, return_inverse=True)
+        self.groups, rng = len(names), np.random.default_rng(0)
+        # How often each group is drawn. A small split repeats its draws, which are then scored only once.
+        self.draws = Counter(
+            np.bincount(rng.integers(self.groups, size=self.groups), minlength=self.groups)
+            .astype(np.uint8)
+            .tobytes()
+            for _ in range(RESAMPLES)
+        )
+
+    def scores(self, labels: np.ndarray, predicted_labels: np.ndarray, task: Task) -> np.ndarray:
+        """(RESAMPLES,): the task's headline metric in each draw. NaN where it is undefined."""
+
+        def score(draw: bytes) -> float:
+            return task.resampled_metric(
+                labels, predicted_labels, np.frombuffer(draw, np.uint8)[self.group_of]
+            )
+
+        with warnings.catch_warnings(action="ignore"):  # of draws too small to rank
+            values = [score(draw) for draw in self.draws]
+        return np.repeat(values, list(self.draws.values()))
+
+    def interval(self, values: np.ndarray) -> tuple[float, float] | None:
+        """The central LEVEL of a value for each draw, or None if too many of them are undefined."""
+        if self.groups < 2 or np.isnan(values).mean() > 1 - LEVEL:
+            return None
+        low, high = np.nanquantile(values, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+        return float(low), float(high)

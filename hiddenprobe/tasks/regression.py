@@ -1,0 +1,102 @@
+"""The target is a number, such as a network's test accuracy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.tasks import metrics
+from hiddenprobe.tasks.labels import LabelColumn
+from hiddenprobe.tasks.task import LabelScaling, LossOptions, Scores, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+MAX_LABEL = 1e100  # squared errors must fit in float64
+SIGMOID_LOSSES = ("bce", "sigmoid-mse")
+SIGMOID_MARGIN = 0.1  # left at each end of [0, 1], when labels have to be brought within it
+
+
+class Regression(Task):
+    name = "regression"
+    metric = "kendall_tau"
+    metric_title = "Kendall's tau"
+    error_metric = "mse"
+    objective = "squared_error"
+
+    @classmethod
+    def parse_labels(cls, column: LabelColumn) -> tuple[Self, dict[int, float]]:
+        labels = column.numbers()
+        for row, label in labels.items():
+            if abs(label) > MAX_LABEL:
+                raise InputError(
+                    f"{column.at(row)}: the label is beyond {MAX_LABEL:g}. Rescale it, or take its logarithm."
+                )
+        return cls(), labels
+
+    def label_scaling(self, labels: np.ndarray, options: LossOptions) -> LabelScaling:
+        lowest, highest, needs_float64 = labels.min(), labels.max(), _too_much_for_float32(labels)
+        if options.name in SIGMOID_LOSSES and (needs_float64 or lowest < 0 or highest > 1):
+            scale = (highest - lowest) / (1 - 2 * SIGMOID_MARGIN) or 1
+            return LabelScaling(lowest - SIGMOID_MARGIN * scale, scale, needs_float64=True)
+        if needs_float64:
+            return LabelScaling(labels.mean(), labels.std() or 1, needs_float64=True)
+        if options.name == "standardised-mse":
+            return LabelScaling(labels.mean(), labels.std() + 1e-8)
+        return LabelScaling()
+
+    def loss(self, raw: Tensor, labels: Tensor, scaled: Tensor, options: LossOptions) -> Tensor:
+        from torch.nn import functional
+
+        outputs, targets = raw[:, 0], scaled.to(raw.dtype)
+        if options.name == "bce":
+            loss = functional.binary_cross_entropy_with_logits(outputs, targets)
+        else:
+            loss = functional.mse_loss(
+                outputs.sigmoid() if options.name == "sigmoid-mse" else outputs, targets
+            )
+        if options.ranking_weight:
+            ranked = labels if labels.dtype == raw.dtype else targets
+            loss = loss + options.ranking_weight * _ranking_loss(outputs, ranked)
+        return loss
+
+    def decode(self, raw: Tensor, mean: Tensor, scale: Tensor, options: LossOptions) -> Tensor:
+        scaled = raw.sigmoid() if options.name in SIGMOID_LOSSES else raw
+        return scaled[:, 0].to(mean.dtype) * scale + mean
+
+    def score(self, labels: np.ndarray, predictions: np.ndarray) -> Scores:
+        errors = predictions - labels
+        scores = {
+            "kendall_tau": metrics.kendall_tau(labels, predictions),
+            "tau_ceiling": metrics.tau_ceiling(labels),
+            "mse": np.mean(errors**2),
+            "mae": np.mean(np.abs(errors)),
+        }
+        if np.isin(labels, (0, 1)).all():
+            scores["roc_auc"] = metrics.roc_auc(labels, predictions)
+        return metrics.as_scores(scores)
+
+    def resampled_metric(self, labels: np.ndarray, predicted_labels: np.ndarray, counts: np.ndarray) -> float:
+        return metrics.kendall_tau(labels.repeat(counts), predicted_labels.repeat(counts))
+
+
+def _too_much_for_float32(labels: np.ndarray) -> bool:
+    """Whether the labels' differences would be lost in rounding, or their squares overflow or vanish."""
+    size, spread = np.abs(labels).max(), labels.std()
+    return bool(size > 1e9 or 0 < spread < max(1e-4 * size, 1e-6))
+
+
+def _ranking_loss(predictions: Tensor, labels: Tensor) -> Tensor:
+    """The mean, over pairs with unequal labels, of how badly the pair is ordered."""
+    from torch.nn import functional
+
+    gaps = labels[:, None] - labels
+    counted = gaps.abs() > 1e-6
+    penalty = functional.softplus((predictions - predictions[:, None]) * gaps.sign())
+    return (penalty * counted).sum() / counted.sum().clamp(min=1)
+
+
+TASK = Regression

@@ -1,0 +1,57 @@
+"""What decides whether a method can read a zoo. Planning knows it roughly, and `pad` exactly."""
+
+from collections.abc import Collection, Sequence
+from typing import Self
+
+from hiddenprobe.core.settings import Settings
+from hiddenprobe.networks.architecture import Architecture, Shape
+from hiddenprobe.networks.registry import get_family
+
+# Activations under which a neuron can be rescaled, or change its sign, and the network stay the same.
+SCALE, SIGN = {"relu", "leaky_relu"}, {"tanh", "sine"}
+
+
+class ZooProperties(Settings):
+    family: str
+    uniform: bool = True  # whether every network has the same tensor shapes
+    depth: int = 2  # the fewest hidden layers
+    activations: tuple[tuple[str, ...], ...] = ()  # each set that one network has
+    planar: bool = True  # false once it is known that the input is not a point in the plane
+
+    @property
+    def inr(self) -> bool:
+        """Whether the networks draw pictures."""
+        return "inr" in self.kinds
+
+    @property
+    def kinds(self) -> list[str]:
+        """The keys of a method's defaults that apply to this zoo: its family, then any narrower kind."""
+        return [self.family, *get_family(self.family).zoo_kinds(self.uniform, self.planar)]
+
+    @classmethod
+    def of(cls, architectures: Collection[Architecture]) -> Self:
+        first = next(iter(architectures))
+        activations = {tuple(sorted(architecture.activations)) for architecture in architectures}
+        return cls(
+            family=first.family,
+            uniform=all(architecture.tensors() == first.tensors() for architecture in architectures),
+            planar=first.input_shape == (2,),
+            depth=min(len(architecture.widths) for architecture in architectures),
+            activations=tuple(sorted(filter(None, activations))),
+        )
+
+
+def tensor_positions(architecture: Architecture, count: int) -> Sequence[int]:
+    """Where the architecture's tensors lie among the `count` of the zoo's deepest network."""
+    positions = get_family(architecture.family).tensor_positions(architecture, count)
+    return range(len(architecture.tensors())) if positions is None else positions
+
+
+def envelope(largest: Architecture, architectures: Collection[Architecture]) -> tuple[Shape, ...]:
+    """The smallest shapes that hold every network's tensors, as far as their family can match them up."""
+    family, shapes = get_family(largest.family), list(largest.tensors().values())
+    for architecture in architectures:
+        if positions := family.tensor_positions(architecture, len(shapes)):
+            for position, shape in zip(positions, architecture.tensors().values(), strict=True):
+                shapes[position] = tuple(map(max, shapes[position], shape))
+    return tuple(shapes)

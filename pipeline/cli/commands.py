@@ -1,0 +1,219 @@
+"""The `hiddenprobe` command. A user's mistake exits 2, and a failed stage exits 1."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from hiddenprobe import __version__
+from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.paths import printable
+
+# Commands import what they need, so that --help loads next to nothing.
+app = typer.Typer(
+    help="Predict properties of neural networks from their hidden responses to shared probes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ExperimentName = Annotated[str, typer.Argument(metavar="EXPERIMENT", help="A packaged name, or a YAML file.")]
+Root = Annotated[
+    str, typer.Option(metavar="DIR|URI", envvar="HIDDENPROBE_ROOT", help="Where artifacts are kept.")
+]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")
+]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"hiddenprobe {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """The options that come before a command."""
+
+
+@app.command()
+def run(
+    experiment: ExperimentName,
+    root: Root = "runs",
+    overrides: Overrides = None,
+    only: Annotated[str | None, typer.Option(metavar="STAGE", help="Run this stage alone.")] = None,
+    start: Annotated[str | None, typer.Option("--from", metavar="STAGE", help="Begin at this stage.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="STAGE", help="Stop after this stage.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Redo the selected stages even if they are done.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the inputs, and say what would run.")
+    ] = False,
+    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+) -> None:
+    """Do what is missing or stale in an experiment."""
+    from pipeline.cli import checks, views
+    from pipeline.cli.selection import Selection
+    from pipeline.config.experiment import load
+    from pipeline.planning.plan import make_plan
+    from pipeline.runner import Runner
+    from pipeline.store.index import ArtifactIndex
+    from pipeline.store.roots import open_root
+    from pipeline.terminal import Terminal
+
+    selection = Selection(only, start, until)
+    loaded, terminal = load(experiment, overrides or ()), Terminal()
+    index = ArtifactIndex(open_root(root), loaded.name)
+    nodes = selection.pick(make_plan(loaded), index)
+    runner = Runner(loaded, index, terminal, force)
+    pending = runner.pending(nodes)
+    for warning in checks.review(nodes, pending, index, dry_run):
+        terminal.log(f"warning: {warning}", "yellow")
+    if pending:
+        views.show_plan(terminal, index, nodes, pending)
+    else:
+        terminal.log("Nothing to do: everything is up to date.")
+    if not dry_run:
+        runner.run(nodes, address)
+        views.show_results(terminal, index, nodes, runner.tracker)
+
+
+@app.command()
+def status(
+    experiment: ExperimentName,
+    root: Root = "runs",
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show the state of each of an experiment's artifacts."""
+    from pipeline.cli import views
+    from pipeline.config.experiment import load
+    from pipeline.planning.plan import make_plan
+    from pipeline.store.index import ArtifactIndex
+    from pipeline.store.roots import open_root
+    from pipeline.terminal import Terminal
+
+    loaded = load(experiment, overrides or ())
+    found = views.status_of(make_plan(loaded), ArtifactIndex(open_root(root), loaded.name))
+    if as_json:
+        print(json.dumps(found, indent=1))
+    else:
+        views.show_status(Terminal(), found)
+
+
+@app.command()
+def predict(
+    predictor: Annotated[str, typer.Argument(metavar="PREDICTOR", help="A predictor's folder.")],
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="CHECKPOINT_OR_FOLDER...", help="Checkpoints, or a zoo table's folder."),
+    ],
+    output: Annotated[str | None, typer.Option(metavar="FILE", help="Write a .csv or .parquet file.")] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the output even if it is not a table of scores.")
+    ] = False,
+    factory: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Makes your own model.")] = None,
+    method: Annotated[str | None, typer.Option(metavar="MODULE:CLASS", help="Your own method.")] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Give an architecture setting.")
+    ] = None,
+    settings: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Architecture settings for each file, by column.")
+    ] = None,
+    embeddings: Annotated[bool, typer.Option("--embeddings", help="Also write each embedding.")] = False,
+    distributed: Annotated[bool, typer.Option("--distributed", help="Score on Ray, into Parquet.")] = False,
+    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+) -> None:
+    """Score checkpoints with a saved predictor."""
+    from pipeline.cli.predict import Request, run_request
+    from pipeline.config.yaml_config import parse_override
+
+    changes = dict(map(parse_override, overrides or ()))
+    run_request(
+        Request(
+            predictor,
+            paths,
+            output,
+            overwrite,
+            factory,
+            method,
+            changes,
+            settings,
+            embeddings,
+            distributed,
+            address,
+        )
+    )
+
+
+@app.command()
+def recover(
+    path: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="CHECKPOINT_OR_ZOO", help="A checkpoint, a folder of them, or a zoo table's folder."
+        ),
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Give an architecture setting.")
+    ] = None,
+    probes: Annotated[int | None, typer.Option(min=1, max=65_536, help="Use exactly this many.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="Recover this many of a zoo's networks.")] = 3,
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="Draws the probes.")] = 0,
+    epsilon: Annotated[float, typer.Option(help="Theorem 11's share of inputs that may disagree.")] = 0.01,
+    delta: Annotated[float, typer.Option(help="Theorem 11's chance of failing.")] = 0.01,
+    figures: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Instead, redraw the paper's Figures 4 to 6 on Ray.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="For the figures.")] = 5,
+    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+) -> None:
+    """Say how many probes identify a network, and recover it from its traces."""
+    if (path is None) == (figures is None):
+        raise InputError("give a checkpoint or a zoo, or else --figures DIR.")
+    from pipeline.cli import recover as command
+    from pipeline.config.yaml_config import parse_override
+
+    if figures is not None:
+        command.redraw(figures, seeds, address)
+    elif path is not None:
+        command.recover(path, dict(map(parse_override, overrides or ())), probes, limit, seed, epsilon, delta)
+
+
+@app.command()
+def gc(
+    root: Root = "runs", delete: Annotated[bool, typer.Option("--delete", help="Delete them.")] = False
+) -> None:
+    """List the abandoned attempts under a root."""
+    from pipeline.cli import views
+    from pipeline.store import gc
+    from pipeline.store.roots import open_root
+    from pipeline.terminal import Terminal
+
+    views.show_garbage(Terminal(), gc.collect(open_root(root), delete), delete)
+
+
+@app.command("list")
+def list_catalog() -> None:
+    """List the packaged experiments, the zoos and the methods."""
+    from pipeline.cli import views
+    from pipeline.terminal import Terminal
+
+    views.show_catalog(Terminal())
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="hiddenprobe")
+    except (InputError, RunError, OSError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

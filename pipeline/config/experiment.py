@@ -1,0 +1,178 @@
+"""An experiment: a zoo, the methods to fit on it, and how. All input is checked here, once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
+
+from hiddenprobe.core import user_code
+from hiddenprobe.core.errors import InputError, unknown
+from hiddenprobe.core.paths import absolute_path
+from hiddenprobe.core.settings import Settings, parse
+from hiddenprobe.methods.spec import MethodSpec, check_installed, check_suits, resolve_method, with_matches
+from hiddenprobe.methods.train_settings import TrainSettings
+from hiddenprobe.zoo.catalog import ZOOS
+from hiddenprobe.zoo.holdout import Holdout
+from hiddenprobe.zoo.settings import ZooSettings
+from pipeline.config import yaml_config
+from pipeline.config.study import Study
+from pipeline.config.yaml_config import Document
+from stages.pad import PadConfig
+from stages.probes import ProbesConfig
+from stages.support.resources import Resources
+from stages.sweep.config import Search, SweepConfig
+
+# Keys that hold paths. In a file they are relative to it; after --set, to the current folder.
+PATH_KEYS = re.compile(r"probes\.file|(zoo|transfer\.[^.]+)\.(source|data|labels)")
+
+
+class _Sections(Settings):
+    description: str | None = None
+    zoo: dict[str, Any]
+    pad: PadConfig = PadConfig()
+    probes: ProbesConfig = ProbesConfig()
+    methods: dict[str, dict[str, Any] | None] = Field({"hiddenprobe": {}}, min_length=1)
+    train: TrainSettings = TrainSettings()
+    seeds: tuple[Annotated[int, Field(ge=0, lt=2**32, strict=True)], ...] = Field((0,), min_length=1)
+    sweep: SweepConfig | None = None
+    study: Study | None = None
+    holdout: Holdout | None = None
+    transfer: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], dict[str, Any]] = Field(default_factory=dict)
+    resources: Resources = Resources()
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
+        if len(set(seeds)) != len(seeds):
+            raise ValueError("a seed is listed twice.")
+        return seeds
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that decides the results, at one value of the study."""
+
+    zoo: ZooSettings
+    pad: PadConfig
+    probes: ProbesConfig
+    learner: MethodSpec | None  # of a learned bank
+    methods: tuple[MethodSpec, ...]
+    seeds: tuple[int, ...]
+    searches: Mapping[str, Search]  # by method
+    holdout: Holdout | None
+    transfer: Mapping[str, ZooSettings]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    # The setting that a study varies, and a setup for each value. With no study, one setup under None.
+    studied: str | None
+    setups: Mapping[str | None, Setup]
+    resources: Resources
+
+
+def load(experiment: str, overrides: Sequence[str] = ()) -> Experiment:
+    """Read a packaged experiment or a YAML file, and apply `key=value` overrides."""
+    file = yaml_config.find(experiment)
+    user_code.search([file.parent, Path.cwd()])
+    document = _spelled_out(yaml_config.read(file))
+    for key, value in map(yaml_config.parse_override, overrides):
+        document = _spelled_out(yaml_config.with_values(document, {key: value}))
+        given = yaml_config.flatten({key: value})
+        study = document.get("study")
+        if isinstance(study, dict) and str(study.get("setting")) in given:  # asks for that one value
+            document = yaml_config.with_values(document, {"study.values": [given[study["setting"]]]})
+        paths = {k: v for k, v in given.items() if PATH_KEYS.fullmatch(k) and isinstance(v, str)}
+        document = yaml_config.with_values(document, {k: str(absolute_path(v)) for k, v in paths.items()})
+    try:
+        return _resolve(file.stem, document, file.parent)
+    except InputError as error:
+        raise InputError(f"{experiment}: {error}") from None
+
+
+def _spelled_out(document: Document) -> Document:
+    """Expand the short forms: a zoo's bare name, a list of methods, and a single seed."""
+    document = dict(document)
+    if isinstance(document.get("zoo"), str):
+        document["zoo"] = {"name": document["zoo"]}
+    methods = document.get("methods")
+    methods = [methods] if isinstance(methods, str) else methods
+    if isinstance(methods, list) and all(isinstance(name, str) for name in methods):
+        document["methods"] = {name: {} for name in methods}
+    if isinstance(document.get("seeds"), int):
+        document["seeds"] = [document["seeds"]]
+    return document
+
+
+def _resolve(name: str, document: Document, base: Path) -> Experiment:
+    sections = parse(_Sections, document, base=base)
+    if not (study := sections.study):
+        return Experiment(name, None, {None: _setup(sections, base)}, sections.resources)
+    setups: dict[str | None, Setup] = {
+        value: _setup(parse(_Sections, variant, base=base), base)
+        for value, variant in study.variants(document)
+    }
+    return Experiment(name, study.setting, setups, sections.resources)
+
+
+def _setup(sections: _Sections, base: Path) -> Setup:
+    zoo = _zoo(sections.zoo, base)
+    probes, traits = sections.probes, zoo.properties()
+    shared = sections.train.model_dump(exclude_unset=True)
+    if "count" in probes.model_fields_set:
+        shared["probes"] = probes.count
+    methods = [
+        resolve_method(method, own or {}, shared, zoo=traits) for method, own in sections.methods.items()
+    ]
+    learner = None
+    if probes.kind == "learned":
+        own = {"size": probes.size, "epochs": probes.epochs}
+        learner = resolve_method(probes.method, own, {"probes": probes.count}, "probes.method", traits)
+        if not learner.learns_probes:
+            raise InputError(
+                f"probes.method: '{probes.method}' learns no probes. Use 'hiddenprobe' or 'probegen'."
+            )
+    for method in (*methods, *filter(None, [learner])):
+        check_suits(method, traits)
+        check_installed(method)
+    methods = with_matches(methods)
+    searches = _searches(sections.sweep, methods) if sections.sweep else {}
+    further = {name: _zoo(section, base, f"transfer.{name}") for name, section in sections.transfer.items()}
+    for name, other in further.items():
+        if other.network_family != zoo.network_family:
+            raise InputError(
+                f"transfer.{name}: its family is {other.network_family}, "
+                f"and the zoo's is {zoo.network_family}."
+            )
+    return Setup(
+        zoo,
+        sections.pad,
+        probes,
+        learner,
+        tuple(methods),
+        sections.seeds,
+        searches,
+        sections.holdout,
+        further,
+    )
+
+
+def _searches(sweep: SweepConfig, methods: Sequence[MethodSpec]) -> dict[str, Search]:
+    names = [method.name for method in methods]
+    for name in sweep.spaces.keys() - set(names):
+        raise InputError(f"sweep.spaces: {unknown('method of this experiment', name, names)}")
+    return {method.name: search for method in methods if (search := sweep.of(method))}
+
+
+def _zoo(section: Mapping[str, Any], base: Path, key: str = "zoo") -> ZooSettings:
+    if "name" not in section:
+        raise InputError(f"{key}.name is missing. Choose from: {', '.join(ZOOS)}.")
+    if str(section["name"]) not in ZOOS:
+        raise InputError(f"{key}.name: {unknown('zoo', section['name'], ZOOS)}")
+    return parse(ZOOS[section["name"]], section, key, base)

@@ -1,0 +1,1 @@
+"""From an experiment to the artifacts that it needs, and their keys."""

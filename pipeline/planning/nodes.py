@@ -1,0 +1,60 @@
+"""The artifacts of a plan, and their keys."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pipeline.config.yaml_config import flatten
+from stages import build, fetch, ingest, pad, probes, report, sweep, trace, train, transfer
+from stages.support.stage import Stage
+
+STAGES = {
+    each.STAGE.name: each.STAGE
+    for each in (fetch, ingest, build, pad, probes, trace, sweep, train, transfer, report)
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One artifact. Its `name` stays the same while settings change; its `key` does not."""
+
+    stage: Stage
+    name: str
+    config: Any
+    # All that the artifact depends on besides its inputs, nested as in an experiment file.
+    settings: Mapping[str, Any]
+    inputs: Mapping[str, Node] = field(default_factory=dict)
+    # What `status` shows beside it, such as its method and seed.
+    tags: Mapping[str, Any] = field(default_factory=dict)
+    # The user's files that its workers open.
+    reads: tuple[Path, ...] = ()
+    # A digest among the settings may also move with other settings, as the labels' does with the target.
+    # By its dotted key: a stamp of the files alone, which tells whether they are what changed.
+    evidence: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def key(self) -> str:
+        inputs = {role: node.key for role, node in self.inputs.items()}
+        identity = [self.stage.name, self.stage.version, flatten(self.settings), inputs]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def with_upstream(nodes: Iterable[Node]) -> list[Node]:
+    """`nodes` and all that they are made from, once each, in the order of the stages."""
+    found: dict[Node, None] = {}
+
+    def visit(node: Node) -> None:
+        if node not in found:
+            for each in node.inputs.values():
+                visit(each)
+            found[node] = None
+
+    for node in nodes:
+        visit(node)
+    return sorted(found, key=lambda node: list(STAGES).index(node.stage.name))

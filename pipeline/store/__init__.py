@@ -1,0 +1,1 @@
+"""The root: its artifacts, their state, and who is working on them."""

@@ -1,0 +1,132 @@
+"""Whether each artifact of a plan is done, and if it is not, why."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from hiddenprobe.core.errors import check_version
+from hiddenprobe.core.storage import Location
+from pipeline.config.yaml_config import flatten
+from pipeline.planning.nodes import Node
+from pipeline.store.artifact_dir import ArtifactDir, Manifest
+from stages.support.files import Artifact
+
+RECORD_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Status:
+    state: Literal["done", "stale", "missing", "failed"]
+    reason: str = ""
+    # What is committed under the key, even if it is stale.
+    artifact: Artifact | None = None
+
+
+class ArtifactIndex:
+    """The state of a root's artifacts, and the record of what an experiment last made there."""
+
+    def __init__(self, root: Location, experiment: str) -> None:
+        self.root = root
+        self.file = root / "experiments" / f"{experiment}.json"
+        record = self.file.read_json()
+        self.last: dict[str, Any] = {}
+        # The user may keep a file of their own under that name. It is then left alone.
+        self.file_is_foreign = False
+        if isinstance(record, dict) and "format_version" in record and "artifacts" in record:
+            check_version(str(self.file), record["format_version"], RECORD_VERSION)
+            self.last = record["artifacts"]
+        elif self.file.exists():
+            self.file_is_foreign = True
+        self.statuses: dict[Node, Status] = {}
+
+    def slot(self, node: Node) -> ArtifactDir:
+        return ArtifactDir(self.root, node.stage.name, node.key)
+
+    def __getitem__(self, node: Node) -> Status:
+        return self.statuses.get(node) or self.refresh(node)
+
+    def refresh(self, node: Node) -> Status:
+        """Look at the node's folder again. Its inputs are taken as last seen."""
+        slot = self.slot(node)
+        manifest = slot.manifest()
+        artifact = slot.artifact(manifest) if manifest else None
+        fault = self._fault(node, manifest, artifact) if manifest and artifact else None
+        if artifact and not fault:
+            status = Status("done", artifact=artifact)
+        elif failure := slot.failure():
+            status = Status("failed", failure, artifact)
+        elif reason := fault or self._change(node):
+            status = Status("stale", reason, artifact)
+        else:
+            status = Status("missing")
+        self.statuses[node] = status
+        return status
+
+    def artifacts(self, nodes: Mapping[str, Node]) -> dict[str, Artifact]:
+        return {role: artifact for role, node in nodes.items() if (artifact := self[node].artifact)}
+
+    def remember(self, nodes: Iterable[Node]) -> None:
+        """Record the settings behind those of `nodes` that are done."""
+        made = {
+            node.name: {
+                "key": node.key,
+                "settings": flatten(node.settings),
+                "inputs": {role: each.key for role, each in node.inputs.items()},
+                **({"evidence": node.evidence} if node.evidence else {}),
+            }
+            for node in nodes
+            if self[node].state == "done"
+        }
+        is_news = any(
+            self.last.get(name, {}).get(fact) != entry.get(fact)
+            for name, entry in made.items()
+            for fact in ("key", "evidence")
+        )
+        if is_news and not self.file_is_foreign:
+            self.file.write_json({"format_version": RECORD_VERSION, "artifacts": self.last | made})
+
+    def _fault(self, node: Node, manifest: Manifest, artifact: Artifact) -> str | None:
+        sizes = artifact.folder.sizes()
+        for name, stored in artifact.files.items():
+            if sizes.get(name) != stored.size:
+                return f"{artifact.folder / name} is {'damaged' if name in sizes else 'gone'}"
+        for role, each in node.inputs.items():
+            status = self[each]
+            if status.state != "done" or not status.artifact:
+                return f"its input '{each.name}' is {status.state}"
+            if status.artifact.commit != manifest["inputs"].get(role):
+                return f"its input '{each.name}' was made anew"
+        return None
+
+    def _change(self, node: Node) -> str | None:
+        """What differs from the experiment's last run."""
+        last = self.last.get(node.name)
+        if not last or last["key"] == node.key:
+            return None
+        old, new = last["settings"], json.loads(json.dumps(flatten(node.settings)))
+        changed = [key for key in new | old if old.get(key) != new.get(key) and not key.startswith("report.")]
+        # A record without evidence cannot show that the files changed, so any other cause comes first.
+        earlier = {**node.evidence, **last.get("evidence", {})}
+        causes = [key for key in changed if key not in node.evidence or earlier[key] != node.evidence[key]]
+        changes = [
+            f"{key} changed from {_short(old.get(key))} to {_short(new.get(key))}"
+            for key in causes or changed
+        ]
+        if changes:
+            return "; ".join(changes[:3]) + (f"; and {len(changes) - 3} more" if len(changes) > 3 else "")
+        for role, each in node.inputs.items():
+            if last["inputs"].get(role) != each.key:
+                return f"its input '{each.name}' changed"
+        return (
+            "its list of inputs changed"
+            if old != new
+            else f"this release has a new '{node.stage.name}' stage"
+        )
+
+
+def _short(value: object) -> str:
+    text = json.dumps(value)
+    return text if len(text) <= 60 else text[:57] + "..."

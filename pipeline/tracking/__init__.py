@@ -1,0 +1,1 @@
+"""Fits and sweeps, forwarded to MLflow."""

@@ -1,0 +1,154 @@
+"""Write runs to MLflow. Every call can be repeated: a run is found again by its tag."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import hiddenprobe
+from hiddenprobe.core.storage import Location
+from pipeline.environment import environment
+from stages.support.files import Artifact
+
+ID_TAG = "hiddenprobe.id"
+# MLflow would otherwise report usage, fetch a catalogue, and retry a dead server for minutes.
+ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+MODEL_NEEDS = ("torch", "numpy", "pyarrow", "pydantic", "pyyaml", "safetensors")
+
+
+def _quiet_mlflow() -> Any:
+    for name, value in ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    import mlflow
+
+    return mlflow
+
+
+def create_database(file: Path) -> None:
+    """Make a new SQLite store whole or not at all. MLflow can never open one that was left half made."""
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".mlflow-") as folder:
+        _quiet_mlflow().MlflowClient(f"sqlite:///{folder}/new.db").search_experiments()
+        Location.of(file).write(Path(folder, "new.db").read_bytes())
+
+
+class Runs:
+    def __init__(self, uri: str, experiment: str, artifacts: Path | None) -> None:
+        mlflow = _quiet_mlflow()
+        self.uri = uri
+        self.ids: dict[str, str] = {}  # by identity; the others are by run
+        self.points: dict[str, set[tuple[str, int]]] = {}
+        self.statuses: dict[str, str] = {}
+        self.client = mlflow.MlflowClient(uri)
+        found = self.client.get_experiment_by_name(experiment)
+        if found and found.lifecycle_stage == "deleted":
+            self.client.restore_experiment(found.experiment_id)
+        location = artifacts.as_uri() if artifacts else None
+        self.experiment_id = (
+            found.experiment_id if found else self.client.create_experiment(experiment, location)
+        )
+
+    def open(
+        self,
+        identity: str,
+        name: str,
+        params: Mapping[str, Any],
+        zoo: tuple[str, str, str],
+        parent: str | None = None,
+    ) -> str:
+        """The id of the run with this identity, which is made if there is none."""
+        from mlflow.entities import Dataset, DatasetInput, InputTag
+
+        if identity not in self.ids:
+            found = self.client.search_runs(
+                [self.experiment_id], f"tags.`{ID_TAG}` = '{identity}'", max_results=1
+            )
+            tags = {ID_TAG: identity} | ({"mlflow.parentRunId": parent} if parent else {})
+            run = found[0] if found else self.client.create_run(self.experiment_id, tags=tags, run_name=name)
+            own = run.info.run_id
+            self.points[own] = {
+                (metric, point.step)
+                for metric in run.data.metrics
+                for point in self.client.get_metric_history(own, metric)
+            }
+            self.statuses[own] = run.info.status
+            self.add_params(own, {key: value for key, value in params.items() if key not in run.data.params})
+            if not (run.inputs and run.inputs.dataset_inputs):
+                dataset = Dataset(
+                    zoo[0],
+                    zoo[1],
+                    zoo[2].partition("://")[0] if "://" in zoo[2] else "local",
+                    json.dumps({"uri": zoo[2]}),
+                )
+                self.client.log_inputs(
+                    own, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
+                )
+            self.ids[identity] = own
+        return self.ids[identity]
+
+    def add_params(self, run: str, params: Mapping[str, Any]) -> None:
+        from mlflow.entities import Param
+
+        if params:
+            self.client.log_batch(
+                run, params=[Param(key, str(value)[:6000]) for key, value in params.items()]
+            )
+
+    def log(self, run: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Add the points of `rows` that the run lacks."""
+        from mlflow.entities import Metric
+
+        now = int(time.time() * 1000)
+        points = [
+            Metric(name, value, now, row["step"])
+            for row in rows
+            for name, value in row.items()
+            if name != "step" and value is not None and (name, row["step"]) not in self.points[run]
+        ]
+        if points:
+            self.client.log_batch(run, metrics=points)
+            self.points[run] |= {(point.key, point.step) for point in points}
+
+    def log_predictor(self, run: str, artifact: Artifact) -> None:
+        import mlflow
+        import mlflow.pyfunc
+
+        if "hiddenprobe.model" in self.client.get_run(run).data.tags:
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch, "predictor")
+            folder.mkdir()
+            for file in artifact.starting("predictor/"):
+                (folder / file.name).write_bytes(file.read())
+            # Logging a model has no form that takes a client.
+            with environment({"MLFLOW_TRACKING_URI": self.uri}), mlflow.start_run(run):
+                mlflow.log_artifacts(str(folder), "predictor")
+                model = mlflow.pyfunc.log_model(
+                    name="model",
+                    loader_module="hiddenprobe.training.pyfunc",
+                    data_path=str(folder),
+                    # The library travels with the model, since no package index has it.
+                    code_paths=list(hiddenprobe.__path__),
+                    pip_requirements=[
+                        f"{name}=={metadata.version(name).partition('+')[0]}" for name in MODEL_NEEDS
+                    ],
+                )
+                mlflow.set_tag("hiddenprobe.model", model.model_uri)
+
+    def close(self, run: str, status: str, failure: str | None = None) -> None:
+        if self.statuses[run] != status:
+            if failure:
+                self.client.set_tag(run, "hiddenprobe.failure", failure[:4000])
+            self.client.set_terminated(run, status)
+            self.statuses[run] = status

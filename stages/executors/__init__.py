@@ -1,0 +1,1 @@
+"""Where shards and fits run: in this process, or on Ray Data and Ray Train."""
