@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
+from typing import TextIO
 
 from rich import box
 from rich.console import Console
@@ -15,6 +17,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 from rich.table import Table
 
 from hiddenprobe.core.paths import printable
+from stages.executors.ray_nodes import LOG_FORMAT
 
 QUIET_SECONDS = 10  # between the progress lines of one job, where there is no terminal to draw bars on
 
@@ -39,8 +42,8 @@ class Terminal:
 
     def progress(self, name: str, done: float, note: str) -> None:
         if self.bars is None:
-            when, said = self.last_line.get(name, (-QUIET_SECONDS, ""))
-            if note != said and time.monotonic() - when >= QUIET_SECONDS:
+            when, last_note = self.last_line.get(name, (-QUIET_SECONDS, ""))
+            if note != last_note and time.monotonic() - when >= QUIET_SECONDS:
                 self.last_line[name] = time.monotonic(), note
                 self.log(f"{name}: {done:.0%}, {note}")
             return
@@ -53,15 +56,40 @@ class Terminal:
             self.bars.remove_task(self.tasks.pop(name))
 
     @contextmanager
-    def working(self, log: Path) -> Iterator[None]:
-        """Show progress, and send all else to `log`, down to what native code and child processes write."""
-        log.parent.mkdir(parents=True, exist_ok=True)
+    def working(self, log_file: Path, capture_output: bool = True) -> Iterator[None]:
+        """Show progress, and write the log to `log_file`.
+
+        With `capture_output`, so goes all else that is printed, down to native code and child processes.
+        """
+        log_file.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
-            file = stack.enter_context(log.open("a", buffering=1, encoding="utf-8", errors="replace"))
+            file = stack.enter_context(log_file.open("a", buffering=1, encoding="utf-8", errors="replace"))
+            stack.enter_context(_logging_to(file))
+            if capture_output:
+                stack.enter_context(self._output_captured(file))
+            if self.console.is_terminal:
+                columns = [TextColumn("{task.description}", markup=False), BarColumn(24), TimeElapsedColumn()]
+                columns.append(TextColumn("{task.fields[note]}", markup=False))
+                bars = Progress(
+                    *columns,
+                    console=self.console,
+                    transient=True,
+                    redirect_stdout=not capture_output,
+                    redirect_stderr=not capture_output,
+                )
+                self.bars = stack.enter_context(bars)
+                stack.callback(setattr, self, "bars", None)
+            yield
+
+    @contextmanager
+    def _output_captured(self, file: TextIO) -> Iterator[None]:
+        with ExitStack() as stack:
             stack.callback(setattr, self, "console", self.console)
             if sys.__stdout__ is not None and sys.stdout is sys.__stdout__:
-                own = os.fdopen(os.dup(1), "w", buffering=1, encoding=sys.stdout.encoding, errors="replace")
-                self.console = _console(stack.enter_context(own))
+                screen = os.fdopen(
+                    os.dup(1), "w", buffering=1, encoding=sys.stdout.encoding, errors="replace"
+                )
+                self.console = _console(stack.enter_context(screen))
             sys.stdout.flush()
             for descriptor in (1, 2):
                 saved = os.dup(descriptor)
@@ -70,19 +98,21 @@ class Terminal:
                 os.dup2(file.fileno(), descriptor)
             stack.enter_context(redirect_stdout(file))
             stack.enter_context(redirect_stderr(file))
-            if self.console.is_terminal:
-                columns = [TextColumn("{task.description}", markup=False), BarColumn(24), TimeElapsedColumn()]
-                columns.append(TextColumn("{task.fields[note]}", markup=False))
-                bars = Progress(
-                    *columns,
-                    console=self.console,
-                    transient=True,
-                    redirect_stdout=False,
-                    redirect_stderr=False,
-                )
-                self.bars = stack.enter_context(bars)
-                stack.callback(setattr, self, "bars", None)
             yield
+
+
+@contextmanager
+def _logging_to(file: TextIO) -> Iterator[None]:
+    """Write this project's log, and other libraries' warnings, to `file`."""
+    handler = logging.StreamHandler(file)
+    handler.setFormatter(logging.Formatter(LOG_FORMAT))
+    for package in ("hiddenprobe", "stages", "pipeline"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
 
 
 def _console(file: object) -> Console:

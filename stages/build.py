@@ -12,26 +12,26 @@ from hiddenprobe.zoo.builders.data import load_data
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.table import zoo_table
 from stages.support.devices import use_cpus
-from stages.support.files import Output, Summary
-from stages.support.shards import run_shards, write_parts
-from stages.support.stage import Context, Job, Stage, in_turn
+from stages.support.files import Output
+from stages.support.shards import Facts, run_shards, write_parts
+from stages.support.stage import Context, Job, Stage
+from stages.support.summaries import ZooSummary
 
 
-def run(job: Job[BuildSettings], context: Context) -> Summary:
+def run(job: Job[BuildSettings], context: Context) -> ZooSummary:
     settings = job.config
     size = settings.together * context.resources.build.shard_size
     ranges = [range(start, min(start + size, settings.runs)) for start in range(0, settings.runs, size)]
     shards = {f"{runs.start:08d}-{runs.stop:08d}": runs for runs in ranges}
-    facts = run_shards(
-        job, context, partial(_build, settings, job.work.name), shards, context.resources.request("build")
-    )
+    receipts = run_shards(job, context, partial(_build, settings, job.work.name), shards, "build")
+    facts = [receipt.facts for receipt in receipts.values()]
     note = f"{job.output.rows('zoo-'):,} networks from {settings.runs:,} runs"
     if diverged := [run for shard in facts for run in shard.get("diverged", ())]:
         note += ". " + remark("runs left out, since they diverged", diverged)
-    return {"classes": facts[0]["classes"], "note": note}
+    return ZooSummary(classes=facts[0]["classes"], note=note)
 
 
-def _build(settings: BuildSettings, stamp: str, name: str, runs: range, output: Output) -> Summary:
+def _build(settings: BuildSettings, stamp: str, name: str, runs: range, output: Output) -> Facts:
     use_cpus(1)  # the weights then do not depend on the resources
     data = load_data(settings.data, settings.image_size, settings.least_side, stamp)
     recipe = import_module(settings.recipe)
@@ -39,12 +39,12 @@ def _build(settings: BuildSettings, stamp: str, name: str, runs: range, output: 
 
     def tables() -> Iterator[pa.Table]:
         for start in range(0, len(runs), settings.together):
-            members = list(recipe.train(settings, data, runs[start : start + settings.together]))
-            diverged.difference_update(int(member.group.lstrip(ascii_letters)) for member in members)
-            yield zoo_table(members, recipe.EXTRAS)
+            records = list(recipe.train(settings, data, runs[start : start + settings.together]))
+            diverged.difference_update(int(record.group.lstrip(ascii_letters)) for record in records)
+            yield zoo_table(records, recipe.EXTRAS)
 
     write_parts(output, f"zoo-{name}", tables())
     return {"classes": data.classes if settings.by_class else None, "diverged": sorted(diverged)}
 
 
-STAGE = Stage("build", 2, in_turn(run), needs=lambda config: "build")
+STAGE = Stage("build", 2, run, needs=lambda config: "build")

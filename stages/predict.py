@@ -15,11 +15,10 @@ from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo import table
-from stages.support import devices
-from stages.support.files import Output, Summary
-from stages.support.resources import Request
-from stages.support.shards import Pool, Work, finish_shards
+from stages.support.files import Output
+from stages.support.shards import Facts, ShardFunction, WithSetup, run_shards
 from stages.support.stage import Context, Job
+from stages.support.worker import Worker
 
 if TYPE_CHECKING:
     from hiddenprobe.io.networks import LoadedNetwork
@@ -28,18 +27,18 @@ if TYPE_CHECKING:
 SCORES = arrow.versioned("scores", 1, [("file", pa.string())])
 
 
-class Checkpoint(NamedTuple):
+class CheckpointFile(NamedTuple):
     name: str
     path: Path
     settings: Mapping[str, Any]
 
 
-Piece = Sequence[Checkpoint] | Location  # the second is a file of a zoo table
+Networks = Sequence[CheckpointFile] | Location  # the second is a file of a zoo table
 Scored = tuple[pa.Table, list[str]]  # and why each of the others was refused
 
 
 @dataclass(frozen=True)
-class Order:
+class PredictJob:
     predictor: Location
     factory: str | None
     method: str | None
@@ -51,14 +50,14 @@ class Order:
         return saved.load(self.predictor, self.factory, self.method)
 
 
-def score_piece(predictor: Predictor, piece: Piece, embeddings: bool) -> Scored:
+def score_networks(predictor: Predictor, networks: Networks, embeddings: bool) -> Scored:
     from hiddenprobe.predictor.inference import OVERFLOWS, overflowed, raw_numbers, score
 
     names, refused = list[str](), list[str]()
 
     def usable() -> Iterator[LoadedNetwork]:
         try:
-            for load in _loaders(predictor, piece):
+            for load in _loaders(predictor, networks):
                 try:
                     loaded = load()
                 except InputError as error:
@@ -69,45 +68,50 @@ def score_piece(predictor: Predictor, piece: Piece, embeddings: bool) -> Scored:
         except InputError as error:  # of a table as a whole
             refused.append(str(error))
 
-    found = score(predictor, usable())
-    columns: dict[str, Any] = {"file": pa.array(names, pa.string()), "prediction": found.values}
+    predictions = score(predictor, usable())
+    columns: dict[str, Any] = {"file": pa.array(names, pa.string()), "prediction": predictions.values}
     for index, name in enumerate(predictor.zoo.classes or ()):
-        columns[f"probability_{name}"] = raw_numbers(found)[:, index]
-    columns["unfamiliar"] = found.unfamiliar
+        columns[f"probability_{name}"] = raw_numbers(predictions)[:, index]
+    columns["unfamiliar"] = predictions.unfamiliar
     if embeddings:
-        columns["embedding"] = arrow.lists(list(found.embeddings), pa.float32())
-    meaningless = overflowed(found)
+        columns["embedding"] = arrow.lists(list(predictions.embeddings), pa.float32())
+    meaningless = overflowed(predictions)
     refused += [f"{names[row]}: {OVERFLOWS}." for row in np.flatnonzero(meaningless)]
     return pa.table(columns, metadata=SCORES.metadata).filter(~meaningless), refused
 
 
-def _loaders(predictor: Predictor, piece: Piece) -> Iterator[partial[LoadedNetwork]]:
+def _loaders(predictor: Predictor, networks: Networks) -> Iterator[partial[LoadedNetwork]]:
     from hiddenprobe.predictor.inference import load_for, load_row
 
-    if isinstance(piece, Location):
-        yield from (partial(load_row, predictor, *row) for row in table.networks_in(piece))
+    if isinstance(networks, Location):
+        yield from (partial(load_row, predictor, *row) for row in table.networks_in(networks))
     else:
-        yield from (partial(load_for, predictor, each.path, each.name, each.settings) for each in piece)
+        yield from (
+            partial(load_for, predictor, checkpoint.path, checkpoint.name, checkpoint.settings)
+            for checkpoint in networks
+        )
 
 
-def score_on_ray(job: Job[Order], context: Context, pieces: Sequence[Piece]) -> Iterator[Scored]:
-    """Each piece's result, in order. Those in the job's work folder are not scored again."""
-    request = context.resources.request("trace")
-    shards = {f"{index:06d}": piece for index, piece in enumerate(pieces)}
-    for output, facts in finish_shards(
-        job, context, Pool(partial(_start, job.config, request)), shards, request
-    ).values():
-        file = output.folder / "scores.parquet"
-        rows = arrow.read([file], SCORES, arrow.column_names(file)) if facts["rows"] else SCORES.empty_table()
-        yield rows, facts["refused"]
+def score_in_shards(job: Job[PredictJob], context: Context, shards: Sequence[Networks]) -> Iterator[Scored]:
+    """Each shard's result, in order. Those in the job's work folder are not scored again."""
+    items = {f"{index:06d}": networks for index, networks in enumerate(shards)}
+    function = WithSetup(partial(_set_up, job.config))
+    for receipt in run_shards(job, context, function, items, "trace", publish=False).values():
+        file = receipt.output.folder / "scores.parquet"
+        rows = (
+            arrow.read([file], SCORES, arrow.column_names(file))
+            if receipt.facts["rows"]
+            else SCORES.empty_table()
+        )
+        yield rows, receipt.facts["refused"]
 
 
-def _start(order: Order, request: Request) -> Work:
-    predictor = order.load().to(devices.claim_device(request))
+def _set_up(config: PredictJob, worker: Worker) -> ShardFunction:
+    predictor = config.load().to(worker.device)
 
-    def work(name: str, piece: Piece, output: Output) -> Summary:
-        rows, refused = score_piece(predictor, piece, order.embeddings)
+    def score_shard(name: str, networks: Networks, output: Output) -> Facts:
+        rows, refused = score_networks(predictor, networks, config.embeddings)
         output.write("scores.parquet", rows)
         return {"rows": len(rows), "refused": refused}
 
-    return work
+    return score_shard

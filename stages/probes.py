@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -13,24 +12,31 @@ from hiddenprobe.core.keys import keyed
 from hiddenprobe.core.settings import Settings, UserPath
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.probes import fixed
-from hiddenprobe.zoo.info import ZooInfo
-from stages.support.files import Output, Summary
-from stages.support.fits import BANK_FILE, Fit, run_jobs
-from stages.support.stage import Context, Job, Outcome, Stage, in_turn
-
-if TYPE_CHECKING:
-    import torch
+from stages.support.files import Output
+from stages.support.fits import BANK_FILE, Fit
+from stages.support.stage import Context, Job, Stage
+from stages.support.summaries import PadSummary, ProbesSummary
+from stages.support.worker import Worker
+from stages.support.worker_job import WorkerJob
 
 
 class ProbesConfig(Settings):
-    kind: Literal["random", "grid", "file", "learned"] = "random"
-    count: int = Field(128, ge=1, le=fixed.MAX_PROBES)
-    seed: NonNegativeInt = 0
-    file: UserPath | None = None
-    # A learned bank is the probes of a short joint fit of this method.
-    method: str = "hiddenprobe"
-    size: Literal["published", "small"] = "small"
-    epochs: PositiveInt = 3
+    kind: Literal["random", "grid", "file", "learned"] = Field(
+        "random",
+        description="`random` is uniform in [-1, 1], `grid` is even over vector inputs, `file` is "
+        "your own, and `learned` is the probes of a short joint fit.",
+    )
+    count: int = Field(
+        128,
+        ge=1,
+        le=fixed.MAX_PROBES,
+        description="Probes in the bank. If given, it also sets every joint method's `probes`.",
+    )
+    seed: NonNegativeInt = Field(0, description="Draws a random bank, or seeds the fit of a learned one.")
+    file: UserPath | None = Field(None, description="A `.npy` array with one probe along its first axis.")
+    method: str = Field("hiddenprobe", description="The method whose fit makes a learned bank.")
+    size: Literal["published", "small"] = Field("small", description="That method's size.")
+    epochs: PositiveInt = Field(3, description="The length of that fit.")
 
     @model_validator(mode="after")
     def _file_goes_with_its_kind(self) -> Self:
@@ -45,27 +51,17 @@ class ProbesConfig(Settings):
 
 
 @dataclass(frozen=True)
-class Order:
+class ProbesJob:
     probes: ProbesConfig
     learner: MethodSpec | None
 
 
-def run(jobs: Sequence[Job[Order]], context: Context) -> Iterator[tuple[Job[Order], Outcome]]:
-    yield from in_turn(_make)([job for job in jobs if not job.config.learner], context)
-    fits = {}
-    for job in jobs:
-        if learner := job.config.learner:
-            request = context.resources.request("train")
-            fits[job] = Fit.of(
-                learner, job.config.probes.seed, job.inputs, ("train", "val"), job.work, request
-            )
-    if fits:
-        yield from run_jobs({job: partial(_learn, fit) for job, fit in fits.items()}, context, fits)
-
-
-def _make(job: Job[Order], context: Context) -> Summary:
+def run(job: Job[ProbesJob], context: Context) -> ProbesSummary | WorkerJob:
     config = job.config.probes
-    architecture = ZooInfo(**job.inputs["pad"].summary["zoo"]).architecture
+    if job.config.learner:
+        fit = Fit.of(job, context, job.config.learner, config.seed, ("train", "val"))
+        return WorkerJob(job, context, partial(_learn, fit), fit)
+    architecture = PadSummary.of(job.inputs["pad"]).zoo.architecture
     if config.file:
         bank = fixed.file_bank(architecture, config.file)
     elif config.kind == "grid":
@@ -75,15 +71,15 @@ def _make(job: Job[Order], context: Context) -> Summary:
     return _store(bank, config.kind, job.output)
 
 
-def _learn(fit: Fit, output: Output, device: torch.device) -> Summary:
-    predictor, _ = fit.train(device)
+def _learn(fit: Fit, output: Output, worker: Worker) -> ProbesSummary:
+    predictor, _ = fit.train(worker)
     return _store(predictor.bank(), "learned", output)
 
 
-def _store(bank: fixed.Bank, kind: str, output: Output) -> Summary:
+def _store(bank: fixed.Bank, kind: str, output: Output) -> ProbesSummary:
     output.write(BANK_FILE, fixed.to_bytes(bank))
     count = sum(map(len, bank.values()))
-    return {"kind": kind, "count": count, "note": f"{count} probes ({kind})"}
+    return ProbesSummary(kind=kind, count=count, note=f"{count} probes ({kind})")
 
 
-STAGE = Stage("probes", 1, run, needs=lambda order: "train" if order.learner else None)
+STAGE = Stage("probes", 1, run, needs=lambda config: "train" if config.learner else None)

@@ -2,60 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo.info import ZooInfo
-from stages.support import devices
-from stages.support.files import Artifact, Output, Summary
-from stages.support.fits import run_jobs
-from stages.support.resources import Request
+from stages.support.files import Output
+from stages.support.labelled_zoo import LabelledZoo
 from stages.support.scoring import in_brief, score_splits
-from stages.support.stage import Context, Job, Outcome, Stage
+from stages.support.stage import Context, Job, Stage
+from stages.support.summaries import ScoresSummary
+from stages.support.worker import SplitFiles, Worker
+from stages.support.worker_job import WorkerJob
 
 if TYPE_CHECKING:
-    import torch
+    from hiddenprobe.networks.batch import NetworkBatch
 
 
 @dataclass(frozen=True)
-class Order:
+class TransferJob:
     name: str  # that the experiment gives the other zoo
     # The user's code that the predictor needs, as the experiment names it.
     factory: str | None
     method: str | None
 
 
-def run(jobs: Sequence[Job[Order]], context: Context) -> Iterator[tuple[Job[Order], Outcome]]:
-    request = context.resources.request("train")
-    tasks = {
-        job: partial(_score, job.config, job.inputs["train"], job.inputs["pad"], request) for job in jobs
-    }
-    return run_jobs(tasks, context)
+def run(job: Job[TransferJob], context: Context) -> WorkerJob:
+    zoo = LabelledZoo.of(job, context)
+    test = zoo.split("test", job.inputs["pad"])
+    return WorkerJob(job, context, partial(_score, job.config, job.inputs["train"].folder, zoo.info, test))
 
 
 def _score(
-    order: Order, fit: Artifact, pad: Artifact, request: Request, output: Output, device: torch.device
-) -> Summary:
+    config: TransferJob, fit: Location, zoo: ZooInfo, test: SplitFiles, output: Output, worker: Worker
+) -> ScoresSummary:
     from hiddenprobe.predictor import saved
-    from hiddenprobe.training.data import load_networks
 
-    predictor = saved.load(fit.folder / "predictor", order.factory, order.method).to(device)
-    name, zoo = order.name, ZooInfo(**pad.summary["zoo"])
-    predictor.check_compatible(zoo.architecture, f"transfer.{name}")
+    predictor = saved.load(fit / "predictor", config.factory, config.method).to(worker.device)
+    section = f"transfer.{config.name}"
+    predictor.check_compatible(zoo.architecture, section)
     if zoo.task != predictor.task:
-        raise InputError(
-            f"transfer.{name} is not labelled with the classes that the predictor was trained on."
-        )
-    examples = load_networks(pad.starting("test-"), device, devices.data_budget(request, device) / 2)
-    for architecture in {
-        each for batch in examples.batches(32) for each in getattr(batch, "architectures", ())
-    }:
-        predictor.check_compatible(architecture, f"a network of transfer.{name}")
-    scores = score_splits(predictor, [(f"transfer:{name}", examples)], output)
-    return {"scores": scores, "note": in_brief(scores, fit.summary["metric"])}
+        raise InputError(f"{section} is not labelled with the classes that the predictor was trained on.")
+    dataset = worker.load(test, 1 / 2)
+    batches = cast(Iterable["NetworkBatch"], dataset.batches(32))
+    for architecture in {architecture for batch in batches for architecture in batch.architectures}:
+        predictor.check_compatible(architecture, f"a network of {section}")
+    scores = score_splits(predictor, [(f"transfer:{config.name}", dataset)], output)
+    return ScoresSummary(scores=scores, note=in_brief(scores, predictor.task.metric))
 
 
 STAGE = Stage("transfer", 1, run, needs=lambda config: "train")

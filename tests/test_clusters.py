@@ -16,7 +16,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from stages.support.resources import Node, Resources, fit_request
+from pipeline.planning.nodes import Node
+from stages.support.resources import Resources, fit_request
 from tests.support.commands import REPOSITORY, background, hiddenprobe
 
 CLUSTERS = REPOSITORY / "clusters"

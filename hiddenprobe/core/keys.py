@@ -4,6 +4,7 @@ A setting that is added to a released class must default to the behaviour from b
 the key while it has that default, so that an upgrade redoes nothing.
 """
 
+import hashlib
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
@@ -56,3 +57,7 @@ def _later_settings(kind: type[BaseModel]) -> dict[str, Any]:
         if is_listed_class and not any(name in first.get(base.__name__, ()) for base in holders):
             later[name] = origin.model_fields[name].get_default(call_default_factory=True)
     return later
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

@@ -8,6 +8,7 @@ from pydantic import Field
 from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.settings import Settings
 from hiddenprobe.networks.registry import parse_architecture
+from hiddenprobe.zoo.table import HOLDOUT
 
 FROM_ARCHITECTURE = ("depth", "activation")
 
@@ -15,10 +16,13 @@ FROM_ARCHITECTURE = ("depth", "activation")
 class Holdout(Settings):
     """The groups in which some network has one of `values` in `column` leave train, val and test."""
 
-    column: str
-    values: tuple[bool | float | str, ...] = Field(min_length=1)
+    column: str = Field(description="A column of the zoo table, or `depth` or `activation`.")
+    values: tuple[bool | float | str, ...] = Field(
+        min_length=1, description="A group is held out if one of its networks has any of these."
+    )
 
     def source_column(self, available: Sequence[str]) -> str:
+        """The column of the zoo table that it reads, which must be among those `available`."""
         if self.column in FROM_ARCHITECTURE:
             return "architecture"
         scalars = [name for name in available if name != "weights"]
@@ -28,17 +32,22 @@ class Holdout(Settings):
             )
         return self.column
 
-    def groups(self, rows: pa.Table) -> set[str]:
-        cells = rows[self.source_column(rows.column_names)].to_pylist()
-        matching = {cell for cell in set(cells) if self._values_of(cell) & set(self.values)}
-        return {
-            group for group, cell in zip(rows["group"].to_pylist(), cells, strict=True) if cell in matching
-        }
+    def apply(self, rows: pa.Table) -> pa.Table:
+        """The `rows` of a whole zoo, with the held-out groups moved to a split of their own."""
+        import pyarrow.compute as pc
+
+        column = rows[self.source_column(rows.column_names)]
+        matching = [cell for cell in column.unique().to_pylist() if self._values_of(cell) & set(self.values)]
+        if not matching:
+            raise InputError(f"holdout: no network has {self.column} among {list(self.values)}.")
+        groups = rows["group"].filter(pc.is_in(column, pa.array(matching, column.type))).unique()
+        splits = pc.if_else(pc.is_in(rows["group"], groups), HOLDOUT, rows["split"])
+        if "train" not in splits.unique().to_pylist():
+            raise InputError("holdout: it leaves no network to train on.")
+        return rows.set_column(rows.schema.get_field_index("split"), "split", splits)
 
     def _values_of(self, cell: str) -> set[object]:
         if self.column not in FROM_ARCHITECTURE:
             return {cell}
         architecture = parse_architecture(cell)
-        if self.column == "depth":
-            return {architecture.depth}
-        return set(architecture.activations)
+        return {architecture.depth} if self.column == "depth" else set(architecture.activations)

@@ -40,12 +40,12 @@ class ZooRecord:
     extras: Mapping[str, object] = field(default_factory=dict)
 
 
-def zoo_table(members: Sequence[ZooRecord], extras: Mapping[str, pa.DataType]) -> pa.Table:
+def zoo_table(records: Sequence[ZooRecord], extras: Mapping[str, pa.DataType]) -> pa.Table:
     """The declared `extras` keep every shard on one schema, whatever values it happens to hold."""
-    columns = {name: [getattr(member, name) for member in members] for name in IDENTITY_COLUMNS}
-    columns["architecture"] = [member.architecture.model_dump_json() for member in members]
-    columns["weights"] = arrow.lists([member.weights for member in members], pa.float32())
-    columns |= {name: [member.extras.get(name) for member in members] for name in extras}
+    columns = {name: [getattr(record, name) for record in records] for name in IDENTITY_COLUMNS}
+    columns["architecture"] = [record.architecture.model_dump_json() for record in records]
+    columns["weights"] = arrow.lists([record.weights for record in records], pa.float32())
+    columns |= {name: [record.extras.get(name) for record in records] for name in extras}
     return pa.table(columns, pa.schema([*SCHEMA, *extras.items()], SCHEMA.metadata))
 
 
@@ -67,3 +67,21 @@ def with_labels(table: pa.Table, labels: pa.Table) -> pa.Table:
         column = pc.coalesce(labels[name].take(rows), table[name])
         table = table.set_column(table.schema.get_field_index(name), name, column)
     return table
+
+
+def label_columns(table: pa.Table) -> pa.Table:
+    return pa.table([table[name] for name in LABELS.names], schema=LABELS)
+
+
+def check_splits(labels: pa.Table) -> None:
+    """Refuse a zoo in which a network appears twice, or a group lies in two splits."""
+    ids: set[str] = set()
+    split_of: dict[str, str] = {}
+    for model_id, group, split in zip(*(labels[name].to_pylist() for name in LABELS.names[:3]), strict=True):
+        if model_id in ids:
+            raise InputError(f"the zoo holds '{model_id}' twice.")
+        if split_of.setdefault(group, split) != split:
+            raise InputError(f"the group '{group}' lies in both {split_of[group]} and {split}.")
+        ids.add(model_id)
+    if not ids:
+        raise InputError("the zoo holds no networks.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 
 from hiddenprobe.core.errors import InputError, remark
+from hiddenprobe.core.keys import digest
 from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import MethodSpec
@@ -15,14 +16,16 @@ from hiddenprobe.zoo import table
 from hiddenprobe.zoo.builders.data import load_data
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.folder.index import FolderIndex
+from hiddenprobe.zoo.folder.labels import FolderLabels
 from hiddenprobe.zoo.folder.review import review_labels
 from hiddenprobe.zoo.folder.sample import Sample, open_sample
 from hiddenprobe.zoo.holdout import FROM_ARCHITECTURE, Holdout
-from hiddenprobe.zoo.info import ZooInfo, check_alike, signature
+from hiddenprobe.zoo.info import check_alike, signature
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from pipeline.planning.nodes import Node, with_upstream
 from pipeline.store.index import ArtifactIndex
 from stages.fetch.checks import Check
+from stages.support.summaries import PadSummary, ZooSummary
 
 
 def review(
@@ -46,18 +49,23 @@ class _Reviewer:
     def __init__(self, index: ArtifactIndex, dry_run: bool) -> None:
         self.index, self.dry_run = index, dry_run
         self.samples: dict[Node, Sample] = {}
-        self.fitted: set[Node] = set()
+        self.fitted: set[FolderIndex] = set()
+        self.joined: set[FolderLabels] = set()
         self.rehearsed: set[tuple[Node, Capture, bool]] = set()
 
     def warnings(self, node: Node, is_pending: bool) -> Iterator[str]:
         stage, config = node.stage.name, node.config
-        if isinstance(config, FolderIndex):
-            yield from (remark(kind, names) for kind, names in config.remarks.items())
+        if node.labels:
+            yield from node.labels.remarks()
+        elif isinstance(config, FolderIndex):
+            yield from FolderLabels(config).remarks()
         if not is_pending:
             return
+        if node.labels:
+            yield from self._labels_joined(node, node.labels)
         if stage in ("fetch", "ingest", "build") and self.dry_run:
             yield from self._source(node)
-        elif stage == "pad":
+        elif stage == "pad" and not node.labels:
             yield from _splits(node.inputs["zoo"].config, config.holdout)
         elif stage == "probes" and config.learner:
             yield from self._fit(node, config.learner)
@@ -71,6 +79,21 @@ class _Reviewer:
             )
             if trained != other:
                 yield f"transfer.{config.name} has 'forward: {other}', and the zoo 'forward: {trained}'."
+
+    def _labels_joined(self, node: Node, labels: FolderLabels) -> Iterator[str]:
+        if labels in self.joined:
+            return
+        self.joined.add(labels)
+        yield from _splits(labels.folder, labels.holdout)
+        source = node.inputs.get("pad", node).inputs["zoo"]
+        status = self.index[source]
+        if status.state != "done" or not status.artifact or source.key_holds_labels:
+            return
+        if ZooSummary.of(status.artifact).labels != digest(FolderLabels(labels.folder).identity()):
+            yield (
+                f"Fits read their labels and splits from {labels.folder.zoo.labels}. The zoo's tables "
+                "are kept, with the labels that they were made with."
+            )
 
     def _sample(self, source: Node) -> Sample:
         if source not in self.samples:
@@ -98,7 +121,7 @@ class _Reviewer:
     def _architecture(self, pad: Node) -> Architecture | None:
         """One of the zoo's, if that is known yet."""
         if self.index[pad].state == "done" and (artifact := self.index[pad].artifact):
-            return ZooInfo(**artifact.summary["zoo"]).architecture
+            return PadSummary.of(artifact).zoo.architecture
         source = pad.inputs["zoo"]
         if isinstance(source.config, FolderIndex) and (networks := self._sample(source).networks):
             architectures = [architecture for _, architecture, _ in networks]
@@ -118,14 +141,13 @@ class _Reviewer:
             fixed.grid_bank(architecture, config.count)
 
     def _fit(self, node: Node, method: MethodSpec) -> Iterator[str]:
-        source = node.inputs["pad"].inputs["zoo"]
-        listing = source.config
-        if not isinstance(listing, FolderIndex):
+        if not node.labels:
             return
+        source, listing = node.inputs["pad"].inputs["zoo"], node.labels.folder
         if node.stage.name == "sweep" and all(entry.split != "val" for entry in listing.entries):
             raise InputError("a sweep chooses on the validation split, and this zoo's is empty.")
-        if source not in self.fitted:
-            self.fitted.add(source)
+        if listing not in self.fitted:
+            self.fitted.add(listing)
             yield from _labels(listing)
         if listing.zoo.architecture.import_path and isinstance(method.settings, ProbingSettings):
             case = (source, method.settings.capture(), method.learns_probes)

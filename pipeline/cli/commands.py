@@ -59,22 +59,28 @@ def run(
         bool, typer.Option("--dry-run", help="Check the inputs, and say what would run.")
     ] = False,
     address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+    executor: Annotated[
+        str, typer.Option(metavar="ray|inline", help="Run on Ray, or in this process with the same results.")
+    ] = "ray",
 ) -> None:
     """Do what is missing or stale in an experiment."""
     from pipeline.cli import checks, views
     from pipeline.cli.selection import Selection
+    from pipeline.cluster.executors import ExecutorChoice
     from pipeline.config.experiment import load
     from pipeline.planning.plan import make_plan
     from pipeline.runner import Runner
+    from pipeline.store.earlier_ingests import EarlierIngests
     from pipeline.store.index import ArtifactIndex
     from pipeline.store.roots import open_root
     from pipeline.terminal import Terminal
 
-    selection = Selection(only, start, until)
+    selection, choice = Selection(only, start, until), ExecutorChoice(executor, address)
     loaded, terminal = load(experiment, overrides or ()), Terminal()
     index = ArtifactIndex(open_root(root), loaded.name)
-    nodes = selection.pick(make_plan(loaded), index)
-    runner = Runner(loaded, index, terminal, force)
+    earlier = EarlierIngests(index.root, forced=force and "ingest" in selection.stages)
+    nodes = selection.pick(make_plan(loaded, earlier.choose), index)
+    runner = Runner(loaded, index, terminal, choice, force)
     pending = runner.pending(nodes)
     for warning in checks.review(nodes, pending, index, dry_run):
         terminal.log(f"warning: {warning}", "yellow")
@@ -83,7 +89,7 @@ def run(
     else:
         terminal.log("Nothing to do: everything is up to date.")
     if not dry_run:
-        runner.run(nodes, address)
+        runner.run(nodes)
         views.show_results(terminal, index, nodes, runner.tracker)
 
 
@@ -98,16 +104,18 @@ def status(
     from pipeline.cli import views
     from pipeline.config.experiment import load
     from pipeline.planning.plan import make_plan
+    from pipeline.store.earlier_ingests import EarlierIngests
     from pipeline.store.index import ArtifactIndex
     from pipeline.store.roots import open_root
     from pipeline.terminal import Terminal
 
     loaded = load(experiment, overrides or ())
-    found = views.status_of(make_plan(loaded), ArtifactIndex(open_root(root), loaded.name))
+    index = ArtifactIndex(open_root(root), loaded.name)
+    states = views.status_of(make_plan(loaded, EarlierIngests(index.root).choose), index)
     if as_json:
-        print(json.dumps(found, indent=1))
+        print(json.dumps(states, indent=1))
     else:
-        views.show_status(Terminal(), found)
+        views.show_status(Terminal(), states)
 
 
 @app.command()
@@ -134,12 +142,12 @@ def predict(
     address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
 ) -> None:
     """Score checkpoints with a saved predictor."""
-    from pipeline.cli.predict import Request, run_request
+    from pipeline.cli.predict import PredictArguments, run_predict
     from pipeline.config.yaml_config import parse_override
 
     changes = dict(map(parse_override, overrides or ()))
-    run_request(
-        Request(
+    run_predict(
+        PredictArguments(
             predictor,
             paths,
             output,

@@ -14,13 +14,13 @@ from hiddenprobe.io.label_tables import LabelTable
 from hiddenprobe.io.states import in_batches
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.folder.index import OTHER_SHEETS, file_name, settings_by_line
-from stages.predict import Checkpoint, Piece
+from stages.predict import CheckpointFile, Networks
 
-PIECE = 256  # checkpoints
+SHARD_SIZE = 256  # checkpoints
 
 
 class NetworkFiles(NamedTuple):
-    pieces: list[Piece]
+    shards: list[Networks]
     warnings: list[str]  # a sentence for each kind of thing that was passed over
 
 
@@ -49,7 +49,7 @@ def find_networks(
         row = next((name for name in names if name in by_file), "")
         used.add(row)
         checkpoints.append(
-            Checkpoint(printable(path), path.absolute(), {**(changes or {}), **by_file.get(row, {})})
+            CheckpointFile(printable(path), path.absolute(), {**(changes or {}), **by_file.get(row, {})})
         )
     if settings:
         skipped["--settings rows that match no checkpoint"] = [name for name in by_file if name not in used]
@@ -62,8 +62,11 @@ def find_networks(
             if name != "file" and name not in get_family(family).config_class.columns
         ]
         skipped[OTHER_SHEETS] = list(settings.other_sheets)
-    pieces: list[Piece] = [*tables, *in_batches(checkpoints, lambda checkpoint: checkpoint.path, PIECE)]
-    return NetworkFiles(pieces, [remark(why, names) for why, names in skipped.items() if names])
+    shards: list[Networks] = [
+        *tables,
+        *in_batches(checkpoints, lambda checkpoint: checkpoint.path, SHARD_SIZE),
+    ]
+    return NetworkFiles(shards, [remark(why, names) for why, names in skipped.items() if names])
 
 
 def _search(given: str, skipped: dict[str, list[str]]) -> tuple[list[Location], list[Path]]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from hiddenprobe.core import user_code
 from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.keys import digest
 from hiddenprobe.core.paths import absolute_path, expand_home, printable
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.label_tables import read_label_table
@@ -19,20 +20,22 @@ from hiddenprobe.networks.registry import changed_config
 from pipeline.cli.network_files import find_networks
 from pipeline.cli.score_files import check_replaceable, write_scores
 from pipeline.cluster import connection, preflight
-from pipeline.planning.fingerprints import digest, fingerprints
+from pipeline.planning.fingerprints import fingerprints
 from pipeline.store.roots import driver_folder, open_root
 from pipeline.terminal import Terminal
 from stages import predict
-from stages.predict import Order, Piece, Scored
+from stages.executors.on_ray import RayExecutor
+from stages.predict import Networks, PredictJob, Scored
+from stages.support.failures import RemoteFailure
 from stages.support.files import Output
 from stages.support.resources import Resources
-from stages.support.stage import Job, RemoteFailure
+from stages.support.stage import Job
 
 NAMED = 20  # networks that a warning or an error lists
 
 
 @dataclass(frozen=True)
-class Request:
+class PredictArguments:
     predictor: str
     paths: Sequence[str]
     output: str | None
@@ -46,29 +49,31 @@ class Request:
     address: str | None
 
 
-def run_request(request: Request) -> None:
+def run_predict(arguments: PredictArguments) -> None:
     """What can be scored is, and then any refusal is an error."""
-    output, terminal = _output(request), Terminal()
+    output, terminal = _output(arguments), Terminal()
     user_code.search([Path.cwd()])
-    order = Order(Location.of(request.predictor), request.factory, request.method, request.embeddings)
-    predictor = order.load()
-    if request.embeddings and not list(predictor.parameters()):
+    job_config = PredictJob(
+        Location.of(arguments.predictor), arguments.factory, arguments.method, arguments.embeddings
+    )
+    predictor = job_config.load()
+    if arguments.embeddings and not list(predictor.parameters()):
         raise InputError(f"--embeddings: '{predictor.method.name}' makes none.")
     config = predictor.zoo.config
-    changed_config(config, request.changes, "--set")
-    sheet = read_label_table(expand_home(request.settings), ["file"]) if request.settings else None
-    pieces, warnings = find_networks(request.paths, request.changes, sheet, config.family)
-    if request.factory and not config.import_path:
+    changed_config(config, arguments.changes, "--set")
+    sheet = read_label_table(expand_home(arguments.settings), ["file"]) if arguments.settings else None
+    shards, warnings = find_networks(arguments.paths, arguments.changes, sheet, config.family)
+    if arguments.factory and not config.import_path:
         warnings.append(f"--factory is not used: the predictor reads the family {config.family}.")
-    if request.method and not predictor.method.import_path:
+    if arguments.method and not predictor.method.import_path:
         warnings.append(f"--method is not used: the predictor's method is '{predictor.method.name}'.")
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     with ExitStack() as stack:
-        if request.distributed and output:
-            results = _on_ray(order, pieces, output, request.address, terminal, stack)
+        if arguments.distributed and output:
+            results = _on_ray(job_config, shards, output, arguments.address, terminal, stack)
         else:
-            results = [predict.score_piece(predictor, piece, request.embeddings) for piece in pieces]
+            results = [predict.score_networks(predictor, shard, arguments.embeddings) for shard in shards]
         if tables := [rows for rows, _ in results if len(rows)]:
             _show(pa.concat_tables(tables), output, terminal)
     if refused := [reason for _, reasons in results for reason in reasons]:
@@ -76,29 +81,30 @@ def run_request(request: Request) -> None:
         raise InputError("\n".join([f"{len(refused):,} could not be scored:", *refused[:NAMED], *more]))
 
 
-def _output(request: Request) -> Location | None:
-    name = (request.output or "").lower()
-    if request.distributed and not name.endswith(".parquet"):
+def _output(arguments: PredictArguments) -> Location | None:
+    name = (arguments.output or "").lower()
+    if arguments.distributed and not name.endswith(".parquet"):
         raise InputError("--distributed needs --output FILE.parquet, on storage that every node sees.")
-    if request.address and not request.distributed:
+    if arguments.address and not arguments.distributed:
         raise InputError("--address goes with --distributed.")
-    if not request.output:
-        if request.embeddings:
+    if not arguments.output:
+        if arguments.embeddings:
             raise InputError("--embeddings needs --output.")
         return None
     if not name.endswith((".csv", ".parquet")):
-        raise InputError(f"--output: '{request.output}' must end in .csv or .parquet.")
-    output = Location.of(request.output)
-    for given in [*request.paths, *filter(None, [request.settings])]:
+        raise InputError(f"--output: '{arguments.output}' must end in .csv or .parquet.")
+    output = Location.of(arguments.output)
+    for given in [*arguments.paths, *filter(None, [arguments.settings])]:
         if str(output) == (given if "://" in given else str(absolute_path(given))):
             raise InputError(f"--output: {output} is one of the inputs.")
-    check_replaceable(output, request.overwrite)
+    check_replaceable(output, arguments.overwrite)
     return output
 
 
 class _Context:
     def __init__(self, terminal: Terminal, scratch: Location) -> None:
         self.terminal, self.scratch, self.resources = terminal, scratch, Resources()
+        self.executor = RayExecutor(self.resources, scratch)
 
     def log(self, text: str) -> None:
         self.terminal.log(text)
@@ -111,26 +117,26 @@ class _Context:
 
 
 def _on_ray(
-    order: Order,
-    pieces: list[Piece],
+    job_config: PredictJob,
+    shards: list[Networks],
     output: Location,
     address: str | None,
     terminal: Terminal,
     stack: ExitStack,
 ) -> list[Scored]:
     """Finished pieces wait beside the output, so the same command goes on from them after a crash."""
-    paths = [each.path for piece in pieces if not isinstance(piece, Location) for each in piece]
-    weights = order.predictor / "weights.safetensors"
+    paths = [each.path for shard in shards if not isinstance(shard, Location) for each in shard]
+    weights = job_config.predictor / "weights.safetensors"
     prints = fingerprints(list(filter(os.path.isfile, paths)), "predict")  # a worker names any other
-    stamp = digest([order, digest(weights.read()), pieces, prints])
+    stamp = digest([job_config, digest(weights.read()), shards, prints])
     work = open_root(f"{output}.work-{stamp}")
     log = driver_folder(work) / "predict.log"
-    job = Job("predict", order, {}, Output(work), work)
+    job = Job("predict", job_config, {}, Output(work), work)
     try:
         with terminal.working(log), connection.connect(address):
             first = [path for path in paths[:1] if path.is_file() and printable(path) == str(path)]
             preflight.check_nodes_see(work, work, [weights, *map(Location.of, first)])
-            results = list(predict.score_on_ray(job, _Context(terminal, work), pieces))
+            results = list(predict.score_in_shards(job, _Context(terminal, work), shards))
     except RemoteFailure as error:
         with log.open("a") as file:
             file.write(error.failure.details)

@@ -26,7 +26,7 @@ from pipeline.cluster import connection
 from pipeline.store.roots import driver_folder, open_root
 from pipeline.terminal import Terminal
 from stages import figures
-from stages.predict import Piece
+from stages.predict import Networks
 
 DOUBLINGS = 5  # of the probes, when the theorem's number does not do
 COMPARED_UP_TO = 256  # parameters, beyond which a fit to the outputs takes minutes
@@ -56,10 +56,10 @@ def recover(
         raise InputError("--epsilon and --delta must lie between 0 and 1.")
     user_code.search([Path.cwd()])
     terminal, config = Terminal(), parse_config({"family": "mlp", **changes}, "--set")
-    pieces, warnings = find_networks([path])
+    shards, warnings = find_networks([path])
     for warning in warnings:
         terminal.log(f"warning: {warning}")
-    architectures = Counter(each for piece in pieces for each in _architectures(piece, config))
+    architectures = Counter(each for shard in shards for each in _architectures(shard, config))
     terminal.table(_count_table(architectures, epsilon, delta))
     terminal.log(
         f"Theorem 11 promises agreement on all but {epsilon:g} of the inputs, with probability "
@@ -69,7 +69,7 @@ def recover(
     if not all(isinstance(each, MlpArchitecture) for each in architectures):
         terminal.log("Only MLPs are recovered here: the paper has no algorithm for this family.")
         return
-    tried = [_recover(terminal, each, probes, seed) for each in islice(_networks(pieces, config), limit)]
+    tried = [_recover(terminal, each, probes, seed) for each in islice(_networks(shards, config), limit)]
     if len(tried) < architectures.total():
         terminal.log(
             f"\nThat was the first {len(tried):,} of {architectures.total():,} networks; see --limit."
@@ -78,21 +78,21 @@ def recover(
         raise RecoveryError(f"{tried.count(False)} of {len(tried)} could not be recovered.")
 
 
-def _architectures(piece: Piece, config: ArchitectureConfig) -> Iterator[Architecture]:
-    if isinstance(piece, Location):
-        return map(parse_architecture, arrow.read([piece], table.SCHEMA, ["architecture"])[0].to_pylist())
-    return (each.architecture for each in _networks([piece], config))
+def _architectures(shard: Networks, config: ArchitectureConfig) -> Iterator[Architecture]:
+    if isinstance(shard, Location):
+        return map(parse_architecture, arrow.read([shard], table.SCHEMA, ["architecture"])[0].to_pylist())
+    return (each.architecture for each in _networks([shard], config))
 
 
-def _networks(pieces: list[Piece], config: ArchitectureConfig) -> Iterator[LoadedNetwork]:
-    for piece in pieces:
-        if isinstance(piece, Location):
+def _networks(shards: list[Networks], config: ArchitectureConfig) -> Iterator[LoadedNetwork]:
+    for shard in shards:
+        if isinstance(shard, Location):
             yield from (
                 LoadedNetwork(name, parse_architecture(text), own)
-                for name, text, own in table.networks_in(piece)
+                for name, text, own in table.networks_in(shard)
             )
         else:
-            yield from (read(each.path, each.name, config) for each in piece)
+            yield from (read(each.path, each.name, config) for each in shard)
 
 
 def _count_table(architectures: Counter[Architecture], epsilon: float, delta: float) -> list[list[str]]:

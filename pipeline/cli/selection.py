@@ -25,9 +25,9 @@ class Selection:
 
     @property
     def stages(self) -> list[str]:
-        order = list(STAGES)
-        first, last = self.only or self.start or order[0], self.only or self.until or order[-1]
-        return order[order.index(first) : order.index(last) + 1]
+        config_ = list(STAGES)
+        first, last = self.only or self.start or config_[0], self.only or self.until or config_[-1]
+        return config_[config_.index(first) : config_.index(last) + 1]
 
     def pick(self, plan: Plan, index: ArtifactIndex) -> list[Node]:
         """The selected nodes. What they read from earlier stages must be done."""

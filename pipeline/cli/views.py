@@ -16,6 +16,7 @@ from pipeline.store.gc import Findings
 from pipeline.store.index import ArtifactIndex
 from pipeline.terminal import Terminal
 from pipeline.tracking.tracker import Tracker
+from stages.support.summaries import ReportSummary
 from stages.support.units import in_bytes
 
 
@@ -40,8 +41,9 @@ def show_results(terminal: Terminal, index: ArtifactIndex, nodes: Sequence[Node]
     last = nodes[-1]
     artifact = index[last].artifact
     if artifact and last.stage.name == "report":
-        terminal.table(artifact.summary["table"])
-        for note in artifact.summary["notes"]:
+        report = ReportSummary.of(artifact)
+        terminal.table(report.table)
+        for note in report.notes:
             terminal.log(note)
         terminal.log(f"\nReport   {artifact.folder / 'report.html'}")
         terminal.log(f"Results  {artifact.folder / 'results.parquet'}")

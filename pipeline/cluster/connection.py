@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import secrets
 import site
-import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from hiddenprobe.launcher import check_not_shadowed
 from pipeline.cluster.temporary import cluster_folder
 from pipeline.environment import environment
 
+logger = logging.getLogger(__name__)
 STARTS = 3  # on a loaded machine, Ray gives up waiting for its own processes
 
 # Ray reads these when it is imported.
@@ -91,9 +91,9 @@ def _start_embedded(folder: Path) -> None:
                 )
             return
         except Exception as error:
-            traceback.print_exc()
+            logger.exception("Ray did not start.")
             for log in folder.glob("session_latest/logs/*.err"):  # the folder does not outlast the run
-                print(log.read_text(errors="replace")[-4000:], file=sys.stderr)
+                logger.error("The end of %s:\n%s", log.name, log.read_text(errors="replace")[-4000:])
             ray.shutdown()
             if tries == STARTS:
                 raise RunError(f"Ray did not start in {STARTS} tries: {error}") from error

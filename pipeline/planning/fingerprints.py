@@ -35,7 +35,3 @@ def fingerprints(files: Sequence[Path], setting: str) -> list[str]:
 def code_fingerprint(name: str, setting: str) -> str:
     """Of the module in "package.module:name", and of the file that defines the name if that is another."""
     return "+".join(fingerprint(file, setting) for file in user_code.source_files(name, setting))
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

@@ -10,13 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from hiddenprobe.zoo.folder.labels import FolderLabels
 from pipeline.config.yaml_config import flatten
 from stages import build, fetch, ingest, pad, probes, report, sweep, trace, train, transfer
 from stages.support.stage import Stage
 
 STAGES = {
-    each.STAGE.name: each.STAGE
-    for each in (fetch, ingest, build, pad, probes, trace, sweep, train, transfer, report)
+    module.STAGE.name: module.STAGE
+    for module in (fetch, ingest, build, pad, probes, trace, sweep, train, transfer, report)
 }
 
 
@@ -37,6 +38,15 @@ class Node:
     # A digest among the settings may also move with other settings, as the labels' does with the target.
     # By its dotted key: a stamp of the files alone, which tells whether they are what changed.
     evidence: Mapping[str, str] = field(default_factory=dict)
+    # A folder zoo's labels as they are now, for a stage that reads them.
+    labels: FolderLabels | None = None
+    # Of a folder's `ingest` from the first release. Fits under it need not repeat the labels in their keys.
+    key_holds_labels: bool = False
+
+    @property
+    def uses_pool(self) -> bool:
+        """Whether it runs on the pool of "train" workers."""
+        return self.stage.needs(self.config) == "train"
 
     @cached_property
     def key(self) -> str:
@@ -47,14 +57,14 @@ class Node:
 
 def with_upstream(nodes: Iterable[Node]) -> list[Node]:
     """`nodes` and all that they are made from, once each, in the order of the stages."""
-    found: dict[Node, None] = {}
+    visited: dict[Node, None] = {}
 
     def visit(node: Node) -> None:
-        if node not in found:
-            for each in node.inputs.values():
-                visit(each)
-            found[node] = None
+        if node not in visited:
+            for upstream in node.inputs.values():
+                visit(upstream)
+            visited[node] = None
 
     for node in nodes:
         visit(node)
-    return sorted(found, key=lambda node: list(STAGES).index(node.stage.name))
+    return sorted(visited, key=lambda node: list(STAGES).index(node.stage.name))

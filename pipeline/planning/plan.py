@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
 
 from hiddenprobe.core.keys import keyed, later_defaults
@@ -15,7 +15,7 @@ from hiddenprobe.zoo.settings import ZooSettings
 from pipeline.config.experiment import Experiment, Setup
 from pipeline.planning.fingerprints import code_fingerprint, fingerprint
 from pipeline.planning.nodes import Node, with_upstream
-from pipeline.planning.sources import Sources
+from pipeline.planning.sources import Labelling, Sources
 from stages import pad, probes, report, sweep, trace, train, transfer
 from stages.report.config import Case, ReportConfig
 
@@ -28,8 +28,9 @@ class Plan:
     optional: frozenset[Node]
 
 
-def make_plan(experiment: Experiment) -> Plan:
-    sources = Sources()
+def make_plan(experiment: Experiment, choose_ingest: Callable[[Node], Node] = lambda node: node) -> Plan:
+    """`choose_ingest` may replace a folder's `ingest` by one that the root already holds."""
+    sources = Sources(choose_ingest)
     planner = _Planner(experiment, sources)
     if experiment.studied:  # again, so that only what differs between values is named for one
         everywhere = {key for key, count in planner.keys.items() if count >= len(experiment.setups)}
@@ -63,37 +64,29 @@ class _Planner:
         return self.nodes.setdefault(node.key, node)
 
     def case(self, value: str | None, setup: Setup) -> Case:
-        zoo = setup.zoo
-        padded = self._padded(zoo, setup.pad, setup.holdout)
-        further = {
-            name: self._padded(each, setup.pad, None, f" for {name}") for name, each in setup.transfer.items()
-        }
-        bank = self._bank(setup, padded)
+        zoo, labelling = setup.zoo, self.sources.labelling(setup.zoo, setup.holdout)
+        padded = self._padded(zoo, setup.pad, setup.holdout, labelling)
+        other_zoos = {}
+        for name, other in setup.transfer.items():
+            other_labelling = self.sources.labelling(other, None)
+            other_zoos[name] = (
+                self._padded(other, setup.pad, None, other_labelling, f" for {name}"),
+                other_labelling,
+            )
+        bank = self._bank(setup, padded, labelling)
         traces = self._traces(setup, padded, bank)
+        factory = zoo.architecture.import_path if isinstance(zoo, FolderZoo) else None
         fits: dict[str, tuple[str, ...]] = {}
         for method in setup.methods:
-            inputs, own = {"pad": padded}, {"methods": {method.name: _described(method)}}
+            inputs = {"pad": padded}
             if method.cached_capture:
                 inputs["probes"] = bank
-                inputs |= {
-                    f"trace {index}": traces[each] for index, each in enumerate(_captures(setup, method))
-                }
-            if search := setup.searches.get(method.name):
-                settings = own | {"sweep": keyed(search.config, exclude={"preset", "spaces"})}
-                node = Node(
-                    sweep.STAGE, f"sweep {method.name}", search, settings, inputs, {"method": method.name}
-                )
-                inputs = inputs | {"sweep": self.add(node)}
-            for seed in setup.seeds:
-                name, tags = f"{method.name} seed {seed}", {"method": method.name, "seed": seed}
-                config = train.TrainConfig(method, seed)
-                fit = self.add(
-                    Node(train.STAGE, f"train {name}", config, {**own, "seed": seed}, inputs, tags)
-                )
-                factory = zoo.architecture.import_path if isinstance(zoo, FolderZoo) else None
+                for index, capture in enumerate(_captures(setup, method)):
+                    inputs[f"trace {index}"] = traces[capture]
+            for fit in self._fits(setup, method, inputs, labelling):
                 fits[fit.name] = tuple(
-                    self._transfer(fit, name, transfer.Order(other, factory, method.import_path), each).name
-                    for other, each in further.items()
+                    self._transfer(fit, transfer.TransferJob(name, factory, method.import_path), *other).name
+                    for name, other in other_zoos.items()
                 )
         return Case(
             value=value,
@@ -104,32 +97,54 @@ class _Planner:
             fits=fits,
         )
 
-    def _transfer(self, fit: Node, name: str, order: transfer.Order, padded: Node) -> Node:
-        other = order.name
-        inputs, tags = {"train": fit, "pad": padded}, {**fit.tags, "zoo": other}
+    def _fits(
+        self, setup: Setup, method: MethodSpec, inputs: dict[str, Node], labelling: Labelling
+    ) -> Iterator[Node]:
+        """The method's fit for each seed, after its sweep if it has one."""
+        settings, tags = {"methods": {method.name: _described(method)}}, {"method": method.name}
+        if search := setup.searches.get(method.name):
+            sweep_settings = settings | {"sweep": keyed(search.config, exclude={"preset", "spaces"})}
+            node = Node(sweep.STAGE, f"sweep {method.name}", search, sweep_settings, inputs, tags)
+            inputs = inputs | {"sweep": self.add(labelling.apply(node))}
+        for seed in setup.seeds:
+            name, config = f"train {method.name} seed {seed}", train.TrainJob(method, seed)
+            node = Node(train.STAGE, name, config, {**settings, "seed": seed}, inputs, {**tags, "seed": seed})
+            yield self.add(labelling.apply(node))
+
+    def _transfer(self, fit: Node, config: transfer.TransferJob, padded: Node, labelling: Labelling) -> Node:
+        name = f"transfer {fit.tags['method']} seed {fit.tags['seed']} to {config.name}"
+        inputs, tags = {"train": fit, "pad": padded}, {**fit.tags, "zoo": config.name}
         return self.add(
-            Node(transfer.STAGE, f"transfer {name} to {other}", order, {"transfer": other}, inputs, tags)
+            labelling.apply(Node(transfer.STAGE, name, config, {"transfer": config.name}, inputs, tags))
         )
 
     def _padded(
-        self, zoo: ZooSettings, config: pad.PadConfig, holdout: Holdout | None, suffix: str = ""
+        self,
+        zoo: ZooSettings,
+        config: pad.PadConfig,
+        holdout: Holdout | None,
+        labelling: Labelling,
+        suffix: str = "",
     ) -> Node:
         settings = {"pad": keyed(config), "zoo": {"forward": zoo.forward}}
         if holdout:
             settings["holdout"] = keyed(holdout)
-        order = pad.Order(config, zoo.forward, holdout)
-        source = self.sources.node(zoo, suffix, self.add)
-        return self.add(Node(pad.STAGE, f"pad{suffix}", order, settings, {"zoo": source}))
+        inputs = {"zoo": self.sources.node(zoo, suffix, self.add)}
+        # The labels only choose which file a network goes to, and so stay out of the key.
+        job = pad.PadJob(config, zoo.forward, holdout)
+        return self.add(Node(pad.STAGE, f"pad{suffix}", job, settings, inputs, labels=labelling.labels))
 
-    def _bank(self, setup: Setup, padded: Node) -> Node:
+    def _bank(self, setup: Setup, padded: Node, labelling: Labelling) -> Node:
         config, learner = setup.probes, setup.learner
         settings = config.in_effect()
         if config.file:
             settings["file"] = fingerprint(config.file, "probes.file")
         if learner:
             settings |= {"method": learner.name, **_described(learner)}
-        order = probes.Order(config, learner)
-        return self.add(Node(probes.STAGE, "probes", order, {"probes": settings}, {"pad": padded}))
+        node = Node(
+            probes.STAGE, "probes", probes.ProbesJob(config, learner), {"probes": settings}, {"pad": padded}
+        )
+        return self.add(labelling.apply(node) if learner else node)
 
     def _traces(self, setup: Setup, padded: Node, bank: Node) -> dict[Capture, Node]:
         """A dataset for each distinct capture, named after its first reader when there are several."""

@@ -1,81 +1,115 @@
 """The first stages of a plan: those that make a zoo table, each keyed by the user's files that it reads."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import Any
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.core.keys import keyed
+from hiddenprobe.core.keys import digest, keyed
 from hiddenprobe.zoo.builders.data import data_files
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.folder.index import FolderIndex, index_folder
+from hiddenprobe.zoo.folder.labels import FolderLabels
 from hiddenprobe.zoo.folder.settings import FolderZoo
+from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.settings import ZooSettings
-from pipeline.planning.fingerprints import code_fingerprint, digest, fingerprint, fingerprints
-from pipeline.planning.first_release import ingest_settings
+from pipeline.planning.fingerprints import code_fingerprint, fingerprint, fingerprints
 from pipeline.planning.nodes import Node
 from stages import build, fetch, ingest
 
 Add = Callable[[Node], Node]
+# The settings of a folder zoo that decide its labels and splits, and so enter only the keys of fits.
+LABEL_SETTINGS = {"target", "task", "decimal", "val_share", "test_share", "seed"}
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """What a node that learns from a zoo's labels, or is scored on them, gains. Only a folder's are apart."""
+
+    labels: FolderLabels | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    evidence: Mapping[str, str] = field(default_factory=dict)
+
+    def apply(self, node: Node) -> Node:
+        return replace(
+            node, settings={**self.settings, **node.settings}, evidence=self.evidence, labels=self.labels
+        )
 
 
 class Sources:
     """Looks at each file once, however many values of a study ask."""
 
-    def __init__(self) -> None:
+    def __init__(self, choose_ingest: Callable[[Node], Node]) -> None:
+        self.choose_ingest = choose_ingest
         self.fingerprint = cache(fingerprint)
-        self.folders: dict[str, tuple[FolderIndex, dict[str, str], dict[str, str]]] = {}
+        self.ingests: dict[str, Node] = {}  # of folders, by their settings
 
     def node(self, zoo: ZooSettings, suffix: str, add: Add) -> Node:
         """The node whose artifact is the zoo table."""
-        settings = keyed(zoo, exclude={"forward", "source", "mirror", "labels"})
+        if isinstance(zoo, FolderZoo):
+            return add(replace(self.folder_ingest(zoo), name=f"ingest{suffix}"))
+        settings = keyed(zoo, exclude={"forward", "source", "mirror"})
         if isinstance(zoo, BuildSettings):
             reads = tuple(data_files(zoo.data)) if zoo.data else ()
             settings["data"] = [self.fingerprint(file, "zoo.data") for file in reads]
             return add(Node(build.STAGE, f"build{suffix}", zoo, {"zoo": settings}, reads=reads))
-        if isinstance(zoo, FolderZoo):
-            if (key := zoo.model_dump_json()) not in self.folders:
-                self.folders[key] = _survey(zoo)
-            listing, content, evidence = self.folders[key]
-            reads = (zoo.source / listing.entries[0].name,)
-            own = ingest_settings(listing, content)
-            return add(Node(ingest.STAGE, f"ingest{suffix}", listing, own, reads=reads, evidence=evidence))
         assert isinstance(zoo, PublishedZoo)
         fetched = add(Node(fetch.STAGE, f"fetch{suffix}", zoo, {"zoo": self._archives(zoo)}))
-        reads = tuple(zoo.source / each.name for each in zoo.files) if zoo.source else ()
+        reads = tuple(zoo.source / source.name for source in zoo.files) if zoo.source else ()
         return add(
             Node(ingest.STAGE, f"ingest{suffix}", zoo, {"zoo": settings}, {"fetch": fetched}, reads=reads)
         )
 
+    def folder_ingest(self, zoo: FolderZoo) -> Node:
+        if (settings := zoo.model_dump_json()) not in self.ingests:
+            self.ingests[settings] = self.choose_ingest(_ingest_node(index_folder(zoo)))
+        return self.ingests[settings]
+
+    def labelling(self, zoo: ZooSettings, holdout: Holdout | None) -> Labelling:
+        if not isinstance(zoo, FolderZoo):
+            return Labelling()
+        ingest_node = self.folder_ingest(zoo)
+        labels = FolderLabels(ingest_node.config, holdout)
+        if ingest_node.key_holds_labels:
+            return Labelling(labels)
+        # The labels enter the key as they were understood, so saving the table another way changes nothing.
+        settings = keyed(zoo, include=LABEL_SETTINGS) | {"labels": digest(labels.identity())}
+        return Labelling(
+            labels, {"zoo": settings}, {"zoo.labels": self.fingerprint(zoo.labels, "zoo.labels")}
+        )
+
     def _archives(self, zoo: PublishedZoo) -> dict[str, object]:
-        names = [each.name for each in zoo.files]
-        own = {"files": names, "verify": zoo.verify, "mirror": zoo.mirror, "source": None}
+        names = [source.name for source in zoo.files]
+        settings = {"files": names, "verify": zoo.verify, "mirror": zoo.mirror, "source": None}
         if not zoo.source:
-            return own
+            return settings
         if missing := [name for name in names if not (zoo.source / name).is_file()]:
             raise InputError(
                 f"zoo.source: {zoo.source} has no {missing[0]}. It needs:{fetch.where_from(zoo)}"
             )
-        return own | {
+        return settings | {
             "mirror": None,
             "source": [self.fingerprint(zoo.source / name, "zoo.source") for name in names],
         }
 
 
-def _survey(zoo: FolderZoo) -> tuple[FolderIndex, dict[str, str], dict[str, str]]:
-    """The listing, what its files add to the key, and the node's `evidence`.
-
-    The labels enter the key as they were understood, so saving the table another way changes nothing.
-    """
-    listing = index_folder(zoo)
-    prints = fingerprints([zoo.source / entry.name for entry in listing.entries], "zoo.source")
-    content = {"source": digest(prints)}
+def _ingest_node(folder: FolderIndex) -> Node:
+    """Its key holds the checkpoints and how to read each of them, and nothing of their labels."""
+    zoo = folder.zoo
+    files = [zoo.source / entry.name for entry in folder.entries]
+    configs = {id(entry.config): entry.config for entry in folder.entries}  # rows share a few of them
+    config_keys = {number: keyed(config, exclude_none=True) for number, config in configs.items()}
+    settings = keyed(zoo, exclude={"forward", "source", "labels", *LABEL_SETTINGS})
+    settings["source"] = digest(fingerprints(files, "zoo.source"))
+    settings["networks"] = digest([(entry.name, config_keys[id(entry.config)]) for entry in folder.entries])
     if factory := zoo.architecture.import_path:
-        content["code"] = code_fingerprint(factory, "zoo.architecture.factory")
-    stats = [(name, os.stat(zoo.source / name)) for name in listing.files]
+        settings["code"] = code_fingerprint(factory, "zoo.architecture.factory")
+    stats = [(name, os.stat(zoo.source / name)) for name in folder.files]
     evidence = {
-        "zoo.labels": fingerprint(zoo.labels, "zoo.labels"),
         "zoo.source": digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]),
+        "zoo.networks": fingerprint(zoo.labels, "zoo.labels"),
     }
-    return listing, content, evidence
+    return Node(ingest.STAGE, "ingest", folder, {"zoo": settings}, reads=(files[0],), evidence=evidence)

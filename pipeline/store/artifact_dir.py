@@ -19,8 +19,9 @@ from typing import Any
 from hiddenprobe.core.errors import check_version
 from hiddenprobe.core.storage import Location
 from pipeline.planning.nodes import Node
+from stages.support.failures import Failure
 from stages.support.files import Artifact, Output, StoredFile
-from stages.support.stage import Failure, Job, Success
+from stages.support.stage import Job, Success
 
 FORMAT_VERSION = 1
 
@@ -90,7 +91,7 @@ class ArtifactDir:
             work = {"folder": f"work-{_new_id()}", "inputs": _commits(inputs)}
             (self.folder / "work.json").write_json(work)
         output = Output(self.folder / f"attempt-{_new_id()}")
-        return Job(node.name, node.config, inputs, output, self.folder / work["folder"])
+        return Job(node.name, node.config, inputs, output, self.folder / work["folder"], node.labels)
 
     def commit(self, node: Node, job: Job[Any], success: Success, force: bool) -> Artifact:
         output = job.output
@@ -117,7 +118,7 @@ class ArtifactDir:
             "settings": node.settings,
             "inputs": _commits(job.inputs),
             "versions": _versions(),
-            "summary": success.summary,
+            "summary": success.summary.stored(),
             "files": files,
         }
         (self.folder / "manifest.json").write_json(manifest)

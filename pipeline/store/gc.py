@@ -62,8 +62,8 @@ def collect(root: Location, delete: bool) -> Findings:
     for scratch in scratches:
         if scratch not in running:
             findings.take(scratch, "scratch of a killed run", delete)
-    for slot in slots:
-        _sweep(slot, findings, delete)
+    for directory in slots:
+        _sweep(directory, findings, delete)
     return findings
 
 
@@ -78,43 +78,43 @@ def _scratches(root: Location, findings: Findings) -> Iterator[Location]:
 def _slots(root: Location, findings: Findings) -> Iterator[ArtifactDir]:
     for stage in STAGES:
         for folder in (root / stage).children():
-            slot = ArtifactDir(root, stage, folder.name)
+            directory = ArtifactDir(root, stage, folder.name)
             if not KEY.fullmatch(folder.name) or folder.size() is not None:
                 findings.keep(folder, FOREIGN)
-            elif manifest := slot.manifest():
+            elif manifest := directory.manifest():
                 if (manifest["stage"], manifest.get("key")) == (stage, folder.name):
-                    yield slot
+                    yield directory
                 else:
                     findings.keep(folder, FOREIGN)
             elif (folder / "manifest.json").exists():
                 findings.keep(folder, "left alone, since no whole manifest says which attempt was committed")
-            elif slot.work():
-                yield slot
+            elif directory.work():
+                yield directory
             elif any(not BOOKKEEPING.fullmatch(child.name) for child in folder.children()):
                 findings.keep(folder, FOREIGN)
 
 
-def _sweep(slot: ArtifactDir, findings: Findings, delete: bool) -> None:
-    for child in slot.folder.children():
+def _sweep(directory: ArtifactDir, findings: Findings, delete: bool) -> None:
+    for child in directory.folder.children():
         if not _is_folder_named(child, ATTEMPT_OR_WORK) and not BOOKKEEPING.fullmatch(child.name):
             findings.keep(child, FOREIGN)
-    if not _abandoned(slot):
+    if not _abandoned(directory):
         return
     with suppress(Busy):
-        if not is_held(slot.folder):
-            with lease(slot.folder, refuse) if delete else nullcontext():
-                for folder, kind in _abandoned(slot):
+        if not is_held(directory.folder):
+            with lease(directory.folder, refuse) if delete else nullcontext():
+                for folder, kind in _abandoned(directory):
                     findings.take(folder, kind, delete)
             return
-    findings.keep(slot.folder, "left alone, since a run is working on them")
+    findings.keep(directory.folder, "left alone, since a run is working on them")
 
 
-def _abandoned(slot: ArtifactDir) -> list[tuple[Location, str]]:
-    in_use = {(slot.manifest() or {}).get("attempt"), (slot.work() or {}).get("folder")}
+def _abandoned(directory: ArtifactDir) -> list[tuple[Location, str]]:
+    in_use = {(directory.manifest() or {}).get("attempt"), (directory.work() or {}).get("folder")}
     kinds = {"attempt": "abandoned or superseded attempt", "work": "work that no run will resume"}
     return [
         (child, kinds[child.name.partition("-")[0]])
-        for child in slot.folder.children()
+        for child in directory.folder.children()
         if child.name not in in_use and _is_folder_named(child, ATTEMPT_OR_WORK)
     ]
 

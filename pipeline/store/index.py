@@ -42,7 +42,7 @@ class ArtifactIndex:
             self.file_is_foreign = True
         self.statuses: dict[Node, Status] = {}
 
-    def slot(self, node: Node) -> ArtifactDir:
+    def directory(self, node: Node) -> ArtifactDir:
         return ArtifactDir(self.root, node.stage.name, node.key)
 
     def __getitem__(self, node: Node) -> Status:
@@ -50,13 +50,13 @@ class ArtifactIndex:
 
     def refresh(self, node: Node) -> Status:
         """Look at the node's folder again. Its inputs are taken as last seen."""
-        slot = self.slot(node)
-        manifest = slot.manifest()
-        artifact = slot.artifact(manifest) if manifest else None
+        directory = self.directory(node)
+        manifest = directory.manifest()
+        artifact = directory.artifact(manifest) if manifest else None
         fault = self._fault(node, manifest, artifact) if manifest and artifact else None
         if artifact and not fault:
             status = Status("done", artifact=artifact)
-        elif failure := slot.failure():
+        elif failure := directory.failure():
             status = Status("failed", failure, artifact)
         elif reason := fault or self._change(node):
             status = Status("stale", reason, artifact)

@@ -24,14 +24,17 @@ ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_CONFIGURE_LOGGING": "false",  # so that its log joins the run's
 }
 MODEL_NEEDS = ("torch", "numpy", "pyarrow", "pydantic", "pyyaml", "safetensors")
 
 
-def _quiet_mlflow() -> Any:
+def import_mlflow() -> Any:
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     import mlflow
+    import mlflow.pyfunc
 
     return mlflow
 
@@ -39,13 +42,13 @@ def _quiet_mlflow() -> Any:
 def create_database(file: Path) -> None:
     """Make a new SQLite store whole or not at all. MLflow can never open one that was left half made."""
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=".mlflow-") as folder:
-        _quiet_mlflow().MlflowClient(f"sqlite:///{folder}/new.db").search_experiments()
+        import_mlflow().MlflowClient(f"sqlite:///{folder}/new.db").search_experiments()
         Location.of(file).write(Path(folder, "new.db").read_bytes())
 
 
 class Runs:
     def __init__(self, uri: str, experiment: str, artifacts: Path | None) -> None:
-        mlflow = _quiet_mlflow()
+        mlflow = import_mlflow()
         self.uri = uri
         self.ids: dict[str, str] = {}  # by identity; the others are by run
         self.points: dict[str, set[tuple[str, int]]] = {}

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import os
 import re
 import time
-import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,15 @@ from pipeline.planning.nodes import Node, with_upstream
 from pipeline.store.index import ArtifactIndex
 from pipeline.store.lease import lease
 from pipeline.store.roots import driver_folder
-from pipeline.tracking.mlflow_runs import Runs, create_database
-from stages.support.stage import Failure, Trial
+from pipeline.tracking.mlflow_runs import Runs, create_database, import_mlflow
+from stages.support.failures import Failure
+from stages.support.stage import Curve, Trial
+from stages.support.summaries import FitSummary, SweepSummary
 
+logger = logging.getLogger(__name__)
 PAUSE_SECONDS = 60  # after a failed call, before the next
 TRACKED = ("sweep", "train")
 ENDINGS = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
-
-Curve = Sequence[Mapping[str, Any]]
 
 
 def destination(uri: str, experiment: str) -> str:
@@ -47,6 +49,8 @@ class Tracker:
         self.runs: Runs | None = None
         self.sent: set[Node] = set()
         self.failed_at: float | None = None
+        self.thread = ThreadPoolExecutor(1, "tracking")
+        self.queued: dict[Hashable, Callable[[Runs], None]] = {}
 
     def unsent(self, nodes: Iterable[Node]) -> list[Node]:
         """The finished fits and sweeps that this tracking store does not have yet."""
@@ -59,48 +63,81 @@ class Tracker:
 
         return list(filter(lacks, nodes))
 
+    @contextmanager
+    def in_background(self, nodes: Sequence[Node]) -> Iterator[None]:
+        """Talk to MLflow on a thread of its own meanwhile. At the end, send all that it lacks of `nodes`."""
+        if any(node.stage.name in TRACKED for node in nodes):
+            import_mlflow()  # here, since two threads that import the same packages at once can break them
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.queued.clear()  # the next run sends it
+            raise
+        except Exception:
+            self._flush(nodes)
+            raise
+        else:
+            self._flush(nodes)
+        finally:
+            self.thread.shutdown()
+
     def follow(self, node: Node, work: str, curve: Curve, trial: Trial | None) -> None:
         """Send what is known so far of a running fit, or of one of a sweep's trials."""
         if trial:
-            self._attempt(lambda runs: self._send_trial(runs, node, work, trial, curve))
+            self._enqueue((node, trial.number), lambda runs: self._send_trial(runs, node, work, trial, curve))
         elif node.stage.name == "train":
-            self._attempt(lambda runs: runs.log(self._open(runs, node, work), curve))
+            self._enqueue((node, "curve"), lambda runs: runs.log(self._open(runs, node, work), curve))
 
     def failed(self, node: Node, work: str, message: str) -> None:
         if node.stage.name in TRACKED:
-            self._attempt(lambda runs: runs.close(self._open(runs, node, work), "FAILED", message))
+            self._enqueue(
+                (node, "end"), lambda runs: runs.close(self._open(runs, node, work), "FAILED", message)
+            )
 
-    def send(self, nodes: Iterable[Node]) -> None:
-        for node in self.unsent(nodes):
-            self._attempt(partial(self._send, node))
+    def send(self, node: Node) -> None:
+        """Send a fit or a sweep that has just been committed."""
+        if self.unsent([node]):
+            self._enqueue((node, "end"), partial(self._send, node))
 
-    def flush(self, nodes: Sequence[Node]) -> None:
-        """Try once more, whatever went wrong before, and say what is left."""
+    def _enqueue(self, subject: Hashable, action: Callable[[Runs], None]) -> None:
+        """An action replaces any that still waits for the same `subject`, so a slow store gets no backlog."""
+        self.queued[subject] = action
+        self.thread.submit(self._attempt_queued, subject)
+
+    def _attempt_queued(self, subject: Hashable) -> None:
+        if action := self.queued.pop(subject, None):
+            self._attempt(action)
+
+    def _flush(self, nodes: Sequence[Node]) -> None:
+        """Wait for the thread, try once more whatever went wrong before, and say what is left."""
+        self.thread.shutdown()
         if self.failed_at is not None:
             self.failed_at -= PAUSE_SECONDS
-        self.send(nodes)
+        for node in self.unsent(nodes):
+            self._attempt(partial(self._send, node))
         if left := self.unsent(nodes):
             self.log(f"MLflow still lacks {len(left)} of the results. Run this again to send them.")
 
     def _send(self, node: Node, runs: Runs) -> None:
-        slot = self.index.slot(node)
-        manifest = slot.manifest() or {}
-        artifact, work = slot.artifact(manifest), manifest["work"]
-        summary, run = artifact.summary, self._open(runs, node, work)
+        directory = self.index.directory(node)
+        manifest = directory.manifest() or {}
+        artifact, work = directory.artifact(manifest), manifest["work"]
+        run = self._open(runs, node, work)
         if node.stage.name == "sweep":
+            sweep = SweepSummary.of(artifact)
             for row in (artifact.folder / "trials.json").read_json()["trials"]:
                 curve = row.pop("curve")
                 self._send_trial(runs, node, work, Trial(**row), curve)
-            runs.add_params(run, flatten({"chosen": {"trial": summary["chosen_trial"], **summary["chosen"]}}))
-            runs.log(run, [{"step": 0, f"best_val_{summary['metric']}": summary["score"]}])
+            runs.add_params(run, flatten({"chosen": {"trial": sweep.chosen_trial, **sweep.chosen}}))
+            runs.log(run, [{"step": 0, f"best_val_{sweep.metric}": sweep.score}])
         else:
+            fit = FitSummary.of(artifact)
             final = {
                 f"{'best_val' if split == 'val' else split}_{name}": value
-                for split, scores in summary["scores"].items()
+                for split, scores in fit.scores.items()
                 for name, value in scores.items()
             }
-            final |= {name: summary[name] for name in ("parameters", "train_seconds")}
-            final["step"] = summary["best_step"]
+            final |= {"parameters": fit.parameters, "train_seconds": fit.train_seconds, "step": fit.best_step}
             runs.log(run, [*(artifact.folder / "curve.json").read_json()["curve"], final])
         runs.log_predictor(run, artifact)
         runs.close(run, "FINISHED")
@@ -117,12 +154,14 @@ class Tracker:
 
     def _open(self, runs: Runs, node: Node, work: str) -> str:
         method, params = node.config.method, dict[str, Any]()
-        for each in with_upstream([node]):
+        for upstream in with_upstream([node]):
             params |= {
-                key: value for key, value in flatten(each.settings).items() if not key.startswith("methods.")
+                key: value
+                for key, value in flatten(upstream.settings).items()
+                if not key.startswith("methods.")
             }
         if sweep := self.index.artifacts(node.inputs).get("sweep"):
-            method = method.changed(sweep.summary["chosen"])
+            method = method.changed(SweepSummary.of(sweep).chosen)
         params |= {**node.tags, "mode": method.mode, **(method.dump() if node.stage.name == "train" else {})}
         return runs.open(f"{node.key}/{work}", node.name.removeprefix("train "), params, self._zoo(node))
 
@@ -133,7 +172,7 @@ class Tracker:
         return zoo.name, source.key, str(self.index.artifacts({"zoo": source})["zoo"].folder)
 
     def _mark(self, node: Node) -> Location:
-        return self.index.slot(node).folder / f"tracked-{destination(self.uri, self.experiment)}.json"
+        return self.index.directory(node).folder / f"tracked-{destination(self.uri, self.experiment)}.json"
 
     def _attempt(self, action: Callable[[Runs], None]) -> None:
         if self.failed_at is not None and time.monotonic() - self.failed_at < PAUSE_SECONDS:
@@ -147,8 +186,7 @@ class Tracker:
                 self.runs = self.runs or Runs(self.uri, self.experiment, artifacts)
                 action(self.runs)
         except Exception as error:
-            with suppress(OSError):
-                traceback.print_exc()
+            logger.exception("A call to MLflow failed.")
             if self.failed_at is None:
                 cause = Failure.of(error).message.replace(self.uri, self.shown)[:160]
                 self.log(f"MLflow at {self.shown} failed ({cause}). The work goes on, and nothing is lost.")

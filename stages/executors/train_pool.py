@@ -1,143 +1,172 @@
-"""Many fits on Ray Train.
+"""The pool of Ray Train workers that does all of a run's fits.
 
-A Train run takes many seconds to start, so each one is a lane whose workers take fit after fit from a
+A Train run takes many seconds to start, so each one is a worker group that takes task after task from a
 queue. Fits keep their own checkpoints, so one that loses a worker goes on from its last epoch.
 """
-
-from __future__ import annotations
 
 import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable
+from concurrent.futures import Future
+from itertools import count
 from typing import Any
 
 from hiddenprobe.core import user_code
 from hiddenprobe.core.errors import RunError
 from hiddenprobe.core.storage import Location
-from stages.executors.task_queue import STARTS, QueuedTask, TaskQueue
-from stages.executors.train_worker import work_through
+from stages.executors.ray_nodes import check_still_fits
+from stages.executors.task_queue import MAX_STARTS, QueuedTask, QueueReport, TaskQueue
+from stages.executors.train_worker import work_through_queue
+from stages.support.executor import WATCH_SECONDS, Result
+from stages.support.failures import Failure, RemoteFailure
 from stages.support.resources import Request
 from stages.support.shared_root import write_mark
-from stages.support.stage import Failure
+from stages.support.worker import Worker
 
-POLL_SECONDS = 0.25
-WATCH_SECONDS = 1.0
-LANE_FAILURES = 3  # Train runs that may fail, with no task getting further, before the work is given up
-
-# Called in each worker of a lane with its torch.device. What the first returns is kept, and must be small.
-Task = Callable[[Any], Any]
+POLL_SECONDS = 0.1
+CLOSE_SECONDS = 30  # for the groups to give their workers back; one may still be waiting for a node
+MAX_GROUP_FAILURES = 3  # Train runs that may fail, with no task getting further, before the pool does
+TRAIN_ENVIRONMENT = {
+    # Waiting for a busy or growing cluster is no failure.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "86400",
+    # Train's own polling would add seconds to every start and end.
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    # Fits save their own state, so they have no use for the process that warns of pre-emption.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+}
 
 
 class TrainWorkerPool:
-    def __init__(self, request: Request, scratch: Location, linger: float = 0) -> None:
-        """An idle lane waits `linger` seconds for more work, and then gives its workers back."""
-        self.request, self.scratch, self.linger = request, scratch, linger
-        self.keys: list[Hashable] = []
-        self.unsent: list[QueuedTask] = []
-        self.unfinished: set[int] = set()
-        self.threads: dict[str, threading.Thread] = {}
-        self.forgiven = 0
-        self.errors: list[tuple[str, Exception]] = []
-
-    def submit(self, key: Hashable, task: Task, progress: Callable[[], float] | None = None) -> None:
-        """Add a task, before `results` or while it is being read.
-
-        `progress` reads the share of it that is done. While that grows, it may lose any number of workers.
-        """
-        from ray import cloudpickle
-
-        # As bytes, so that only a worker has to import what a task refers to.
-        self.unsent.append(QueuedTask(len(self.keys), cloudpickle.dumps(task), progress))
-        self.unfinished.add(len(self.keys))
-        self.keys.append(key)
-
-    def results(self, watch: Callable[[Any], None]) -> Iterator[tuple[Any, Any]]:
-        """Yield each task's key with its result or its Failure. `watch` is often told the running ones."""
-        if not self.unfinished:
-            return
+    def __init__(self, request: Request, scratch: Location, idle_timeout_s: float = 60) -> None:
+        """A group that finds no task for `idle_timeout_s` gives its workers back to the cluster."""
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        # Waiting for a busy or growing cluster is no failure. Train's own polling would add seconds.
-        os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "86400")
-        os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
-        # Fits save their own state, so they have no use for the process that warns of preemption.
-        os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
+        for name, value in TRAIN_ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
+        self.request, self.scratch, self.idle_timeout_s = request, scratch, idle_timeout_s
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        queue = ray.remote(TaskQueue).options(num_cpus=0, scheduling_strategy=here).remote()
-        watched = 0.0
+        self.queue = ray.remote(TaskQueue).options(num_cpus=0, scheduling_strategy=here).remote()
+        self.task_numbers = count()
+        self.unsent: list[QueuedTask] = []
+        self.unfinished: dict[int, Future[Any]] = {}
+        self.threads: list[threading.Thread] = []  # each waits for one group's Train run
+        self.failed_groups: list[tuple[str, Exception]] = []
+        self.failures_before_progress = 0
+        self.last_watched = 0.0
+
+    def submit(
+        self, task: Callable[[Worker], Result], progress: Callable[[], float] | None, urgent: bool
+    ) -> Future[Result]:
+        from ray import cloudpickle
+
+        number = next(self.task_numbers)
+        # As bytes, so that only a worker has to import what a task refers to.
+        self.unsent.append(QueuedTask(number, cloudpickle.dumps(task), progress, urgent))
+        self.unfinished[number] = Future()
+        return self.unfinished[number]
+
+    def wait(self, watch: Callable[[], None]) -> None:
+        """Return once some task has ended."""
+        while not self._poll():
+            if time.monotonic() - self.last_watched > WATCH_SECONDS:
+                check_still_fits(self.request)
+                watch()
+                self.last_watched = time.monotonic()
+            time.sleep(POLL_SECONDS)
+
+    def close(self) -> None:
+        """End every group. Idle ones are waited for, so that the next stage finds their workers free."""
+        import ray
+
         try:
-            while self.unfinished:
-                # Counted first, so that the results of every lane that has ended are among those collected.
-                alive = sum(thread.is_alive() for thread in self.threads.values())
-                sent, self.unsent = self.unsent, []
-                lost = [lane for lane, _ in self.errors]
-                running, results, advanced = ray.get(queue.exchange.remote(sent, lost))
-                self.unfinished -= results.keys()
-                self.forgiven = len(self.errors) if advanced else self.forgiven
-                self._staff(queue, alive)
-                for number, result in results.items():
-                    yield self.keys[number], result
-                if time.monotonic() - watched > WATCH_SECONDS:
-                    self.request.check()
-                    for number in running:
-                        watch(self.keys[number])
-                    watched = time.monotonic()
-                time.sleep(0 if results else POLL_SECONDS)
-            # Lanes give back their workers before the next stage asks for them. One may still await a node.
-            queue.close.remote()
-            deadline = time.monotonic() + 30
-            for thread in self.threads.values():
-                thread.join(max(0, deadline - time.monotonic()))
+            if not self.unfinished:
+                self.queue.close.remote()
+                deadline = time.monotonic() + CLOSE_SECONDS
+                for thread in self.threads:
+                    thread.join(max(0, deadline - time.monotonic()))
         finally:
-            ray.kill(queue)
+            ray.kill(self.queue)
 
-    def _staff(self, queue: Any, alive: int) -> None:
-        if len(self.errors) - self.forgiven >= LANE_FAILURES:
-            raise RunError(
-                f"Ray Train failed {len(self.errors)} times: {Failure.of(self.errors[-1][1]).message}"
+    def _poll(self) -> bool:
+        """Exchange tasks and results with the queue. Returns whether any task has ended."""
+        import ray
+
+        # Counted first, so that the results of every group that has ended are among those collected.
+        live_groups = sum(thread.is_alive() for thread in self.threads)
+        new_tasks, self.unsent = self.unsent, []
+        lost_groups = [group for group, _ in self.failed_groups]
+        report: QueueReport = ray.get(self.queue.update.remote(new_tasks, lost_groups))
+        for number in report.running:
+            if not self.unfinished[number].running():
+                self.unfinished[number].set_running_or_notify_cancel()
+        for number, result in report.results.items():
+            future = self.unfinished.pop(number)
+            if isinstance(result, Failure):
+                future.set_exception(RemoteFailure(result))
+            else:
+                future.set_result(result)
+        if report.advanced:
+            self.failures_before_progress = len(self.failed_groups)
+        self._scale_up(live_groups)
+        return bool(report.results)
+
+    def _scale_up(self, live_groups: int) -> None:
+        if len(self.failed_groups) - self.failures_before_progress >= MAX_GROUP_FAILURES:
+            cause = Failure.of(self.failed_groups[-1][1]).message
+            raise RunError(f"Ray Train failed {len(self.failed_groups)} times: {cause}")
+        for _ in range(min(self.request.parallel, len(self.unfinished)) - live_groups):
+            group = f"workers-{uuid.uuid4().hex[:8]}"
+            self.threads.append(
+                threading.Thread(target=self._run_group, args=(group, self._trainer(group)), daemon=True)
             )
-        for _ in range(min(self.request.parallel, len(self.unfinished)) - alive):
-            lane = f"lane-{uuid.uuid4().hex[:8]}"
-            arguments = (lane, _trainer(lane, queue, self.request, self.scratch, self.linger))
-            self.threads[lane] = threading.Thread(target=self._drive, args=arguments, daemon=True)
-            self.threads[lane].start()
+            self.threads[-1].start()
 
-    def _drive(self, lane: str, trainer: Any) -> None:
+    def _run_group(self, group: str, trainer: Any) -> None:
         try:
             trainer.fit()
         except Exception as error:
-            self.errors.append((lane, error))
+            self.failed_groups.append((group, error))
 
+    def _trainer(self, group: str) -> Any:
+        from ray.train import FailureConfig, RunConfig, ScalingConfig
+        from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-def _trainer(lane: str, queue: Any, request: Request, scratch: Location, linger: float) -> Any:
-    from ray.train import FailureConfig, RunConfig, ScalingConfig
-    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+        request, scratch = self.request, self.scratch
+        arguments = (
+            group,
+            self.queue,
+            request,
+            self.idle_timeout_s,
+            list(user_code.folders),
+            write_mark(scratch),
+        )
 
-    gpus = {"GPU": request.gpus} if request.gpus else {}
-    folders, mark = list(user_code.folders), write_mark(scratch)
-    loop = lambda: work_through(lane, queue, request, linger, folders, mark)  # noqa: E731
-    common = {
-        "scaling_config": ScalingConfig(
-            num_workers=request.workers,
-            use_gpu=bool(gpus),
-            resources_per_worker={"CPU": request.cpus, **gpus},
-        ),
-        "run_config": RunConfig(
-            name=lane,
-            storage_path=scratch.path,
-            storage_filesystem=scratch.filesystem,
-            failure_config=FailureConfig(max_failures=2 * STARTS, controller_failure_limit=3),
-        ),
-    }
-    if request.workers == 1:  # it needs no process group, and its controller then need not load PyTorch
-        return DataParallelTrainer(loop, **common)
+        def train_loop() -> None:
+            work_through_queue(*arguments)
 
-    from ray.train.torch import TorchConfig, TorchTrainer
-    from torch.distributed import is_nccl_available
+        gpus = {"GPU": request.gpus} if request.gpus else {}
+        configs = {
+            "scaling_config": ScalingConfig(
+                num_workers=request.workers,
+                use_gpu=bool(gpus),
+                resources_per_worker={"CPU": request.cpus, **gpus},
+            ),
+            "run_config": RunConfig(
+                name=group,
+                storage_path=scratch.path,
+                storage_filesystem=scratch.filesystem,
+                failure_config=FailureConfig(max_failures=2 * MAX_STARTS, controller_failure_limit=3),
+            ),
+        }
+        if request.workers == 1:  # it needs no process group, and its controller then need not load PyTorch
+            return DataParallelTrainer(train_loop, **configs)
 
-    # Gloo runs on every device, a shared GPU included. NCCL is faster, and needs a whole GPU a worker.
-    backend = "nccl" if request.gpus == 1 and is_nccl_available() else "gloo"
-    return TorchTrainer(loop, torch_config=TorchConfig(backend=backend), **common)
+        from ray.train.torch import TorchConfig, TorchTrainer
+        from torch.distributed import is_nccl_available
+
+        # Gloo runs on every device, a shared GPU included. NCCL is faster, and needs a whole GPU a worker.
+        backend = "nccl" if request.gpus == 1 and is_nccl_available() else "gloo"
+        return TorchTrainer(train_loop, torch_config=TorchConfig(backend=backend), **configs)

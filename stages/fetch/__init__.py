@@ -16,11 +16,13 @@ from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.published.sources import Source
 from stages.fetch.checks import Check
-from stages.support.files import Output, Summary, check_space
+from stages.support.files import Output, check_space
 from stages.support.resources import FetchWorkers
-from stages.support.shards import finish_shards
-from stages.support.stage import Context, Job, Stage, in_turn
+from stages.support.shards import run_shards
+from stages.support.stage import Context, Job, Stage
+from stages.support.summaries import FetchSummary
 from stages.support.units import in_bytes
+from stages.support.worker import Worker
 
 if TYPE_CHECKING:
     from stages.fetch.download import Remote
@@ -36,14 +38,12 @@ def where_from(zoo: PublishedZoo) -> str:
     return "".join(f"\n  {each.name}  from {each.urls[0]}" for each in zoo.files)
 
 
-def run(job: Job[PublishedZoo], context: Context) -> Summary:
+def run(job: Job[PublishedZoo], context: Context) -> FetchSummary:
     records = _check_users_files(job, context) if job.config.source else _download(job, context)
     job.output.write("sources.json", json.dumps({"format_version": 1, "files": records}, indent=1).encode())
     size, known = (sum(record[fact] for record in records.values()) for fact in ("size", "verified"))
-    return {
-        "files": records,
-        "note": f"{in_bytes(size)}; {known} of {len(records)} files checked against a published digest",
-    }
+    note = f"{in_bytes(size)}; {known} of {len(records)} files checked against a published digest"
+    return FetchSummary(files=records, note=note)
 
 
 def _check_users_files(job: Job[PublishedZoo], context: Context) -> dict[str, Any]:
@@ -73,24 +73,34 @@ def _download(job: Job[PublishedZoo], context: Context) -> dict[str, Any]:
         source: _parts(source, remote, int(policy.part_mb * 2**20) or 1) for source, remote in remotes.items()
     }
     everything = dict(chain.from_iterable(each.items() for each in shards.values()))
-    done = finish_shards(
-        job, context, partial(_get, policy, advice), everything, context.resources.request("fetch")
-    )
+    receipts = run_shards(job, context, partial(_get, policy, advice), everything, "fetch", publish=False)
 
-    records = {}
+    records: dict[str, Any] = {}
+    request = context.executor.request("fetch")
     for source, names in shards.items():
-        parts = [done[name][0] for name in names]
-        check = Check(source, sum(part.files["part"].size for part in parts), zoo.verify)
         context.progress(job, 1, f"joining and checking {source.name}")
-        job.output.write_chunks(
-            source.name, check.watch(chain.from_iterable((part.folder / "part").chunks() for part in parts))
+        parts = [receipts[name].output for name in names]
+        join = partial(_join, zoo.verify, advice, Output(job.output.folder))
+        ((output, records[source.name]),) = context.executor.map(
+            join, [(source, parts)], request, stateful=False
         )
-        if fault := check.fault():
-            for part in parts:  # so that the next run does not resume from bad bytes
-                part.folder.delete()
-            raise RunError(f"{source.name}: {fault}. {advice}")
-        records[source.name] = check.record()
+        job.output.files |= output.files
     return records
+
+
+def _join(
+    verify: bool, advice: str, output: Output, worker: Worker, download: tuple[Source, list[Output]]
+) -> tuple[Output, dict[str, Any]]:
+    """Join one file's parts into `output`, and check the whole."""
+    source, parts = download
+    check = Check(source, sum(part.files["part"].size for part in parts), verify)
+    chunks = chain.from_iterable((part.folder / "part").chunks() for part in parts)
+    output.write_chunks(source.name, check.watch(chunks))
+    if fault := check.fault():
+        for part in parts:  # so that the next run does not resume from bad bytes
+            part.folder.delete()
+        raise RunError(f"{source.name}: {fault}. {advice}")
+    return output, check.record()
 
 
 def _find(source: Source, policy: FetchWorkers, advice: str) -> Remote:
@@ -129,4 +139,4 @@ def _get(
         raise RunError(f"cannot download {file}: {str(error).rstrip('.')}. {advice}") from None
 
 
-STAGE = Stage("fetch", 1, in_turn(run), needs=lambda zoo: None if zoo.source else "fetch")
+STAGE = Stage("fetch", 1, run, needs=lambda zoo: None if zoo.source else "fetch")

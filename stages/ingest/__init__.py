@@ -4,12 +4,12 @@ from typing import Any
 
 from hiddenprobe.zoo.folder.index import FolderIndex
 from stages.ingest import folder, published
-from stages.support.files import Summary
-from stages.support.stage import Context, Job, Stage, in_turn
+from stages.support.stage import Context, Job, Stage
+from stages.support.summaries import ZooSummary
 
 
-def run(job: Job[Any], context: Context) -> Summary:
+def run(job: Job[Any], context: Context) -> ZooSummary:
     return (folder if isinstance(job.config, FolderIndex) else published).run(job, context)
 
 
-STAGE = Stage("ingest", 1, in_turn(run), needs=lambda zoo: "ingest")
+STAGE = Stage("ingest", 1, run, needs=lambda zoo: "ingest")

@@ -17,9 +17,10 @@ from hiddenprobe.zoo.published.reading import Files, Finding, Reject, Tally
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.table import SPLITS, ZooRecord, zoo_table
 from stages.ingest.rejects import reject_table
-from stages.support.files import Output, Summary
-from stages.support.shards import finish_shards, write_parts
+from stages.support.files import Output
+from stages.support.shards import Facts, run_shards, write_parts
 from stages.support.stage import Context, Job
+from stages.support.summaries import ZooSummary
 
 Counts = dict[str, Counter[str]]  # by kind, and then by split or reason
 
@@ -28,23 +29,19 @@ def _reader(zoo: PublishedZoo) -> ModuleType:
     return import_module(f"hiddenprobe.zoo.published.{zoo.reader}")
 
 
-def run(job: Job[PublishedZoo], context: Context) -> Summary:
+def run(job: Job[PublishedZoo], context: Context) -> ZooSummary:
     zoo = job.config
     folder = Location.of(zoo.source) if zoo.source else job.inputs["fetch"].folder
     files, size = [folder / source.name for source in zoo.files], context.resources.ingest.shard_size
     context.progress(job, 0, f"listing {files[0].name}")
     survey = _reader(zoo).survey(zoo, files, size)
     shards = {f"{size}-{index:06d}": piece for index, piece in enumerate(survey.pieces)}
-    done = finish_shards(
-        job, context, partial(_ingest, zoo, files), shards, context.resources.request("ingest")
-    )
+    receipts = run_shards(job, context, partial(_ingest, zoo, files), shards, "ingest").values()
 
     counts: Counts = defaultdict(Counter)
-    rejects = [Reject(*each) for _, facts in done.values() for each in facts["rejects"]]
-    for kind, what, count in [
-        *survey.tallies,
-        *(each for _, facts in done.values() for each in facts["tallies"]),
-    ]:
+    rejects = [Reject(*fields) for receipt in receipts for fields in receipt.facts["rejects"]]
+    tallies = [tally for receipt in receipts for tally in receipt.facts["tallies"]]
+    for kind, what, count in [*survey.tallies, *tallies]:
         counts[kind] += Counter({what: count})
     counts["rejected"].update(reject.reason for reject in rejects)
     for kind in ("kept", "rejected", "skipped", "oddities"):
@@ -73,15 +70,13 @@ def run(job: Job[PublishedZoo], context: Context) -> Summary:
     for warning in warnings:
         context.log(f"{job.name}: warning: {warning}")
 
-    for output, _ in done.values():
-        job.output.adopt(output)
     job.output.write("rejects.parquet", table)
-    return {
-        "classes": zoo.classes,
-        "complete": zoo.verify and not warnings,
-        "counts": counts,
-        "note": f"{kept:,} networks, and {len(rejects):,} rejected",
-    }
+    return ZooSummary(
+        classes=zoo.classes,
+        complete=zoo.verify and not warnings,
+        counts={kind: dict(counter) for kind, counter in counts.items()},
+        note=f"{kept:,} networks, and {len(rejects):,} rejected",
+    )
 
 
 def check_counts(zoo: PublishedZoo, found: Mapping[str, int]) -> list[str]:
@@ -97,13 +92,13 @@ def check_counts(zoo: PublishedZoo, found: Mapping[str, int]) -> list[str]:
     return warnings
 
 
-def _ingest(zoo: PublishedZoo, files: Files, name: str, piece: Any, output: Output) -> Summary:
+def _ingest(zoo: PublishedZoo, files: Files, name: str, piece: Any, output: Output) -> Facts:
     reader = _reader(zoo)
     tallies: Counter[tuple[str, str]] = Counter()
     rejects: list[Reject] = []
 
     def tables(findings: Iterable[Finding]) -> Iterator[pa.Table]:
-        members: list[ZooRecord] = []
+        records: list[ZooRecord] = []
         for found in findings:
             if isinstance(found, Tally):
                 tallies[found.kind, found.what] += found.number
@@ -115,11 +110,11 @@ def _ingest(zoo: PublishedZoo, files: Files, name: str, piece: Any, output: Outp
                 )
             else:
                 tallies["kept", found.split] += 1
-                members.append(found)
-            if len(members) == 256:
-                yield zoo_table(members, reader.EXTRAS)
-                members = []
-        yield zoo_table(members, reader.EXTRAS)
+                records.append(found)
+            if len(records) == 256:
+                yield zoo_table(records, reader.EXTRAS)
+                records = []
+        yield zoo_table(records, reader.EXTRAS)
 
     write_parts(output, f"zoo-{name}", tables(reader.read(zoo, files, piece)))
     return {"tallies": [[*key, count] for key, count in tallies.items()], "rejects": rejects}

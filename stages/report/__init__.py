@@ -1,11 +1,11 @@
 """Gather the fits into tables of scores and differences, `results.md` and a self-contained `report.html`."""
 
 from stages.report.config import ReportConfig
-from stages.support.files import Summary
-from stages.support.stage import Context, Job, Stage, in_turn
+from stages.support.stage import Context, Job, Stage
+from stages.support.summaries import ReportSummary
 
 
-def run(job: Job[ReportConfig], context: Context) -> Summary:
+def run(job: Job[ReportConfig], context: Context) -> ReportSummary:
     from stages.report import differences, page, tables
 
     context.progress(job, 0, "drawing")
@@ -21,7 +21,7 @@ def run(job: Job[ReportConfig], context: Context) -> Summary:
         text += "\n" + tables.markdown("## Differences", gaps, [differences.CAPTION])
     job.output.write("results.md", text.encode())
     job.output.write("report.html", page.render(job.config, job.inputs, fits, table, notes, gaps).encode())
-    return {"table": table, "notes": notes}
+    return ReportSummary(table=table, notes=notes)
 
 
-STAGE = Stage("report", 2, in_turn(run))
+STAGE = Stage("report", 2, run)

@@ -39,7 +39,7 @@ class Entry:
 
     @property
     def method(self) -> str:
-        return self.fits[0]["method"]
+        return self.fits[0].summary.method
 
     @property
     def value(self) -> str | None:
@@ -101,7 +101,7 @@ def stored(differences: Sequence[Difference]) -> pa.Table:
     rows = [
         (
             *(each.entry.method, each.entry.value, each.other.method, each.other.value),
-            each.entry.fits[0]["metric"],
+            each.entry.fits[0].summary.metric,
             None if math.isnan(each.size) else each.size,
             *(each.interval or (None, None)),
             each.entry.resamples.groups,
@@ -113,13 +113,15 @@ def stored(differences: Sequence[Difference]) -> pa.Table:
 
 def _worth_showing(studied: str | None, cases: Sequence[Sequence[Entry]]) -> Iterator[Difference]:
     """The first method against the rest, and the rest against ProbeGen: with as many probes, then more."""
-    controls = [next((e for e in case if e.fits[0]["paper_name"] == "ProbeGen"), None) for case in cases]
+    controls = [next((e for e in case if e.fits[0].summary.paper_name == "ProbeGen"), None) for case in cases]
     for case, control, following in zip(cases, controls, [*controls[1:], None], strict=True):
         yield from (Difference(case[0], other) for other in case[1:])
         if control and control is not case[0]:
             yield from (Difference(entry, control) for entry in case[1:] if entry is not control)
         if following and studied == "probes.count":
-            probing = (entry for entry in case if entry.fits[0]["mode"] != "weights" and entry is not control)
+            probing = (
+                entry for entry in case if entry.fits[0].summary.mode != "weights" and entry is not control
+            )
             yield from (Difference(entry, following) for entry in probing)
 
 

@@ -13,6 +13,7 @@ from stages.report import differences, paper, plots
 from stages.report.config import ReportConfig
 from stages.report.tables import Fitted, Table, by_method
 from stages.support.files import Artifact
+from stages.support.summaries import Summary
 
 
 def render(
@@ -62,7 +63,7 @@ def render(
         ]
         figures = [(title, caption, _png(figure)) for title, caption, figure in sections if figure]
     steps = [
-        (name, each.summary["note"])
+        (name, Summary.of(each).note)
         for name, each in inputs.items()
         if each.stage not in ("train", "transfer")
     ]
@@ -78,7 +79,7 @@ def render(
         figures=figures,
         steps=steps,
         quoted=paper.table(config, inputs),
-        settings={method: own[0]["settings"] for method, own in methods.items()},
+        settings={method: own[0].summary.settings for method, own in methods.items()},
     )
 
 

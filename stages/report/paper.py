@@ -8,6 +8,7 @@ import yaml
 
 from stages.report.config import Case, ReportConfig
 from stages.support.files import Artifact
+from stages.support.summaries import ZooSummary
 
 
 @cache
@@ -21,7 +22,7 @@ def _name(case: Case) -> str:
 
 def scores(case: Case, inputs: Mapping[str, Artifact]) -> dict[str, str]:
     """The printed scores by method, or none."""
-    return _printed().get(_name(case), {}) if inputs[case.source].summary.get("complete") else {}
+    return _printed().get(_name(case), {}) if ZooSummary.of(inputs[case.source]).complete else {}
 
 
 def table(config: ReportConfig, inputs: Mapping[str, Artifact]) -> list[list[str]]:

@@ -37,7 +37,7 @@ def study(config: ReportConfig, fits: Sequence[Fitted]) -> Figure | None:
         return None
     figure, (axes,) = _panels(1, 1, 3.8)
     cases = [by_method(fits, case) for case in config.cases]
-    for method in dict.fromkeys(fit["method"] for fit in fits):
+    for method in dict.fromkeys(fit.summary.method for fit in fits):
         points = [
             (at, *mean_and_error(case[method], "test")) for at, case in enumerate(cases) if method in case
         ]
@@ -59,7 +59,7 @@ def costs(methods: Methods) -> Figure | None:
         for index, (method, fits) in enumerate(methods.items()):
             mean, error = mean_and_error(fits, "test")
             style: dict[str, Any] = {"color": f"C{index}", "marker": "os^"[index // 10 % 3], "linestyle": ""}
-            cost = np.mean([fit[fact] for fit in fits])
+            cost = np.mean([getattr(fit.summary, fact) for fit in fits])
             axes.errorbar(
                 cost, mean, np.nan_to_num(error), **style, label=method if axes is panels[0] else None
             )
@@ -165,7 +165,9 @@ def probes(methods: Methods) -> Figure | None:
 
 
 def _origin(fit: Fitted) -> str:
-    return "learned" if "generator" in fit["settings"] else "fixed"  # it lists only those that took effect
+    return (
+        "learned" if "generator" in fit.summary.settings else "fixed"
+    )  # it lists only those that took effect
 
 
 def _contact_sheet(route: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from hiddenprobe.zoo.info import ZooInfo
 from stages.report import paper
 from stages.report.config import Case, ReportConfig
 from stages.support.files import Artifact
+from stages.support.summaries import FitSummary, ScoresSummary, ZooSummary
 from stages.support.units import in_time
 
 RESULTS = arrow.versioned(
@@ -50,20 +51,23 @@ class Fitted:
     case: Case
     scores: Mapping[str, Any]  # by split, those of other zoos included
 
-    def __getitem__(self, fact: str) -> Any:
-        return self.artifact.summary[fact]
+    @cached_property
+    def summary(self) -> FitSummary:
+        return FitSummary.of(self.artifact)
 
     @cached_property
     def task(self) -> Task:
         return task_of(self.artifact)
 
     def score(self, split: str, metric: str | None = None) -> float | None:
-        return self.scores.get(split, {}).get(metric or self["metric"])
+        return self.scores.get(split, {}).get(metric or self.summary.metric)
 
 
 def fits_of(config: ReportConfig, inputs: Mapping[str, Artifact]) -> list[Fitted]:
     def scores(*names: str) -> dict[str, Any]:
-        return {split: each for name in names for split, each in inputs[name].summary["scores"].items()}
+        return {
+            split: each for name in names for split, each in ScoresSummary.of(inputs[name]).scores.items()
+        }
 
     return [
         Fitted(inputs[name], case, scores(name, *more))
@@ -74,12 +78,23 @@ def fits_of(config: ReportConfig, inputs: Mapping[str, Artifact]) -> list[Fitted
 
 def by_method(fits: Sequence[Fitted], case: Case) -> dict[str, list[Fitted]]:
     own = [fit for fit in fits if fit.case == case]
-    return {fit["method"]: [each for each in own if each["method"] == fit["method"]] for fit in own}
+    return {
+        fit.summary.method: [each for each in own if each.summary.method == fit.summary.method] for fit in own
+    }
 
 
 def results(config: ReportConfig, fits: Sequence[Fitted]) -> pa.Table:
     rows = [
-        (fit["method"], fit["mode"], fit["seed"], split, metric, value, config.studied, fit.case.value)
+        (
+            fit.summary.method,
+            fit.summary.mode,
+            fit.summary.seed,
+            split,
+            metric,
+            value,
+            config.studied,
+            fit.case.value,
+        )
         for fit in fits
         for split, scores in fit.scores.items()
         for metric, value in scores.items()
@@ -109,17 +124,19 @@ def headline_table(config: ReportConfig, inputs: Mapping[str, Artifact], fits: S
             row = {
                 config.studied or "": case.value,
                 "method": method,
-                "mode": first["mode"],
+                "mode": first.summary.mode,
                 "seeds": str(len(own)),
             }
             row[f"test {first.task.metric_title}"] = _cell(own, "test")
             if "roc_auc" in first.scores.get("test", {}):
                 row["test ROC AUC"] = _cell(own, "test", "roc_auc")
             # The paper learns its probes, so a cached fit has no figure there.
-            row["paper (quoted)"] = quoted.get(first["paper_name"]) if first["mode"] != "cached" else None
+            row["paper (quoted)"] = (
+                quoted.get(first.summary.paper_name or "") if first.summary.mode != "cached" else None
+            )
             row |= {split: _cell(own, split) for split in first.scores if split not in ("val", "test")}
-            row["validation"], row["parameters"] = _cell(own, "val"), f"{first['parameters']:,}"
-            row["training"] = in_time(sum(fit["train_seconds"] for fit in own) / len(own))
+            row["validation"], row["parameters"] = _cell(own, "val"), f"{first.summary.parameters:,}"
+            row["training"] = in_time(sum(fit.summary.train_seconds for fit in own) / len(own))
             rows.append(row)
     header = list(dict.fromkeys(name for row in rows for name in row if any(each.get(name) for each in rows)))
     return [header, *([row.get(name) or "" for name in header] for row in rows)]
@@ -130,12 +147,14 @@ def notes(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[F
     lines = []
     for case in config.cases:
         source = inputs[case.source]
+        zoo = ZooSummary.of(source)
         if source.stage == "build":
             lines.append(
                 f"The zoo ({case.zoo}) was trained here, so these are not a published benchmark's scores."
             )
         elif case.zoo == "folder":
-            lines += source.summary["remarks"]
+            label_remarks = next(fit.summary.label_remarks for fit in fits if fit.case == case)
+            lines += zoo.remarks if label_remarks is None else label_remarks + zoo.checkpoint_remarks
         elif paper.scores(case, inputs):
             lines.append(
                 f"The zoo is the complete {case.zoo}. Quoted figures are the paper's, and were not run here."
@@ -144,7 +163,7 @@ def notes(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[F
             lines.append(
                 f"The zoo is not verified as the complete {case.zoo}, so these are not its benchmark scores."
             )
-        if rejected := sum(source.summary.get("counts", {}).get("rejected", {}).values()):
+        if rejected := sum(zoo.counts.get("rejected", {}).values()):
             lines.append(f"{rejected:,} of its networks were rejected; see rejects.parquet.")
         lines.append(f"Forward pass: {case.forward} ({FORWARDS[case.forward]}).")
     ceilings = sorted(
@@ -153,7 +172,7 @@ def notes(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[F
     if ceilings:
         span = " to ".join(dict.fromkeys([ceilings[0], ceilings[-1]]))
         lines.append(f"Tied test labels cap tau at {span} for predictions without ties.")
-    if len({fit["seed"] for fit in fits}) > 1:
+    if len({fit.summary.seed for fit in fits}) > 1:
         lines.append("Scores are the mean ± the standard error over seeds.")
     return list(dict.fromkeys(lines))
 

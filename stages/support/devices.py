@@ -1,19 +1,17 @@
-"""The device of a Ray worker."""
+"""The device of a worker."""
 
 from __future__ import annotations
 
 import ctypes
 import platform
 import socket
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hiddenprobe.core.errors import RunError
 from stages.support.resources import CPU_FALLBACK, Request
 
 if TYPE_CHECKING:
     import torch
-
-    from stages.support.stage import Context
 
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -66,7 +64,7 @@ def claim_device(request: Request) -> torch.device:
         raise RunError(fault)
     if fault or not request.gpus:
         return torch.device("cpu")
-    if request.workers > 1:  # a team's workers see each other's GPUs
+    if request.workers > 1:  # a group's workers see each other's GPUs
         from ray.train.torch import get_device
 
         torch.cuda.set_device(get_device())
@@ -82,13 +80,7 @@ def data_budget(request: Request, device: torch.device) -> float:
     return min(request.memory, request.gpus * torch.cuda.get_device_properties(device).total_memory / 2)
 
 
-def describe(device: torch.device) -> dict[str, Any]:
-    """Where this worker runs, for an artifact's summary."""
-    import ray
-
-    return {"device": device.type, "gpu_ids": [str(each) for each in ray.get_gpu_ids()]}
-
-
-def warn_if_unused(context: Context, name: str, request: Request, device: object) -> None:
-    if request.gpus and device == "cpu":
-        context.log(f"{name}: Ray gave it a GPU that PyTorch cannot use, so it ran on the CPU.")
+def unused_gpu_warning(request: Request, device_type: str | None) -> str | None:
+    if request.gpus and device_type == "cpu":
+        return "Ray gave it a GPU that PyTorch cannot use, so it ran on the CPU."
+    return None

@@ -16,9 +16,6 @@ from hiddenprobe.core.errors import RunError
 from hiddenprobe.core.storage import Location
 from stages.support.units import in_bytes
 
-# A few facts about an artifact, as JSON, for later stages and for the user.
-Summary = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class StoredFile:
@@ -27,7 +24,7 @@ class StoredFile:
     rows: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Artifact:
     """The committed output of a stage."""
 
@@ -35,10 +32,11 @@ class Artifact:
     commit: str
     folder: Location
     files: Mapping[str, StoredFile]
-    summary: Summary
+    summary: Mapping[str, Any]  # as stored; read it through its class in `summaries`
     seconds: float
 
     def starting(self, prefix: str) -> tuple[Location, ...]:
+        """Its files whose names start with `prefix`."""
         return tuple(self.folder / name for name in sorted(self.files) if name.startswith(prefix))
 
 
@@ -70,11 +68,6 @@ class Output:
 
     def rows(self, prefix: str) -> int:
         return sum(file.rows or 0 for name, file in self.files.items() if name.startswith(prefix))
-
-    def adopt(self, other: Output) -> None:
-        for name in other.files:
-            (other.folder / name).copy_to(self.folder / name)
-        self.files |= other.files
 
 
 def check_space(work: Location, needed: int) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.settings import Settings
 
 WAIT_ADVICE = "Ask for less, or set resources.wait_for_autoscaling=true if more nodes will come."
@@ -18,54 +18,72 @@ CPU_FALLBACK = "HIDDENPROBE_CPU_FALLBACK"  # at 1, a worker whose GPU is unusabl
 
 
 class Workers(Settings):
-    # How many run at once. The default is as many as the cluster holds.
-    parallel: PositiveInt | None = None
-    cpus: PositiveInt = 1
+    parallel: PositiveInt | None = Field(
+        None, description="Workers that run at once. The default is as many as fit."
+    )
+    cpus: PositiveInt = Field(1, description="CPUs for each worker.")
 
 
 class BuildWorkers(Workers):
-    # Pieces of work in one shard, which is what a killed run loses.
-    shard_size: PositiveInt = 8
+    shard_size: PositiveInt = Field(
+        8,
+        description="Runs, or batches of runs that train together, in one shard.",
+    )
 
 
 class FetchWorkers(Workers):
-    # Hosts throttle those who open many connections.
-    parallel: PositiveInt | None = 4
-    part_mb: PositiveFloat = 64
-    # Tries after the first, with pauses that double from `backoff` seconds.
-    retries: NonNegativeInt = 6
-    backoff: NonNegativeFloat = 1.0
-    timeout: PositiveFloat = 60
+    parallel: PositiveInt | None = Field(
+        4, description="Connections at once. Hosts throttle those who open many."
+    )
+    part_mb: PositiveFloat = Field(64, description="The size of one part of a download.")
+    retries: NonNegativeInt = Field(6, description="Tries after the first.")
+    backoff: NonNegativeFloat = Field(
+        1.0, description="Seconds before the first retry. Each further pause doubles."
+    )
+    timeout: PositiveFloat = Field(60, description="Seconds for which a host may stay silent.")
 
 
 class IngestWorkers(Workers):
-    # Networks in one shard.
-    shard_size: PositiveInt = 4096
+    shard_size: PositiveInt = Field(4096, description="Networks in one shard.")
 
 
 class DeviceWorkers(Settings):
-    parallel: PositiveInt | None = None
-    # The default is a quarter of the largest node, from 1 to 4. It depends on the cluster alone, because
-    # the number of threads changes rounding and a resumed fit must equal an unbroken one.
-    cpus: PositiveInt | None = None
-    # A whole GPU or a share of one. The default is 1 where the cluster has any, and otherwise 0.
-    gpus: float | None = Field(None, ge=0, le=1)
+    parallel: PositiveInt | None = Field(
+        None, description="Workers that run at once. The default is as many as fit."
+    )
+    # The default depends on the cluster alone, because the number of threads changes rounding, and a resumed
+    # fit must equal an unbroken one.
+    cpus: PositiveInt | None = Field(
+        None, description="CPUs for each worker. The default is a quarter of the largest node's, from 1 to 4."
+    )
+    gpus: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="A whole GPU or a fraction of one. The default is 1 if the cluster has any.",
+    )
 
 
 class TraceWorkers(DeviceWorkers):
-    batch_size: PositiveInt = 32
+    batch_size: PositiveInt = Field(32, description="Networks that run together.")
 
 
 class TrainWorkers(DeviceWorkers):
-    # Workers that share each batch of one fit.
-    workers: PositiveInt = 1
-    # What one worker's data may take; a split that does not fit is read from local disk. The default is
-    # half of the worker's share of its node.
-    memory_mb: PositiveFloat | None = None
+    parallel: PositiveInt | None = Field(
+        None, description="Fits that run at once. The default is as many as fit."
+    )
+    workers: PositiveInt = Field(1, description="Workers that share each batch of one fit, under DDP.")
+    memory_mb: PositiveFloat | None = Field(
+        None,
+        description="What one worker's loaded splits may take. A split that does not fit is read from local "
+        "disk. The default is half of the worker's share of its node.",
+    )
 
 
 class Resources(Settings):
-    wait_for_autoscaling: bool = False
+    wait_for_autoscaling: bool = Field(
+        False, description="Wait for nodes that can meet a request, rather than refuse it."
+    )
     fetch: FetchWorkers = FetchWorkers()
     ingest: IngestWorkers = IngestWorkers()
     build: BuildWorkers = BuildWorkers()
@@ -73,32 +91,27 @@ class Resources(Settings):
     trace: TraceWorkers = TraceWorkers()
     train: TrainWorkers = TrainWorkers()
 
-    def request(self, section: str) -> Request:
-        """Fit a section to the connected cluster, or say why it never will."""
-        request = fit_request(getattr(self, section), section, live_nodes(), self.wait_for_autoscaling)
+    def request(self, section: str, nodes: Sequence[Machine]) -> Request:
+        """Fit a section to these nodes, or say why it never will."""
+        request = fit_request(getattr(self, section), section, nodes, self.wait_for_autoscaling)
         return replace(request, cpu_fallback=os.environ.get(CPU_FALLBACK) == "1")
 
 
-class Node(NamedTuple):
+class Machine(NamedTuple):
+    """What one node of the cluster has."""
+
     cpus: float
     gpus: float
     memory: float
 
     def holds(self, cpus: int, gpus: float) -> int:
-        """How many workers of that size fit. Shares of two GPUs do not add up to one worker's."""
+        """How many workers of that size fit. Fractions of two GPUs do not add up to one worker's."""
         return int(min(self.cpus // cpus, self.gpus * math.floor(1 / gpus + 1e-9) if gpus else math.inf))
-
-
-def live_nodes() -> list[Node]:
-    import ray
-
-    found = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [Node(*(each.get(name, 0) for name in ("CPU", "GPU", "memory"))) for each in found]
 
 
 @dataclass(frozen=True)
 class Request:
-    """What one worker takes, how many workers make a team, and how many teams may run at once."""
+    """What one worker takes, how many workers make a group, and how many groups may run at once."""
 
     cpus: int
     gpus: float
@@ -108,20 +121,20 @@ class Request:
     wait: bool
     cpu_fallback: bool = False
 
-    def room(self, nodes: Sequence[Node]) -> int:
+    def room(self, nodes: Sequence[Machine]) -> int:
         return sum(node.holds(self.cpus, self.gpus) for node in nodes) // self.workers
 
+    def has_same_workers(self, other: Request) -> bool:
+        return replace(other, memory=self.memory) == self
+
     def __str__(self) -> str:
-        each = "a worker needs" if self.workers == 1 else f"{self.workers} workers each need"
-        return f"{each} {self.cpus} CPUs and {self.gpus:g} GPUs"
-
-    def check(self) -> None:
-        """Stop work that would otherwise wait for ever for a node that has died."""
-        if not self.wait and not self.room(live_nodes()):
-            raise RunError(f"a node was lost, and those that are left cannot run it: {self}. {WAIT_ADVICE}")
+        needs = "a worker needs" if self.workers == 1 else f"{self.workers} workers each need"
+        return f"{needs} {self.cpus} CPUs and {self.gpus:g} GPUs"
 
 
-def fit_request(asked: Workers | DeviceWorkers, section: str, nodes: Sequence[Node], wait: bool) -> Request:
+def fit_request(
+    asked: Workers | DeviceWorkers, section: str, nodes: Sequence[Machine], wait: bool
+) -> Request:
     gpus = asked.gpus if isinstance(asked, DeviceWorkers) else 0
     if gpus is None:
         gpus = int(any(node.gpus for node in nodes))

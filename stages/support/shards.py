@@ -1,183 +1,139 @@
-"""Resumable work on Ray Data, with a row per shard.
+"""Resumable work in shards.
 
-Workers write their own files, so only small receipts pass through Ray. A shard's receipt is written after
-its files; a shard without one is done again in a new folder, and so each row is committed exactly once.
+Workers write their own files, so only small receipts reach the driver. A shard's receipt is written after
+its files. A shard without one is done again in a new folder, and so each row is committed exactly once.
 """
 
 from __future__ import annotations
 
-import pickle
-import queue
-import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
-from itertools import chain, takewhile
 from typing import Any
 
 import pyarrow as pa
 
-from hiddenprobe.core import user_code
 from hiddenprobe.core.storage import Location
-from stages.support.files import Output, StoredFile, Summary
-from stages.support.resources import Request
-from stages.support.shared_root import check_sees, write_mark
-from stages.support.stage import Context, Failure, Job, RemoteFailure
+from stages.support.files import Output, StoredFile
+from stages.support.stage import Context, Job
+from stages.support.worker import Worker
 
 FILE_BYTES = 64 * 2**20
 
-# Does one shard, given its name and what to do. May return a few facts about it.
-Work = Callable[[str, Any, Output], Summary | None]
+Facts = dict[str, Any]  # JSON that a shard passes to its own stage
+# Does one shard, given its name and its item.
+ShardFunction = Callable[[str, Any, Output], Facts | None]
 
 
 @dataclass(frozen=True)
-class Pool:
-    """Work that needs setting up, such as a GPU: `start` runs once in each actor of a pool."""
+class WithSetup:
+    """A shard function that needs setting up, as on a GPU. `setup` makes it, once in each worker."""
 
-    start: Callable[[], Work]
+    setup: Callable[[Worker], ShardFunction]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A finished shard. Its files lie in the job's work folder."""
+
+    output: Output
+    facts: Facts
 
 
 def run_shards(
-    job: Job[Any], context: Context, work: Work | Pool, shards: Mapping[str, Any], request: Request
-) -> list[Summary]:
-    """Do the unfinished `shards`, add the files of all to the job's output, and return their facts."""
-    done = finish_shards(job, context, work, shards, request)
-    for output, _ in done.values():
-        job.output.adopt(output)
-    return [facts for _, facts in done.values()]
+    job: Job[Any],
+    context: Context,
+    function: ShardFunction | WithSetup,
+    items: Mapping[str, Any],
+    section: str,
+    publish: bool = True,
+) -> dict[str, Receipt]:
+    """Do the shards that an earlier run left unfinished, and return the receipts of all, in order.
 
-
-def finish_shards(
-    job: Job[Any], context: Context, work: Work | Pool, shards: Mapping[str, Any], request: Request
-) -> dict[str, tuple[Output, Summary]]:
-    """Do the unfinished `shards`, and return the files and facts of each, which lie in the work folder."""
-    import ray.data
-
-    receipts = _finished(job.work, shards)
+    Args:
+        job: Its work folder holds the shards.
+        context: Its executor runs them.
+        function: What to do with each.
+        items: By the shards' names, which must change if an item does.
+        section: The section of `resources` that sizes the workers.
+        publish: Whether the shards' files are the job's output. The workers then link them into it.
+    """
+    receipts = _finished(job.work, items)
     if receipts:
-        context.log(f"{job.name}: resuming with {len(receipts)} of {len(shards)} shards done")
-    items = [
-        {"name": name, "shard": pickle.dumps((user_code.folders, each))}
-        for name, each in shards.items()
-        if name not in receipts
-    ]
-    context.progress(job, len(receipts) / max(1, len(shards)), "starting workers")
-    if items:
-        mark = write_mark(context.scratch)
-        settings = ray.data.DataContext.get_current()
-        settings.enable_progress_bars = settings.print_on_execution_start = False
-        size = min(request.parallel, len(items))
-        options: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow", "num_cpus": request.cpus}
-        rows = ray.data.from_items(items, override_num_blocks=len(items))
-        if isinstance(work, Pool):
-            pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=size, max_size=size)
-            rows = rows.map_batches(
-                _Actor,
-                fn_constructor_args=(work, job.work, mark),
-                compute=pool,
-                num_gpus=request.gpus,
-                **options,
-            )
-        else:
-            tasks = ray.data.TaskPoolStrategy(size=size)
-            rows = rows.map_batches(_do, fn_args=(work, job.work, mark), compute=tasks, **options)
-        for row in _watched(rows.iter_rows(), request):
-            result = pickle.loads(row["result"])
-            if isinstance(result, Failure):
-                raise RemoteFailure(result)
-            receipts[row["name"]] = result
-            context.progress(job, len(receipts) / len(shards), f"{len(receipts)}/{len(shards)} shards")
-
-    def opened(receipt: Any) -> tuple[Output, Summary]:
-        files = {file: StoredFile(**stored) for file, stored in receipt["files"].items()}
-        return Output(job.work / receipt["folder"], files), receipt["facts"]
-
-    return {name: opened(receipts[name]) for name in shards}
+        context.log(f"{job.name}: resuming with {len(receipts)} of {len(items)} shards done")
+    context.progress(job, len(receipts) / max(1, len(items)), "starting workers")
+    shards = [_Shard(name, item) for name, item in items.items() if name not in receipts]
+    if publish:
+        shards += [_Shard(name, None, receipt) for name, receipt in receipts.items()]
+    if shards:
+        runner = _ShardRunner(function, job.work, job.output.folder if publish else None)
+        request, stateful = context.executor.request(section), isinstance(function, WithSetup)
+        for name, receipt in context.executor.map(runner, shards, request, stateful):
+            receipts[name] = receipt
+            context.progress(job, len(receipts) / len(items), f"{len(receipts)}/{len(items)} shards")
+    if publish:
+        for receipt in receipts.values():
+            job.output.files |= receipt.output.files
+    return {name: receipts[name] for name in items}
 
 
 def write_parts(output: Output, stem: str, tables: Iterable[pa.Table]) -> None:
     """Write `tables` as `<stem>-<part>.parquet`, holding about FILE_BYTES in memory at a time."""
-    held: list[pa.Table] = []
-    parts = size = 0
-    for table in chain(tables, [None]):
-        if table is not None and table.num_rows:
-            held.append(table)
+    buffered: list[pa.Table] = []
+    part = size = 0
+    for table in tables:
+        if table.num_rows:
+            buffered.append(table)
             size += table.nbytes
-        if held and (table is None or size >= FILE_BYTES):
-            output.write(f"{stem}-{parts:04d}.parquet", pa.concat_tables(held))
-            held, parts, size = [], parts + 1, 0
+        if size >= FILE_BYTES:
+            output.write(f"{stem}-{part:04d}.parquet", pa.concat_tables(buffered))
+            buffered, part, size = [], part + 1, 0
+    if buffered:
+        output.write(f"{stem}-{part:04d}.parquet", pa.concat_tables(buffered))
 
 
-def _watched(rows: Iterable[Any], request: Request) -> Iterator[Any]:
-    """Ray Data waits in silence for resources that are gone, so one thread reads it and this one looks."""
-    arrived: queue.Queue[Any] = queue.Queue()
-    stop = threading.Event()
-
-    def read() -> None:
-        try:
-            for row in takewhile(lambda _: not stop.is_set(), rows):
-                arrived.put(row)
-            arrived.put(None)
-        except Exception as error:
-            arrived.put(error)
-
-    threading.Thread(target=read, daemon=True).start()
-    try:
-        while True:
-            try:
-                row = arrived.get(timeout=2)
-            except queue.Empty:
-                request.check()
-                continue
-            if isinstance(row, Exception):
-                raise row
-            if row is None:
-                return
-            yield row
-    finally:
-        stop.set()
+@dataclass(frozen=True)
+class _Shard:
+    name: str
+    item: Any
+    receipt: Receipt | None = None  # of an earlier run, so that its files need only be published
 
 
-def _finished(work: Location, shards: Mapping[str, Any]) -> dict[str, Any]:
+@dataclass
+class _ShardRunner:
+    function: ShardFunction | WithSetup
+    work: Location
+    destination: Location | None
+
+    def __call__(self, worker: Worker, shard: _Shard) -> tuple[str, Receipt]:
+        receipt = shard.receipt or self._do(worker, shard)
+        if self.destination:
+            for name in receipt.output.files:
+                (self.destination / name).delete()  # a worker that died may have got this far
+                (receipt.output.folder / name).copy_to(self.destination / name)
+        return shard.name, receipt
+
+    def _do(self, worker: Worker, shard: _Shard) -> Receipt:
+        if isinstance(self.function, WithSetup):
+            self.function = self.function.setup(worker)
+        folder = f"shards/{shard.name}-{uuid.uuid4().hex[:8]}"
+        output = Output(self.work / folder)
+        facts = self.function(shard.name, shard.item, output) or {}
+        files = {name: asdict(stored) for name, stored in output.files.items()}
+        (self.work / f"receipts/{shard.name}.json").write_json(
+            {"folder": folder, "files": files, "facts": facts}
+        )
+        return Receipt(output, facts)
+
+
+def _finished(work: Location, names: Iterable[str]) -> dict[str, Receipt]:
+    """The receipts under `work` whose files are all whole."""
     sizes, receipts = work.sizes(), {}
-    for name in shards:
-        receipt = (work / f"receipts/{name}.json").read_json() if f"receipts/{name}.json" in sizes else None
-        files = receipt["files"].items() if receipt else ()
-        if receipt and all(
-            sizes.get(f"{receipt['folder']}/{file}") == stored["size"] for file, stored in files
-        ):
-            receipts[name] = receipt
+    for name in names:
+        path = f"receipts/{name}.json"
+        if path not in sizes or not (stored := (work / path).read_json()):
+            continue
+        files = {file: StoredFile(**fields) for file, fields in stored["files"].items()}
+        if all(sizes.get(f"{stored['folder']}/{file}") == files[file].size for file in files):
+            receipts[name] = Receipt(Output(work / stored["folder"], files), stored["facts"])
     return receipts
-
-
-def _do(batch: pa.Table, work: Work, folder: Location, mark: Location) -> pa.Table:
-    results = []
-    for row in batch.to_pylist():
-        own = f"shards/{row['name']}-{uuid.uuid4().hex[:8]}"
-        output = Output(folder / own)
-        try:
-            check_sees(mark)
-            folders, shard = pickle.loads(row["shard"])
-            user_code.search(folders)
-            facts = work(row["name"], shard, output) or {}
-            files = {name: asdict(stored) for name, stored in output.files.items()}
-            result: object = {"folder": own, "files": files, "facts": facts}
-            (folder / f"receipts/{row['name']}.json").write_json(result)
-        except Exception as error:
-            result = Failure.of(error)
-        results.append({"name": row["name"], "result": pickle.dumps(result)})
-    return pa.Table.from_pylist(results)
-
-
-class _Actor:
-    def __init__(self, pool: Pool, folder: Location, mark: Location) -> None:
-        self.pool, self.folder, self.mark = pool, folder, mark
-        self.work: Work | None = None
-
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        return _do(batch, self._work, self.folder, self.mark)
-
-    def _work(self, name: str, shard: Any, output: Output) -> Summary | None:
-        # Set up on first use: an error in a constructor would make Ray restart the actor, not report it.
-        self.work = self.work or self.pool.start()
-        return self.work(name, shard, output)

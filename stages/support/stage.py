@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import time
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
-from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.core.storage import Location
-from stages.support.files import Artifact, Output, Summary
+from hiddenprobe.zoo.folder.labels import FolderLabels
+from stages.support.executor import Executor
+from stages.support.files import Artifact, Output
 from stages.support.resources import Resources
+from stages.support.summaries import Summary
 
 Config = TypeVar("Config")
+Curve = Sequence[Mapping[str, Any]]  # a row for each evaluation of a fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,8 @@ class Job(Generic[Config]):
     inputs: Mapping[str, Artifact]
     output: Output
     work: Location
+    # For a folder zoo: the labels as they are now, which take the place of those in the tables.
+    labels: FolderLabels | None = None
 
 
 @dataclass(frozen=True)
@@ -40,46 +44,17 @@ class Context(Protocol):
     resources: Resources
     scratch: Location  # seen by every node, and removed when the run ends
 
-    def log(self, text: str) -> None: ...
+    @property
+    def executor(self) -> Executor: ...
+
+    def log(self, text: str) -> None:
+        """Tell the user something."""
 
     def progress(self, job: Job[Any], done: float, note: str) -> None:
-        """Show that the share `done` of the job is finished."""
+        """Show that the fraction `done` of the job is finished."""
 
-    def track(self, job: Job[Any], curve: Sequence[Mapping[str, Any]], trial: Trial | None = None) -> None:
+    def track(self, job: Job[Any], curve: Curve, trial: Trial | None = None) -> None:
         """Pass on all the evaluations so far of a fit, or of one of a sweep's trials."""
-
-
-@dataclass(frozen=True)
-class Failure:
-    """An error as plain data, so that it crosses processes with its message intact."""
-
-    message: str
-    mistake: bool = False  # the user's, rather than the run's
-    details: str = ""
-    # The cause lay outside the work, as in storage, a node or a neighbour, so it may succeed another time.
-    outside: bool = False
-
-    @classmethod
-    def of(cls, error: BaseException) -> Failure:
-        if isinstance(error, RemoteFailure):
-            return error.failure
-        known = isinstance(error, InputError | RunError | OSError)
-        lines = str(error).strip().splitlines() or [""]
-        message = str(error) if known else f"{type(error).__name__}: {lines[0][:400]}"
-        return cls(
-            message,
-            isinstance(error, InputError),
-            "".join(traceback.format_exception(error)),
-            isinstance(error, OSError),
-        )
-
-
-class RemoteFailure(Exception):
-    """A worker's failure, raised again on the driver."""
-
-    def __init__(self, failure: Failure) -> None:
-        super().__init__(failure.message)
-        self.failure = failure
 
 
 @dataclass(frozen=True)
@@ -88,8 +63,16 @@ class Success:
     seconds: float
 
 
-Outcome = Success | Failure
-Run = Callable[[Sequence[Job[Any]], Context], Iterator[tuple[Job[Any], Outcome]]]
+class PooledJob(ABC):
+    """A job whose tasks have been submitted to the run's pool of workers. Many are under way at once."""
+
+    @abstractmethod
+    def poll(self) -> Success | None:
+        """Take in its finished tasks, and submit any that follow. Return None until it ends, or raise."""
+
+    @abstractmethod
+    def watch(self) -> None:
+        """Show and track the progress of its running tasks."""
 
 
 @dataclass(frozen=True)
@@ -97,23 +80,8 @@ class Stage:
     name: str
     # Raise it whenever the same settings and inputs would give other files.
     version: int
-    # Yields each job as it ends, in any order.
-    run: Run
-    # The section of `resources` that a config asks the cluster for, or None when it runs on the driver.
+    # Does the job, or for one that needs the "train" workers, starts it.
+    run: Callable[[Job[Any], Context], Summary | PooledJob]
+    # The section of `resources` that a config needs, or None when it runs on the driver.
     needs: Callable[[Any], str | None] = lambda config: None
     keeps_work: bool = False
-
-
-def in_turn(run: Callable[[Job[Any], Context], Summary]) -> Run:
-    """A stage's `run`, from a function that does one job."""
-
-    def run_all(jobs: Sequence[Job[Any]], context: Context) -> Iterator[tuple[Job[Any], Outcome]]:
-        for job in jobs:
-            began = time.perf_counter()
-            try:
-                outcome: Outcome = Success(run(job, context), time.perf_counter() - began)
-            except Exception as error:
-                outcome = Failure.of(error)
-            yield job, outcome
-
-    return run_all

@@ -1,86 +1,131 @@
-"""One method's trials. Each stretch of a trial leaves a result in the work folder, and is never run twice."""
-
-from __future__ import annotations
+"""One method's sweep. Each stretch of a trial leaves a result in the work folder, and is never run twice."""
 
 import json
-from dataclasses import asdict, replace
+import logging
+from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
-from hiddenprobe.core import arrow
-from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.tasks.task import UNDEFINED
-from hiddenprobe.zoo.info import ZooInfo
-from stages.executors.train_pool import TrainWorkerPool
-from stages.support.files import Output, Summary
-from stages.support.fits import STATE_FILE, Fit, leaders
-from stages.support.stage import Context, Failure, Job, Trial
+from stages.support.failures import Failure, RemoteFailure
+from stages.support.files import Output
+from stages.support.fits import STATE_FILE, Fit
+from stages.support.labelled_zoo import LabelledZoo
+from stages.support.stage import Context, Job, PooledJob, Success, Trial
+from stages.support.summaries import SweepSummary
+from stages.support.worker import Worker
+from stages.support.worker_job import on_rank_zero
 from stages.sweep.config import Search
+from stages.sweep.results import TrialResult, best_trial, describe_outcome, result_name, write_tables
 from stages.sweep.search import Rungs, choices
 
-if TYPE_CHECKING:
-    import torch
-
-TRIALS = arrow.versioned(
-    "trials",
-    1,
-    [("trial", pa.int32()), *((name, pa.string()) for name in ("state", "choice", "error"))]
-    + [(name, pa.float64()) for name in ("score", "epochs", "seconds")],
-)
-
-Result = dict[str, Any]
+logger = logging.getLogger(__name__)
 
 
-class Trials:
-    def __init__(self, job: Job[Search], context: Context, lanes: TrainWorkerPool) -> None:
-        self.job, self.context, self.lanes = job, context, lanes
-        if not job.inputs["pad"].summary["splits"]["val"]:
+class Sweep(PooledJob):
+    def __init__(self, job: Job[Search], context: Context) -> None:
+        self.job, self.context, config = job, context, job.config.config
+        zoo = LabelledZoo.of(job, context)
+        if not zoo.split_sizes["val"]:
             raise InputError("a sweep chooses on the validation split, and this zoo's is empty.")
-        self.metric = ZooInfo(**job.inputs["pad"].summary["zoo"]).task.metric
-        self.choices = choices(job.config.config)
-        self.rungs = Rungs(job.config.config, len(self.choices))
+        self.metric = zoo.info.task.metric
+        self.choices = choices(config)
+        self.rungs = Rungs(config, len(self.choices))
+        # These are by the trial's number.
         self.fits: dict[int, Fit] = {}
-        self.paused: dict[int, Result] = {}
-        self.ended: dict[int, Result] = {}
+        self.submitted: dict[int, tuple[Future[TrialResult], int | None]] = {}  # with the epoch of its pause
+        self.paused: dict[int, TrialResult] = {}
+        self.ended: dict[int, TrialResult] = {}
         self.interrupted: dict[int, Failure] = {}  # by outside trouble, which is no verdict on a trial
         for number, choice in enumerate(self.choices):
             try:
-                method, work = job.config.trial(choice), self._folder(number)
+                method = job.config.trial(choice)
             except InputError as error:  # settings that are valid one by one, and not together
-                self._settle(number, {"state": "failed", "error": str(error)})
+                self._record(number, TrialResult("failed", error=str(error)))
                 continue
-            # A trial is given no file of the test split, and so cannot read it.
+            # A trial is given no network of the test split, and so cannot read it.
             self.fits[number] = Fit.of(
-                method, job.config.config.seed, job.inputs, ("train", "val"), work, lanes.request
+                job, context, method, config.seed, ("train", "val"), self._folder(number)
             )
             self._start(number, 0)
-        self._judge()
+        self._judge_paused()
         if self.ended:
             context.log(f"{job.name}: {len(self.ended)} of {len(self.choices)} trials have already ended")
 
-    @property
-    def finished(self) -> bool:
-        return len(self.ended) == len(self.choices)
+    def watch(self) -> None:
+        for number, (future, _) in self.submitted.items():
+            if future.running():
+                _, curve = self.fits[number].progress.read()
+                self.context.track(self.job, curve, self._trial(number))
 
-    def watch(self, number: int) -> None:
-        self.context.track(self.job, self.fits[number].progress()[1], self._trial(number, "running"))
+    def poll(self) -> Success | None:
+        for number in [number for number, (future, _) in self.submitted.items() if future.done()]:
+            self._receive(number, *self.submitted.pop(number))
+        if self.submitted:
+            return None
+        if self.interrupted:
+            raise RemoteFailure(self._interruption())
+        summary = self._commit()
+        return Success(summary, summary.trial_seconds)
 
-    def receive(self, number: int, pause: int | None, result: Result | Failure) -> None:
-        if isinstance(result, Failure):
-            if result.outside:
-                self.interrupted[number] = result
+    def _folder(self, number: int) -> Location:
+        return self.job.work / f"trial-{number:05d}"
+
+    def _trial(self, number: int) -> Trial:
+        settings = self.fits[number].method.dump() if number in self.fits else self.choices[number]
+        if result := self.ended.get(number):
+            return Trial(number, settings, result.state, result.score, result.error)
+        return Trial(number, settings, "running", None, None)
+
+    def _start(self, number: int, epoch: int) -> None:
+        """Run the trial from `epoch` to its next pause, unless an earlier run has."""
+        fit, pause = self.fits[number], self.rungs.after(epoch)
+        if result := TrialResult.read(fit.work, pause):
+            self._record(number, result)
+        else:
+            future = self.context.executor.submit(partial(_run_trial, fit, pause), fit.progress.fraction)
+            self.submitted[number] = future, pause
+
+    def _receive(self, number: int, future: Future[TrialResult], pause: int | None) -> None:
+        try:
+            result = future.result()
+        except RemoteFailure as error:
+            if error.failure.outside:
+                self.interrupted[number] = error.failure
                 return
-            self.context.log(f"{self.job.name}: trial {number} failed, and the rest go on: {result.message}")
-            print(result.details)
-            result = {"state": "failed", "error": result.message, "curve": self.fits[number].progress()[1]}
-            _result_file(self._folder(number), pause).write_json(result)
-        self._settle(number, result)
-        self._judge()
+            self.context.log(f"{self.job.name}: trial {number} failed, and the rest go on: {error}")
+            logger.error("%s: trial %d failed:\n%s", self.job.name, number, error.failure.details)
+            _, curve = self.fits[number].progress.read()
+            result = TrialResult("failed", curve=curve, error=error.failure.message)
+            (self._folder(number) / result_name(pause)).write(result.to_json())
+        self._record(number, result)
+        self._judge_paused()
 
-    def interruption(self) -> Failure:
+    def _record(self, number: int, result: TrialResult) -> None:
+        if result.state == "paused":
+            assert result.epochs
+            self.paused[number] = result
+            self.rungs.pause(number, int(result.epochs), result.merit[0])
+            return
+        self.ended[number] = result
+        self.rungs.end(number)
+        (self._folder(number) / STATE_FILE).delete()
+        self.context.track(self.job, result.curve, self._trial(number))
+        ended, trials = len(self.ended), len(self.choices)
+        self.context.progress(self.job, ended / trials, f"{ended}/{trials} trials")
+
+    def _judge_paused(self) -> None:
+        while verdicts := self.rungs.verdicts():
+            for number, epoch, goes_on in verdicts:
+                result = self.paused.pop(number)
+                if goes_on:
+                    self._start(number, epoch)
+                else:
+                    self._record(number, replace(result, state="stopped"))
+
+    def _interruption(self) -> Failure:
         """Why it cannot choose, once all the trials that could run have."""
         number, failure = min(self.interrupted.items())
         others = f" and {len(self.interrupted) - 1} more" if len(self.interrupted) > 1 else ""
@@ -90,109 +135,39 @@ class Trials:
         )
         return replace(failure, message=message)
 
-    def commit(self) -> Summary:
-        scored = {
-            number: tuple(each["merit"])
-            for number, each in sorted(self.ended.items())
-            if each["state"] == "finished"
-        }
-        if not scored:
-            raise RunError(
-                f"none of its {len(self.choices)} trials finished. The first said: {self._first_error()}"
-            )
-        best = max(scored, key=scored.__getitem__)
-        rows, curves = [], []
-        for number, result in sorted(self.ended.items()):
-            facts = {name: result.get(name) for name in ("state", "error", "score", "epochs", "seconds")}
-            rows.append({"trial": number, "choice": json.dumps(self.choices[number]), **facts})
-            curves.append({**asdict(self._trial(number, result["state"])), "curve": result.get("curve", [])})
-        output = self.job.output
-        output.write("trials.parquet", pa.Table.from_pylist(rows, TRIALS))
-        output.write("trials.json", json.dumps({"format_version": 1, "trials": curves}).encode())
-        for number in scored:
-            folder = self._folder(number) / "predictor"
-            if number == best:
-                for file in folder.children():
-                    output.write(f"predictor/{file.name}", file.read())
-            else:
-                folder.delete()
-        states = [row["state"] for row in rows]
-        counts = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
-        chosen = ", ".join(
-            f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}"
-            for key, value in self.choices[best].items()
+    def _commit(self) -> SweepSummary:
+        best, output = best_trial(self.ended), self.job.output
+        write_tables(output, [self._trial(number) for number in sorted(self.ended)], self.choices, self.ended)
+        for file in (self._folder(best) / "predictor").children():
+            output.write(f"predictor/{file.name}", file.read())
+        for number, result in self.ended.items():
+            if number != best and result.state == "finished":
+                (self._folder(number) / "predictor").delete()
+        return SweepSummary(
+            method=self.job.config.method.name,
+            chosen=self.choices[best],
+            chosen_trial=best,
+            metric=self.metric,
+            score=self.ended[best].score,
+            trial_seconds=sum(self.ended[number].seconds or 0 for number in sorted(self.ended)),
+            note=describe_outcome(self.ended, best, self.choices[best]),
         )
-        score = self.ended[best]["score"]
-        return {
-            "method": self.job.config.method.name,
-            "chosen": self.choices[best],
-            "chosen_trial": best,
-            "metric": self.metric,
-            "score": score,
-            "trial_seconds": sum(row["seconds"] or 0 for row in rows),
-            "note": f"trials: {counts}; chose {chosen}"
-            + ("" if score is None else f" (validation {score:.3f})"),
-        }
-
-    def _first_error(self) -> str:
-        return next((each["error"] for _, each in sorted(self.ended.items()) if each.get("error")), "")
-
-    def _folder(self, number: int) -> Location:
-        return self.job.work / f"trial-{number:05d}"
-
-    def _trial(self, number: int, state: str) -> Trial:
-        settings = self.fits[number].method.dump() if number in self.fits else self.choices[number]
-        result = self.ended.get(number, {})
-        return Trial(number, settings, state, result.get("score"), result.get("error"))
-
-    def _start(self, number: int, epoch: int) -> None:
-        pause = self.rungs.after(epoch)
-        if result := _result_file(self._folder(number), pause).read_json():
-            self._settle(number, result)
-        else:
-            fit = self.fits[number]
-            self.lanes.submit((self, number, pause), partial(_run, fit, pause), fit.share_done())
-
-    def _settle(self, number: int, result: Result) -> None:
-        if result["state"] == "paused":
-            self.paused[number] = result
-            self.rungs.pause(number, result["epochs"], result["merit"][0])
-            return
-        self.ended[number] = result
-        self.rungs.end(number)
-        (self._folder(number) / STATE_FILE).delete()
-        self.context.track(self.job, result.get("curve", []), self._trial(number, result["state"]))
-        done = f"{len(self.ended)}/{len(self.choices)} trials"
-        self.context.progress(self.job, len(self.ended) / len(self.choices), done)
-
-    def _judge(self) -> None:
-        while verdicts := self.rungs.verdicts():
-            for number, epoch, goes_on in verdicts:
-                result = self.paused.pop(number)
-                if goes_on:
-                    self._start(number, epoch)
-                else:
-                    self._settle(number, result | {"state": "stopped"})
 
 
-def _result_file(folder: Location, pause: int | None) -> Location:
-    return folder / f"result-{pause or 'end'}.json"
-
-
-def _run(fit: Fit, pause: int | None, device: torch.device) -> Result:
+def _run_trial(fit: Fit, pause: int | None, worker: Worker) -> TrialResult:
     """Train until `pause` epochs are done, or to the end."""
-    predictor, history = fit.train(device, pause)
-    output, ended = leaders(Output(fit.work)), history.paused_merit is None
-    merit = history.paused_merit or history.best_merit
-    if ended:
-        fit.save(predictor, output, device)
-    result = {
-        "state": "finished" if ended else "paused",
-        "merit": merit,
-        "score": None if merit[0] == UNDEFINED else merit[0],
-        "epochs": history.curve[-1]["epoch"] if ended else pause,
-        "seconds": history.seconds,
-        "curve": history.curve,
-    }
-    output.write(_result_file(fit.work, pause).name, json.dumps(result).encode())
+    predictor, history = fit.train(worker, pause)
+    output, has_ended = on_rank_zero(Output(fit.work)), history.paused_merit is None
+    selection_score = history.paused_merit or history.best_merit
+    if has_ended:
+        fit.save(predictor, output, worker)
+    result = TrialResult(
+        state="finished" if has_ended else "paused",
+        merit=selection_score,
+        score=None if selection_score[0] == UNDEFINED else selection_score[0],
+        epochs=history.curve[-1]["epoch"] if has_ended else pause,
+        seconds=history.seconds,
+        curve=history.curve,
+    )
+    output.write(result_name(pause), result.to_json())
     return result

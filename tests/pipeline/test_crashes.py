@@ -22,11 +22,15 @@ def test_a_run_killed_in_a_stage_keeps_its_shards_and_has_every_id_once(cluster,
     }
     killed, whole = Project(tmp_path / "killed", document), Project(tmp_path / "whole", document)
     kill_when(
-        killed, lambda: len(list(killed.root.glob("build/*/work-*/receipts/*.json"))) >= 3, "--until", "pad"
+        killed,
+        lambda: len(list(killed.root.glob("build/*/work-*/receipts/*.json"))) >= 3,
+        "--until",
+        "pad",
+        RAY_ADDRESS=cluster.address,
     )
     assert killed.rows()["build"]["state"] == "missing"
 
-    out = killed.run("--until", "pad").out
+    out = killed.run_on_ray("--until", "pad").out
     whole.run("--until", "pad")
 
     assert 3 <= int(re.search(r"resuming with (\d+) of 30 shards", out)[1]) < 30
@@ -69,10 +73,10 @@ def test_a_driver_killed_in_a_sweep_redoes_no_trial_and_chooses_the_same(unbroke
             file: file.stat().st_mtime_ns for file in killed.root.glob("sweep/*/work-*/trial-*/result-*.json")
         }
 
-    # It starts on an embedded cluster of one CPU, and is finished on two lanes of another.
+    # It starts on an embedded cluster of one CPU, and is finished on two workers of another.
     kill_when(killed, lambda: len(results()) >= 8, *flags, RAY_OVERRIDE_RESOURCES='{"CPU": 1}')
     before = results()
-    killed.run(*flags, "resources.train.parallel=2")
+    killed.run_on_ray(*flags, "resources.train.parallel=2")
     whole.run(*flags)
 
     assert before.items() < results().items()

@@ -26,7 +26,7 @@ DOCUMENT = {
 }
 
 
-def test_every_door_gives_the_same_numbers(cluster, tmp_path, monkeypatch):
+def test_every_door_gives_the_same_numbers(tmp_path, monkeypatch):
     import mlflow
 
     (tmp_path / "zoo").mkdir()

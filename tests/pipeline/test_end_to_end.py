@@ -124,19 +124,19 @@ def test_mlflow_has_settings_curves_scores_and_a_predictor_that_runs(unbroken, m
             np.testing.assert_allclose(model.predict(rows.to_pandas()), rows["prediction"], atol=1e-6)
 
 
-def test_scores_do_not_depend_on_blocks_actors_or_lanes(unbroken, tmp_path):
+def test_scores_do_not_depend_on_shards_or_the_number_of_workers(unbroken, tmp_path):
     resources = {
         "build": {"shard_size": 3},
         "trace": {"parallel": 2, "batch_size": 3},
         "train": {"parallel": 2},
     }
     other = Project(tmp_path, TINY | {"resources": resources, "seeds": [1]})
-    other.run()
+    other.run_on_ray()
     assert len(other.rows()["trace"]["files"]) > len(unbroken.rows()["trace"]["files"])
     assert_frame_equal(other.table("report"), unbroken.table("report").filter(seed=1), check_exact=True)
 
 
-def test_a_failed_fit_exits_1_and_the_others_are_kept(cluster, finished):
+def test_a_failed_fit_exits_1_and_the_others_are_kept(finished):
     flags = ["seeds=[7]", "methods={statnn: {size: small, lr: 1e30}, probegen: {size: small}}"]
     error = finished.run(*flags, expect=1).err
     assert "train statnn seed 7 failed: training diverged" in error
@@ -145,7 +145,7 @@ def test_a_failed_fit_exits_1_and_the_others_are_kept(cluster, finished):
     assert (states["train statnn seed 7"], states["train probegen seed 7"]) == ("failed", "done")
 
 
-def test_a_learned_bank_is_the_probes_of_a_joint_fit(cluster, finished):
+def test_a_learned_bank_is_the_probes_of_a_joint_fit(finished):
     flags = [
         "probes={kind: learned, count: 4, epochs: 3}",
         "train={epochs: 3}",
@@ -161,7 +161,7 @@ def test_a_learned_bank_is_the_probes_of_a_joint_fit(cluster, finished):
     assert bank.read_bytes() == fitted.read_bytes()
 
 
-def test_built_runs_that_diverge_are_named(cluster, project):
+def test_built_runs_that_diverge_are_named(project):
     zoo = "zoo={name: build-small-cnn, runs: 8, steps: 5, lr: [0.001, 1.0e+8]}"
     out = project.run("--until=build", zoo).out
     kept = {int(group.removeprefix("run")) for group in project.table("build", zoo)["group"]}

@@ -18,7 +18,8 @@ def workers(node, title):
     found = []
     for each in psutil.Process(node.all_processes["raylet"][0].process.pid).children(recursive=True):
         with suppress(psutil.Error):
-            found += [each] * " ".join(each.cmdline()).startswith(f"ray::{title}")
+            if " ".join(each.cmdline()).startswith(f"ray::{title}"):
+                found.append(each)
     return found
 
 
@@ -66,7 +67,7 @@ def test_losing_the_only_node_that_can_do_the_work_stops_the_run_with_the_cause(
         out, _ = process.communicate()
     assert process.returncode == 1
     assert "trace failed: a node was lost" in out
-    assert "resuming with" in finished.run(*flags).out
+    assert "resuming with" in finished.run_on_ray(*flags).out
     assert finished.table("trace", flags[2])["model_id"].n_unique() == 32
 
 
@@ -93,7 +94,7 @@ def test_a_full_disk_is_named_and_the_next_run_gives_the_unbroken_result(unbroke
 
         with ThreadPoolExecutor() as pool:
             pool.submit(fill)
-            error = project.run(expect=1).err
+            error = project.run_on_ray(expect=1).err
         assert "No space left on device" in error
         assert "Traceback" not in error
 

@@ -1,4 +1,4 @@
-"""From a folder and a table to predictions, on real Ray."""
+"""From a folder and a table to predictions."""
 
 import shutil
 
@@ -34,7 +34,7 @@ def write_zoo(folder):
 
 
 @pytest.fixture(scope="module")
-def learned(cluster, tmp_path_factory):
+def learned(tmp_path_factory):
     project = write_zoo(tmp_path_factory.mktemp("folder"))
     project.first_output = project.run().out
     return project
@@ -72,7 +72,7 @@ def test_a_copied_predictor_gives_the_predictions_of_the_train_stage(learned, tm
         np.testing.assert_allclose(both["prediction_right"], both["prediction"], atol=1e-5)
 
 
-def test_actors_score_a_folder_and_a_zoo_table_as_one_process_does(learned, tmp_path):
+def test_actors_score_a_folder_and_a_zoo_table_as_one_process_does(cluster, learned, tmp_path):
     torch.save(mlp(4, 8, 2).state_dict(), odd := tmp_path / "odd.pt")
     common = [
         learned.status()["predictors"][0]["path"],
@@ -93,24 +93,18 @@ def test_actors_score_a_folder_and_a_zoo_table_as_one_process_does(learned, tmp_
     assert sorted(each.name for each in tmp_path.iterdir()) == ["here.parquet", "odd.pt", "there.parquet"]
 
 
-def test_a_changed_checkpoint_or_label_makes_the_zoo_stale_and_a_resaved_table_does_not(learned, tmp_path):
+def test_a_changed_checkpoint_makes_everything_stale_and_a_resaved_table_nothing(learned, tmp_path):
     project = learned.copy_to(tmp_path)
     shutil.copytree(learned.folder / "zoo", tmp_path / "zoo")
     text = (learned.folder / "labels.csv").read_text()
     (tmp_path / "labels.csv").write_text(text.replace(",", ";").replace("\n", "\r\n"))
     assert not project.not_done()
-    (tmp_path / "labels.csv").write_text(text.replace("3.pt,0.", "3.pt,0.1"))
-    assert project.rows()["ingest"]["reason"].startswith("zoo.labels changed")
-    (tmp_path / "labels.csv").write_text(text)
-    assert (
-        project.rows("zoo.target=group")["ingest"]["reason"] == 'zoo.target changed from "shift" to "group"'
-    )
     torch.save(mlp(3, 8, 6, 2).state_dict(), tmp_path / "zoo/5.pt")
     assert project.rows()["ingest"]["reason"].startswith("zoo.source changed")
     assert {row["state"] for row in project.rows().values()} == {"stale"}
 
 
-def test_an_unusable_checkpoint_stops_the_run_unless_a_share_may_be_left_out(cluster, tmp_path):
+def test_an_unusable_checkpoint_stops_the_run_unless_a_share_may_be_left_out(tmp_path):
     project = write_zoo(tmp_path)
     torch.save(ResNet().state_dict(), tmp_path / "zoo/7.pt")
     assert "7.pt: wrong tensors: there is no place for" in project.run(expect=2).err

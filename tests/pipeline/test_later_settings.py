@@ -1,39 +1,51 @@
 """A setting that a later release adds redoes nothing while it is at its default."""
 
+import inspect
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from hiddenprobe.core.keys import first_settings
 from hiddenprobe.core.settings import Settings
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import ReadoutSettings
+from hiddenprobe.methods.train_settings import TrainSettings
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.zoo.catalog import ZOOS
+from hiddenprobe.zoo.holdout import Holdout
+from hiddenprobe.zoo.settings import ZooSettings
+from stages.pad import PadConfig
+from stages.report.config import Case
+from stages.sweep.config import SweepConfig
 from tests.golden.releases import RELEASES, unpack
 from tests.support.commands import REPOSITORY
 
-# A class of each kind that enters a key, by the line after which a setting is added to it.
-ADDITIONS = {
-    "hiddenprobe/training/settings.py": "class TrainSettings(Settings):",
-    "hiddenprobe/methods/probing_settings.py": "class _Observing(ProbingSettings):",
-    "hiddenprobe/zoo/settings.py": "    family: ClassVar[str]",
-    "hiddenprobe/zoo/folder/blueprint.py": '    family: Literal["mlp", "cnn", "module", "transformer"]',
-    "hiddenprobe/zoo/holdout.py": "    column: str",
-    "hiddenprobe/networks/capture.py": "    layers: tuple[int, ...] | None = None",
-    "stages/pad.py": "class PadConfig(Settings):",
-    "stages/sweep/config.py": "    factor: int = Field(3, ge=2)",
-    "stages/report/config.py": "    value: str | None",
-}
+# A class of each kind that enters a key.
+CLASSES = (
+    TrainSettings,
+    METHODS["hiddenprobe"],
+    ZooSettings,
+    ArchitectureConfig,
+    Holdout,
+    Capture,
+    PadConfig,
+    SweepConfig,
+    Case,
+)
 
 
 def test_a_released_root_stays_done_when_settings_are_added_and_goes_stale_when_one_is_used(tmp_path):
     for package in ("hiddenprobe", "stages", "pipeline"):
         shutil.copytree(REPOSITORY / package, tmp_path / package)
-    for number, (name, line) in enumerate(ADDITIONS.items()):
-        source = (tmp_path / name).read_text()
-        assert source.count(f"\n{line}\n") == 1
-        added = f"    later_{number}: int | None = {None if 'config' in name else 1}"
-        (tmp_path / name).write_text(source.replace(f"\n{line}\n", f"\n{line}\n{added}\n"))
+    for number, settings_class in enumerate(CLASSES):
+        file = tmp_path / Path(inspect.getfile(settings_class)).relative_to(REPOSITORY)
+        source = inspect.getsource(settings_class)
+        default = None if settings_class in (SweepConfig, Case) else 1
+        file.write_text(
+            file.read_text().replace(source, f"{source}    later_{number}: int | None = {default}\n")
+        )
     unpack(RELEASES[0] / "project.tar.xz", tmp_path)
 
     def plan(*arguments):

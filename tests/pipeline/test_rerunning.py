@@ -67,7 +67,7 @@ def test_a_dry_run_names_the_changed_setting_and_writes_nothing(finished):
     assert sorted(finished.root.rglob("*")) == before
 
 
-def test_stages_run_one_by_one_and_name_what_is_missing(cluster, project):
+def test_stages_run_one_by_one_and_name_what_is_missing(project):
     assert "build (missing), pad (missing)" in project.run("--only", "probes", expect=2).err
     assert "build (missing)" in project.run("--from", "pad", expect=2).err
     project.run("--only", "build")
@@ -76,7 +76,7 @@ def test_stages_run_one_by_one_and_name_what_is_missing(cluster, project):
     assert project.not_done() == {"trace"} | ALL_FITS
 
 
-def test_until_trace_traces_even_when_no_method_reads_it(cluster, finished):
+def test_until_trace_traces_even_when_no_method_reads_it(finished):
     flags = ["methods=[statnn]", "probes.seed=5"]
     assert "trace" not in finished.rows(*flags)
     finished.run("--until", "trace", *flags)
@@ -100,7 +100,7 @@ def test_from_leaves_earlier_stages_alone(finished):
 @pytest.mark.parametrize(
     ("harm", "word"), [(Path.unlink, "gone"), (lambda file: file.write_bytes(b"PAR1"), "damaged")]
 )
-def test_a_lost_file_is_named_and_remade_without_redoing_the_fits(cluster, finished, harm, word):
+def test_a_lost_file_is_named_and_remade_without_redoing_the_fits(finished, harm, word):
     before, file = finished.paths(), Path(finished.rows()["pad"]["files"][0])
     harm(file)
     assert finished.rows()["pad"]["reason"] == f"{file} is {word}"

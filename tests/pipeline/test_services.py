@@ -30,7 +30,7 @@ from tests.support.commands import (
 from tests.support.host import host
 
 
-def forward_hooks(port):
+def is_listening(port):
     with socket.socket() as client:
         return client.connect_ex(("127.0.0.1", port)) == 0
 
@@ -47,7 +47,7 @@ def bucket(tmp_path_factory):
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
-        wait_for(lambda: forward_hooks(port))
+        wait_for(lambda: is_listening(port))
         boto3.client("s3").create_bucket(Bucket="zoo")
         yield "s3://zoo"
 
@@ -58,7 +58,7 @@ def gcs_bucket(tmp_path_factory):
     server = [sys.executable, REPOSITORY / "tests/support/gcs.py", port]
     with background(server, None), pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
-        wait_for(lambda: forward_hooks(port))
+        wait_for(lambda: is_listening(port))
         yield "gs://zoo"
 
 
@@ -125,7 +125,7 @@ def test_a_node_that_cannot_see_the_root_is_named_before_any_work(cluster, bucke
     project = Project(tmp_path, TINY, f"{bucket}/unseen")
     assert project.rows()["build"]["state"] == "missing"
     with empty_store(monkeypatch), extra_node(cluster, num_cpus=1) as node:
-        error = project.run(expect=2).err
+        error = project.run_on_ray(expect=2).err
     assert f"id {node.node_id[:8]}) cannot see the root {bucket}/unseen" in error
     assert not Location.of(f"{bucket}/unseen/build").exists()
 
@@ -153,7 +153,7 @@ def test_the_whole_pipeline_runs_on_a_bucket_with_the_same_scores(unbroken, any_
         TINY | {"methods": methods, "seeds": [0], "sweep": {"space": SAME_RATE}},
         f"{any_bucket}/root",
     )
-    project.run()
+    project.run_on_ray()
     results = pl.read_parquet(Location.of(f"{project.paths()['report']}/results.parquet").read())
     expected = unbroken.table("report").filter(pl.col("method").is_in(list(methods)), seed=0)
     assert_frame_equal(results, expected, check_exact=True)
@@ -178,7 +178,7 @@ def test_a_download_is_fetched_into_a_bucket_and_ingested_from_it(cluster, bucke
             )
             assert (
                 f"{len(expected)} networks, and 0 rejected"
-                in project.run("--until", "ingest", "resources.fetch.part_mb=0.05").out
+                in project.run_on_ray("--until", "ingest", "resources.fetch.part_mb=0.05").out
             )
 
 
@@ -205,7 +205,7 @@ def test_training_outlives_the_mlflow_server_and_the_next_run_sends_what_is_miss
 
     with (folder / "server.log").open("w") as log:
         with background(server, log, **quiet) as first:
-            wait_for(lambda: forward_hooks(port))
+            wait_for(lambda: is_listening(port))
             with finished.started(*flags, RAY_ADDRESS=cluster.address) as process:
                 wait_for(lambda: epochs_done(finished) >= 20 or process.poll() is not None)
                 os.killpg(first.pid, 9)
@@ -215,8 +215,8 @@ def test_training_outlives_the_mlflow_server_and_the_next_run_sends_what_is_miss
         assert "MLflow still lacks 1" in out
 
         with background(server, log, **quiet):
-            wait_for(lambda: forward_hooks(port))
-            assert "Connecting to Ray" not in finished.run(*flags).out
+            wait_for(lambda: is_listening(port))
+            assert "Connecting to Ray" not in finished.run_on_ray(*flags).out
             client, runs = mlflow_runs(uri)
             assert [run.info.status for run in runs] == ["FINISHED"] * 4
             (fit,) = [run for run in runs if run.info.run_name == "hiddenprobe seed 0"]

@@ -20,7 +20,7 @@ def test_setting_the_studied_key_picks_that_value(unbroken):
     assert unbroken.not_done(STUDY, "probes.count=4") == {"report"}
 
 
-def test_a_study_with_a_holdout_and_a_further_zoo_reports_all_three(cluster, finished):
+def test_a_study_with_a_holdout_and_a_further_zoo_reports_all_three(finished):
     flags = [
         *(STUDY, "methods={hiddenprobe: {size: small}}", "holdout={column: depth, values: [4]}"),
         "transfer.other={name: build-wild-park, runs: 6, steps: 8, seed: 1, test_share: 0.5}",
@@ -41,7 +41,7 @@ def test_a_study_with_a_holdout_and_a_further_zoo_reports_all_three(cluster, fin
     assert 'alt="Study"' in Path(finished.paths(*flags)["report"], "report.html").read_text()
 
 
-def test_a_study_of_probes_compares_each_count_with_probegen_at_the_next(cluster, finished):
+def test_a_study_of_probes_compares_each_count_with_probegen_at_the_next(finished):
     flags = [STUDY, "seeds=[0]", "methods={hiddenprobe: {size: small}, probegen: {size: small}}"]
     finished.run(*flags)
     folder = Path(finished.paths(*flags)["report"])
@@ -57,7 +57,7 @@ def test_a_study_of_probes_compares_each_count_with_probegen_at_the_next(cluster
     assert f"| hiddenprobe at 4 | probegen at 6 | {expected:+.3f} |" in (folder / "results.md").read_text()
 
 
-def test_a_holdout_by_activation_takes_whole_groups(cluster, finished):
+def test_a_holdout_by_activation_takes_whole_groups(finished):
     flag = "holdout={column: activation, values: [gelu]}"
     finished.run("--only", "pad", flag)
     padded = finished.table("pad", flag)

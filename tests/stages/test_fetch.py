@@ -167,7 +167,7 @@ def test_the_stage_fetches_in_parts_or_as_one_stream_and_records_digests(cluster
             once.pop() if once and start is None and name.endswith("zip") else None
         )
         project = project_for(server, tmp_path)
-        project.run("--only", "fetch")
+        project.run_on_ray("--only", "fetch")
     files = fetched(project)
     assert (
         json.loads(files.pop("sources.json"))["files"]["mnist-inrs.zip"]["sha256"]
@@ -177,7 +177,7 @@ def test_the_stage_fetches_in_parts_or_as_one_stream_and_records_digests(cluster
     assert sum(name.endswith("zip") for name, _, _ in server.requests) == requests
 
 
-def test_a_failing_host_gets_advice_and_the_next_run_resumes(cluster, tmp_path):
+def test_a_failing_host_gets_advice_and_the_next_run_resumes(tmp_path):
     with host(FILES) as server:
         server.rule = lambda name, start: 503 if start == 3 * 2**18 else None
         project = project_for(server, tmp_path)
@@ -200,7 +200,7 @@ def test_the_stage_confirms_each_file_once_a_run_and_stores_no_confirmation(clus
     with host(FILES, "confirm") as server:
         server.rule = lambda name, start: 503 if start == 3 * 2**18 else None
         project = project_for(server, tmp_path)
-        error = project.run("--only", "fetch", "resources.fetch.parallel=1", expect=1).err
+        error = project.run_on_ray("--only", "fetch", "resources.fetch.parallel=1", expect=1).err
         assert sorted(server.forms_read) == sorted(FILES)
         assert stored_files_holding("receipts")  # the unfinished work is there to be searched
         assert not stored_files_holding(server.ticket)
@@ -213,14 +213,14 @@ def test_the_stage_confirms_each_file_once_a_run_and_stores_no_confirmation(clus
     assert not stored_files_holding(server.ticket)
 
 
-def test_a_wrong_digest_fails_the_stage(cluster, tmp_path):
+def test_a_wrong_digest_fails_the_stage(tmp_path):
     with host(FILES) as server:
         project = project_for(server, tmp_path)
         assert "not the published" in project.run("--only", "fetch", "zoo.verify=true", expect=1).err
     assert project.rows("zoo.verify=true")["fetch"]["state"] == "failed"
 
 
-def test_free_space_is_checked_before_any_part_is_fetched(cluster, tmp_path, monkeypatch):
+def test_free_space_is_checked_before_any_part_is_fetched(tmp_path, monkeypatch):
     monkeypatch.setattr(
         shutil, "disk_usage", lambda path, real=shutil.disk_usage: real(path)._replace(free=2**20)
     )

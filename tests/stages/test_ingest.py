@@ -25,7 +25,7 @@ def project_of(name, folder, **options):
 
 
 @pytest.mark.parametrize(("name", "shape"), [("mnist-cnn", (1, 32, 32)), ("cifar10-wp", (3, 9, 9))])
-def test_the_probegen_forward_pads_by_one_and_drops_residuals(cluster, tmp_path, name, shape):
+def test_the_probegen_forward_pads_by_one_and_drops_residuals(tmp_path, name, shape):
     project, expected = project_of(name, tmp_path)
     probes = torch.randn(2, *shape)
     np.save(tmp_path / "probes.npy", probes)
@@ -47,7 +47,7 @@ def test_the_probegen_forward_pads_by_one_and_drops_residuals(cluster, tmp_path,
     assert project.rows()["ingest"]["state"] == "done"
 
 
-def test_rejects_are_listed_and_too_many_fail_the_stage(cluster, tmp_path):
+def test_rejects_are_listed_and_too_many_fail_the_stage(tmp_path):
     broken = "fmnist_inrs/train/model_2.pth"
     project, _ = project_of("fmnist-inr", tmp_path, edit=lambda members: members | {broken: b"junk"})
     error = project.run("--until", "ingest", expect=1).err
@@ -62,7 +62,7 @@ def test_rejects_are_listed_and_too_many_fail_the_stage(cluster, tmp_path):
     assert len(project.table("ingest", "zoo.max_rejected=0.1")) == 11
 
 
-def test_a_confirmed_count_refuses_and_an_unconfirmed_one_warns(cluster, tmp_path):
+def test_a_confirmed_count_refuses_and_an_unconfirmed_one_warns(tmp_path):
     project, _ = project_of("cifar10-inr", tmp_path / "a")
     assert (
         "'train' is 6, where cifar10-inr has 45,000"
@@ -92,9 +92,7 @@ def test_a_confirmed_count_refuses_and_an_unconfirmed_one_warns(cluster, tmp_pat
         ),
     ],
 )
-def test_a_packaged_benchmark_runs_to_its_report_and_quotes_the_paper_only_if_complete(
-    cluster, tmp_path, name
-):
+def test_a_packaged_benchmark_runs_to_its_report_and_quotes_the_paper_only_if_complete(tmp_path, name):
     miniatures.write(name, tmp_path / "files")
     changes = [
         f"zoo.source={tmp_path}/files",

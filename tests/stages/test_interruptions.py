@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from hiddenprobe.core.errors import RunError
+from stages.executors.causes import failure_of
 from stages.executors.task_queue import QueuedTask, TaskQueue
-from stages.executors.train_worker import failure_of
-from stages.support.stage import Failure
+from stages.support.failures import Failure
 from tests.support.commands import extra_node
 
 CPU, GPU, GIB = torch.device("cpu"), torch.device("cuda"), 2**30
@@ -39,26 +39,42 @@ class Readout(nn.Module):
 
 def test_only_starts_without_progress_count():
     queue, done = TaskQueue(), [0.0]
-    queue.exchange([QueuedTask(0, b"fit", lambda: done[0])], [])
+    queue.update([QueuedTask(0, b"fit", lambda: done[0])], [])
     for _ in range(10):
-        assert [queue.claim("lane"), queue.claim("lane")] == [b"fit"] * 2
+        assert [queue.claim("group"), queue.claim("group")] == [b"fit"] * 2
         done[0] += 0.05
-    assert queue.exchange([], []) == ([0], {}, True)
-    assert [queue.claim("lane") for _ in range(4)] == [b"fit"] * 3 + ["wait"]
-    failure = queue.exchange([], [])[1][0]
+    assert queue.update([], []) == ([0], {}, True)
+    assert [queue.claim("group") for _ in range(4)] == [b"fit"] * 3 + ["wait"]
+    failure = queue.update([], []).results[0]
     assert failure.outside
     assert "died 3 times" in failure.message
 
 
-def test_a_teams_own_fault_outranks_the_broken_connections_that_follow():
+def test_a_task_that_keeps_killing_its_worker_fails_and_the_next_goes_on():
+    queue = TaskQueue()
+    queue.update([QueuedTask(0, b"deadly"), QueuedTask(1, b"fine")], [])
+    assert [queue.claim("group") for _ in range(4)] == [b"deadly"] * 3 + [b"fine"]
+    running, results, _ = queue.update([], ["group"])
+    assert running == []
+    assert isinstance(results[0], Failure)
+    assert queue.claim("another group") == b"fine"
+
+
+def test_urgent_tasks_go_first_and_otherwise_the_order_is_kept():
+    queue = TaskQueue()
+    queue.update([QueuedTask(number, b"%d" % number, urgent=number in (2, 3)) for number in range(5)], [])
+    assert [queue.claim(group) for group in "abcdef"] == [b"2", b"3", b"0", b"1", b"4", "wait"]
+
+
+def test_a_groups_own_fault_outranks_the_broken_connections_that_follow():
     queue, own = TaskQueue(), Failure("a bug in the readout")
-    queue.exchange([QueuedTask(0, b"fit")], [])
+    queue.update([QueuedTask(0, b"fit")], [])
     broken = failure_of(RuntimeError("[gloo/transport/tcp/pair.cc] Connection closed by peer"), CPU)
     assert broken.outside
-    while queue.claim("lane") == b"fit":
+    while queue.claim("group") == b"fit":
         for failure in (broken, own, broken):
-            queue.note("lane", failure)
-    assert queue.exchange([], [])[1] == {0: own}
+            queue.note_failure("group", failure)
+    assert queue.update([], []).results == {0: own}
 
 
 @pytest.mark.parametrize(("neighbours", "outside"), [(0, False), (40 * GIB, True)])
@@ -85,7 +101,7 @@ def test_a_sweep_outlasts_pre_emption_and_waits_for_a_trial_that_a_neighbour_sto
     flags = ["--until=sweep", "methods={'troubled:Readout': {batch_size: 64}}"]
     flags += ["sweep={epochs: 5, space: {trouble: [memory, death, none]}}"]
 
-    error = finished.run(*flags, expect=1).err
+    error = finished.run_on_ray(*flags, expect=1).err
     assert 'trial 0 {"trouble": "memory"} could not finish: OutOfMemoryError' in error
     assert (finished.folder / "deaths").read_text() == "x" * 4
 
@@ -100,7 +116,7 @@ def test_a_sweep_outlasts_pre_emption_and_waits_for_a_trial_that_a_neighbour_sto
 def test_a_gpu_that_pytorch_cannot_use_stops_the_run_before_any_work(cluster, project, monkeypatch):
     monkeypatch.delenv("HIDDENPROBE_CPU_FALLBACK")
     with extra_node(cluster, num_cpus=1, num_gpus=1):
-        error = project.run(expect=1).err
+        error = project.run_on_ray(expect=1).err
     assert "Ray gave a worker" in error
     assert "NVIDIA's driver" in error
     assert not (project.root / "build").exists()

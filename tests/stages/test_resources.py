@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from hiddenprobe.core.errors import InputError
-from stages.support.resources import Node, TrainWorkers, fit_request
+from stages.support.resources import Machine, TrainWorkers, fit_request
 from tests.support.commands import extra_node, wait_for
 
 
@@ -19,12 +19,14 @@ from tests.support.commands import extra_node, wait_for
     ],
 )
 def test_concurrency_follows_the_nodes(asked, nodes, expected):
-    request = fit_request(TrainWorkers(**asked), "train", [Node(*node, 2**30) for node in nodes], wait=False)
+    request = fit_request(
+        TrainWorkers(**asked), "train", [Machine(*node, 2**30) for node in nodes], wait=False
+    )
     assert (request.cpus, request.gpus, request.parallel) == expected
 
 
 def test_a_worker_must_fit_on_one_node_unless_the_user_waits():
-    asked, nodes = TrainWorkers(cpus=6, gpus=1, parallel=2), [Node(8, 0, 2**30), Node(4, 1, 2**30)]
+    asked, nodes = TrainWorkers(cpus=6, gpus=1, parallel=2), [Machine(8, 0, 2**30), Machine(4, 1, 2**30)]
     with pytest.raises(InputError, match="wait_for_autoscaling"):
         fit_request(asked, "train", nodes, wait=False)
     assert fit_request(asked, "train", nodes, wait=True).parallel == 2
@@ -32,12 +34,13 @@ def test_a_worker_must_fit_on_one_node_unless_the_user_waits():
 
 @pytest.mark.parametrize("request_", ["trace.gpus=0.5", "train.gpus=1", "train.cpus=64", "train.workers=3"])
 def test_a_request_that_cannot_be_met_fails_before_any_work(cluster, project, request_):
-    error = project.run(f"resources.{request_}", expect=2).err
+    error = project.run_on_ray(f"resources.{request_}", expect=2).err
     assert f"resources.{request_.partition('.')[0]}" in error
     assert "2 CPUs and 0 GPUs" in error
     assert not (project.root / "build").exists()
 
 
+@pytest.mark.slow
 def test_work_waits_for_a_gpu_node_if_asked_and_then_shares_its_gpu(cluster, finished):
     import ray
 

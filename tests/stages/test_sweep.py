@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 from hiddenprobe.core.settings import parse
-from stages.executors.task_queue import QueuedTask, TaskQueue
-from stages.support.stage import Failure
 from stages.sweep.config import SweepConfig
 from stages.sweep.search import Rungs, choices
 from tests.support.commands import mlflow_runs
@@ -65,16 +63,6 @@ def test_asha_stops_the_same_trials_in_whatever_order_they_report(seed):
             ended |= {} if goes_on else {number: epoch}
     assert ended == expected
     assert len(set(ended.values())) > 2
-
-
-def test_a_task_that_keeps_killing_its_worker_fails_and_the_next_goes_on():
-    queue = TaskQueue()
-    queue.exchange([QueuedTask(0, b"deadly"), QueuedTask(1, b"fine")], [])
-    assert [queue.claim("lane") for _ in range(4)] == [b"deadly"] * 3 + [b"fine"]
-    running, results, _ = queue.exchange([], ["lane"])
-    assert running == []
-    assert isinstance(results[0], Failure)
-    assert queue.claim("another lane") == b"fine"
 
 
 FLAGS = [

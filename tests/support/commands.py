@@ -84,7 +84,15 @@ class Project:
         return [command, str(self.file), "--root", str(self.root), *spelled]
 
     def run(self, *flags, expect=0):
+        return hiddenprobe(*self.arguments("run", "--executor=inline", *flags), expect=expect)
+
+    def run_on_ray(self, *flags, expect=0):
+        """The test must use the `cluster` fixture."""
         return hiddenprobe(*self.arguments("run", *flags), expect=expect)
+
+    def log(self):
+        """Of the latest run."""
+        return max((self.root / "logs").iterdir(), key=lambda file: file.stat().st_mtime_ns).read_text()
 
     def status(self, *flags):
         return json.loads(hiddenprobe(*self.arguments("status", "--json", *flags)).out)

@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.paths import printable
 from hiddenprobe.io.folders import SUFFIXES, FolderContents, search_folder
@@ -40,7 +42,7 @@ class Entry:
     extras: dict[str, float | str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FolderIndex:
     zoo: FolderZoo
     entries: list[Entry]  # in order of name
@@ -48,6 +50,19 @@ class FolderIndex:
     # The names of what was left out or is doubtful, under a few words that say why.
     remarks: dict[str, list[str]]
     files: list[str]  # every checkpoint that is there, with a label or without
+
+    def configs(self) -> list[ArchitectureConfig]:
+        """The distinct architecture settings of its entries."""
+        shared = {id(entry.config): entry.config for entry in self.entries}
+        return list({config.model_dump_json(): config for config in shared.values()}.values())
+
+    def extra_types(self) -> dict[str, pa.DataType]:
+        """The type of each further column of the label table."""
+        return {
+            name: pa.string() if isinstance(value, str) else pa.float64()
+            for entry in self.entries
+            for name, value in entry.extras.items()
+        }
 
 
 def file_name(cell: Any, folder: Path | None = None) -> str:

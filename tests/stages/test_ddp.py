@@ -14,6 +14,7 @@ from hiddenprobe.zoo.info import ZooInfo
 from pipeline.config.experiment import load
 
 
+@pytest.mark.slow
 def test_two_workers_match_one_and_score_every_network_once(cluster, finished):
     # Batches of 7 split unevenly, and the last, of one network, leaves a worker with nothing.
     flags = [
@@ -21,7 +22,7 @@ def test_two_workers_match_one_and_score_every_network_once(cluster, finished):
         "methods={probegen: {size: small}, hiddenprobe: {size: small}}",
         "train={epochs: 2, batch_size: 7}",
     ]
-    finished.run("--until", "train", *flags, "resources.train={workers: 2, memory_mb: 0.01}")
+    finished.run_on_ray("--until", "train", *flags, "resources.train={workers: 2, memory_mb: 0.01}")
 
     folder = Path(finished.paths()["pad"])
     train, val, test = (

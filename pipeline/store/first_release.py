@@ -1,11 +1,10 @@
-"""A folder zoo's key as the first release made it, with the labels in it."""
+"""A folder zoo's `ingest` as the first release keyed it, with the labels in the key."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
-from hiddenprobe.core.keys import keyed
+from hiddenprobe.core.keys import digest, keyed
 from hiddenprobe.zoo.folder.index import FolderIndex
-from pipeline.planning.fingerprints import digest
+from pipeline.planning.nodes import Node
 
 # Its architecture settings were one list for all families, in this order.
 ARCHITECTURE_KEYS = (
@@ -14,15 +13,16 @@ ARCHITECTURE_KEYS = (
 )
 
 
-def ingest_settings(folder: FolderIndex, files: Mapping[str, str]) -> dict[str, Any]:
-    """The settings of its `ingest`, given the digests of the user's `files`."""
+def as_first_released(ingest: Node) -> Node:
+    folder: FolderIndex = ingest.config
     settings = keyed(folder.zoo, exclude={"forward", "source", "labels"})
     settings["architecture"] = dict.fromkeys(ARCHITECTURE_KEYS) | settings["architecture"]
+    settings |= {key: value for key, value in ingest.settings["zoo"].items() if key in ("source", "code")}
     configs = {}
     for entry in folder.entries:
         if id(entry.config) not in configs:  # rows share a few of them
-            given = dict.fromkeys(ARCHITECTURE_KEYS) | keyed(entry.config)
-            configs[id(entry.config)] = {key: value for key, value in given.items() if value is not None}
+            ordered = dict.fromkeys(ARCHITECTURE_KEYS) | keyed(entry.config)
+            configs[id(entry.config)] = {key: value for key, value in ordered.items() if value is not None}
     rows = [
         (
             entry.name,
@@ -34,4 +34,5 @@ def ingest_settings(folder: FolderIndex, files: Mapping[str, str]) -> dict[str, 
         )
         for entry in folder.entries
     ]
-    return {"zoo": settings | {"labels": digest([rows, folder.task.classes]), **files}}
+    settings["labels"] = digest([rows, folder.task.classes])
+    return replace(ingest, settings={"zoo": settings}, key_holds_labels=True)

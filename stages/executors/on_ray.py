@@ -1,0 +1,67 @@
+"""Run shards on Ray Data, and fits on one pool of Ray Train workers that lasts the whole run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
+
+from hiddenprobe.core.storage import Location
+from stages.executors.ray_data import map_on_ray_data
+from stages.executors.ray_nodes import live_nodes
+from stages.executors.train_pool import TrainWorkerPool
+from stages.support.executor import Executor, Item, Result, apply_to
+from stages.support.resources import Request, Resources
+from stages.support.worker import Worker
+
+
+class RayExecutor(Executor):
+    """The process must already be connected to Ray."""
+
+    def __init__(self, resources: Resources, scratch: Location) -> None:
+        self.resources, self.scratch = resources, scratch
+        self.pool: TrainWorkerPool | None = None
+
+    def request(self, section: str) -> Request:
+        if section == "train" and self.pool:
+            return self.pool.request
+        return self.resources.request(section, live_nodes())
+
+    def map(
+        self,
+        function: Callable[[Worker, Item], Result],
+        items: Sequence[Item],
+        request: Request,
+        stateful: bool,
+    ) -> Iterator[Result]:
+        # The pool's workers may hold the whole cluster. So they do this work too, or else they make way.
+        if self.pool and self.pool.request.has_same_workers(request):
+            return self._map_on_pool(function, items)
+        self.release_workers()
+        return map_on_ray_data(function, items, request, stateful, self.scratch)
+
+    def submit(
+        self,
+        task: Callable[[Worker], Result],
+        progress: Callable[[], float] | None = None,
+        urgent: bool = False,
+    ) -> Future[Result]:
+        self.pool = self.pool or TrainWorkerPool(self.request("train"), self.scratch)
+        return self.pool.submit(task, progress, urgent)
+
+    def wait(self, watch: Callable[[], None]) -> None:
+        assert self.pool, "nothing has been submitted"
+        self.pool.wait(watch)
+
+    def release_workers(self) -> None:
+        if self.pool:
+            pool, self.pool = self.pool, None
+            pool.close()
+
+    def _map_on_pool(
+        self, function: Callable[[Worker, Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        futures = {self.submit(partial(apply_to, function, item)) for item in items}
+        while futures:
+            self.wait(lambda: None)
+            done = {future for future in futures if future.done()}
+            futures -= done
+            yield from (future.result() for future in done)

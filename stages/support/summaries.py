@@ -1,0 +1,122 @@
+"""The facts that a manifest holds about its artifact, for later stages and for the user.
+
+Field names are stored, so they never change, and a field that is added needs a default.
+"""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.tasks.registry import stored_task
+from hiddenprobe.tasks.task import Scores, Task
+from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.oversized import OVERSIZED
+from stages.support.files import Artifact
+
+# What the remarks on a folder's checkpoints begin with. Its other remarks are on its labels.
+CHECKPOINT_REMARKS = ("duplicate checkpoints", "rejected", OVERSIZED)
+
+
+class Summary(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    note: str = ""  # shown when the artifact is done
+
+    @classmethod
+    def of(cls, artifact: Artifact) -> Self:
+        return cls.model_validate(artifact.summary)
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=self.model_fields_set)
+
+
+class FetchSummary(Summary):
+    files: dict[str, dict[str, Any]]
+
+
+class ZooSummary(Summary):
+    """Of `build` or `ingest`."""
+
+    classes: tuple[str, ...] | None
+    task_name: str | None = None
+    # Of a folder: its architecture settings, its warnings, and the digest of the labels in its tables.
+    blueprints: list[dict[str, Any]] = []
+    remarks: list[str] = []
+    labels: str | None = None
+    # Of a published zoo: whether it is all there, and networks by outcome and then by split or reason.
+    complete: bool = False
+    counts: dict[str, dict[str, int]] = {}
+
+    @property
+    def task(self) -> Task:
+        return stored_task(self.classes, self.task_name)
+
+    @property
+    def checkpoint_remarks(self) -> list[str]:
+        return [remark for remark in self.remarks if remark.lower().startswith(CHECKPOINT_REMARKS)]
+
+
+class PadSummary(Summary):
+    zoo: ZooInfo
+    splits: dict[str, int]
+    widths: list[tuple[tuple[int, ...], int]]  # how many networks have each list of hidden widths
+    layer_shapes: int
+    waste: float
+
+    def stored(self) -> dict[str, Any]:
+        return super().stored() | {"zoo": self.zoo.stored()}
+
+
+class TraceSummary(Summary):
+    capture: Capture
+    estimated_bytes: int
+    span_seconds: float  # from the start of the first shard to the end of the last
+    devices: list[str]
+    gpu_ids: list[str]
+
+
+class WorkerSummary(Summary):
+    """Of a job that may run on one of the pool's workers."""
+
+    device: str | None = None
+    gpu_ids: list[str] = []
+
+
+class ProbesSummary(WorkerSummary):
+    kind: str
+    count: int
+
+
+class SweepSummary(Summary):
+    method: str
+    chosen: dict[str, Any]
+    chosen_trial: int
+    metric: str
+    score: float | None
+    trial_seconds: float
+
+
+class ScoresSummary(WorkerSummary):
+    """Of `transfer`."""
+
+    scores: dict[str, Scores]  # by split
+
+
+class FitSummary(ScoresSummary):
+    method: str
+    mode: str
+    seed: int
+    settings: dict[str, Any]
+    paper_name: str | None
+    metric: str
+    best_step: int
+    parameters: int
+    train_seconds: float
+    # Warnings about a folder's labels, as they were when this fit read them.
+    label_remarks: list[str] | None = None
+
+
+class ReportSummary(Summary):
+    table: list[list[str]]
+    notes: list[str]

@@ -1,0 +1,93 @@
+"""What a process keeps from one task to the next: its device, and the splits that it has loaded."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import is_out_of_memory
+from hiddenprobe.core.storage import Location
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.zoo.table import LABELS
+from stages.support import devices
+from stages.support.resources import Request
+
+if TYPE_CHECKING:
+    import torch
+
+    from hiddenprobe.training.data import SplitDataset
+
+logger = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class SplitFiles:
+    """Where one split of a zoo lies."""
+
+    files: tuple[Location, ...]
+    # What the files hold: traces under this capture, or else padded networks.
+    capture: Capture | None = None
+    # A table of the split's networks and their labels, where it is not simply all that the files hold.
+    labels: Location | None = None
+
+
+class Worker:
+    def __init__(self, request: Request, gpu_ids: Sequence[object] = ()) -> None:
+        self.request = request
+        self.gpu_ids = [str(gpu) for gpu in gpu_ids]
+        self._datasets: dict[SplitFiles, SplitDataset] = {}  # the least recently used first
+        self._in_use: set[SplitFiles] = set()
+
+    @cached_property
+    def device(self) -> torch.device:
+        return devices.claim_device(self.request)
+
+    def run(self, task: Callable[[Worker], Result]) -> Result:
+        """Do a task. What earlier ones left in memory is never the reason that it fails."""
+        self._in_use.clear()
+        try:
+            return task(self)
+        except Exception as error:
+            unused = self._datasets.keys() - self._in_use
+            # One worker of a group cannot start again alone.
+            if not (is_out_of_memory(error) and unused and self.request.workers == 1):
+                raise
+        logger.warning(
+            "Memory ran out. Trying again without %d splits that earlier tasks loaded.", len(unused)
+        )
+        for split in unused:
+            del self._datasets[split]
+        return task(self)
+
+    def load(self, split: SplitFiles, fraction: float) -> SplitDataset:
+        """Return the split, in memory if it fits that `fraction` of the worker's budget, and else on disk."""
+        from hiddenprobe.training import data
+
+        self._in_use.add(split)
+        dataset = self._datasets.pop(split, None)
+        if dataset is None:
+            budget = devices.data_budget(self.request, self.device)
+            self._evict(down_to=(1 - fraction) * budget)
+            labels = arrow.read([split.labels], LABELS, LABELS.names) if split.labels else None
+            if split.capture:
+                dataset = data.load_traces(split.files, split.capture, self.device, fraction * budget, labels)
+            else:
+                dataset = data.load_networks(split.files, self.device, fraction * budget, labels)
+            logger.info(
+                "Loaded %d networks from %s.", len(dataset), split.files[0] if split.files else "no file"
+            )
+        self._datasets[split] = dataset
+        return dataset
+
+    def _evict(self, down_to: float) -> None:
+        """Drop unused splits until the rest take at most `down_to` bytes. None is kept on the local disk."""
+        for split, dataset in list(self._datasets.items()):
+            over = sum(kept.nbytes for kept in self._datasets.values()) > down_to
+            on_disk = len(dataset) > 0 and not any(store.nbytes for store in dataset.stores)
+            if split not in self._in_use and (over or on_disk):
+                del self._datasets[split]
