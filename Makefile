@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 BUFFERED := buffered-test-library buffered-test-pipeline
 
-.PHONY: install quickstart test test-library test-pipeline test-slow bench lint format $(BUFFERED)
+.PHONY: install quickstart test test-library test-pipeline test-slow bench reference lint format $(BUFFERED)
 
 install: $(READY)
 
@@ -35,6 +35,9 @@ test-slow: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks
+
+reference: $(READY)
+	$(BIN)/python -m pipeline.config.reference >docs/reference.md
 
 lint: $(READY)
 	$(BIN)/ruff check .
