@@ -1,6 +1,5 @@
 """Read a table the way people save one: as CSV, TSV, an Excel workbook, Parquet or JSON Lines."""
 
-import codecs
 import csv
 import io
 import json
@@ -15,11 +14,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from hiddenprobe.core.errors import InputError, unknown
 
 MAX_BYTES = 2**28
 HEADER_WITHIN = 50  # rows
-MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 Row = dict[str, Any]
 
@@ -56,7 +57,7 @@ def read_label_table(file: Path, needed: Sequence[str]) -> LabelTable:
         sheet = _workbook(file, data, needed)
     elif data.startswith(b"PAR1"):
         sheet = _of_records(file, enumerate(_parquet(file), 1))
-    elif (text := _decoded(data)).lstrip().startswith(("{", "[{", "[\n", "[\r")):
+    elif (text := _decode(file, data)).lstrip().startswith(("{", "[{", "[\n", "[\r")):
         sheet = _of_records(file, _json_lines(file, text))
     else:
         sheet = _delimited(file, text, needed)
@@ -68,14 +69,18 @@ def read_label_table(file: Path, needed: Sequence[str]) -> LabelTable:
     return sheet
 
 
-def _decoded(data: bytes) -> str:
-    encoding = next((name for mark, name in MARKS.items() if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:4]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")  # what spreadsheets on Windows write
+def _decode(file: Path, data: bytes) -> str:
+    """Return the text, in the first of `ENCODINGS` that fits every byte. UTF-16 needs its byte-order mark."""
+    # An empty sample turns off the scoring of text as prose, by which names and numbers mislead: it takes
+    # some UTF-8 tables for Windows-1252, and, if UTF-16 may go unmarked, some Windows-1252 ones for UTF-16.
+    match = charset_normalizer.from_bytes(
+        data, cp_isolation=ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in str(match):
+        raise InputError(
+            f"{file} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. Save it as UTF-8."
+        )
+    return str(match)
 
 
 def _cells(names: Iterable[str], values: Iterable[Any]) -> Row:
