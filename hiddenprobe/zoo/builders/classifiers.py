@@ -94,7 +94,7 @@ def train_together(
             weights.addcdiv_(mean * (-lr * average * schedule((step - 0.5) / build.steps)), root)
 
     with torch.no_grad():
-        images, labels = (torch.from_numpy(each) for each in data.for_labels())
+        images, labels = (torch.from_numpy(each) for each in data.test_subset())
         parts = [forward(tensors, (2 * x - 1).expand(len(runs), *x.shape), False) for x in images.split(64)]
         logits = torch.cat(parts, 1)
     for run, own, scores in zip(runs, weights.detach().numpy(), logits, strict=True):

@@ -34,7 +34,7 @@ class Data:
     y_test: np.ndarray
     classes: tuple[str, ...]
 
-    def for_labels(self) -> tuple[np.ndarray, np.ndarray]:
+    def test_subset(self) -> tuple[np.ndarray, np.ndarray]:
         """The test images that a classifier is scored on. All of them could cost more than its training."""
         return self.x_test[:MAX_TEST_IMAGES], self.y_test[:MAX_TEST_IMAGES]
 

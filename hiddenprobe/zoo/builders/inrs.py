@@ -12,8 +12,8 @@ from torch import Tensor
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.networks.families.mlp import forward
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture, siren
-from hiddenprobe.zoo.builders.adam import Adam
 from hiddenprobe.zoo.builders.data import Data
+from hiddenprobe.zoo.builders.fused_adam import FusedAdam
 from hiddenprobe.zoo.builders.settings import InrBuild
 from hiddenprobe.zoo.table import ZooRecord
 
@@ -70,16 +70,16 @@ def _fit(
         *_, (_, last) = forward.layer_responses(network, tensors, grid[pixels])
         return (forward.outputs(network, tensors, last) - targets[:, pixels]).square().mean((1, 2))
 
-    hidden, head = Adam(tensors[:-2], betas=BETAS), Adam(tensors[-2:], betas=BETAS)
+    hidden, head = FusedAdam(tensors[:-2], BETAS), FusedAdam(tensors[-2:], BETAS)
     # Seeing every pixel once before any twice is worth about 5 dB.
     parts = math.ceil(len(grid) / settings.pixels)
     batches = (each for _ in count() for each in np.array_split(rng.permutation(len(grid)), parts))
     for step, pixels in zip(range(steps), batches, strict=False):
-        errors(torch.from_numpy(pixels)).sum().backward()
+        grads = torch.autograd.grad(errors(torch.from_numpy(pixels)).sum(), tensors)
         done = (step + 0.5) / steps
         rate = settings.lr * min(done / WARMUP, (1 - done) / (1 - WARMUP))
-        hidden.step(rate)
-        head.step(HEAD_RATE * rate)
+        hidden.step(grads[:-2], rate)
+        head.step(grads[-2:], HEAD_RATE * rate)
     with torch.no_grad():
         psnr = -10 * errors(slice(None)).clamp(min=1e-12).log10()
         return torch.cat([tensor.flatten(1) for tensor in tensors], 1), psnr

@@ -8,8 +8,9 @@ import torch
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.networks.families.mlp.architecture import Dense, MlpArchitecture
-from hiddenprobe.zoo.builders import classifiers
+from hiddenprobe.zoo.builders import classifiers, wild_park
 from hiddenprobe.zoo.builders.data import IDX_FILES, NPZ_KEYS, load_data
+from hiddenprobe.zoo.builders.fused_adam import FusedAdam
 from hiddenprobe.zoo.catalog import ZOOS
 from tests.support.plain import plain_module
 
@@ -37,6 +38,30 @@ def test_a_label_is_the_stored_networks_test_accuracy(name, runs):
 def test_a_run_depends_on_its_number_and_not_on_its_shard():
     among_others, alone = (build("build-wild-park", runs, steps=8)[0][-1] for runs in (range(3), range(2, 3)))
     np.testing.assert_array_equal(among_others.weights, alone.weights)
+
+
+def test_a_run_does_not_depend_on_how_many_batches_are_prefetched(monkeypatch):
+    def final_weights(prefetch_bytes):
+        monkeypatch.setattr(wild_park, "PREFETCH_BYTES", prefetch_bytes)
+        records, _ = build("build-wild-park", range(1), steps=8, batch_size=5)
+        return records[-1].weights
+
+    for prefetch_bytes in (1, 4000):  # one batch at a time, and three
+        np.testing.assert_array_equal(final_weights(prefetch_bytes), final_weights(2**20))
+
+
+def test_fused_adam_gives_the_bits_of_pytorchs_optimiser():
+    torch.manual_seed(0)
+    ours = [torch.randn(5, 3, 3, 3), torch.randn(5)]
+    theirs = [parameter.clone() for parameter in ours]
+    optimiser = FusedAdam(ours, (0.8, 0.9))
+    reference = torch.optim.Adam(theirs, 0.01, (0.8, 0.9), fused=True)
+    for _ in range(5):
+        for parameter in theirs:
+            parameter.grad = torch.randn_like(parameter)
+        optimiser.step([theirs[0].grad.to(memory_format=torch.channels_last), theirs[1].grad], 0.01)
+        reference.step()
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
 def test_a_siren_draws_its_image_upright_and_test_networks_draw_test_images():

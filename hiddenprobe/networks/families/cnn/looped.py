@@ -22,24 +22,28 @@ def layer_maps(
     tensors: Sequence[Tensor],
     images: Tensor,
     convolve: Convolve = functional.conv2d,
-    overwrite: bool = False,
+    in_place: bool = False,
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each layer's (N, channels, H, W) maps before and after its activation, which may `overwrite` them."""
-    posts = [images]
+    """Yield each layer's (N, channels, H, W) maps before and after its activation.
+
+    With `in_place` the activation may overwrite the first of the two.
+    """
+    activations = [images]
     for layer, weight, bias in zip(cnn.layers, tensors[::2], tensors[1::2], strict=False):
-        pre = convolve(posts[-1], weight, bias, layer.stride, layer.padding)
+        pre = convolve(activations[-1], weight, bias, layer.stride, layer.padding)
         if layer.residual is not None:
-            skip = posts[layer.residual + 1]
+            skip = activations[layer.residual + 1]
             # A negative pad crops, so only the channels that both layers have take part.
-            spare = layer.width - skip.shape[1]
-            pre += functional.pad(skip, (0, 0, 0, 0, 0, spare)) if spare else skip
-        posts.append((IN_PLACE if overwrite else ACTIVATIONS)[layer.activation](pre))
-        yield pre, posts[-1]
+            extra_channels = layer.width - skip.shape[1]
+            pre += functional.pad(skip, (0, 0, 0, 0, 0, extra_channels)) if extra_channels else skip
+        activations.append((IN_PLACE if in_place else ACTIVATIONS)[layer.activation](pre))
+        yield pre, activations[-1]
 
 
 def logits(tensors: Sequence[Tensor], last_maps: Tensor) -> Tensor:
+    height, width = last_maps.shape[2:]
     # The gradient of a sum takes no memory, where that of a mean is written out.
-    return functional.linear(last_maps.sum((2, 3)) / last_maps[0, 0].numel(), *tensors[-2:])
+    return functional.linear(last_maps.sum((2, 3)) / (height * width), *tensors[-2:])
 
 
 def run(networks: NetworkBatch, images: Tensor, capture: Capture) -> tuple[Tensor, Tensor]:
