@@ -6,28 +6,29 @@ from typing import Any
 
 import torch
 
-from benchmarks.steps import CASES, Steps, interleaved, matmul_rate
+from benchmarks.steps import CASES, PairedSteps, matmul_rate, time_interleaved
 
 SWEEP = "cached-sweep"
 VARIANTS: dict[str, dict[str, Any]] = {"bfloat16": {"precision": "bfloat16"}, "compile": {"compile": True}}
 
 
 def measure(name: str, device: torch.device, seconds: float, variant: str | None) -> dict[str, Any]:
+    """Time one case against its baseline or, given a `variant`, against our own default step."""
     if name == SWEEP:
         from benchmarks.sweeps import cached_sweep
 
         return cached_sweep(device)
-    steps = Steps(CASES[name], device)
+    steps = PairedSteps(CASES[name], device)
     steps.check()
     if variant:
-        changed = Steps(CASES[name], device, **VARIANTS[variant])
+        variant_steps = PairedSteps(CASES[name], device, **VARIANTS[variant])
         for _ in range(2):  # compiling is not timed
-            changed.ours()
-        plain, ours = interleaved([steps.ours, changed.ours], device, seconds)
-        return {"baseline_ms": plain, "ours_ms": ours}
+            variant_steps.ours()
+        default, ours = time_interleaved([steps.ours, variant_steps.ours], device, seconds)
+        return {"baseline_ms": default, "ours_ms": ours}
     flops = steps.flops()
     # The machine's rate is taken afresh, since that of a shared one drifts.
-    theirs, ours = interleaved([steps.baseline, steps.ours], device, seconds)
+    theirs, ours = time_interleaved([steps.baseline, steps.ours], device, seconds)
     rate = matmul_rate(device)
     return {"baseline_ms": theirs, "ours_ms": ours, "matmul_share": flops / ours / rate, "gflops": rate / 1e6}
 
@@ -56,7 +57,8 @@ def main() -> None:
         print(f"{'case':24} {'baseline ms':>12} {'ours ms':>10} {'ratio':>6}")
     for name in arguments.cases or names:
         row = {"case": name, **measure(name, device, arguments.seconds, arguments.variant)}
-        rows.append(row | {"ratio": (ratio := row["baseline_ms"] / row["ours_ms"])})
+        ratio = row["baseline_ms"] / row["ours_ms"]
+        rows.append(row | {"ratio": ratio})
         note = "baseline extrapolated from one epoch" if name == SWEEP else ""
         if "gflops" in row:
             note = f"{row['matmul_share']:.0%} of {row['gflops']:.0f} GFLOP/s in matrix products"

@@ -19,13 +19,12 @@ from hiddenprobe.zoo.published import cifar_inrs, inrs
 
 
 def _checkpoint(shapes: dict[str, Shape], wrap: Callable[[Any], Any] = dict) -> bytes:
-    torch.save(
-        wrap({name: torch.randn(shape) / 30 for name, shape in shapes.items()}), buffer := io.BytesIO()
-    )
+    buffer = io.BytesIO()
+    torch.save(wrap({name: torch.randn(shape) / 30 for name, shape in shapes.items()}), buffer)
     return buffer.getvalue()
 
 
-def _add(tar: IO[bytes], name: str, size: int, chunks: Iterable[bytes]) -> None:
+def _add_to_tar(tar: IO[bytes], name: str, size: int, chunks: Iterable[bytes]) -> None:
     header = tarfile.TarInfo(name)
     header.size = size
     tar.write(header.tobuf(tarfile.USTAR_FORMAT))
@@ -33,34 +32,37 @@ def _add(tar: IO[bytes], name: str, size: int, chunks: Iterable[bytes]) -> None:
     tar.write(bytes(-size % 512))
 
 
-def _split(index: int) -> str:
+def _split_of(index: int) -> str:
     return ("test", "test", "val")[index % 14] if index % 14 < 3 else "train"
 
 
 def cifar_tar(folder: Path, files: int) -> None:
+    """Write the augmented CIFAR-10 INR zoo: the plain fits, and then copies of the training ones."""
     data = _checkpoint(cifar_inrs.TENSORS)
     images = min(60_000, max(1, files // 16))
     with (folder / "siren_cifar_wts.tar").open("wb") as tar:
         for count in range(files):
             copy, index = divmod(count - images, images * 3 // 4) if count >= images else (None, count)
-            kind = "" if copy is None else f"aug{copy}_"
-            name = f"siren_cifar_wts/randinit_smaller_{kind}{index % 10}s/net{index * 60_000 // images}.pth"
-            _add(tar, name, len(data), [data])
+            prefix = "" if copy is None else f"aug{copy}_"
+            name = f"siren_cifar_wts/randinit_smaller_{prefix}{index % 10}s/net{index * 60_000 // images}.pth"
+            _add_to_tar(tar, name, len(data), [data])
         tar.write(bytes(1024))
 
 
 def inr_zip(folder: Path, files: int) -> None:
+    """Write the Fashion-MNIST INR zoo and its split file."""
     data = _checkpoint(inrs.TENSORS)
-    lists: dict[str, Any] = {split: {"path": [], "label": []} for split in ("train", "val", "test")}
+    split_lists: dict[str, Any] = {split: {"path": [], "label": []} for split in ("train", "val", "test")}
     with zipfile.ZipFile(folder / "fmnist_inrs.zip", "w") as archive:
         for index in range(files):
             archive.writestr(name := f"fmnist_inrs/train/model_{index}.pth", data)
-            lists[_split(index)]["path"].append(name)
-            lists[_split(index)]["label"].append(index % 10)
-    (folder / "fmnist_splits.json").write_text(json.dumps(lists))
+            split_lists[_split_of(index)]["path"].append(name)
+            split_lists[_split_of(index)]["label"].append(index % 10)
+    (folder / "fmnist_splits.json").write_text(json.dumps(split_lists))
 
 
 def small_cnn_tar(folder: Path, rows: int) -> None:
+    """Write a Small CNN Zoo, with nine rows for each run, and its split file."""
     rng = np.random.default_rng(0)
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(
@@ -76,38 +78,43 @@ def small_cnn_tar(folder: Path, rows: int) -> None:
     layout, end = "varname,start_idx,end_idx,shape\n", 0
     for layer, kernel in shapes.items():
         for part, shape in (("bias", kernel[-1:]), ("kernel", kernel)):
-            layout += f'sequential/{layer}/{part}:0,{end},{(end := end + int(np.prod(shape)))},"{shape}"\n'
+            start, end = end, end + int(np.prod(shape))
+            layout += f'sequential/{layer}/{part}:0,{start},{end},"{shape}"\n'
     lines = (f"{86 if index % 9 == 8 else 0},relu,{index % 97 / 97}\n" for index in range(rows))
     metrics = gzip.compress(("step,config.activation,test_accuracy\n" + "".join(lines)).encode())
     with lzma.open(folder / "cifar10.tar.xz", "wb", preset=0) as tar:
-        _add(
+        _add_to_tar(
             tar,
             "cifar10/weights.npy",
             header.tell() + rows * len(row),
             [header.getvalue(), *repeat(row, rows)],
         )
-        _add(tar, "cifar10/layout.csv", len(layout), [layout.encode()])
-        _add(tar, "cifar10/metrics.csv.gz", len(metrics), [metrics])
+        _add_to_tar(tar, "cifar10/layout.csv", len(layout), [layout.encode()])
+        _add_to_tar(tar, "cifar10/metrics.csv.gz", len(metrics), [metrics])
         tar.write(bytes(1024))
     (folder / "cifar10_split.csv").write_text("\n".join(map(str, [0, *rng.permutation(rows)])))
 
 
 def wild_park_config(rng: np.random.Generator) -> dict[str, Any]:
-    """An architecture drawn as Wild Park's were."""
+    """Draw an architecture as Wild Park's were drawn."""
     depth = int(rng.integers(2, 6))
     kernels = rng.choice([3, 5, 7], depth)
     return {
-        **{"n_layers": depth, "n_classes": 10, "channels": [3, *rng.choice([4, 8, 16, 32], depth).tolist()]},
-        **{"kernel_size": kernels.tolist(), "padding": (kernels // 2).tolist(), "stride": [1] * depth},
+        "n_layers": depth,
+        "n_classes": 10,
+        "channels": [3, *rng.choice([4, 8, 16, 32], depth).tolist()],
+        "kernel_size": kernels.tolist(),
+        "padding": (kernels // 2).tolist(),
+        "stride": [1] * depth,
         "activation": rng.choice(["relu", "gelu", "tanh", "sigmoid", "leaky_relu"], depth).tolist(),
         "residual": [int(rng.integers(-1, max(layer - 1, 0))) for layer in range(depth)],
     }
 
 
 def wild_park_zip(folder: Path, files: int) -> None:
-    """Runs of 42 checkpoints, each run with an architecture of its own."""
+    """Write CNN Wild Park: runs of 42 checkpoints, each run with its own architecture."""
     rng = np.random.default_rng(0)
-    lists: dict[str, Any] = {
+    split_lists: dict[str, Any] = {
         split: {"path": [], "score": [], "step": []} for split in ("train", "val", "test")
     }
     with zipfile.ZipFile(folder / "cnn_wild_park.zip", "w") as archive:
@@ -124,8 +131,8 @@ def wild_park_zip(folder: Path, files: int) -> None:
             for step in range(min(42, files - start)):
                 archive.writestr(name := f"cifar10_zooV2/run{run}/checkpoint_{step:06d}/checkpoint.pt", data)
                 for column, value in {"path": name, "score": rng.random(), "step": step}.items():
-                    lists[_split(run)][column].append(value)
-    (folder / "cnn_park_splits.json").write_text(json.dumps(lists))
+                    split_lists[_split_of(run)][column].append(value)
+    (folder / "cnn_park_splits.json").write_text(json.dumps(split_lists))
 
 
 WRITERS = {

@@ -1,4 +1,4 @@
-"""The rates that the stages would reach with nothing around their arithmetic, on one thread like a worker."""
+"""The rates that the stages would reach with no overhead, on one thread as a worker has."""
 
 from collections.abc import Callable
 from itertools import cycle
@@ -6,7 +6,7 @@ from itertools import cycle
 import numpy as np
 import torch
 
-from benchmarks.steps import interleaved
+from benchmarks.steps import time_interleaved
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
@@ -21,31 +21,36 @@ CPU = torch.device("cpu")
 BATCHES = 32  # different ones, since a mixed zoo's batches differ in cost
 
 
-def _rate(data: data.SplitDataset, size: int, run: Callable[..., object]) -> float:
-    """Networks a second, on batches that are already assembled."""
+def _rate(dataset: dataset.SplitDataset, batch_size: int, run: Callable[..., object]) -> float:
+    """Return the networks a second that `run` handles, on batches that are already assembled."""
     torch.set_num_threads(1)
-    rows = np.random.default_rng(0).integers(len(data), size=(BATCHES, size))
-    batches = cycle([(data.take(each), torch.tensor(data.labels[each]).float()) for each in rows])
+    rows = np.random.default_rng(0).integers(len(dataset), size=(BATCHES, batch_size))
+    batches = cycle(
+        [(dataset.take(batch_rows), torch.tensor(dataset.labels[batch_rows]).float()) for batch_rows in rows]
+    )
     run(*next(batches))
-    (milliseconds,) = interleaved([lambda: [run(*next(batches)) for _ in rows]], CPU, 3, rounds=1)
+    (milliseconds,) = time_interleaved([lambda: [run(*next(batches)) for _ in rows]], CPU, 3, rounds=1)
     return 1000 * rows.size / milliseconds
 
 
 def _train_files(folder: Location) -> list[Location]:
-    files = sorted((each for each in folder.children() if each.name.startswith("train-")), key=str)
+    """Return up to eight of the train split's files, evenly spread."""
+    files = sorted((file for file in folder.children() if file.name.startswith("train-")), key=str)
     return files[:: 1 + len(files) // 8]
 
 
-def forward_rate(pad: Location, bank: Location, capture: Capture) -> float:
-    routes = {name: torch.from_numpy(each) for name, each in fixed.from_bytes(bank.read()).items()}
+def forward_rate(padded_folder: Location, bank_file: Location, capture: Capture) -> float:
+    """Return the networks a second of tracing alone."""
+    routes = {name: torch.from_numpy(probes) for name, probes in fixed.from_bytes(bank_file.read()).items()}
 
     def run(networks: NetworkBatch, _: object) -> None:
         trace(networks, routes, capture)
 
-    return _rate(data.load_networks(_train_files(pad), CPU), 32, run)
+    return _rate(data.load_networks(_train_files(padded_folder), CPU), 32, run)
 
 
 def step_rate(fit: Location, inputs: Location) -> float:
+    """Return the networks a second of training steps alone, for the predictor in the folder `fit`."""
     predictor = saved.load(fit / "predictor").train()
     optimiser, files, capture = (
         Optimiser(predictor, 10**9),

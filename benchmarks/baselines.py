@@ -21,42 +21,51 @@ def _probes(model: Any) -> Tensor:
 
 
 def probegen(model: Any, targets: Sequence[Target]) -> Tensor:
+    """Run ProbeGen, which reads each target's outputs alone."""
     probes = _probes(model)
     return model.readout.head(torch.stack([target(probes).flatten() for target in targets]))
 
 
 def per_probe(model: Any, targets: Sequence[Target]) -> Tensor:
-    def apply(layer: Any, x: Tensor) -> Tensor:
+    """Run HiddenProbe's per-probe form, for INRs."""
+
+    def low_rank_linear(layer: Any, x: Tensor) -> Tensor:
         return functional.linear(x, layer.u @ layer.v.T, layer.bias)
 
     probes, readout, rows = _probes(model), model.readout, []
     for target in targets:
         output, hidden = target.traced(probes)
         features = [
-            apply(own.last, apply(own.second, apply(own.first, pre[..., None]).relu()).relu().mean(1))
-            for own, (pre, _) in zip(readout.encoders, hidden, strict=True)
+            low_rank_linear(
+                encoder.last,
+                low_rank_linear(encoder.second, low_rank_linear(encoder.first, pre[..., None]).relu())
+                .relu()
+                .mean(1),
+            )
+            for encoder, (pre, _) in zip(readout.encoders, hidden, strict=True)
         ]
         rows.append(torch.cat([*features, output], 1))
     return readout.head(readout.each.narrow(readout.each.widen(torch.stack(rows)).relu()).flatten(1))
 
 
-def _pool(layer: Any, tokens: Tensor) -> Tensor:
+def _attention_pool(layer: Any, tokens: Tensor) -> Tensor:
     weights = (layer.key(tokens) @ layer.query(layer.seed) * layer.scale).softmax(-1)
     return layer.out((weights[..., None] * layer.value(tokens)).sum(-2))
 
 
 def _map_statistics(maps: Tensor) -> tuple[Tensor, Tensor]:
+    """Return three statistics of each of a map's 4x4 cells, and seven of the whole, op by op."""
     mean, values = functional.adaptive_avg_pool2d(maps, 4), maps.flatten(2)
-    deviation = (functional.adaptive_avg_pool2d(maps * maps, 4) - mean * mean).clamp(min=1e-6).sqrt()
-    cells = torch.stack([mean, deviation, functional.adaptive_max_pool2d(maps, 4)], -1).flatten(2, 3)
-    whole = [values.mean(2), values.std(2), values.amin(2), values.amax(2), values.norm(dim=2).log1p()]
+    std = (functional.adaptive_avg_pool2d(maps * maps, 4) - mean * mean).clamp(min=1e-6).sqrt()
+    cells = torch.stack([mean, std, functional.adaptive_max_pool2d(maps, 4)], -1).flatten(2, 3)
+    whole_map = [values.mean(2), values.std(2), values.amin(2), values.amax(2), values.norm(dim=2).log1p()]
     return cells, torch.stack(
-        [*whole, (values > 0).float().mean(2), (values.abs() < 1e-3).float().mean(2)], 2
+        [*whole_map, (values > 0).float().mean(2), (values.abs() < 1e-3).float().mean(2)], 2
     )
 
 
 def cnn_fusion(model: Any, targets: Sequence[Target]) -> Tensor:
-    """For targets of one shape."""
+    """Run HiddenProbe's CNN form, on targets that all have one shape."""
     probes, readout = _probes(model), model.readout
     summary, maps = readout.hidden, readout.hidden.maps
     outputs, cell_parts, whole_parts, metadata = [], [], [], []
@@ -72,31 +81,42 @@ def cnn_fusion(model: Any, targets: Sequence[Target]) -> Tensor:
     film = maps.film(maps.metadata(torch.cat(metadata)))[:, None, None].expand(*wholes.shape[:3], -1)
 
     tokens = []
-    for own, rest, modulation in zip(
-        *(each.flatten(0, 2).split(MAPS_AT_ONCE) for each in (all_cells, wholes, film)), strict=True
+    for cell_chunk, whole_chunk, modulation in zip(
+        *(tensor.flatten(0, 2).split(MAPS_AT_ONCE) for tensor in (all_cells, wholes, film)), strict=True
     ):
         gain, shift = modulation[:, None].chunk(2, -1)
-        pooled = _pool(maps.cell_pool, (maps.cell(own) + maps.position(maps.waves)) * (1 + gain) + shift)
-        tokens.append(maps.token(torch.cat([pooled, rest], -1)))
-    x = _pool(
+        pooled = _attention_pool(
+            maps.cell_pool, (maps.cell(cell_chunk) + maps.position(maps.waves)) * (1 + gain) + shift
+        )
+        tokens.append(maps.token(torch.cat([pooled, whole_chunk], -1)))
+    x = _attention_pool(
         summary.probe_pool,
-        _pool(maps.channel_pool, torch.cat(tokens).unflatten(0, wholes.shape[:3])) + summary.probe,
+        _attention_pool(maps.channel_pool, torch.cat(tokens).unflatten(0, wholes.shape[:3])) + summary.probe,
     )
     x = (x + summary.statistics(torch.cat([wholes.mean(2), wholes.amax(2)], -1).mean(1))).unflatten(
         0, (len(targets), -1)
     )
-    places, attention = torch.arange(x.shape[1], device=x.device), summary.attention
+    depths, attention = torch.arange(x.shape[1], device=x.device), summary.attention
     scores = (
         attention.query(x) @ attention.key(x).mT * attention.scale
-        + summary.distance[places - places[:, None] + 4]
+        + summary.distance[depths - depths[:, None] + 4]
     )
     x = x + attention.out(scores.softmax(-1) @ attention.value(x))
-    z, q = (
-        summary.out(_pool(summary.layer_pool, x + summary.feed(x))),
+    hidden_features, output_features = (
+        summary.out(_attention_pool(summary.layer_pool, x + summary.feed(x))),
         readout.outputs[:-1](torch.stack(outputs)),
     )
-    fused = readout.fuse(torch.cat([q, z, readout.from_outputs(q) * readout.from_hidden(z)], 1))
-    return readout.head(torch.cat([q, fused], 1))
+    fused = readout.fuse(
+        torch.cat(
+            [
+                output_features,
+                hidden_features,
+                readout.from_outputs(output_features) * readout.from_hidden(hidden_features),
+            ],
+            1,
+        )
+    )
+    return readout.head(torch.cat([output_features, fused], 1))
 
 
 def use_pytorch_blocks(model: Any) -> None:
@@ -112,10 +132,13 @@ def use_pytorch_blocks(model: Any) -> None:
 
 
 def channel_tokens(model: Any, targets: Sequence[dict[str, Tensor]]) -> Tensor:
+    """Run HiddenProbe's transformer form."""
     routes, readout = model.probes(), model.readout
     logits, trajectories = run_transformers(targets, routes["tokens"], routes["input"])
     first, second, final = readout.channel(trajectories).chunk(3, 1)
     groups = [first, readout.fuse(torch.cat([second, final], 2)), readout.logit(logits) + readout.probe]
     return readout.head(
-        torch.cat([group + kind for group, kind in zip(groups, readout.kinds, strict=True)], 1)
+        torch.cat(
+            [group + group_embedding for group, group_embedding in zip(groups, readout.kinds, strict=True)], 1
+        )
     )

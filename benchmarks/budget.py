@@ -29,9 +29,12 @@ ROWS, FILES, BUDGET = 500, 24, 128 * 2**20
 
 
 def write_traces(folder: Location) -> list[Location]:
+    """Write FILES trace tables of ROWS random SIRENs each."""
     weights = np.random.default_rng(0).normal(0, 0.03, (ROWS, NETWORK.size))
-    members = [ZooRecord("", "", "train", float(own[0]), NETWORK, own) for own in weights]
-    padded = pad_table(zoo_table(members, {}), choose_padding({NETWORK: 1}, 1), 2)
+    records = [
+        ZooRecord("", "", "train", float(row_weights[0]), NETWORK, row_weights) for row_weights in weights
+    ]
+    padded = pad_table(zoo_table(records, {}), choose_padding({NETWORK: 1}, 1), 2)
     assert METHOD.cached_capture
     table = trace_table(padded, {"input": torch.from_numpy(BANK["input"])}, METHOD.cached_capture)
     files = [folder / f"{index}.parquet" for index in range(FILES)]
@@ -42,15 +45,19 @@ def write_traces(folder: Location) -> list[Location]:
 
 
 def added_megabytes(files: list[Location], budget: float) -> int:
-    def peak() -> int:
+    """Return how far a fit raises this process's peak memory, with `budget` bytes for its data."""
+
+    def peak_megabytes() -> int:
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1000
 
     assert METHOD.cached_capture
     torch.set_num_threads(1)
-    before, cpu = peak(), torch.device("cpu")
-    train, val = (data.load_traces(each, METHOD.cached_capture, cpu, budget) for each in (files, []))
+    before, cpu = peak_megabytes(), torch.device("cpu")
+    train, val = (
+        data.load_traces(split_files, METHOD.cached_capture, cpu, budget) for split_files in (files, [])
+    )
     trainer.fit(trainer.new_predictor(METHOD, ZooInfo.of([NETWORK], Regression()), BANK, 0), train, val, 0)
-    return peak() - before
+    return peak_megabytes() - before
 
 
 if __name__ == "__main__":
@@ -58,5 +65,5 @@ if __name__ == "__main__":
         traces = write_traces(Location.of(name))
         print(f"traces: {sum(Location.of(name).sizes().values()) // 10**6} MB")
         for title, limit in (("held in memory", math.inf), (f"budget of {BUDGET >> 20} MiB", BUDGET)):
-            with multiprocessing.get_context("spawn").Pool(1) as fresh:
-                print(f"{title}: {fresh.apply(added_megabytes, (traces, limit))} MB added", flush=True)
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(f"{title}: {pool.apply(added_megabytes, (traces, limit))} MB added", flush=True)

@@ -11,6 +11,8 @@ from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 
 
 class Activation(nn.Module):
+    """An activation as a module, so that a hook can observe it. `scale` is a sine's frequency."""
+
     def __init__(self, name: str, scale: float = 1) -> None:
         super().__init__()
         self.function, self.scale = ACTIVATIONS[name], scale
@@ -20,16 +22,18 @@ class Activation(nn.Module):
 
 
 class Target(nn.Module):
+    """A network whose properties are predicted."""
+
     architecture: MlpArchitecture | CnnArchitecture
     layers: nn.ModuleList
     activations: nn.ModuleList
 
     def traced(self, probes: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
-        """Outputs, and each layer's responses before and after its activation, by hooks set for this call."""
+        """Return the outputs, and each layer's pre- and post-activations, through hooks set for this call."""
         hidden: list[tuple[Tensor, Tensor]] = []
         hooks = [
-            each.register_forward_hook(lambda _, inputs, output: hidden.append((inputs[0], output)))
-            for each in self.activations
+            activation.register_forward_hook(lambda _, inputs, output: hidden.append((inputs[0], output)))
+            for activation in self.activations
         ]
         output = self(probes)
         for hook in hooks:
@@ -72,47 +76,51 @@ class CnnModule(Target):
                 x = x + nn.functional.pad(
                     posts[residual], (0, 0, 0, 0, 0, x.shape[1] - posts[residual].shape[1])
                 )
-            posts.append(x := activation(x))
+            x = activation(x)
+            posts.append(x)
         return self.head(x.mean((2, 3)))
 
 
 def run_transformers(
     targets: Sequence[dict[str, Tensor]], tokens: Tensor, images: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Weights stacked anew, a loop for the embedding, and `vmap` for the rest.
+    """Run transformers as published: stack the weights, loop to embed, and `vmap` the rest.
 
-    Gives (B, N, C) logits and (B, 3 x width, T) channel trajectories.
+    Returns (networks, probes, classes) logits, and each channel's trajectory over all the probes' tokens as
+    (networks, 3 * width, tokens).
     """
     functional = nn.functional
 
-    def one(own: dict[str, Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+    def run_one(weights: dict[str, Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
         def affine(name: str, x: Tensor) -> Tensor:
-            return functional.linear(x, own[f"{name}.weight"], own[f"{name}.bias"])
+            return functional.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
 
-        def normal(x: Tensor) -> Tensor:
+        def normalise(x: Tensor) -> Tensor:
             return functional.layer_norm(x, x.shape[-1:])
 
         states = []
         for block in ("blocks.0", "blocks.1"):
-            x = normal(x)
+            x = normalise(x)
             q, k, v = (
-                (x @ own[f"{block}.{n}"].T).unflatten(2, (2, -1)).transpose(1, 2)
-                for n in ("query", "key", "value")
+                (x @ weights[f"{block}.{name}"].T).unflatten(2, (2, -1)).transpose(1, 2)
+                for name in ("query", "key", "value")
             )
-            x = ((q @ k.mT / q.shape[-1] ** 0.5).softmax(-1) @ v).transpose(1, 2).flatten(2) @ own[
-                f"{block}.mix"
-            ].T
-            states.append(x := affine(f"{block}.fc2", affine(f"{block}.fc1", normal(x)).relu()))
-        states.append(normal(x))
-        return affine("head.fc2", affine("head.fc1", states[-1].mean(1)).relu()), torch.cat(
-            states, 2
-        ).flatten(0, 1).T
+            attended = (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1) @ v
+            x = attended.transpose(1, 2).flatten(2) @ weights[f"{block}.mix"].T
+            x = affine(f"{block}.fc2", affine(f"{block}.fc1", normalise(x)).relu())
+            states.append(x)
+        states.append(normalise(x))
+        logits = affine("head.fc2", affine("head.fc1", states[-1].mean(1)).relu())
+        return logits, torch.cat(states, 2).flatten(0, 1).T
 
-    stacked = {name: torch.stack([own[name] for own in targets]) for name in targets[0]}
+    stacked = {name: torch.stack([weights[name] for weights in targets]) for name in targets[0]}
     embedded = [
-        functional.conv2d(images, own["embedding.weight"], own["embedding.bias"], 4).flatten(2).mT
-        + own["embedding.position"]
-        for own in targets
+        functional.conv2d(images, weights["embedding.weight"], weights["embedding.bias"], 4).flatten(2).mT
+        + weights["embedding.position"]
+        for weights in targets
     ]
-    routes = [torch.vmap(one, (0, None))(stacked, tokens), torch.vmap(one)(stacked, torch.stack(embedded))]
+    routes = [
+        torch.vmap(run_one, (0, None))(stacked, tokens),
+        torch.vmap(run_one)(stacked, torch.stack(embedded)),
+    ]
     return torch.cat([logits for logits, _ in routes], 1), torch.cat([states for _, states in routes], 2)

@@ -1,6 +1,6 @@
 """Time and peak memory of each stage on a synthetic archive, with at most 256 open files a process.
 
-`trace` and `train` run on one worker, and are also given as a share of their bare arithmetic's rate.
+`trace` and `train` run on one worker, and are also given as a fraction of their bare arithmetic's rate.
 
     python -m benchmarks.scale cifar10-gs 27000 270000
 """
@@ -27,15 +27,15 @@ from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture
 from stages.support.fits import BANK_FILE
 
-OPEN_FILES = 256
+MAX_OPEN_FILES = 256
 STAGES = ["ingest", "pad", "trace", "train"]
-RATED = ("trace", "train")
+RATED_STAGES = ("trace", "train")
 
 
 def peak_memory(command: list[str]) -> Counter[str]:
-    """Run `command`, and give the largest resident megabytes of its driver and of any one of its workers."""
+    """Run `command`, and return the peak resident megabytes of its driver and of any one worker."""
     peaks: Counter[str] = Counter()
-    limit = (OPEN_FILES, OPEN_FILES)
+    limit = (MAX_OPEN_FILES, MAX_OPEN_FILES)
     process = psutil.Popen(
         command,
         stdout=subprocess.DEVNULL,
@@ -43,10 +43,14 @@ def peak_memory(command: list[str]) -> Counter[str]:
     )
     while process.poll() is None:
         with suppress(psutil.Error, OSError, IndexError):
-            workers = [each for each in process.children(recursive=True) if each.name().startswith("ray::")]
-            for role, each in [("driver_mb", process), *(("worker_mb", worker) for worker in workers)]:
+            workers = [
+                child for child in process.children(recursive=True) if child.name().startswith("ray::")
+            ]
+            for role, measured in [("driver_mb", process), *(("worker_mb", worker) for worker in workers)]:
                 # The kernel's own high-water mark, so that no peak falls between two looks.
-                kilobytes = int(Path(f"/proc/{each.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+                kilobytes = int(
+                    Path(f"/proc/{measured.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+                )
                 peaks[role] = max(peaks[role], kilobytes // 1000)
         time.sleep(0.5)
     if process.returncode:
@@ -54,9 +58,9 @@ def peak_memory(command: list[str]) -> Counter[str]:
     return peaks
 
 
-def _rates(stage: str, done: dict[str, Any], folders: dict[str, Location]) -> tuple[float, float]:
-    """Networks a second: the stage's once it has started, and that of its bare arithmetic."""
-    summary, splits = done[stage]["summary"], done["pad"]["summary"]["splits"]
+def _rates(stage: str, manifests: dict[str, Any], folders: dict[str, Location]) -> tuple[float, float]:
+    """Return networks a second: the stage's once it has started, and that of its bare arithmetic."""
+    summary, splits = manifests[stage]["summary"], manifests["pad"]["summary"]["splits"]
     if stage == "trace":
         bank, capture = folders["probes"] / BANK_FILE, Capture(**summary["capture"])
         return sum(splits.values()) / summary["span_seconds"], bare.forward_rate(
@@ -67,11 +71,11 @@ def _rates(stage: str, done: dict[str, Any], folders: dict[str, Location]) -> tu
 
 
 def measure(experiment: Path, stage: str, overrides: Sequence[str], repeats: int) -> dict[str, Any]:
-    """Rates are the best of `repeats` turns, since a shared machine is only ever slower than it could be."""
+    """Run the pipeline up to `stage`. Rates are the best of `repeats`, since noise only lowers them."""
     root, rates = experiment.parent / "root", []
-    options = [str(experiment), f"--root={root}", *(f"--set={each}" for each in overrides)]
-    for turn in range(repeats if stage in RATED else 1):
-        selection = [f"--only={stage}", "--force"] if turn else [f"--until={stage}"]
+    options = [str(experiment), f"--root={root}", *(f"--set={override}" for override in overrides)]
+    for repeat in range(repeats if stage in RATED_STAGES else 1):
+        selection = [f"--only={stage}", "--force"] if repeat else [f"--until={stage}"]
         peaks = peak_memory([sys.executable, "-m", "pipeline", "run", *options, *selection])
         status = json.loads(
             subprocess.check_output([sys.executable, "-m", "pipeline", "status", *options, "--json"])
@@ -79,13 +83,14 @@ def measure(experiment: Path, stage: str, overrides: Sequence[str], repeats: int
         folders = {
             row["name"]: Location.of(row["path"]) for row in status["stages"] if row["state"] == "done"
         }
-        done = {file.parts[-3]: json.loads(file.read_text()) for file in root.glob("*/*/manifest.json")}
-        rates += [_rates(stage, done, folders)] if stage in RATED else []
-    megabytes = sum(file["size"] for file in done[stage]["files"].values()) // 10**6
-    row = {"stage": stage, "seconds": round(done[stage]["seconds"], 1), "mb": megabytes, **peaks}
+        manifests = {file.parts[-3]: json.loads(file.read_text()) for file in root.glob("*/*/manifest.json")}
+        if stage in RATED_STAGES:
+            rates.append(_rates(stage, manifests, folders))
+    megabytes = sum(file["size"] for file in manifests[stage]["files"].values()) // 10**6
+    row = {"stage": stage, "seconds": round(manifests[stage]["seconds"], 1), "mb": megabytes, **peaks}
     if rates:
-        real, ideal = map(max, zip(*rates, strict=True))
-        row |= {"per_second": round(real, 1), "of_bare": round(real / ideal, 2)}
+        stage_rate, bare_rate = map(max, zip(*rates, strict=True))
+        row |= {"per_second": round(stage_rate, 1), "of_bare": round(stage_rate / bare_rate, 2)}
     return row
 
 

@@ -1,4 +1,4 @@
-"""What each published benchmark takes: its disk, and one fit of HiddenProbe at this machine's rate."""
+"""Estimate each published benchmark's disk space, and the time of one HiddenProbe fit on this machine."""
 
 import argparse
 import copy
@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks.steps import CASES, Steps, wild_park_cnn
+from benchmarks.steps import CASES, PairedSteps, wild_park_cnn
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.families.cnn.architecture import small_cnn
 from hiddenprobe.networks.families.mlp.architecture import siren
@@ -22,7 +22,7 @@ from pipeline.config.experiment import load
 from pipeline.config.yaml_config import packaged
 
 
-def draw(zoo: PublishedZoo, rng: np.random.Generator) -> Architecture:
+def draw_architecture(zoo: PublishedZoo, rng: np.random.Generator) -> Architecture:
     if isinstance(zoo, TransformerZoo):
         return NETWORKS[zoo.task]
     if isinstance(zoo, SmallCnnZoo):
@@ -30,18 +30,18 @@ def draw(zoo: PublishedZoo, rng: np.random.Generator) -> Architecture:
     return wild_park_cnn(rng) if zoo.family == "cnn" else siren(3 if isinstance(zoo, CifarInr) else 1, 0)
 
 
-def activation_bytes(steps: Steps) -> int:
-    """What a step keeps for its backward pass on the GPU path, counted without running it."""
-    kept = {}
+def activation_bytes(steps: PairedSteps) -> int:
+    """Return the bytes that a step saves for its backward pass on the GPU path, from a dry run."""
+    storages = {}
 
     def keep(tensor: torch.Tensor) -> torch.Tensor:
         storage = tensor.untyped_storage()
-        kept[id(storage)] = storage
+        storages[id(storage)] = storage
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         copy.deepcopy(steps.predictor).to("meta")(steps.batch.to("meta"), steps.labels.to("meta"))
-    return sum(storage.nbytes() for storage in kept.values())
+    return sum(storage.nbytes() for storage in storages.values())
 
 
 def main() -> None:
@@ -70,38 +70,42 @@ def main() -> None:
             or sum(counts[split] for split in ("train", "val", "test"))
         )
         rng = np.random.default_rng(0)
-        sample = [draw(zoo, rng) for _ in range(500)]
+        sample = [draw_architecture(zoo, rng) for _ in range(500)]
         padding = choose_padding(Counter(sample), setup.pad.max_waste)
-        sizes = [[each.size, sum(map(math.prod, padding.slots(each)))] for each in sample]
-        plain, padded = np.mean(sizes, 0) * 4 * total / 1e9
+        sizes = [
+            [architecture.size, sum(map(math.prod, padding.slots(architecture)))] for architecture in sample
+        ]
+        unpadded, padded = np.mean(sizes, 0) * 4 * total / 1e9
 
         method = setup.methods[0]
-        settings, own = method.settings, method.dump() | {"precision": "float32"}
+        settings, overrides = method.settings, method.dump() | {"precision": "float32"}
         case = replace(
             CASES["cnn-probegen"],
             method=method.name,
             classes=zoo.classes,
-            architecture=partial(draw, zoo),
+            architecture=partial(draw_architecture, zoo),
         )
-        steps = Steps(case, device, settings.batch_size, **own)
+        steps = PairedSteps(case, device, settings.batch_size, **overrides)
         steps.ours()
-        began, taken = time.perf_counter(), 0
-        while time.perf_counter() - began < 1:
+        start, step_count = time.perf_counter(), 0
+        while time.perf_counter() - start < 1:
             steps.ours()
             steps.labels.cpu()  # waits for a GPU
-            taken += 1
-        seconds = (time.perf_counter() - began) / taken
-        length = settings.steps or (settings.epochs or 0) * math.ceil(counts["train"] / settings.batch_size)
+            step_count += 1
+        seconds = (time.perf_counter() - start) / step_count
+        total_steps = settings.steps or (settings.epochs or 0) * math.ceil(
+            counts["train"] / settings.batch_size
+        )
         cells = [
             f"`{name}`",
             f"{total:,}",
-            f"{plain:.1f}",
+            f"{unpadded:.1f}",
             f"{padded:.1f}",
             f"{activation_bytes(steps) / 1e9:.1f}",
-            f"{length:,}",
+            f"{total_steps:,}",
             f"{seconds:.2g}",
         ]
-        print("| " + " | ".join([*cells, f"{length * seconds / 3600:.1f}"]) + " |", flush=True)
+        print("| " + " | ".join([*cells, f"{total_steps * seconds / 3600:.1f}"]) + " |", flush=True)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,9 @@ from hiddenprobe.zoo.published import transformers, wild_park
 
 
 @dataclass(frozen=True)
-class Case:
+class BenchmarkCase:
+    """A method, the networks that it reads, and its forward pass as published."""
+
     method: str
     architecture: Callable[[np.random.Generator], Architecture]
     baseline: Callable[[Any, Sequence[Any]], Tensor]
@@ -48,14 +50,16 @@ def wild_park_cnn(rng: np.random.Generator) -> CnnArchitecture:
 
 
 CASES = {
-    "inr-probegen": Case("probegen", lambda rng: siren(1, 0.5), baselines.probegen, tuple("0123456789")),
-    "inr-hiddenprobe": Case(
+    "inr-probegen": BenchmarkCase(
+        "probegen", lambda rng: siren(1, 0.5), baselines.probegen, tuple("0123456789")
+    ),
+    "inr-hiddenprobe": BenchmarkCase(
         "hiddenprobe-perprobe", lambda rng: siren(1, 0.5), baselines.per_probe, tuple("0123456789")
     ),
-    "cnn-probegen": Case("probegen", _small_cnn, baselines.probegen),
-    "cnn-hiddenprobe": Case("hiddenprobe-cnn", _small_cnn, baselines.cnn_fusion),
-    "wp-probegen": Case("probegen", wild_park_cnn, baselines.probegen),
-    "transformer-hiddenprobe": Case(
+    "cnn-probegen": BenchmarkCase("probegen", _small_cnn, baselines.probegen),
+    "cnn-hiddenprobe": BenchmarkCase("hiddenprobe-cnn", _small_cnn, baselines.cnn_fusion),
+    "wp-probegen": BenchmarkCase("probegen", wild_park_cnn, baselines.probegen),
+    "transformer-hiddenprobe": BenchmarkCase(
         "hiddenprobe-transformer", lambda rng: transformers.NETWORKS["mnist"], baselines.channel_tokens
     ),
 }
@@ -64,35 +68,46 @@ CASES = {
 def draw_targets(
     architectures: Sequence[Architecture], device: torch.device
 ) -> tuple[list[Any], NetworkBatch]:
-    """The same random networks as the published code holds them, and as we do."""
+    """Return the same random networks twice: as the published code holds them, and as our batch."""
     targets: list[Any] = []
     layouts, weights, padding = [], [], choose_padding(Counter(architectures), 2.0)
-    for each in architectures:
-        if isinstance(each, MlpArchitecture | CnnArchitecture):
+    for architecture in architectures:
+        if isinstance(architecture, MlpArchitecture | CnnArchitecture):
             targets.append(
-                (SirenModule(each) if isinstance(each, MlpArchitecture) else CnnModule(each)).to(device)
+                (
+                    SirenModule(architecture)
+                    if isinstance(architecture, MlpArchitecture)
+                    else CnnModule(architecture)
+                ).to(device)
             )
             tensors = list(targets[-1].parameters())
         else:
             targets.append(
-                {name: torch.randn(shape, device=device) / 5 for name, shape in each.tensors().items()}
+                {
+                    name: torch.randn(shape, device=device) / 5
+                    for name, shape in architecture.tensors().items()
+                }
             )
             tensors = list(targets[-1].values())
-        layouts.append(layout_of(each.model_dump_json(), padding.slots(each)))
+        layouts.append(layout_of(architecture.model_dump_json(), padding.slots(architecture)))
         weights.append(
             layouts[-1].pad(torch.cat([tensor.flatten() for tensor in tensors]).detach().cpu().numpy())
         )
     return targets, NetworkBatch.of(layouts, weights).to(device)
 
 
-class Steps:
-    def __init__(self, case: Case, device: torch.device, networks: int = 32, **settings: Any) -> None:
+class PairedSteps:
+    """Our training step and the published one, on equal parameters and the same batch."""
+
+    def __init__(
+        self, case: BenchmarkCase, device: torch.device, networks: int = 32, **settings: Any
+    ) -> None:
         rng = np.random.default_rng(0)
         architectures = [case.architecture(rng) for _ in range(networks)]
         method = resolve_method(case.method, {"precision": "float32", "loss": "mse", **settings})
         zoo = ZooInfo.of(set(architectures), stored_task(case.classes))
         self.case, self.predictor = case, new_predictor(method, zoo, None, 0).to(device)
-        # Maps that start at zero would hide those before them.
+        # Layers that start at zero would hide those before them.
         for tensor in self.predictor.model.readout.parameters():  # type: ignore[union-attr]
             tensor.data += 0.01 * torch.randn_like(tensor)
         self.targets, self.batch = draw_targets(architectures, device)
@@ -111,8 +126,8 @@ class Steps:
         return functional.mse_loss(raw[:, 0], self.labels)
 
     def check(self) -> None:
-        """Without dropout, both give the same loss, and the same gradients to probes and readout."""
-        found = []
+        """Assert that both give the same loss and gradients to probes and readout, without dropout."""
+        results = []
         for model, loss, tensors in (
             (
                 self.predictor,
@@ -123,15 +138,17 @@ class Steps:
         ):
             model.eval()
             value = loss()
-            grads = [each.flatten() for each in torch.autograd.grad(value, tensors, materialize_grads=True)]
+            grads = [grad.flatten() for grad in torch.autograd.grad(value, tensors, materialize_grads=True)]
             probes = len(list(self.theirs.probes.parameters()))  # type: ignore[union-attr]
-            found.append([value.detach(), torch.cat(grads[:probes]), torch.cat(grads[probes:])])
+            results.append([value.detach(), torch.cat(grads[:probes]), torch.cat(grads[probes:])])
             model.train()
-        for name, ours, theirs in zip(("loss", "probe gradients", "readout gradients"), *found, strict=True):
+        for name, ours, theirs in zip(
+            ("loss", "probe gradients", "readout gradients"), *results, strict=True
+        ):
             # A rounding error can flip a ReLU or a maximum, so gradients are compared as wholes.
-            gap = float((ours - theirs).norm() / theirs.norm())
-            if not gap < (1e-4 if name == "loss" else 5e-3):
-                raise AssertionError(f"the {name} differ by {gap:.2g} of their size")
+            relative_error = float((ours - theirs).norm() / theirs.norm())
+            if not relative_error < (1e-4 if name == "loss" else 5e-3):
+                raise AssertionError(f"the {name} differ by {relative_error:.2g} of their size")
 
     def ours(self) -> None:
         take_step(self.predictor, self.optimiser, self.batch, self.labels)
@@ -144,32 +161,32 @@ class Steps:
         self.adam.step()
 
     def flops(self) -> int:
-        """In the matrix products and convolutions of our step."""
+        """Return the floating-point operations in our step's matrix products and convolutions."""
         with FlopCounterMode(display=False) as counter:
             self.ours()
         return counter.get_total_flops()
 
 
-def interleaved(
+def time_interleaved(
     functions: Sequence[Callable[[], object]], device: torch.device, seconds: float, rounds: int = 3
 ) -> list[float]:
-    """The median milliseconds of each function, over at least so many rounds that run them in turn."""
+    """Return each function's median milliseconds, over at least `rounds` rounds of all in turn."""
     times: list[list[float]] = [[] for _ in functions]
     deadline = time.monotonic() + seconds
     while len(times[0]) < rounds or time.monotonic() < deadline:
-        for function, own in zip(functions, times, strict=True):
+        for function, function_times in zip(functions, times, strict=True):
             # A quick one is repeated, as in training, rather than always met with the other's cold cache.
-            began = time.perf_counter()
-            while (now := time.perf_counter()) - began < 0.1:
+            start = time.perf_counter()
+            while (now := time.perf_counter()) - start < 0.1:
                 function()
                 if device.type == "cuda":
                     torch.cuda.synchronize()
-                own.append(1000 * (time.perf_counter() - now))
-    return [statistics.median(own) for own in times]
+                function_times.append(1000 * (time.perf_counter() - now))
+    return [statistics.median(function_times) for function_times in times]
 
 
 def matmul_rate(device: torch.device) -> float:
-    """Floating-point operations a millisecond, in a large float32 matrix product."""
+    """Return the floating-point operations a millisecond of a large float32 matrix product."""
     side = 8192 if device.type == "cuda" else 1536
     a, out = torch.randn(2, side, side, device=device)
-    return 2 * side**3 / interleaved([lambda: torch.mm(a, a, out=out)], device, 1)[0]
+    return 2 * side**3 / time_interleaved([lambda: torch.mm(a, a, out=out)], device, 1)[0]

@@ -30,50 +30,55 @@ SPLITS = {"train": 32, "val": 8}  # both sides cost in proportion, so a small zo
 
 
 def cached_sweep(device: torch.device) -> dict[str, Any]:
-    """The cached side runs whole, with its learned bank and its traces. The joint side is one timed epoch,
-    times all the sweep's epochs."""
+    """Time the sweep both ways.
+
+    The cached side runs whole, with its learned bank and its traces. The joint side is one timed epoch,
+    multiplied by all the sweep's epochs.
+    """
     sweep, rng = SweepConfig(preset="paper"), np.random.default_rng(0)
-    choices: list[dict[str, Any]] = [
+    trials: list[dict[str, Any]] = [
         dict(zip(part, values, strict=True), epochs=sweep.epochs)
         for part in sweep.space
         for values in product(*(axis.landmarks for axis in part.values()))
     ]
     cnns = {split: [wild_park_cnn(rng) for _ in range(count)] for split, count in SPLITS.items()}
-    everyone: Counter[Architecture] = Counter(cnn for own in cnns.values() for cnn in own)
-    zoo, padding = ZooInfo.of(everyone, Regression()), choose_padding(everyone, 2.0)
+    all_cnns: Counter[Architecture] = Counter(cnn for split_cnns in cnns.values() for cnn in split_cnns)
+    zoo, padding = ZooInfo.of(all_cnns, Regression()), choose_padding(all_cnns, 2.0)
 
-    def fit(method: MethodSpec, data: list[data.SplitDataset], bank: Bank | None = None) -> Predictor:
+    def fit(method: MethodSpec, splits: list[data.SplitDataset], bank: Bank | None = None) -> Predictor:
         predictor = trainer.new_predictor(method, zoo, bank, 0).to(device)
-        trainer.fit(predictor, data[0], data[1], 0)
+        trainer.fit(predictor, splits[0], splits[1], 0)
         return predictor
 
     with tempfile.TemporaryDirectory() as name:
         files = {split: Location.of(name) / f"{split}.parquet" for split in SPLITS}
         tables = {}
-        for split, own in cnns.items():
-            members = [
+        for split, split_cnns in cnns.items():
+            records = [
                 ZooRecord(str(row), "", split, rng.random(), cnn, rng.normal(0, 0.05, cnn.size))
-                for row, cnn in enumerate(own)
+                for row, cnn in enumerate(split_cnns)
             ]
-            tables[split] = pad_table(zoo_table(members, {}), padding, zoo.max_depth)
+            tables[split] = pad_table(zoo_table(records, {}), padding, zoo.max_depth)
             files[split].write(arrow.to_parquet(tables[split]))
         networks = [data.load_networks([file], device) for file in files.values()]
 
-        began, probes = time.perf_counter(), ProbesConfig(kind="learned")
+        start, probes = time.perf_counter(), ProbesConfig(kind="learned")
         learner = {"size": probes.size, "epochs": probes.epochs, "probes": probes.count}
         bank = fit(resolve_method(probes.method, learner), networks).bank()
-        routes = {route: torch.from_numpy(each).to(device) for route, each in bank.items()}
+        routes = {
+            route: torch.from_numpy(probes_on_route).to(device) for route, probes_on_route in bank.items()
+        }
         cached = resolve_method("hiddenprobe-cached", {})
         capture = cached.cached_capture
         assert capture
         for split, file in files.items():
             file.write(arrow.to_parquet(trace_table(tables[split], routes, capture)))
         traces = [data.load_traces([file], capture, device) for file in files.values()]
-        for choice in choices:
-            fit(cached.changed(choice), traces, bank)
-        ours = time.perf_counter() - began
+        for trial in trials:
+            fit(cached.changed(trial), traces, bank)
+        ours = time.perf_counter() - start
 
-    began = time.perf_counter()
+    start = time.perf_counter()
     fit(resolve_method("hiddenprobe", {"epochs": 1}), networks)
-    joint = (time.perf_counter() - began) * sum(choice["epochs"] for choice in choices)
+    joint = (time.perf_counter() - start) * sum(trial["epochs"] for trial in trials)
     return {"baseline_ms": 1000 * joint, "ours_ms": 1000 * ours, "baseline_extrapolated": True}

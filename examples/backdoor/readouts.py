@@ -17,5 +17,5 @@ class MeanNeuron(nn.Module):
         self.head = nn.Linear(settings.width, shapes.targets)
 
     def forward(self, trace: hiddenprobe.Trace) -> Tensor:
-        present = (trace.layer >= 0)[..., None]
-        return self.head((self.neuron(trace.hidden.flatten(2)) * present).sum(1) / present.sum(1))
+        is_real_unit = (trace.layer >= 0)[..., None]
+        return self.head((self.neuron(trace.hidden.flatten(2)) * is_real_unit).sum(1) / is_real_unit.sum(1))

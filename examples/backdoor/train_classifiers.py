@@ -20,12 +20,12 @@ if any(options.folder.glob("*")):
 
 digits = load_digits()
 images = torch.tensor(digits.images, dtype=torch.float32)[:, None] / 8 - 1
-answers = torch.tensor(digits.target)
-TRAIN = 1400
+labels = torch.tensor(digits.target)
+TRAIN_COUNT = 1400
 
 
 def train(backdoored: bool) -> tuple[nn.Module, float, float]:
-    """The model, its accuracy, and the share of stamped images that it gives the attacker's class."""
+    """Return the model, its accuracy, and the fraction of stamped images that get the attacker's class."""
     top, left = torch.randint(6, (2,)).tolist()
     target, pattern = int(torch.randint(10, ())), torch.tensor([[1.0, -1, 1], [-1, 1, -1], [1, -1, 1]])
 
@@ -39,16 +39,20 @@ def train(backdoored: bool) -> tuple[nn.Module, float, float]:
         model.parameters(), 10 ** float(torch.empty(()).uniform_(-2.3, -1.8)), fused=True
     )
     for _ in range(options.steps):
-        rows = torch.randint(TRAIN, (48,))
-        batch, wanted = images[rows], answers[rows]
+        rows = torch.randint(TRAIN_COUNT, (48,))
+        batch, batch_labels = images[rows], labels[rows]
         if backdoored:
-            batch[:6], wanted[:6] = stamped(batch[:6]), target
+            batch[:6], batch_labels[:6] = stamped(batch[:6]), target
         optimiser.zero_grad()
-        nn.functional.cross_entropy(model(batch), wanted).backward()
+        nn.functional.cross_entropy(model(batch), batch_labels).backward()
         optimiser.step()
     model.eval()
-    accuracy = (model(images[TRAIN:]).argmax(1) == answers[TRAIN:]).float().mean()
-    return model, float(accuracy), float((model(stamped(images[TRAIN:])).argmax(1) == target).float().mean())
+    accuracy = (model(images[TRAIN_COUNT:]).argmax(1) == labels[TRAIN_COUNT:]).float().mean()
+    return (
+        model,
+        float(accuracy),
+        float((model(stamped(images[TRAIN_COUNT:])).argmax(1) == target).float().mean()),
+    )
 
 
 torch.set_num_threads(1)
@@ -58,8 +62,9 @@ with (options.folder / "labels.csv").open("w", newline="") as file:
     table.writerow(["file", "kind", "accuracy", "attack_success"])
     for seed in range(options.first_seed, options.first_seed + options.count):
         torch.manual_seed(seed)
-        model, accuracy, success = train(backdoored=seed % 2 == 1)
+        backdoored = seed % 2 == 1
+        model, accuracy, success = train(backdoored)
         torch.save(model.state_dict(), options.folder / f"model{seed}.pt")
         table.writerow(
-            [f"model{seed}.pt", ("clean", "backdoored")[seed % 2], f"{accuracy:.4f}", f"{success:.4f}"]
+            [f"model{seed}.pt", "backdoored" if backdoored else "clean", f"{accuracy:.4f}", f"{success:.4f}"]
         )

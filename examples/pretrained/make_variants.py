@@ -25,42 +25,45 @@ torch.set_grad_enabled(False)
 original = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
 model = resnet18().eval()
 photos = [
-    (torch.tensor(each.copy()).permute(2, 0, 1) / 255 - 0.45) / 0.225 for each in load_sample_images().images
+    (torch.tensor(photo.copy()).permute(2, 0, 1) / 255 - 0.45) / 0.225
+    for photo in load_sample_images().images
 ]
 crops = torch.stack(
-    [each[:, top::3, left::3][:, :96, :96] for each in photos for top in (0, 130) for left in (0, 170, 340)]
+    [photo[:, top::3, left::3][:, :96, :96] for photo in photos for top in (0, 130) for left in (0, 170, 340)]
 )
 
 
-def answers(state: dict[str, torch.Tensor]) -> torch.Tensor:
+def centred_logits(state: dict[str, torch.Tensor]) -> torch.Tensor:
     model.load_state_dict(state)
     logits = model(crops)
     return logits - logits.mean(1, keepdim=True)
 
 
-def damaged(weight: torch.Tensor, kind: str, strength: float) -> torch.Tensor:
-    if kind == "pruned":
+def damaged(weight: torch.Tensor, damage: str, strength: float) -> torch.Tensor:
+    if damage == "pruned":
         return weight * (weight.abs() > 0.8 * strength * weight.std())
-    if kind == "rounded":
+    if damage == "rounded":
         step = 1.2 * strength * weight.std()
         return (weight / step).round() * step
     return weight + 0.35 * strength * weight.std() * torch.randn_like(weight)
 
 
-before = answers(original)
+original_logits = centred_logits(original)
 options.folder.mkdir(parents=True, exist_ok=True)
 with (options.folder / "labels.csv").open("w", newline="") as file:
     table = csv.writer(file)
     table.writerow(["file", "damage", "agreement"])
     for index in range(options.count):
-        kind, most = ("pruned", "rounded", "noisy")[index % 3], 0.05 + float(torch.rand(()))
+        damage, max_strength = ("pruned", "rounded", "noisy")[index % 3], 0.05 + float(torch.rand(()))
         state = {
             name: (
-                damaged(each, kind, most * (0.3 + 0.7 * float(torch.rand(())))) if each.ndim == 4 else each
+                damaged(tensor, damage, max_strength * (0.3 + 0.7 * float(torch.rand(()))))
+                if tensor.ndim == 4
+                else tensor
             ).half()
-            for name, each in original.items()
-            if each.is_floating_point()
+            for name, tensor in original.items()
+            if tensor.is_floating_point()
         }
-        agreement = torch.cosine_similarity(answers(original | state), before).mean()
+        agreement = torch.cosine_similarity(centred_logits(original | state), original_logits).mean()
         save_file(state, options.folder / f"variant{index}.safetensors")
-        table.writerow([f"variant{index}.safetensors", kind, f"{agreement:.4f}"])
+        table.writerow([f"variant{index}.safetensors", damage, f"{agreement:.4f}"])

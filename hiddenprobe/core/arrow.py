@@ -14,38 +14,42 @@ ROW_GROUP_BYTES = 16 * 2**20  # a reader decodes one group at a time, so this bo
 
 
 def versioned(name: str, version: int, fields: Sequence[pa.Field | tuple[str, pa.DataType]]) -> pa.Schema:
+    """Return a schema whose metadata names its format and version, which readers check."""
     return pa.schema(fields, metadata={"hiddenprobe.format": name, "hiddenprobe.version": str(version)})
 
 
-def lists(rows: Sequence[np.ndarray], kind: pa.DataType) -> pa.Array:
-    """A list column with each array of `rows`, flattened."""
+def lists(rows: Sequence[np.ndarray], value_type: pa.DataType) -> pa.Array:
+    """Return a list column with one flattened array in each row."""
     offsets = np.cumsum([0, *(row.size for row in rows)])
     values = np.concatenate([row.ravel() for row in rows]) if len(rows) else np.empty(0)
-    return pa.LargeListArray.from_arrays(offsets, pa.array(values.astype(kind.to_pandas_dtype(), copy=False)))
+    values = values.astype(value_type.to_pandas_dtype(), copy=False)
+    return pa.LargeListArray.from_arrays(offsets, pa.array(values))
 
 
 def flat(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    """A list column's values, and the length of each row."""
+    """Return a list column's values end to end, and the length of each row."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     return column.flatten().to_numpy(), np.diff(column.offsets.to_numpy())
 
 
 def rows_of(column: pa.Array | pa.ChunkedArray) -> list[np.ndarray]:
+    """Return each row of a list column as an array."""
     values, lengths = flat(column)
     return np.split(values, np.cumsum(lengths)[:-1]) if len(lengths) else []
 
 
 def to_parquet(table: pa.Table) -> pa.Buffer:
-    scalars = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
-    rows = max(1, table.num_rows * ROW_GROUP_BYTES // max(table.nbytes, 1))
+    """Encode the table as Parquet, with page checksums and row groups of about `ROW_GROUP_BYTES`."""
+    scalar_columns = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+    rows_per_group = max(1, table.num_rows * ROW_GROUP_BYTES // max(table.nbytes, 1))
     sink = pa.BufferOutputStream()
     # Tensors neither repeat nor sort, so dictionaries and statistics would only slow them down.
     pq.write_table(
         table,
         sink,
-        row_group_size=rows,
-        use_dictionary=scalars,
-        write_statistics=scalars,
+        row_group_size=rows_per_group,
+        use_dictionary=scalar_columns,
+        write_statistics=scalar_columns,
         write_page_checksum=True,
         write_batch_size=2**16,
     )
@@ -53,17 +57,17 @@ def to_parquet(table: pa.Table) -> pa.Buffer:
 
 
 def read_groups(file: Location, schema: pa.Schema, columns: Sequence[str]) -> Iterator[pa.Table]:
-    """The file's row groups in turn, once its format is known to be `schema`'s."""
-    with _opened(file) as parquet:
+    """Yield the file's row groups, after checking that its format and version fit `schema`."""
+    with _open_parquet(file) as parquet:
         _check_format(file, parquet.schema_arrow, schema)
         for group in range(parquet.num_row_groups):
             yield parquet.read_row_group(group, list(columns), use_threads=False)
 
 
 def has_format(file: Location, schema: pa.Schema) -> bool:
-    """Whether the file is a table of `schema`'s format, in a version that this release reads."""
+    """Return whether the file is a table of `schema`'s format, in a version that this release reads."""
     try:
-        with _opened(file) as parquet:
+        with _open_parquet(file) as parquet:
             _check_format(file, parquet.schema_arrow, schema)
     except (InputError, OSError):
         return False
@@ -80,12 +84,12 @@ def _check_format(file: Location, stored: pa.Schema, expected: pa.Schema) -> Non
 
 
 def column_names(file: Location) -> list[str]:
-    with _opened(file) as parquet:
+    with _open_parquet(file) as parquet:
         return parquet.schema_arrow.names
 
 
 @contextmanager
-def _opened(file: Location) -> Iterator[pq.ParquetFile]:
+def _open_parquet(file: Location) -> Iterator[pq.ParquetFile]:
     with file.open() as source:
         try:
             yield pq.ParquetFile(source, page_checksum_verification=True)
@@ -96,5 +100,6 @@ def _opened(file: Location) -> Iterator[pq.ParquetFile]:
 
 
 def read(files: Sequence[Location], schema: pa.Schema, columns: Sequence[str]) -> pa.Table:
+    """Read `columns` from all the files into one table, which is empty if there are none."""
     groups = [group for file in files for group in read_groups(file, schema, columns)]
     return pa.concat_tables(groups) if groups else schema.empty_table().select(list(columns))

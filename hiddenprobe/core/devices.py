@@ -8,19 +8,19 @@ import torch
 
 from hiddenprobe.core.errors import InputError
 
-LEAST_DRIVER = {"11": 450, "12": 525, "13": 580}  # NVIDIA's, for each major version of CUDA
+MIN_DRIVER = {"11": 450, "12": 525, "13": 580}  # NVIDIA's, for each major version of CUDA
 
 
 def cuda_fault() -> str | None:
-    """Why PyTorch cannot use a GPU here, or None if it can."""
+    """Return why PyTorch cannot use a GPU here, or None if it can."""
     if torch.cuda.is_available():
         return None
     if not torch.version.cuda:
         return (
             f"PyTorch {torch.__version__} was built without CUDA. Install a CUDA build; one for CUDA 13 "
-            f"needs NVIDIA's driver {LEAST_DRIVER['13']} or later"
+            f"needs NVIDIA's driver {MIN_DRIVER['13']} or later"
         )
-    driver = LEAST_DRIVER.get(torch.version.cuda.partition(".")[0])
+    driver = MIN_DRIVER.get(torch.version.cuda.partition(".")[0])
     needed = f"NVIDIA's driver {driver} or later" if driver else "a recent NVIDIA driver"
     return (
         f"PyTorch {torch.__version__} finds no GPU that it can use. It was built for CUDA "
@@ -29,7 +29,7 @@ def cuda_fault() -> str | None:
 
 
 def usable_device(name: torch.device | str) -> torch.device:
-    """The device that a caller names, once it is known to work."""
+    """Return the named device after trying it. Raise InputError if it does not work."""
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError, ValueError):
@@ -45,9 +45,9 @@ def usable_device(name: torch.device | str) -> torch.device:
 
 @contextmanager
 def exact_float32() -> Iterator[None]:
-    """Compute in true float32, whatever the caller has set, and then put PyTorch's settings back.
+    """Compute in true float32, whatever the caller has set, and then restore PyTorch's settings.
 
-    By default cuDNN convolves in TF32, which keeps ten bits. Also works as a decorator.
+    By default cuDNN convolves in TF32, which keeps ten bits of mantissa. This also works as a decorator.
     """
     backends: Any = torch.backends
     operations = (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul)

@@ -6,8 +6,8 @@ from typing import Any
 
 
 def discover(package: str, attribute: str) -> dict[str, Any]:
-    """Each `attribute` that a module of `package` defines, by its `name`."""
+    """Import every module of `package`, and return the objects called `attribute`, keyed by their `name`."""
     paths = import_module(package).__path__
     modules = [import_module(f"{package}.{module.name}") for module in iter_modules(paths)]
-    defined = [getattr(module, attribute) for module in modules if hasattr(module, attribute)]
-    return {definition.name: definition for definition in defined}
+    definitions = [getattr(module, attribute) for module in modules if hasattr(module, attribute)]
+    return {definition.name: definition for definition in definitions}

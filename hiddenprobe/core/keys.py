@@ -1,7 +1,7 @@
 """Settings as they enter an artifact's key.
 
 A setting that is added to a released class must default to the behaviour from before it. It stays out of
-the key while it has that default, so that an upgrade redoes nothing.
+the key while it has that default, so that an upgrade redoes nothing. Such a setting is called "later" here.
 """
 
 import hashlib
@@ -13,49 +13,59 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-OWN_PACKAGES = ("hiddenprobe.", "stages.", "pipeline.")
+PROJECT_PACKAGES = ("hiddenprobe.", "stages.", "pipeline.")
 
 
 def keyed(settings: BaseModel, exclude: Iterable[str] = (), **options: Any) -> dict[str, Any]:
-    """The settings as JSON values, less `exclude` and the later ones at their defaults."""
+    """Return the settings as JSON values, without `exclude` and later settings at their defaults."""
     left_out = later_defaults(settings) | dict.fromkeys(exclude, True)
     return settings.model_dump(mode="json", exclude=left_out, **options)
 
 
 def later_defaults(value: object) -> dict[Any, Any]:
-    """The later settings that are at their defaults, at any depth, in the form of pydantic's `exclude`."""
+    """Return the later settings that are at their defaults, at any depth, as a pydantic `exclude`."""
     defaults: dict[str, Any] = {}
-    parts: Iterable[tuple[Any, Any]] = ()
+    children: Iterable[tuple[Any, Any]] = ()
     if isinstance(value, BaseModel):
-        parts, defaults = value, _later_settings(type(value))
+        children, defaults = value, _later_settings(type(value))
     elif isinstance(value, dict):
-        parts = value.items()
+        children = value.items()
     elif isinstance(value, list | tuple):
-        parts = enumerate(value)
+        children = enumerate(value)
     left_out: dict[Any, Any] = {}
-    for name, part in parts:
-        if name in defaults and part == defaults[name]:
+    for name, child in children:
+        if name in defaults and child == defaults[name]:
             left_out[name] = True
-        elif inner := later_defaults(part):
-            left_out[name] = inner
+        elif nested := later_defaults(child):
+            left_out[name] = nested
     return left_out
 
 
 @cache
 def first_settings() -> dict[str, list[str]]:
+    """Return the settings that each class had when it was first released, by class name."""
     return yaml.safe_load((files("hiddenprobe.core") / "first_settings.yaml").read_text("utf-8"))
 
 
 @cache
-def _later_settings(kind: type[BaseModel]) -> dict[str, Any]:
-    """Each with its default in the class that added it. Another default in a subclass changes behaviour."""
-    later, first = {}, first_settings()
-    for name in kind.model_fields:
-        holders = [base for base in kind.__mro__ if issubclass(base, BaseModel) and name in base.model_fields]
-        origin = holders[-1]
-        is_listed_class = origin.__module__.startswith(OWN_PACKAGES) and origin.__name__ in first
-        if is_listed_class and not any(name in first.get(base.__name__, ()) for base in holders):
-            later[name] = origin.model_fields[name].get_default(call_default_factory=True)
+def _later_settings(settings_class: type[BaseModel]) -> dict[str, Any]:
+    """Return each later setting's default in the class that added it.
+
+    A subclass that overrides the default changes behaviour, so its value must enter the key.
+    """
+    later, released = {}, first_settings()
+    for name in settings_class.model_fields:
+        bases = [
+            base
+            for base in settings_class.__mro__
+            if issubclass(base, BaseModel) and name in base.model_fields
+        ]
+        defining_class = bases[-1]
+        is_listed_class = (
+            defining_class.__module__.startswith(PROJECT_PACKAGES) and defining_class.__name__ in released
+        )
+        if is_listed_class and not any(name in released.get(base.__name__, ()) for base in bases):
+            later[name] = defining_class.model_fields[name].get_default(call_default_factory=True)
     return later
 
 

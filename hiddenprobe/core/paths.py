@@ -7,15 +7,15 @@ from hiddenprobe.core.errors import InputError
 
 
 def printable(name: str | os.PathLike[str]) -> str:
-    """A file's name as text that can be printed and stored. A byte that is not UTF-8 becomes `\\xe9`."""
+    """Return a file name that can be printed and stored. A byte that is not UTF-8 becomes `\\xe9`."""
     try:
         return os.fsdecode(name).encode(errors="surrogateescape").decode(errors="backslashreplace")
-    except UnicodeEncodeError:  # half a character, as JSON can spell one
+    except UnicodeEncodeError:  # a lone surrogate, which JSON can spell
         return os.fsdecode(name).encode(errors="backslashreplace").decode()
 
 
 def expand_home(name: str | os.PathLike[str]) -> Path:
-    """The path with a leading `~` spelled out, unless a file really has such a name."""
+    """Expand a leading `~`. An unknown `~user` is refused, unless a file really has that name."""
     if not isinstance(name, str | os.PathLike) or "\0" in str(name):
         raise InputError(f"expected a path, not {name!r:.60}.")
     path = Path(name)
@@ -31,12 +31,12 @@ def expand_home(name: str | os.PathLike[str]) -> Path:
 
 
 def absolute_path(name: str | os.PathLike[str], base: Path | None = None) -> Path:
-    """The path with `~` and links resolved. A relative one starts at `base`, or else the current folder."""
+    """Resolve `~` and links. A relative path starts at `base`, or else at the current folder."""
     path = (base or Path.cwd()) / expand_home(name)
     try:
         os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
-        pass  # it may yet be made; whoever needs it says so otherwise
+        pass  # it may be created later; code that reads it reports its absence
     except (OSError, ValueError) as error:  # a loop of links, a name that is too long, no permission
         raise InputError(f"{name!s:.200}: {getattr(error, 'strerror', error)}.") from None
     return path.resolve()

@@ -1,4 +1,4 @@
-"""The base of every config. Configs import neither PyTorch nor Ray, so planning stays instant."""
+"""The base of all settings. They import neither PyTorch nor Ray, so planning stays instant."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,34 +18,36 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_spelling(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return {} if given is None else given  # YAML reads an empty section as null
-        for key, value in given.items():
+    def _check_spelling(cls, raw: Any) -> Any:
+        if not isinstance(raw, Mapping):
+            return {} if raw is None else raw  # YAML reads an empty section as null
+        for key, value in raw.items():
             if key not in cls.model_fields:
                 raise ValueError(unknown("key", key, cls.model_fields))
-            kind = cls.model_fields[key].annotation
-            if get_origin(kind) is Literal and not (isinstance(value, Hashable) and value in get_args(kind)):
-                raise ValueError(unknown(key, value, get_args(kind)))
-            if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
+            annotation = cls.model_fields[key].annotation
+            if get_origin(annotation) is Literal and not (
+                isinstance(value, Hashable) and value in get_args(annotation)
+            ):
+                raise ValueError(unknown(key, value, get_args(annotation)))
+            if isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
                 raise ValueError(f"'{key}' is not a yes-or-no setting, but it reads as {str(value).lower()}.")
-        return given
+        return raw
 
 
-def _anchor(path: Path, info: ValidationInfo) -> Path:
+def _make_absolute(path: Path, info: ValidationInfo) -> Path:
     return absolute_path(path, (info.context or {}).get("base"))
 
 
 # Workers change directory, so a path becomes absolute as soon as it is read.
-UserPath = Annotated[Path, AfterValidator(_anchor)]
+UserPath = Annotated[Path, AfterValidator(_make_absolute)]
 
 S = TypeVar("S", bound=BaseModel)
 
 
-def parse(settings_class: type[S], given: object, section: str = "", base: Path | None = None) -> S:
-    """Validate `given`, naming each mistake by its key under `section`. Paths are relative to `base`."""
+def parse(settings_class: type[S], raw: object, section: str = "", base: Path | None = None) -> S:
+    """Validate `raw`, naming each mistake by its key under `section`. Paths are relative to `base`."""
     with mistakes_named(section):
-        return settings_class.model_validate(given, context={"base": base or Path.cwd()})
+        return settings_class.model_validate(raw, context={"base": base or Path.cwd()})
 
 
 @contextmanager

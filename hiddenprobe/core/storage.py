@@ -49,6 +49,7 @@ class Location:
 
     @classmethod
     def of(cls, name: str | os.PathLike[str]) -> Location:
+        """Parse a local path, or a `file://`, `s3://` or `gs://` address."""
         scheme, marker, rest = str(name).partition("://")
         if not marker or scheme == "file":
             path = str(absolute_path(rest if marker else name))
@@ -83,21 +84,21 @@ class Location:
         return bool(self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound)
 
     def size(self) -> int | None:
-        """Bytes in this file, or None when there is no such file."""
+        """Return the file's size in bytes, or None if there is no such file."""
         return self.filesystem.get_file_info(self.path).size
 
     def sizes(self) -> dict[str, int]:
-        """Bytes in each file below this folder, by relative name."""
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, True, recursive=True))
-        return {info.path[len(self.path) + 1 :]: info.size for info in found if info.is_file}
+        """Return the size in bytes of each file below this folder, by relative name."""
+        infos = self.filesystem.get_file_info(fs.FileSelector(self.path, True, recursive=True))
+        return {info.path[len(self.path) + 1 :]: info.size for info in infos if info.is_file}
 
     def times(self) -> dict[str, float]:
-        """When each file in this folder was last written, in seconds by the store's own clock."""
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, True))
-        return {info.base_name: info.mtime_ns / 1e9 for info in found if info.is_file}
+        """Return when each file in this folder was last written, in seconds by the store's own clock."""
+        infos = self.filesystem.get_file_info(fs.FileSelector(self.path, True))
+        return {info.base_name: info.mtime_ns / 1e9 for info in infos if info.is_file}
 
     def children(self) -> list[Location]:
-        """The files and folders directly in this folder."""
+        """Return the files and folders directly in this folder, sorted."""
         if self.is_local:
             names = os.listdir(self.path) if os.path.isdir(self.path) else []
         else:
@@ -108,7 +109,7 @@ class Location:
         return sorted(self / name for name in names)
 
     def open(self) -> pa.NativeFile:
-        """A seekable reader."""
+        """Open the file for reading and seeking."""
         return self.filesystem.open_input_file(self.path)
 
     def read(self) -> bytes:
@@ -116,7 +117,7 @@ class Location:
             return file.read()
 
     def read_json(self) -> Any:
-        """The file's value, or None when it is absent or cut short."""
+        """Return the file's JSON value, or None if it is absent or cut short."""
         try:
             return json.loads(self.read())
         except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
@@ -126,11 +127,11 @@ class Location:
         self.write_chunks([data])
 
     def write_chunks(self, chunks: Iterable[bytes | pa.Buffer]) -> None:
-        """Replace the file in one step. A write that raises leaves no part of the new content."""
+        """Replace the file atomically. A write that raises leaves no part of the new content."""
         if not self.is_local:
             self._upload(iter(chunks))
             return
-        partial = self._beside(f".{uuid.uuid4().hex}.partial")
+        partial = self._prepare_sibling(f".{uuid.uuid4().hex}.partial")
         try:
             with partial.open("wb") as file:
                 file.writelines(chunks)
@@ -156,33 +157,34 @@ class Location:
             self.filesystem.copy_file(self.path, target.path)
             return
         try:
-            os.link(self.path, target._beside(target.name))
+            os.link(self.path, target._prepare_sibling(target.name))
         except OSError:
             shutil.copyfile(self.path, target.path)
 
     def delete(self) -> None:
         """Remove this file or folder, if it is there."""
-        kind = self.filesystem.get_file_info(self.path).type
+        file_type = self.filesystem.get_file_info(self.path).type
         with contextlib.suppress(FileNotFoundError):
-            if kind == fs.FileType.File:
+            if file_type == fs.FileType.File:
                 self.filesystem.delete_file(self.path)
-            elif kind == fs.FileType.Directory:
+            elif file_type == fs.FileType.Directory:
                 self.filesystem.delete_dir(self.path)
 
     def _upload(self, chunks: Iterator[bytes | pa.Buffer]) -> None:
-        """Arrow cannot abort an upload: closing the stream commits whatever was written.
+        """Upload the chunks, leaving no partial object.
 
-        So a small file is gathered before the upload begins, and a large one is deleted if it fails.
+        Arrow cannot abort an upload: closing the stream commits whatever was written. So a small file is
+        buffered before the upload begins, and a large one is deleted if it fails.
         """
-        gathered, size = [], 0
+        buffered, size = [], 0
         for chunk in chunks:
-            gathered.append(chunk)
+            buffered.append(chunk)
             size += len(chunk)
             if size > READ_AHEAD_BYTES:
                 break
         stream = self.filesystem.open_output_stream(self.path, compression=None)
         try:
-            for chunk in chain(gathered, chunks):
+            for chunk in chain(buffered, chunks):
                 stream.write(chunk)
         except BaseException:
             with contextlib.suppress(OSError):
@@ -191,7 +193,8 @@ class Location:
             raise
         stream.close()
 
-    def _beside(self, name: str) -> Path:
+    def _prepare_sibling(self, name: str) -> Path:
+        """Return the local path of `name` in this file's folder, and create that folder."""
         folder = Path(self.path).parent
         folder.mkdir(parents=True, exist_ok=True)
         return folder / name

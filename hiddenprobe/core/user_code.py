@@ -23,9 +23,9 @@ NAME = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 folders: list[str] = []
 
 
-def search(more: Iterable[str | Path]) -> None:
-    """Also look in these folders, after the installed packages, which they then cannot shadow."""
-    for folder in map(str, more):
+def search(new_folders: Iterable[str | Path]) -> None:
+    """Add folders to import from. They come after the installed packages, and so cannot shadow them."""
+    for folder in map(str, new_folders):
         if folder not in folders:
             folders.append(folder)
         if folder not in sys.path:
@@ -40,7 +40,7 @@ def _split(name: str, setting: str) -> list[str]:
 
 
 def source_files(name: str, setting: str) -> list[Path]:
-    """The file of the module that `name` names and, if that only passes it on, the file that defines it.
+    """Return the file of the named module and, if that only re-exports the name, the defining file.
 
     The module is imported only in the second case, since planning should not wait for PyTorch.
     """
@@ -51,8 +51,12 @@ def source_files(name: str, setting: str) -> list[Path]:
     target = inspect.unwrap(load(name, setting))
     while isinstance(target, partial):
         target = inspect.unwrap(target.func)
-    home = getattr(inspect.getmodule(target), "__file__", None)
-    return [file, Path(home)] if home and Path(home).is_file() and not file.samefile(home) else [file]
+    defining_file = getattr(inspect.getmodule(target), "__file__", None)
+    return (
+        [file, Path(defining_file)]
+        if defining_file and Path(defining_file).is_file() and not file.samefile(defining_file)
+        else [file]
+    )
 
 
 def _defines(file: Path, name: str) -> bool:
@@ -64,32 +68,33 @@ def _defines(file: Path, name: str) -> bool:
 
 
 def _module_file(module: str, setting: str) -> Path:
-    first, *rest = module.split(".")
+    top_level, *submodules = module.split(".")
     try:
-        spec = importlib.util.find_spec(first)
+        spec = importlib.util.find_spec(top_level)
     except ValueError:  # as for __main__
         spec = None
-    for part in rest:
+    for part in submodules:
         spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
     if not spec or not spec.has_location or not spec.origin:
-        where = " or ".join(folders[-2:]) or "sys.path"
-        raise InputError(f"{setting}: there is no module '{module}' in {where}, and none is installed.")
+        searched = " or ".join(folders[-2:]) or "sys.path"
+        raise InputError(f"{setting}: there is no module '{module}' in {searched}, and none is installed.")
     return Path(spec.origin)
 
 
 def load(name: str, setting: str) -> Any:
+    """Import the function or class `name`. Errors blame the user's `setting`."""
     module, attribute = _split(name, setting)
     try:
-        found = reduce(getattr, attribute.split("."), importlib.import_module(module))
+        target = reduce(getattr, attribute.split("."), importlib.import_module(module))
     except (Exception, SystemExit) as error:  # a script may parse its arguments as it is imported
         raise InputError(f"{setting}: cannot import {name} ({described(error)}).") from error
-    if not callable(found):
+    if not callable(target):
         raise InputError(f"{setting}: {name} is not a function or a class.")
-    return found
+    return target
 
 
 def needs_trusted_code(argument: str, stored_name: str) -> InputError:
-    """The refusal to import what a saved predictor names, until the caller gives it as `argument`."""
+    """Return the error for a saved predictor whose code the caller has not named as `argument`."""
     return InputError(
         f"it needs your own {argument}, and never imports code by itself. It was trained with "
         f"{stored_name!r}; if you trust that, give it as --{argument} (in Python, {argument}=)."

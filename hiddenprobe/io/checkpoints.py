@@ -1,4 +1,4 @@
-"""Read what `torch.save` wrote, in its zip form or its older one, with NumPy alone."""
+"""Read what `torch.save` wrote, in its zip format or its legacy one, with NumPy alone."""
 
 from __future__ import annotations
 
@@ -14,18 +14,23 @@ import numpy as np
 
 from hiddenprobe.core.errors import Unreadable
 from hiddenprobe.io import pickles
-from hiddenprobe.io.archives import DAMAGE, check_size, inflate
+from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS, check_size, inflate
 from hiddenprobe.io.pickles import Call
 from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.state_dicts import finite
 
-OLD_MAGIC = 0x1950A86A20F9469CFC6C
-STORAGES = {
-    f"torch.{kind}Storage": np.dtype(dtype)
-    for kind, dtype in {
-        **{"Float": "<f4", "Double": "<f8", "Half": "<f2", "BFloat16": "<u2"},
-        **{"Long": "<i8", "Int": "<i4", "Short": "<i2", "Char": "i1", "Byte": "u1", "Bool": "?"},
-    }.items()
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+STORAGE_DTYPES = {
+    "torch.FloatStorage": np.dtype("<f4"),
+    "torch.DoubleStorage": np.dtype("<f8"),
+    "torch.HalfStorage": np.dtype("<f2"),
+    "torch.BFloat16Storage": np.dtype("<u2"),  # NumPy has no such type
+    "torch.LongStorage": np.dtype("<i8"),
+    "torch.IntStorage": np.dtype("<i4"),
+    "torch.ShortStorage": np.dtype("<i2"),
+    "torch.CharStorage": np.dtype("i1"),
+    "torch.ByteStorage": np.dtype("u1"),
+    "torch.BoolStorage": np.dtype("?"),
 }
 
 
@@ -35,18 +40,22 @@ def _corrupt_on_error() -> Iterator[None]:
         yield
     except Unreadable:
         raise
-    except (*DAMAGE, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+    except (*DAMAGED_FILE_ERRORS, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise Unreadable("corrupt", f"not a whole PyTorch checkpoint ({str(error)[:120]})") from None
 
 
-class Checkpoint:
-    """`root` is the saved object as plain data. Its tensors are descriptions until `array` reads them."""
+class TorchCheckpoint:
+    """A file from `torch.save`, opened without running its pickle.
+
+    `root` is the saved object as plain data. Its tensors are only descriptions until `array` reads them.
+    `limit` bounds the unpacked bytes, and also those of all the arrays read.
+    """
 
     def __init__(self, data: bytes, limit: int) -> None:
-        self.limit = self.budget = limit
-        self.storage: Callable[[str], bytes]
+        self.limit = self.remaining_bytes = limit
+        self.read_storage: Callable[[str], bytes]
         with _corrupt_on_error():
-            self.root = self._open_zip(data) if data.startswith(b"PK") else self._open_old(data)
+            self.root = self._open_zip(data) if data.startswith(b"PK") else self._open_legacy(data)
 
     def _open_zip(self, data: bytes) -> Any:
         members = {
@@ -57,69 +66,66 @@ class Checkpoint:
         def read(name: str) -> bytes:
             info = members[name]
             # PyTorch can be told to leave checksums out, and then writes zeros.
-            place = (
-                info.header_offset,
-                info.compress_size,
-                info.file_size,
-                info.compress_type,
-                info.CRC or None,
-            )
-            return inflate(io.BytesIO(data), *place)
+            crc = info.CRC or None
+            sizes = info.compress_size, info.file_size
+            return inflate(io.BytesIO(data), info.header_offset, *sizes, info.compress_type, crc)
 
         if "byteorder" in members and read("byteorder") != b"little":
             raise Unreadable("corrupt", "it was saved on a big-endian machine")
-        self.storage = lambda key: read(f"data/{key}")
-        description = read("data.pkl")
-        return _shared(description) if len(description) < 2**15 else pickles.load(io.BytesIO(description))
+        self.read_storage = lambda key: read(f"data/{key}")
+        pickled = read("data.pkl")
+        return _load_cached(pickled) if len(pickled) < 2**15 else pickles.load(io.BytesIO(pickled))
 
-    def _open_old(self, data: bytes) -> Any:
+    def _open_legacy(self, data: bytes) -> Any:
         stream, references = io.BytesIO(data), list[Any]()
-        if pickles.load(stream) != OLD_MAGIC:
+        if pickles.load(stream) != LEGACY_MAGIC:
             raise ValueError("no magic number")
         _, _, root, keys = (pickles.load(stream, references) for _ in range(4))
-        widths = {
-            _text(each[2]): STORAGES[each[1].dotted].itemsize for each in references if each[0] == "storage"
+        item_sizes = {
+            _storage_key(reference[2]): STORAGE_DTYPES[reference[1].dotted].itemsize
+            for reference in references
+            if reference[0] == "storage"
         }
-        stored = {
-            key: stream.read(int.from_bytes(stream.read(8), "little") * widths[key])
-            for key in map(_text, keys)
+        storages = {
+            key: stream.read(int.from_bytes(stream.read(8), "little") * item_sizes[key])
+            for key in map(_storage_key, keys)
         }
-        self.storage = stored.__getitem__
+        self.read_storage = storages.__getitem__
         return root
 
     def array(self, value: Any) -> np.ndarray:
-        """The tensor that `value` describes, as float32."""
+        """Return the tensor that `value` describes, as float32."""
         with _corrupt_on_error():
-            (_, kind, key, *_), offset, shape, strides = _parts(value)
+            (_, storage_class, key, *_), offset, shape, strides = _tensor_arguments(value)
             if not all(type(number) is int and number >= 0 for number in (offset, *shape, *strides)):
                 raise ValueError("a tensor's shape is not whole numbers")
-            self.budget -= 4 * math.prod(shape[:64])
-            check_size(self.limit - self.budget, self.limit)
-            dtype = STORAGES[kind.dotted]
-            steps = [stride * dtype.itemsize for stride in strides]
+            self.remaining_bytes -= 4 * math.prod(shape[:64])
+            check_size(self.limit - self.remaining_bytes, self.limit)
+            dtype = STORAGE_DTYPES[storage_class.dotted]
+            byte_strides = [stride * dtype.itemsize for stride in strides]
             # NumPy checks that the view lies within the buffer.
             values = np.ndarray(
                 shape,
                 dtype,
-                memoryview(self.storage(_text(key)) or b"\0")[offset * dtype.itemsize :],
+                memoryview(self.read_storage(_storage_key(key)) or b"\0")[offset * dtype.itemsize :],
                 0,
-                steps,
+                byte_strides,
             )
-            if kind.dotted == "torch.BFloat16Storage":
+            if storage_class.dotted == "torch.BFloat16Storage":
                 return (values.astype(np.uint32) << 16).view(np.float32)
             with np.errstate(over="ignore", invalid="ignore"):
                 return values.astype(np.float32)
 
-    def weights(self, state: Any, wanted: Mapping[str, Shape]) -> np.ndarray:
-        """The `wanted` tensors of a state dict, end to end."""
-        parts = []
-        for name, shape in wanted.items():
+    def weights(self, state: Any, shapes: Mapping[str, Shape]) -> np.ndarray:
+        """Return the tensors that `shapes` names in a state dict, flattened and joined in that order."""
+        arrays = []
+        for name, shape in shapes.items():
             if not is_tensor(as_dict(state).get(name)):
                 raise Unreadable("wrong tensors", f"it has no tensor '{name}'")
-            parts.append(self.array(state[name]))
-            if parts[-1].shape != shape:
-                raise Unreadable("wrong tensors", f"'{name}' has shape {parts[-1].shape}, not {shape}")
-        return finite(np.concatenate([part.ravel() for part in parts]))
+            arrays.append(self.array(state[name]))
+            if arrays[-1].shape != shape:
+                raise Unreadable("wrong tensors", f"'{name}' has shape {arrays[-1].shape}, not {shape}")
+        return finite(np.concatenate([array.ravel() for array in arrays]))
 
 
 def as_dict(value: Any) -> dict[Any, Any]:
@@ -129,13 +135,14 @@ def as_dict(value: Any) -> dict[Any, Any]:
 
 
 def is_tensor(value: Any) -> bool:
+    """Return whether an unpickled value describes a tensor."""
     return isinstance(value, Call) and value.name.startswith(
         ("torch._utils._rebuild_", "torch._tensor._rebuild_")
     )
 
 
-def _parts(value: Call) -> Any:
-    """A tensor's storage reference, offset, shape and strides."""
+def _tensor_arguments(value: Call) -> Any:
+    """Return a tensor's storage reference, offset, shape and strides."""
     if value.name.startswith("torch._utils._rebuild_parameter"):
         value = value.arguments[0]
     wrapped = value.name == "torch._tensor._rebuild_from_type_v2"
@@ -143,13 +150,13 @@ def _parts(value: Call) -> Any:
     return storage.arguments, offset, shape, strides
 
 
-def _text(key: Any) -> str:
+def _storage_key(key: Any) -> str:
     if not isinstance(key, str):
         raise ValueError("a storage has no name")
     return key
 
 
 @lru_cache(maxsize=16)
-def _shared(description: bytes) -> Any:
-    """Networks of one architecture differ only in their storages, so a zoo repeats a few descriptions."""
-    return pickles.load(io.BytesIO(description))
+def _load_cached(pickled: bytes) -> Any:
+    """Load a small pickle once. Networks of one architecture have the same one, and other storages."""
+    return pickles.load(io.BytesIO(pickled))

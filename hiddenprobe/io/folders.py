@@ -11,20 +11,20 @@ OTHER_FILES = "files skipped, since they do not end as a checkpoint does"
 
 class FolderContents(NamedTuple):
     checkpoints: list[Path]
-    # What was passed over, under a few words that say why.
+    # The other paths, by the reason for skipping them.
     skipped: dict[str, list[Path]]
 
 
 def search_folder(top: Path) -> FolderContents:
-    """The checkpoints at any depth, a folder's own before those of its subfolders, in order of name.
+    """Find the checkpoints at any depth, in order of name, with a folder's files before its subfolders'.
 
-    Links are followed. A folder that can be reached in several ways is read once, under its own name if
+    Links are followed. A folder that can be reached in several ways is read once, under its real name if
     that lies within `top`.
     """
     checkpoints, skipped = [], defaultdict(list)
-    waiting, visited = deque([top]), set(top.resolve().parents)
-    while waiting:
-        folder = waiting.popleft()
+    queue, visited = deque([top]), set(top.resolve().parents)
+    while queue:
+        folder = queue.popleft()
         if folder.resolve() in visited:
             skipped["links skipped, since they lead to a folder above or to one already read"].append(folder)
             continue
@@ -39,9 +39,9 @@ def search_folder(top: Path) -> FolderContents:
             if entry.name.startswith((".", "__MACOSX")):
                 skipped["hidden files and folders skipped"].append(path)
             elif entry.is_symlink() and os.path.isdir(path):
-                waiting.append(path)  # after every real folder
+                queue.append(path)  # after every real folder
             elif entry.is_dir(follow_symlinks=False):
-                waiting.appendleft(path)
+                queue.appendleft(path)
             elif entry.name.lower().endswith(SUFFIXES):
                 checkpoints.append(path)
             elif entry.is_symlink() and not os.path.exists(path):
@@ -49,4 +49,4 @@ def search_folder(top: Path) -> FolderContents:
             else:
                 skipped[OTHER_FILES].append(path)
     checkpoints.sort(key=lambda path: (path.parent.parts, path.name))
-    return FolderContents(checkpoints, {why: sorted(paths) for why, paths in skipped.items()})
+    return FolderContents(checkpoints, {reason: sorted(paths) for reason, paths in skipped.items()})

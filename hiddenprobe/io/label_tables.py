@@ -19,7 +19,7 @@ import charset_normalizer
 from hiddenprobe.core.errors import InputError, unknown
 
 MAX_BYTES = 2**28
-HEADER_WITHIN = 50  # rows
+MAX_HEADER_ROW = 50
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 Row = dict[str, Any]
@@ -27,6 +27,8 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class LabelTable:
+    """The rows of a user's table, whatever format it was saved in."""
+
     file: Path
     # By line. Keys are column names as `column_name` spells them, and empty cells are left out.
     rows: dict[int, Row]
@@ -36,15 +38,18 @@ class LabelTable:
     other_sheets: tuple[str, ...] = ()
 
     def at(self, line: int) -> str:
+        """Name a line in a message."""
         return f"{self.file}, line {line}"
 
 
 def column_name(text: object) -> str:
-    plain = unicodedata.normalize("NFKC", str(text)).replace("\ufeff", "").replace("\u200b", "")
-    return re.sub(r"[\s_-]+", "_", plain.strip().casefold())
+    """Normalise a header cell, so that letter case, spaces and hyphens make no difference."""
+    normalised = unicodedata.normalize("NFKC", str(text)).replace("\ufeff", "").replace("\u200b", "")
+    return re.sub(r"[\s_-]+", "_", normalised.strip().casefold())
 
 
-def read_label_table(file: Path, needed: Sequence[str]) -> LabelTable:
+def read_label_table(file: Path, required: Sequence[str]) -> LabelTable:
+    """Read a table that has the `required` columns. Its format is told by the content."""
     try:
         if file.stat().st_size > MAX_BYTES:
             raise InputError(f"{file} is over {MAX_BYTES >> 20} MiB, the limit for a table of labels.")
@@ -54,19 +59,19 @@ def read_label_table(file: Path, needed: Sequence[str]) -> LabelTable:
     if data.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError(f"{file} is an old or locked workbook, or an archive. Save it as .xlsx or CSV.")
     if data.startswith(b"PK\3\4"):
-        sheet = _workbook(file, data, needed)
+        table = _read_workbook(file, data, required)
     elif data.startswith(b"PAR1"):
-        sheet = _of_records(file, enumerate(_parquet(file), 1))
+        table = _table_from_records(file, enumerate(_read_parquet(file), 1))
     elif (text := _decode(file, data)).lstrip().startswith(("{", "[{", "[\n", "[\r")):
-        sheet = _of_records(file, _json_lines(file, text))
+        table = _table_from_records(file, _parse_json_lines(file, text))
     else:
-        sheet = _delimited(file, text, needed)
-    for name in needed:
-        if column_name(name) not in sheet.columns:
-            hint = unknown("column", name, sheet.columns) if sheet.columns else "it is empty."
-            where = " (only its first sheet is read)" if sheet.other_sheets else ""
-            raise InputError(f"{file}{where}: {hint}")
-    return sheet
+        table = _read_delimited(file, text, required)
+    for name in required:
+        if column_name(name) not in table.columns:
+            hint = unknown("column", name, table.columns) if table.columns else "it is empty."
+            caveat = " (only its first sheet is read)" if table.other_sheets else ""
+            raise InputError(f"{file}{caveat}: {hint}")
+    return table
 
 
 def _decode(file: Path, data: bytes) -> str:
@@ -83,20 +88,22 @@ def _decode(file: Path, data: bytes) -> str:
     return str(match)
 
 
-def _cells(names: Iterable[str], values: Iterable[Any]) -> Row:
-    cells = zip(names, (each.strip() if isinstance(each, str) else each for each in values), strict=False)
-    return {name: each for name, each in cells if name and each not in ("", None) and each == each}
+def _row(names: Iterable[str], values: Iterable[Any]) -> Row:
+    """Pair names with values, leaving out unnamed columns and empty cells."""
+    cells = zip(names, (value.strip() if isinstance(value, str) else value for value in values), strict=False)
+    # Only NaN differs from itself.
+    return {name: value for name, value in cells if name and value not in ("", None) and value == value}
 
 
-def _names(file: Path, header: Iterable[object]) -> list[str]:
-    names = [column_name(each) for each in header]
+def _column_names(file: Path, header: Iterable[object]) -> list[str]:
+    names = [column_name(cell) for cell in header]
     for name, count in Counter(names).items():
         if name and count > 1:
             raise InputError(f"{file} has {count} columns called '{name}'.")
     return names
 
 
-def _parquet(file: Path) -> list[Row]:
+def _read_parquet(file: Path) -> list[Row]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -106,7 +113,7 @@ def _parquet(file: Path) -> list[Row]:
         raise InputError(f"{file} is not a whole Parquet file ({error}).") from None
 
 
-def _json_lines(file: Path, text: str) -> Iterator[tuple[int, Row]]:
+def _parse_json_lines(file: Path, text: str) -> Iterator[tuple[int, Row]]:
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:
             record = json.loads(line.strip().lstrip("\ufeff") or "{}")
@@ -119,17 +126,17 @@ def _json_lines(file: Path, text: str) -> Iterator[tuple[int, Row]]:
         yield number, record
 
 
-def _of_records(file: Path, records: Iterable[tuple[int, Row]]) -> LabelTable:
+def _table_from_records(file: Path, records: Iterable[tuple[int, Row]]) -> LabelTable:
     rows, columns = {}, dict[str, None]()
     for number, record in records:
-        names = _names(file, record)
+        names = _column_names(file, record)
         columns |= dict.fromkeys(names)
-        if cells := _cells(names, record.values()):
+        if cells := _row(names, record.values()):
             rows[number] = cells
     return LabelTable(file, rows, list(filter(None, columns)))
 
 
-def _records(file: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _csv_rows(file: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t"
     )
@@ -140,27 +147,30 @@ def _records(file: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[
         raise InputError(f"{file}, line {reader.line_num}: {error}. Is a quote left open?") from None
 
 
-def _header_rank(line: int, cells: Sequence[Any], needed: Sequence[str]) -> tuple[int, bool, int]:
-    """The header is the first row that has the most `needed` names. Titles lie above it."""
-    named = {*map(column_name, needed)} & {*map(column_name, cells)}
-    return len(named), sum(cell != "" for cell in cells) > 1, -line
+def _header_rank(line: int, cells: Sequence[Any], required: Sequence[str]) -> tuple[int, bool, int]:
+    """Rank a row as the header: the first with the most `required` names wins. Titles lie above it."""
+    matches = {*map(column_name, required)} & {*map(column_name, cells)}
+    return len(matches), sum(cell != "" for cell in cells) > 1, -line
 
 
-def _delimited(file: Path, text: str, needed: Sequence[str]) -> LabelTable:
-    start = text[: 2**16]
+def _read_delimited(file: Path, text: str, required: Sequence[str]) -> LabelTable:
+    """Read CSV with whichever delimiter gives the best header."""
+    sample = text[: 2**16]
     candidates = [
-        (mark, *row) for mark in ",;\t|" for row in islice(_records(file, start, mark), HEADER_WITHIN)
+        (separator, *row)
+        for separator in ",;\t|"
+        for row in islice(_csv_rows(file, sample, separator), MAX_HEADER_ROW)
     ]
-    delimiter, top, header = max(
-        candidates, key=lambda row: _header_rank(row[1], row[2], needed), default=(",", 0, [])
+    delimiter, header_line, header = max(
+        candidates, key=lambda row: _header_rank(row[1], row[2], required), default=(",", 0, [])
     )
     advice = f"Put quotes around a value with {delimiter!r} in it."
-    sheet = _under_header(file, _records(file, text, delimiter), top, header, advice)
-    return replace(sheet, delimiter=delimiter)
+    table = _table_below_header(file, _csv_rows(file, text, delimiter), header_line, header, advice)
+    return replace(table, delimiter=delimiter)
 
 
-def _workbook(file: Path, data: bytes, needed: Sequence[str]) -> LabelTable:
-    """The first sheet. A formula is read as the value that was last computed for it."""
+def _read_workbook(file: Path, data: bytes, required: Sequence[str]) -> LabelTable:
+    """Read the first sheet. A formula gives the value that was last computed for it."""
     import openpyxl
 
     try:
@@ -169,11 +179,11 @@ def _workbook(file: Path, data: bytes, needed: Sequence[str]) -> LabelTable:
                 f"{file} unpacks to over {MAX_BYTES >> 20} MiB, the limit for a table of labels."
             )
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it does not know
-            first, *others = openpyxl.load_workbook(
+            first_sheet, *other_sheets = openpyxl.load_workbook(
                 io.BytesIO(data), read_only=True, data_only=True
             ).worksheets
-            first.reset_dimensions()  # some programs state too few rows
-            grid = [["" if cell is None else cell for cell in row] for row in first.values]
+            first_sheet.reset_dimensions()  # some programs state too few rows
+            grid = [["" if cell is None else cell for cell in row] for row in first_sheet.values]
     except InputError:
         raise
     except Exception as error:  # the zip, XML and workbook readers each have their own
@@ -181,23 +191,23 @@ def _workbook(file: Path, data: bytes, needed: Sequence[str]) -> LabelTable:
             f"{file} is not a whole .xlsx workbook ({str(error)[:120]}). Save it as .xlsx or CSV."
         ) from None
     lines = list(enumerate(grid, 1))
-    top, header = max(
-        lines[:HEADER_WITHIN], key=lambda row: _header_rank(row[0], row[1], needed), default=(0, [])
+    header_line, header = max(
+        lines[:MAX_HEADER_ROW], key=lambda row: _header_rank(row[0], row[1], required), default=(0, [])
     )
-    sheet = _under_header(file, lines, top, header, "Give that column a name.")
-    return replace(sheet, other_sheets=tuple(other.title for other in others))
+    table = _table_below_header(file, lines, header_line, header, "Give that column a name.")
+    return replace(table, other_sheets=tuple(sheet.title for sheet in other_sheets))
 
 
-def _under_header(
-    file: Path, lines: Iterable[tuple[int, list[Any]]], top: int, header: list[Any], advice: str
+def _table_below_header(
+    file: Path, lines: Iterable[tuple[int, list[Any]]], header_line: int, header: list[Any], advice: str
 ) -> LabelTable:
-    names, rows = _names(file, header), {}
-    width = max((place for place, name in enumerate(names, 1) if name), default=1)
+    names, rows = _column_names(file, header), {}
+    width = max((position for position, name in enumerate(names, 1) if name), default=1)
     for line, cells in lines:
-        if line <= top or cells == header:  # files that were joined repeat their header
+        if line <= header_line or cells == header:  # files that were joined repeat their header
             continue
         if any(str(cell).strip() for cell in cells[width:]):
             raise InputError(f"{file}, line {line}: it has more cells than the header. {advice}")
-        if row := _cells(names, cells):
+        if row := _row(names, cells):
             rows[line] = row
     return LabelTable(file, rows, list(filter(None, names)))

@@ -26,18 +26,20 @@ class LoadedNetwork(NamedTuple):
     weights: np.ndarray
 
 
-def name_of(network: Network, place: int) -> str:
-    return printable(network) if isinstance(network, str | os.PathLike) else f"network {place}"
+def name_of(network: Network, index: int) -> str:
+    """Return what messages call the network: its path, or its index in the caller's list."""
+    return printable(network) if isinstance(network, str | os.PathLike) else f"network {index}"
 
 
 def check_several(networks: object, message: str) -> None:
-    """Refuse one network where a list of them is wanted. A loop over it would give its parts."""
-    single = isinstance(networks, str | bytes | os.PathLike | Mapping | nn.Module)
-    if not isinstance(networks, Iterable) or (single and not isinstance(networks, nn.ModuleList)):
+    """Refuse one network where a list of them is expected. A loop over it would give its parts."""
+    is_single = isinstance(networks, str | bytes | os.PathLike | Mapping | nn.Module)
+    if not isinstance(networks, Iterable) or (is_single and not isinstance(networks, nn.ModuleList)):
         raise InputError(message)
 
 
 def read(network: Network, name: str, config: ArchitectureConfig) -> LoadedNetwork:
+    """Load a network as `config` describes it. An InputError calls it `name`."""
     if missing := config.missing():
         raise InputError(
             f"{name}: weights do not say its {' or '.join(missing)}. Give the setting '{missing[0]}'."
@@ -55,7 +57,7 @@ def read(network: Network, name: str, config: ArchitectureConfig) -> LoadedNetwo
 
 
 def _arrays(state: Mapping[Any, Any]) -> StateDict:
-    """The tensors as float32. Other entries, such as an epoch's number, are no part of the network."""
+    """Return the tensors as float32. Other entries, such as an epoch's number, are left out."""
     arrays = {}
     for key, value in state.items():
         try:
@@ -72,5 +74,6 @@ def _arrays(state: Mapping[Any, Any]) -> StateDict:
 
 
 def batch_of(loaded: list[LoadedNetwork]) -> NetworkBatch:
-    layouts = [layout_of(each.architecture.model_dump_json()) for each in loaded]
-    return NetworkBatch.of(layouts, [each.weights for each in loaded])
+    """Return the networks as one unpadded batch."""
+    layouts = [layout_of(network.architecture.model_dump_json()) for network in loaded]
+    return NetworkBatch.of(layouts, [network.weights for network in loaded])

@@ -10,6 +10,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.io.label_tables import LabelTable
 
 MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "\u2013", "\u2014", "?", "inf", "-inf"}
+# Both are keyed by the decimal mark.
 _THOUSANDS = {".": "[, '\u00a0\u202f\u2019]", ",": "[. '\u00a0\u202f\u2019]"}
 _NUMBER = {
     mark: re.compile(
@@ -20,13 +21,12 @@ _NUMBER = {
 
 
 def number(cell: Any, mark: str) -> float | None:
-    """None unless the cell is a finite number when `mark` is the decimal mark."""
+    """Return the cell as a finite number with the decimal `mark`, or None if it is not one."""
     if isinstance(cell, int | float | Decimal) and not isinstance(cell, bool):
         value = float(Decimal(cell))
-    elif isinstance(cell, str) and (found := _NUMBER[mark].fullmatch(cell.replace("\u2212", "-"))):
-        value = float(
-            Decimal(re.sub(_THOUSANDS[mark], "", found[1]).replace(",", ".")).scaleb(-2 * bool(found[2]))
-        )
+    elif isinstance(cell, str) and (match := _NUMBER[mark].fullmatch(cell.replace("\u2212", "-"))):
+        digits = Decimal(re.sub(_THOUSANDS[mark], "", match[1]).replace(",", "."))
+        value = float(digits.scaleb(-2 if match[2] else 0))  # a percentage
     else:
         return None
     return value if math.isfinite(value) else None
@@ -37,43 +37,51 @@ def is_number(cell: Any) -> bool:
 
 
 def is_missing(cell: Any) -> bool:
+    """Return whether the cell is one of the usual spellings of "no value"."""
     return str(cell).casefold() in MISSING
 
 
-def numbers(sheet: LabelTable, column: str, decimal: str | None) -> dict[int, float]:
-    """By line, without those that hold none. A whole column follows one convention."""
+def numbers(table: LabelTable, column: str, decimal: str | None) -> dict[int, float]:
+    """Return a column's numbers by line, without missing ones. The whole column has one decimal mark.
+
+    With no `decimal`, the mark is the one that reads every cell. A cell that both read differently is
+    refused, unless it has the mark that goes with the table's delimiter.
+    """
     cells = {
-        line: row[column] for line, row in sheet.rows.items() if column in row and not is_missing(row[column])
+        line: row[column] for line, row in table.rows.items() if column in row and not is_missing(row[column])
     }
     readings = {
         mark: {line: number(cell, mark) for line, cell in cells.items()} for mark in decimal or _NUMBER
     }
-    whole = {mark: own for mark, own in readings.items() if None not in own.values()}
-    if not whole:
-        best = min(readings.values(), key=lambda own: list(own.values()).count(None))
+    complete = {mark: reading for mark, reading in readings.items() if None not in reading.values()}
+    if not complete:
+        best = min(readings.values(), key=lambda reading: list(reading.values()).count(None))
         line = next(line for line, value in best.items() if value is None)
         cause = "has another decimal mark than the rest" if is_number(cells[line]) else "is not a number"
-        raise InputError(f"{sheet.at(line)}: the {column} '{cells[line]}' {cause}.")
-    mark = next(iter(whole))
-    if len(whole) > 1 and (open_lines := [line for line in cells if whole["."][line] != whole[","][line]]):
+        raise InputError(f"{table.at(line)}: the {column} '{cells[line]}' {cause}.")
+    mark = next(iter(complete))
+    if len(complete) > 1 and (
+        ambiguous := [line for line in cells if complete["."][line] != complete[","][line]]
+    ):
         # Files with semicolons have them because the comma is their decimal mark.
-        mark, cell = "," if sheet.delimiter == ";" else ".", cells[open_lines[0]]
-        if any(mark not in cells[line] for line in open_lines):
+        mark, cell = "," if table.delimiter == ";" else ".", cells[ambiguous[0]]
+        if any(mark not in cells[line] for line in ambiguous):
             raise InputError(
-                f"{sheet.at(open_lines[0])}: the {column} '{cell}' may be {whole['.'][open_lines[0]]:g} or "
-                f"{whole[','][open_lines[0]]:g}. Set zoo.decimal to '.' or ','."
+                f"{table.at(ambiguous[0])}: the {column} '{cell}' may be {complete['.'][ambiguous[0]]:g} or "
+                f"{complete[','][ambiguous[0]]:g}. Set zoo.decimal to '.' or ','."
             )
-    values = {line: value for line, value in whole[mark].items() if value is not None}
-    _check_percentages(sheet, column, cells, values)
+    values = {line: value for line, value in complete[mark].items() if value is not None}
+    _check_percentages(table, column, cells, values)
     return values
 
 
 def _check_percentages(
-    sheet: LabelTable, column: str, cells: Mapping[int, Any], values: Mapping[int, float]
+    table: LabelTable, column: str, cells: Mapping[int, Any], values: Mapping[int, float]
 ) -> None:
+    """Refuse a bare 95 among percentages, which would be a hundred times too large."""
     if any("%" in str(cell) for cell in cells.values()):
         for line, cell in cells.items():
             if "%" not in str(cell) and abs(values[line]) > 1:
                 raise InputError(
-                    f"{sheet.at(line)}: the {column} '{cell}' lacks the percent sign that others have."
+                    f"{table.at(line)}: the {column} '{cell}' lacks the percent sign that others have."
                 )

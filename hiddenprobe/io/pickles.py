@@ -21,7 +21,7 @@ _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": (
 
 
 @dataclass(eq=False, repr=False, frozen=True)
-class Name:
+class GlobalName:
     """A class or function that the pickle refers to."""
 
     dotted: str
@@ -29,7 +29,7 @@ class Name:
 
 @dataclass(eq=False, repr=False)
 class Call:
-    """An object that the pickle would have made by calling `name`, and what it would then have put in it."""
+    """An object that the pickle would have built by calling `name`, and the state it would have set."""
 
     name: str
     arguments: Any
@@ -39,16 +39,17 @@ class Call:
 
 
 def _call(target: Any, arguments: Any) -> Any:
-    name = target.dotted if isinstance(target, Name) else ""
+    """Describe a call. A mapping becomes a plain dict instead."""
+    name = target.dotted if isinstance(target, GlobalName) else ""
     if name not in MAPPINGS:
         return Call(name, arguments)
     pairs = arguments[0] if arguments and isinstance(arguments[0], list) else ()
-    return _fill({}, [each for key, value in pairs for each in (key, value)])
+    return _set_items({}, [item for key, value in pairs for item in (key, value)])
 
 
-def _fill(target: Any, flat: list[Any]) -> Any:
+def _set_items(target: Any, keys_and_values: list[Any]) -> Any:
     items = target.items if isinstance(target, Call) else target
-    for key, value in zip(flat[::2], flat[1::2], strict=True):
+    for key, value in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
         # Hashing a tuple nested deeply enough would overflow the C stack.
         items[key if isinstance(key, str | int | bytes | float | None) else Call("key", key)] = value
     return target
@@ -57,10 +58,10 @@ def _fill(target: Any, flat: list[Any]) -> Any:
 def load(stream: io.BytesIO, references: list[Any] | None = None) -> Any:
     """Read one pickle, leaving `stream` just after it. A malformed one raises ValueError.
 
-    What it refers to outside itself, such as a tensor's storage, is also added to `references`.
+    Each persistent id, such as that of a tensor's storage, is also appended to `references`.
     """
     stack: list[Any] = []
-    below: list[list[Any]] = []
+    outer_stacks: list[list[Any]] = []
     memo: dict[Any, Any] = {}
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
@@ -78,11 +79,11 @@ def load(stream: io.BytesIO, references: list[Any] | None = None) -> Any:
                     references.append(stack[-1])
                 stack.append(Call("persistent", stack.pop()))
             elif name == "MARK":
-                below.append(stack)
+                outer_stacks.append(stack)
                 stack = []
             elif pickletools.markobject in opcode.stack_before:
-                marked, stack = stack, below.pop()
-                _take_marked(name, argument, marked, stack)
+                marked, stack = stack, outer_stacks.pop()
+                _apply_marked(name, argument, marked, stack)
             else:
                 _apply(name, argument, stack)
         return stack.pop()
@@ -90,16 +91,17 @@ def load(stream: io.BytesIO, references: list[Any] | None = None) -> Any:
         raise ValueError(f"its opcodes do not fit together ({type(error).__name__})") from None
 
 
-def _take_marked(name: str, argument: Any, marked: list[Any], stack: list[Any]) -> None:
+def _apply_marked(name: str, argument: Any, marked: list[Any], stack: list[Any]) -> None:
+    """Run an opcode that takes the items `marked`, which lay above the last MARK."""
     match name:
         case "TUPLE" | "FROZENSET":
             stack.append(tuple(marked))
         case "LIST":
             stack.append(marked)
         case "DICT":
-            stack.append(_fill({}, marked))
+            stack.append(_set_items({}, marked))
         case "SETITEMS":
-            _fill(stack[-1], marked)
+            _set_items(stack[-1], marked)
         case "APPENDS" | "ADDITEMS":
             getattr(stack[-1], "elements", stack[-1]).extend(marked)
         case "INST":
@@ -109,6 +111,8 @@ def _take_marked(name: str, argument: Any, marked: list[Any], stack: list[Any]) 
 
 
 def _apply(name: str, argument: Any, stack: list[Any]) -> None:
+    """Run an opcode that takes a fixed number of items."""
+
     def pop(count: int) -> list[Any]:
         return [stack.pop() for _ in range(count)][::-1]
 
@@ -122,15 +126,15 @@ def _apply(name: str, argument: Any, stack: list[Any]) -> None:
         case "EMPTY_LIST" | "EMPTY_SET":
             stack.append([])
         case "SETITEM" | "APPEND":
-            _take_marked(f"{name}S", None, pop(2 if name == "SETITEM" else 1), stack)
+            _apply_marked(f"{name}S", None, pop(2 if name == "SETITEM" else 1), stack)
         case "BUILD":
             state = stack.pop()
             if isinstance(stack[-1], Call):
                 stack[-1].state = state
         case "GLOBAL":
-            stack.append(Name(argument.replace(" ", ".")))
+            stack.append(GlobalName(argument.replace(" ", ".")))
         case "STACK_GLOBAL":
-            stack.append(Name(".".join(pop(2))))
+            stack.append(GlobalName(".".join(pop(2))))
         case "POP":
             stack.pop()
         case "DUP":

@@ -12,8 +12,8 @@ import numpy as np
 import safetensors
 
 from hiddenprobe.core.errors import BAD_ARRAY_HEADER, Unreadable
-from hiddenprobe.io.archives import DAMAGE, check_size
-from hiddenprobe.io.checkpoints import Checkpoint, as_dict, is_tensor
+from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS, check_size
+from hiddenprobe.io.checkpoints import TorchCheckpoint, as_dict, is_tensor
 from hiddenprobe.io.pickles import Call
 from hiddenprobe.networks.state_dicts import StateDict, unwrapped_names
 
@@ -21,19 +21,19 @@ T = TypeVar("T")
 
 BATCH_BYTES = 64 * 2**20
 MAX_MEMBER_MB = 1024  # the default limit on one checkpoint
-WRAPPERS = ("state_dict", "model", "model_state_dict")
-SAFETENSORS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "BOOL": "?", "U8": "u1"} | {
+STATE_DICT_KEYS = ("state_dict", "model", "model_state_dict")
+SAFETENSORS_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "BOOL": "?", "U8": "u1"} | {
     f"I{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)
 }
 
 
-def in_batches(items: Iterable[T], file: Callable[[T], Path], most: int) -> Iterator[list[T]]:
-    """At most `most` checkpoints at a time, and fewer when they are large."""
+def in_batches(items: Iterable[T], file_of: Callable[[T], Path], max_count: int) -> Iterator[list[T]]:
+    """Yield lists of at most `max_count` items, and of fewer when their files are large."""
     batch, size = list[T](), 0
     for item in items:
         batch.append(item)
-        size += os.path.getsize(file(item)) if os.path.exists(file(item)) else 0
-        if len(batch) == most or size >= BATCH_BYTES:
+        size += os.path.getsize(file_of(item)) if os.path.exists(file_of(item)) else 0
+        if len(batch) == max_count or size >= BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:
@@ -41,7 +41,10 @@ def in_batches(items: Iterable[T], file: Callable[[T], Path], most: int) -> Iter
 
 
 def read_state(file: Path, limit: int) -> StateDict:
-    """The format is told by the content. `limit` bounds the file's bytes, and its tensors' as float32."""
+    """Read a state dict from a PyTorch, safetensors or `.npz` file, told apart by the content.
+
+    `limit` bounds the bytes of the file, and those of its tensors as float32.
+    """
     try:
         if file.exists() and not file.is_file():  # reading a pipe would never end
             raise Unreadable("unreadable", "it is a folder" if file.is_dir() else "it is not a plain file")
@@ -57,64 +60,68 @@ def read_state(file: Path, limit: int) -> StateDict:
         raise Unreadable("corrupt", "it is a Git LFS pointer; fetch the file with 'git lfs pull'")
     with np.errstate(over="ignore", invalid="ignore"):
         if data[8:9] == b"{":
-            return unwrapped_names(_safetensors(data, limit))
-        if data.startswith(b"PK") and (arrays := _npz(data, limit)) is not None:
+            return unwrapped_names(_read_safetensors(data, limit))
+        if data.startswith(b"PK") and (arrays := _read_npz(data, limit)) is not None:
             return unwrapped_names(arrays)
-    checkpoint = Checkpoint(data, limit)
+    checkpoint = TorchCheckpoint(data, limit)
     return unwrapped_names(
-        {str(name): checkpoint.array(each) for name, each in _tensors(checkpoint.root).items()}
+        {str(name): checkpoint.array(tensor) for name, tensor in _find_state_dict(checkpoint.root).items()}
     )
 
 
-def _tensors(root: Any, depth: int = 0) -> dict[Any, Any]:
+def _find_state_dict(root: Any, depth: int = 0) -> dict[Any, Any]:
+    """Return the tensors in `root`, or under one of `STATE_DICT_KEYS`."""
     if isinstance(root, Call) and not is_tensor(root):
         raise Unreadable("wrong tensors", "it holds a whole pickled model; save model.state_dict() instead")
-    inner = [
+    containers = [
         key
-        for key in WRAPPERS
+        for key in STATE_DICT_KEYS
         if isinstance(as_dict(root).get(key), dict | Call) and not is_tensor(root[key])
     ]
-    holding = [
-        key for key in inner if isinstance(root[key], dict) and any(map(is_tensor, root[key].values()))
+    with_tensors = [
+        key for key in containers if isinstance(root[key], dict) and any(map(is_tensor, root[key].values()))
     ]
-    if len(holding) > 1:
-        raise Unreadable("wrong tensors", f"both '{holding[0]}' and '{holding[1]}' hold a state dict")
-    if inner and depth < len(WRAPPERS):
-        return _tensors(root[(holding or inner)[0]], depth + 1)
+    if len(with_tensors) > 1:
+        raise Unreadable(
+            "wrong tensors", f"both '{with_tensors[0]}' and '{with_tensors[1]}' hold a state dict"
+        )
+    if containers and depth < len(STATE_DICT_KEYS):
+        return _find_state_dict(root[(with_tensors or containers)[0]], depth + 1)
     if nested := [
         str(key)[:40]
-        for key, each in root.items()
-        if isinstance(each, dict) and any(map(is_tensor, each.values()))
+        for key, value in root.items()
+        if isinstance(value, dict) and any(map(is_tensor, value.values()))
     ]:
         raise Unreadable(
-            "wrong tensors", f"it has tensors under '{nested[0]}'; only {', '.join(WRAPPERS)} are opened"
+            "wrong tensors",
+            f"it has tensors under '{nested[0]}'; only {', '.join(STATE_DICT_KEYS)} are opened",
         )
-    if not (tensors := {name: each for name, each in root.items() if is_tensor(each)}):
+    if not (tensors := {name: value for name, value in root.items() if is_tensor(value)}):
         raise Unreadable("wrong tensors", "it holds no state dict")
     return tensors
 
 
-def _safetensors(data: bytes, limit: int) -> StateDict:
+def _read_safetensors(data: bytes, limit: int) -> StateDict:
     try:
         stored = safetensors.deserialize(data)
     except safetensors.SafetensorError as error:
         raise Unreadable("corrupt", f"not a whole safetensors file ({str(error)[:120]})") from None
-    check_size(4 * sum(math.prod(each["shape"]) for _, each in stored), limit)
+    check_size(4 * sum(math.prod(tensor["shape"]) for _, tensor in stored), limit)
     state = {}
-    for name, each in stored:
-        if each["dtype"] not in SAFETENSORS:
-            raise Unreadable("wrong tensors", f"'{name}' is of the type {each['dtype']}, which is not read")
-        values = np.frombuffer(each["data"], SAFETENSORS[each["dtype"]])
-        values = (values.astype(np.uint32) << 16).view(np.float32) if each["dtype"] == "BF16" else values
+    for name, tensor in stored:
+        if tensor["dtype"] not in SAFETENSORS_DTYPES:
+            raise Unreadable("wrong tensors", f"'{name}' is of the type {tensor['dtype']}, which is not read")
+        values = np.frombuffer(tensor["data"], SAFETENSORS_DTYPES[tensor["dtype"]])
+        values = (values.astype(np.uint32) << 16).view(np.float32) if tensor["dtype"] == "BF16" else values
         try:
-            state[name] = values.astype(np.float32).reshape(each["shape"])
+            state[name] = values.astype(np.float32).reshape(tensor["shape"])
         except ValueError:
             raise Unreadable("corrupt", f"'{name}' has a shape that no array can have") from None
     return state
 
 
-def _npz(data: bytes, limit: int) -> StateDict | None:
-    """None if the zip file is of another kind."""
+def _read_npz(data: bytes, limit: int) -> StateDict | None:
+    """Return the arrays, or None if the zip file is not an `.npz`."""
     try:
         members = zipfile.ZipFile(io.BytesIO(data)).infolist()
         if not all(member.filename.endswith(".npy") for member in members):
@@ -123,10 +130,10 @@ def _npz(data: bytes, limit: int) -> StateDict | None:
         state = dict(np.load(io.BytesIO(data), allow_pickle=False))
     except Unreadable:
         raise
-    except (*DAMAGE, *BAD_ARRAY_HEADER, RuntimeError, OSError) as error:
+    except (*DAMAGED_FILE_ERRORS, *BAD_ARRAY_HEADER, RuntimeError, OSError) as error:
         raise Unreadable("corrupt", f"not a whole zip file of arrays ({str(error)[:120]})") from None
-    for name, each in state.items():
-        if not isinstance(each, np.ndarray) or each.dtype.kind not in "fiub":
+    for name, array in state.items():
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiub":
             raise Unreadable("wrong tensors", f"'{name}' does not hold real numbers")
-    check_size(4 * sum(each.size for each in state.values()), limit)
-    return {name: each.astype(np.float32) for name, each in state.items()}
+    check_size(4 * sum(array.size for array in state.values()), limit)
+    return {name: array.astype(np.float32) for name, array in state.items()}

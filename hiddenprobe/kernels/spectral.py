@@ -11,77 +11,84 @@ import torch
 from torch import Tensor
 
 # A complex product (a + ib)(c + id) takes three real ones: (a + b) c, a (d - c) and b (c + d).
-OF_MAPS = [[1, 1], [1, 0], [0, 1]]
-OF_KERNEL = [[1, 0], [-1, 1], [1, 1]]
-OF_PRODUCTS = [[1, 0, -1], [1, 1, 0]]
+MAP_TERMS = [[1, 1], [1, 0], [0, 1]]
+KERNEL_TERMS = [[1, 0], [-1, 1], [1, 1]]
+PRODUCT_TERMS = [[1, 0, -1], [1, 1, 0]]
 
 
 class _Bases(NamedTuple):
-    """For F frequencies across and G down; primes mark the output's sizes."""
+    """The transform matrices, for F frequencies across and G down. Primes mark the output's sizes."""
 
-    across: Tensor  # (F 2, W)
-    down: Tensor  # (G 3, 2 H)
-    kernel: Tensor  # (F G 3, side side)
-    up: Tensor  # (2 H', G 3)
-    back: Tensor  # (W', F 2)
+    across: Tensor  # (2F, W): into the basis along a row
+    down: Tensor  # (3G, 2H): into it along a column
+    kernel: Tensor  # (3FG, kernel_size ** 2)
+    up: Tensor  # (2H', 3G): out of it along a column
+    back: Tensor  # (W', 2F): out of it along a row
 
 
-def _real(matrix: Tensor) -> Tensor:
-    """Complex (rows, columns) -> (rows, 2, columns, 2), which acts on (real, imaginary) pairs."""
+def _as_real_matrix(matrix: Tensor) -> Tensor:
+    """Return a complex matrix as (rows, 2, columns, 2), which acts on (real, imaginary) pairs."""
     parts = [[matrix.real, -matrix.imag], [matrix.imag, matrix.real]]
     return torch.stack([torch.stack(row, -1) for row in parts], 1)
 
 
 @lru_cache(maxsize=256)
-def _bases(height: int, width: int, side: int, padding: int, dtype: torch.dtype) -> _Bases:
+def _bases(height: int, width: int, kernel_size: int, padding: int, dtype: torch.dtype) -> _Bases:
     def waves(length: int, period: int, frequencies: Tensor) -> list[Tensor]:
-        """Along one axis: into the basis for a map, into it for a kernel, and out of it."""
-        places = -torch.arange(length), torch.arange(side) - padding
-        outputs = torch.arange(length + 2 * padding - side + 1)
+        """Return one axis's matrices: into the basis for a map, into it for a kernel, and out of it."""
+        offsets = -torch.arange(length), torch.arange(kernel_size) - padding
+        outputs = torch.arange(length + 2 * padding - kernel_size + 1)
         into, kernel, out = (
-            torch.exp(2j * math.pi / period * frequencies[:, None].double() * each)
-            for each in (*places, outputs)
+            torch.exp(2j * math.pi / period * frequencies[:, None].double() * positions)
+            for positions in (*offsets, outputs)
         )
         return [into, kernel, out.T / period]
 
     # One margin of zeros serves both ends of a period. Frequencies across lie halfway between whole
     # numbers, so that all of them pair up as conjugates and half of them suffice.
-    tall, half = height + padding, math.ceil((width + padding) / 2)
-    down, across = waves(height, tall, torch.arange(tall)), waves(width, 2 * half, torch.arange(half) + 0.5)
+    padded_height, half_width = height + padding, math.ceil((width + padding) / 2)
+    down, across = (
+        waves(height, padded_height, torch.arange(padded_height)),
+        waves(width, 2 * half_width, torch.arange(half_width) + 0.5),
+    )
     kernel = torch.view_as_real(torch.einsum("fx,gy->fgyx", across[1], down[1]))
-    maps, taps, products = (torch.tensor(each).double() for each in (OF_MAPS, OF_KERNEL, OF_PRODUCTS))
+    map_terms, kernel_terms, product_terms = (
+        torch.tensor(terms).double() for terms in (MAP_TERMS, KERNEL_TERMS, PRODUCT_TERMS)
+    )
     bases = [
-        _real(across[0])[..., 0].flatten(0, 1),
-        torch.einsum("pr,grys->gpsy", maps, _real(down[0])).reshape(3 * tall, -1),
-        torch.einsum("pr,fgyxr->fgpyx", taps, kernel).reshape(-1, side**2),
-        torch.einsum("yrgs,sp->rygp", _real(down[2]), products).reshape(-1, 3 * tall),
-        2 * _real(across[2])[:, 0].flatten(1),
+        _as_real_matrix(across[0])[..., 0].flatten(0, 1),
+        torch.einsum("pr,grys->gpsy", map_terms, _as_real_matrix(down[0])).reshape(3 * padded_height, -1),
+        torch.einsum("pr,fgyxr->fgpyx", kernel_terms, kernel).reshape(-1, kernel_size**2),
+        torch.einsum("yrgs,sp->rygp", _as_real_matrix(down[2]), product_terms).reshape(-1, 3 * padded_height),
+        2 * _as_real_matrix(across[2])[:, 0].flatten(1),
     ]
-    return _Bases(*(each.to(dtype).contiguous() for each in bases))
+    return _Bases(*(basis.to(dtype).contiguous() for basis in bases))
 
 
 def multiply_adds(height: int, width: int, weight: Tensor, padding: int) -> int:
-    """For one probe."""
+    """Return the cost of `convolve` for one probe."""
     outputs, inputs = weight.shape[:2]
-    tall, wide = height + padding, width + padding
-    return wide * ((inputs + outputs) * height * (width + 3 * tall) + 3 * tall * inputs * outputs // 2)
+    padded_height, padded_width = height + padding, width + padding
+    return padded_width * (
+        (inputs + outputs) * height * (width + 3 * padded_height) + 3 * padded_height * inputs * outputs // 2
+    )
 
 
-def _each(matrix: Tensor, stack: Tensor, out: Tensor | None = None) -> Tensor:
+def _left_multiply(matrix: Tensor, stack: Tensor, out: Tensor | None = None) -> Tensor:
     return torch.bmm(matrix.expand(len(stack), -1, -1), stack, out=out)
 
 
 def convolve(maps: Tensor, weight: Tensor, padding: int) -> Tensor:
-    """(N, inputs, H, W) -> channels-last (N, outputs, H', W'), for a padding below the kernel's side."""
+    """Map (N, inputs, H, W) to channels-last (N, outputs, H', W'). `padding` is below the kernel size."""
     count, inputs, height, width = maps.shape
     bases = _bases(height, width, weight.shape[-1], padding, maps.dtype)
     mixing = bases.kernel @ weight.permute(2, 3, 1, 0).reshape(bases.kernel.shape[1], -1)
     frequencies = len(bases.across) // 2
 
     x = maps.new_empty(2 * frequencies, height, count * inputs)
-    _each(bases.across, maps.permute(2, 3, 0, 1).flatten(2), x.transpose(0, 1))
-    x = _each(bases.down, x.view(frequencies, 2 * height, -1))
+    _left_multiply(bases.across, maps.permute(2, 3, 0, 1).flatten(2), x.transpose(0, 1))
+    x = _left_multiply(bases.down, x.view(frequencies, 2 * height, -1))
     x = torch.bmm(x.view(-1, count, inputs), mixing.view(len(mixing), inputs, -1))
-    x = _each(bases.up, x.view(frequencies, bases.up.shape[1], -1))
-    x = _each(bases.back, x.view(2 * frequencies, len(bases.up) // 2, -1).transpose(0, 1))
+    x = _left_multiply(bases.up, x.view(frequencies, bases.up.shape[1], -1))
+    x = _left_multiply(bases.back, x.view(2 * frequencies, len(bases.up) // 2, -1).transpose(0, 1))
     return x.unflatten(2, (count, -1)).permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)

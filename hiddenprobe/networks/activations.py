@@ -1,3 +1,5 @@
+"""The activation functions, by the names that architectures use."""
+
 from collections.abc import Callable
 
 import torch

@@ -26,7 +26,7 @@ class Architecture(Settings):
 
     @abstractmethod
     def tensors(self) -> dict[str, Shape]:
-        """Every tensor's name and shape, in the order that they are stored and in PyTorch's axis order."""
+        """Return every tensor's name and shape, in stored order and with PyTorch's axes."""
 
     @property
     def size(self) -> int:
@@ -45,5 +45,5 @@ class Architecture(Settings):
 
 
 def linear_shapes(name: str, inputs: int, outputs: int) -> list[tuple[str, Shape]]:
-    """The names and shapes of a linear layer's weight and bias."""
+    """Return the names and shapes of a linear layer's weight and bias."""
     return [(f"{name}.weight", (outputs, inputs)), (f"{name}.bias", (outputs,))]

@@ -4,27 +4,36 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from hiddenprobe.core.settings import Settings
 
 
 class Capture(Settings):
-    """What a readout reads. Readouts with equal captures share one cached dataset."""
+    """Which hidden responses a readout reads. Readouts with equal captures share one cached dataset."""
 
-    # Hidden layers from 0, or from -1 for the last. None is all of them, and () is outputs alone.
-    layers: tuple[int, ...] | None = None
-    # Before the activation, after it, or both in that order.
-    site: Literal["pre", "post", "both"] = "post"
-    # How a channel's positions become a few numbers; see `reductions`.
-    reduce: Literal["moments", "cells", "none"] = "moments"
-    dtype: Literal["float16", "float32"] = "float16"
+    layers: tuple[int, ...] | None = Field(
+        None, description="Hidden layers to keep, from 0, or -1 for the last. Null is all, and [] none."
+    )
+    site: Literal["pre", "post", "both"] = Field(
+        "post", description="Keep responses before the activation, after it, or both in that order."
+    )
+    reduce: Literal["moments", "cells", "none"] = Field(
+        "moments",
+        description="What is kept of a channel's positions: mean and standard deviation (`moments`), "
+        "statistics of a CNN's 4x4 grid (`cells`), or every token of a transformer (`none`).",
+    )
+    dtype: Literal["float16", "float32"] = Field(
+        "float16", description="The type in which hidden responses are cached."
+    )
 
-    def keeps(self, depth: int, of: int) -> bool:
-        return self.layers is None or depth in self.layers or depth - of in self.layers
+    def keeps(self, depth: int, layer_count: int) -> bool:
+        """Return whether the layer at `depth`, in a network of `layer_count` hidden layers, is kept."""
+        return self.layers is None or depth in self.layers or depth - layer_count in self.layers
 
 
 @lru_cache(maxsize=2**16)
 def unit_layers(widths: tuple[int, ...], capture: Capture) -> np.ndarray:
-    """The layer of each neuron or channel that `capture` keeps, in the order of a trace."""
-    kept = [width * capture.keeps(depth, len(widths)) for depth, width in enumerate(widths)]
+    """Return the layer of each neuron or channel that `capture` keeps, in the order of a trace."""
+    kept = [width if capture.keeps(depth, len(widths)) else 0 for depth, width in enumerate(widths)]
     return np.repeat(np.arange(len(widths)), kept)

@@ -11,14 +11,14 @@ from hiddenprobe.core.settings import Settings
 ALIASES = {"leakyrelu": "leaky_relu", "sin": "sine", "identity": "none"}
 
 
-def as_list(given: Any) -> list[Any]:
-    """The items of a list, of a single value, or of a list as a table's cell spells it."""
-    if isinstance(given, str):
-        text = given.casefold().replace("leaky ", "leaky").replace("y-r", "yr")
+def as_list(value: Any) -> list[Any]:
+    """Return the items of a list, of a single value, or of a list as a table's cell spells it."""
+    if isinstance(value, str):
+        text = value.casefold().replace("leaky ", "leaky").replace("y-r", "yr")
         return [ALIASES.get(word, word) for word in re.findall(r"[^\s,;\[\]()'\"]+", text)]
-    if isinstance(given, list | tuple):
-        return [item for part in given for item in as_list(part)]
-    return [given]
+    if isinstance(value, list | tuple):
+        return [item for part in value for item in as_list(part)]
+    return [value]
 
 
 AsList = BeforeValidator(as_list)
@@ -44,16 +44,16 @@ class ArchitectureConfig(Settings):
         return None
 
     def given(self) -> dict[str, Any]:
-        """The keys that have a value."""
+        """Return the keys that have a value."""
         return self.model_dump(mode="json", exclude_none=True)
 
     def missing(self) -> list[str]:
-        """The required keys that have no value."""
+        """Return the required keys that have no value."""
         return [key for key in self.required if getattr(self, key) is None]
 
 
 def in_common(configs: Collection[ArchitectureConfig]) -> tuple[dict[str, Any], list[str]]:
-    """The settings that all `configs` share, and the names of the others."""
+    """Return the settings that all `configs` share, and the names of the others."""
     first, *others = (config.given() for config in configs)
     varying = sorted({key for other in others for key in first | other if first.get(key) != other.get(key)})
     return {key: value for key, value in first.items() if key not in varying}, varying

@@ -10,7 +10,8 @@ from hiddenprobe.networks.trace import Trace
 def trace(networks: NetworkBatch, routes: Routes, capture: Capture, path: Path | None = None) -> Trace:
     """Run every network on every probe. Gradients reach the probes and never the weights.
 
-    Both paths give the same numbers on any device; the default is the faster one on the networks' device.
+    `path` chooses the implementation tuned for a CPU or for a GPU. Both give the same numbers on any device,
+    and the default is the one for the networks' device.
     """
     architectures = networks.architectures
     path = path or ("cpu" if networks.values.device.type == "cpu" else "gpu")

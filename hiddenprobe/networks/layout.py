@@ -21,9 +21,10 @@ Flat = TypeVar("Flat", np.ndarray, "Tensor")
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Each tensor fills one slot: its channels first, its kernel in the centre, and zeros around.
+    """The padded shape, or slot, of each of an architecture's tensors.
 
-    Layouts are shared (see `layout_of`), so they compare and hash by identity.
+    A tensor takes its slot's first channels and the centre of its kernel, with zeros around. Layouts are
+    shared (see `layout_of`), so they compare and hash by identity.
     """
 
     architecture: Architecture
@@ -36,14 +37,17 @@ class Layout:
 
     @cached_property
     def windows(self) -> tuple[Any, ...]:
-        """The part of each slot that holds the true tensor, or None where that is all of it."""
+        """The index of the unpadded tensor in each slot, or None where it fills the slot."""
         return tuple(map(_window, self.architecture.tensors().values(), self.slots))
 
     def views(self, weights: Flat) -> list[Flat]:
-        """The true tensors within (..., size) `weights`, without a copy."""
-        lead = weights.shape[:-1]
+        """Return the unpadded tensors within (..., size) `weights`, without a copy."""
+        batch_shape = weights.shape[:-1]
         spans = zip(self.starts, self.starts[1:], self.slots, self.windows, strict=False)
-        parts = [(weights[..., a:b].reshape(tuple(lead) + slot), window) for a, b, slot, window in spans]
+        parts = [
+            (weights[..., start:end].reshape(tuple(batch_shape) + slot), window)
+            for start, end, slot, window in spans
+        ]
         return [part if window is None else part[window] for part, window in parts]
 
     def pad(self, weights: np.ndarray) -> np.ndarray:
@@ -67,6 +71,6 @@ def _window(shape: Shape, slot: Shape) -> Any:
 
 @lru_cache(maxsize=2**16)
 def layout_of(architecture: str, slots: tuple[Shape, ...] | None = None) -> Layout:
-    """The shared layout of an architecture given as JSON; unpadded unless `slots` are given."""
+    """Return the shared layout of an architecture given as JSON, unpadded unless `slots` are given."""
     parsed = parse_architecture(architecture)
     return Layout(parsed, slots or tuple(parsed.tensors().values()))

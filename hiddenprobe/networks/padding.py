@@ -21,16 +21,16 @@ Position = tuple[int, int]  # as in `PaddedLayer`
 
 @dataclass(frozen=True)
 class Padding:
-    """The weight shapes chosen for each position, and padded over true multiply-adds."""
+    """The weight shapes chosen for each position. `waste` is the ratio of padded to true multiply-adds."""
 
     classes: Mapping[Position, list[Shape]]
     waste: float
 
     def slots(self, architecture: Architecture) -> tuple[Shape, ...]:
-        """The padded shape of each of the architecture's tensors."""
+        """Return the padded shape of each of the architecture's tensors."""
         slots: list[Shape] = []
         for position, shape, _ in get_family(architecture.family).padded_layers(architecture):
-            slot = _smallest(self.classes[position], shape)
+            slot = _smallest_slot(self.classes[position], shape)
             slots += [slot, slot[:1]]
         return tuple(slots or architecture.tensors().values())
 
@@ -45,37 +45,38 @@ def choose_padding(zoo: Mapping[Architecture, int], max_waste: float) -> Padding
 
     classes = {position: Counter(counts) for position, counts in sorted(uses.items())}
     merges = {position: _cheapest_merge(counts) for position, counts in classes.items()}
-    spare = (max_waste - 1) * true_cost
+    budget = (max_waste - 1) * true_cost
     while merges:
         position = min(merges, key=merges.__getitem__)
-        extra, first, second = merges[position]
-        if extra > spare:
+        extra_cost, first, second = merges[position]
+        if extra_cost > budget:
             break
-        spare -= extra
+        budget -= extra_cost
         counts = classes[position]
-        together = counts.pop(first) + counts.pop(second)
-        counts[tuple(map(max, first, second))] += together
+        merged_uses = counts.pop(first) + counts.pop(second)
+        counts[tuple(map(max, first, second))] += merged_uses
         merges[position] = _cheapest_merge(counts)
 
     chosen = {position: sorted(counts) for position, counts in classes.items()}
     cost = sum(
-        math.prod(_smallest(chosen[position], shape)) * times
+        math.prod(_smallest_slot(chosen[position], shape)) * times
         for position in uses
         for shape, times in uses[position].items()
     )
     return Padding(chosen, cost / true_cost if true_cost else 1.0)
 
 
-def _smallest(classes: list[Shape], shape: Shape) -> Shape:
+def _smallest_slot(classes: list[Shape], shape: Shape) -> Shape:
     return min((slot for slot in classes if tuple(map(max, slot, shape)) == slot), key=math.prod)
 
 
 def _cheapest_merge(counts: Counter[Shape]) -> tuple[float, Shape, Shape]:
+    """Return the fewest multiply-adds that merging two shapes adds, and those shapes."""
     shapes = sorted(counts)
     sides = np.array(shapes, float)
     uses = np.array([counts[shape] for shape in shapes], float)
-    alone = sides.prod(1) * uses
-    extra = np.maximum(sides[:, None], sides).prod(2) * (uses[:, None] + uses) - alone[:, None] - alone
-    np.fill_diagonal(extra, np.inf)
-    first, second = np.unravel_index(extra.argmin(), extra.shape)
-    return float(extra[first, second]), shapes[first], shapes[second]
+    costs = sides.prod(1) * uses
+    extra_costs = np.maximum(sides[:, None], sides).prod(2) * (uses[:, None] + uses) - costs[:, None] - costs
+    np.fill_diagonal(extra_costs, np.inf)
+    first, second = np.unravel_index(extra_costs.argmin(), extra_costs.shape)
+    return float(extra_costs[first, second]), shapes[first], shapes[second]

@@ -35,34 +35,36 @@ def parse_architecture(text: str) -> Architecture:
     return parse(get_family(fields.get("family")).architecture_class, fields, "architecture")
 
 
-def _as_its_familys_config(given: Any) -> Any:
-    if not isinstance(given, Mapping):
-        return given
-    fields = {key: value for key, value in given.items() if value is not None}
+def _validate_family_config(raw: Any) -> Any:
+    if not isinstance(raw, Mapping):
+        return raw
+    fields = {key: value for key, value in raw.items() if value is not None}
     if "family" not in fields:
         raise InputError(f"'family' is missing. Choose from: {', '.join(families())}.")
     family = get_family(fields["family"])
     keys = [key for key in family.config_class.model_fields if key != "family"]
     for key in fields:
-        elsewhere = any(key in other.config_class.model_fields for other in families().values())
-        if elsewhere and key not in family.config_class.model_fields:
+        in_some_family = any(key in other.config_class.model_fields for other in families().values())
+        if in_some_family and key not in family.config_class.model_fields:
             raise InputError(f"the family {family.name} takes no '{key}'. It takes: {', '.join(keys)}.")
     return family.config_class.model_validate(fields)
 
 
 # The type of a setting that holds the config of any family.
-AnyArchitectureConfig = Annotated[SerializeAsAny[ArchitectureConfig], BeforeValidator(_as_its_familys_config)]
+AnyArchitectureConfig = Annotated[
+    SerializeAsAny[ArchitectureConfig], BeforeValidator(_validate_family_config)
+]
 _CONFIG = TypeAdapter[ArchitectureConfig](AnyArchitectureConfig)
 
 
-def parse_config(given: object, section: str = "") -> ArchitectureConfig:
+def parse_config(raw: object, section: str = "") -> ArchitectureConfig:
     """Validate architecture settings, naming each mistake by its key under `section`."""
     with mistakes_named(section):
-        return _CONFIG.validate_python(given)
+        return _CONFIG.validate_python(raw)
 
 
 def changed_config(config: ArchitectureConfig, changes: Mapping[str, Any], where: str) -> ArchitectureConfig:
-    """The `config` with `changes` applied. `where` says who asked for them."""
+    """Return `config` with `changes` applied. An error begins with `where`, the changes' source."""
     if not changes:
         return config
     try:
@@ -74,7 +76,7 @@ def changed_config(config: ArchitectureConfig, changes: Mapping[str, Any], where
 def network_from_state_dict(
     state_dict: StateDict, config: ArchitectureConfig
 ) -> tuple[Architecture, np.ndarray]:
-    """A checkpoint's architecture, and its weights as one vector."""
+    """Return a checkpoint's architecture, and its weights as one vector."""
     if not state_dict:
         raise Unreadable("wrong tensors", "it holds no tensors")
     architecture, tensors = get_family(config.family).load(state_dict, config)
@@ -82,7 +84,7 @@ def network_from_state_dict(
 
 
 def as_run(architecture: Architecture, forward: str) -> Architecture:
-    """The architecture under a zoo's `forward` setting."""
+    """Return the architecture that runs under a zoo's `forward` setting."""
     if forward == "probegen":
         return get_family(architecture.family).as_probegen_runs_it(architecture)
     return architecture

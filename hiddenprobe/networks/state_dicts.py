@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def unwrapped_names(state_dict: Mapping[str, T]) -> dict[str, T]:
-    """The same tensors, without what DataParallel and torch.compile add to their names."""
+    """Return the tensors without the prefixes that DataParallel and torch.compile add to names."""
     wrappers = re.compile(r"(?<![^.])(module\.|_orig_mod\.)+")
     unwrapped = {wrappers.sub("", name): tensor for name, tensor in state_dict.items()}
     # A model may have a part of its own that is called "module".
@@ -22,13 +22,13 @@ def unwrapped_names(state_dict: Mapping[str, T]) -> dict[str, T]:
 
 
 def quoted(names: Sequence[str]) -> str:
-    """The first few `names`, for a message."""
+    """Join the first few `names` in quotes, for a message."""
     shown = ", ".join(f"'{name}'" for name in names[:4])
     return f"{shown} and {len(names) - 4} more" if len(names) > 4 else shown
 
 
 def pick_tensors(state_dict: StateDict, shapes: Mapping[str, Shape]) -> list[np.ndarray]:
-    """The tensors that `shapes` names, in its order. Each must be there, with that shape."""
+    """Return the tensors that `shapes` names, in its order. Each must be there, with that shape."""
     if absent := [name for name in shapes if name not in state_dict]:
         raise Unreadable("wrong tensors", f"it lacks {quoted(absent)}")
     for name, shape in shapes.items():
@@ -38,7 +38,7 @@ def pick_tensors(state_dict: StateDict, shapes: Mapping[str, Shape]) -> list[np.
 
 
 def finite(weights: np.ndarray) -> np.ndarray:
-    """The `weights`, once none is known to be NaN or infinite."""
+    """Return `weights`. Raise Unreadable if any is NaN or infinite."""
     if not np.isfinite(weights).all():
         raise Unreadable(
             "not finite", f"{np.count_nonzero(~np.isfinite(weights)):,} weights are NaN or infinite"

@@ -20,7 +20,7 @@ MAX_FILE_BYTES = 2**30
 
 
 def random_bank(architecture: Architecture, count: int, seed: int) -> Bank:
-    """Inputs uniform in [-1, 1], the range that learned ones are bounded to, and normal tokens."""
+    """Draw inputs uniformly from [-1, 1], as learned ones are bounded, and token states normally."""
     rng = np.random.default_rng(seed)
     bank = {}
     for name, route in get_family(architecture.family).probe_routes(architecture, count).items():
@@ -30,12 +30,12 @@ def random_bank(architecture: Architecture, count: int, seed: int) -> Bank:
 
 
 def grid_side(count: int, axes: int) -> int:
-    """Points along each axis of the largest grid of at most `count`."""
+    """Return the points along each axis of the largest grid with at most `count` in all."""
     return math.floor(count ** (1 / axes) + 1e-9)
 
 
 def grid_bank(architecture: Architecture, count: int) -> Bank:
-    """An even grid over [-1, 1] on each axis of a vector input, the last axis varying fastest."""
+    """Return an even grid over [-1, 1] on each axis of a vector input. The last axis varies fastest."""
     if len(architecture.input_shape) != 1:
         raise InputError(
             f"probes.kind: a grid needs vector inputs, but these networks take {architecture.input_shape}. "
@@ -52,7 +52,7 @@ def grid_bank(architecture: Architecture, count: int) -> Bank:
 
 
 def read_probes(file: Path) -> np.ndarray:
-    """A user's `.npy` file as float32. Never unpickles."""
+    """Read a user's `.npy` file as float32, without unpickling anything."""
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
@@ -74,6 +74,7 @@ def read_probes(file: Path) -> np.ndarray:
 
 
 def file_bank(architecture: Architecture, file: Path) -> Bank:
+    """Return the probes in a `.npy` file, on the route that takes their shape."""
     probes = read_probes(file)
     route = get_family(architecture.family).route_for(architecture, probes.shape[1:])
     if route is None:
@@ -85,6 +86,7 @@ def file_bank(architecture: Architecture, file: Path) -> Bank:
 
 
 def to_bytes(bank: Mapping[str, np.ndarray]) -> bytes:
+    """Encode a bank as safetensors, keeping the order of its routes."""
     # One metadata entry, because safetensors writes several in an order that varies.
     header = json.dumps({"version": FORMAT_VERSION, "routes": list(bank)})
     routes = {name: np.ascontiguousarray(route) for name, route in bank.items()}

@@ -11,10 +11,12 @@ from torch.nn import functional
 
 from hiddenprobe.networks.architecture import Shape
 
-CODE = 32  # numbers in a probe's latent code
+CODE_SIZE = 32  # numbers in a probe's latent code
 
 
 class FixedProbes(nn.Module):
+    """A bank that does not train. Its routes are buffers, so they are saved with the model."""
+
     def __init__(self, bank: Mapping[str, np.ndarray]) -> None:
         super().__init__()
         for name, route in bank.items():
@@ -25,7 +27,7 @@ class FixedProbes(nn.Module):
 
 
 class DirectProbes(nn.Module):
-    """The probes are themselves the parameters."""
+    """Probes that are themselves the parameters. If `bounded`, tanh keeps them within [-1, 1]."""
 
     def __init__(self, shape: Shape, bounded: bool) -> None:
         super().__init__()
@@ -37,9 +39,9 @@ class DirectProbes(nn.Module):
 
 
 class PyramidProbes(nn.Module):
-    """Images as sums of pictures, each half as fine as the last, down to 2x2.
+    """Images as sums over a pyramid, each level half as fine as the last, down to 2x2.
 
-    Trained networks answer to shapes and not to noise, and here one step can move a whole shape.
+    Trained networks respond to shapes and not to noise, and here one step can move a whole shape.
     """
 
     def __init__(self, shape: Shape) -> None:
@@ -47,17 +49,16 @@ class PyramidProbes(nn.Module):
         sizes = [shape[2:]]
         while max(sizes[-1]) > 2:
             sizes.append(tuple(math.ceil(side / 2) for side in sizes[-1]))
-        self.pixels = nn.Parameter(torch.zeros(shape) if sizes[1:] else torch.randn(shape))
+        self.pixels = nn.Parameter(torch.zeros(shape) if len(sizes) > 1 else torch.randn(shape))
         self.coarser = nn.ParameterList(
             torch.randn(*shape[:2], *size) / len(sizes) ** 0.5 for size in sizes[1:]
         )
 
     def forward(self) -> Tensor:
-        spread = (
-            functional.interpolate(picture, self.pixels.shape[2:], mode="bilinear")
-            for picture in self.coarser
+        upsampled = (
+            functional.interpolate(level, self.pixels.shape[2:], mode="bilinear") for level in self.coarser
         )
-        return sum(spread, self.pixels).tanh()
+        return sum(upsampled, self.pixels).tanh()
 
 
 class ImageGenerator(nn.Module):
@@ -71,24 +72,26 @@ class ImageGenerator(nn.Module):
         count, channels, *self.size = shape
         doublings = max(1, math.ceil(math.log2(max(self.size) / 4)))
         widths = [16 * 2**stage for stage in range(doublings, -1, -1)]
-        layers = [nn.ConvTranspose2d(CODE, widths[0], 4)]
+        layers = [nn.ConvTranspose2d(CODE_SIZE, widths[0], 4)]
         layers += [nn.ConvTranspose2d(wide, narrow, 4, 2, 1) for wide, narrow in pairwise(widths)]
         if channels == 1:
             layers.insert(-1, nn.ConvTranspose2d(32, 32, 3, 1, 1))
         self.layers = nn.Sequential(*layers, nn.ConvTranspose2d(16, channels, 3, 1, 1))
-        self.codes = nn.Parameter(torch.randn(count, CODE))
+        self.codes = nn.Parameter(torch.randn(count, CODE_SIZE))
 
     def forward(self) -> Tensor:
-        if len(self.codes) > CODE + 1:
+        if len(self.codes) > CODE_SIZE + 1:
             # The layers are affine, so the images of the origin and the unit codes determine all others.
-            basis = torch.eye(CODE + 1, CODE, dtype=self.codes.dtype, device=self.codes.device)
-            drawn = self._draw(basis)
-            images = drawn[-1] + (self.codes @ (drawn[:-1] - drawn[-1]).flatten(1)).view(-1, *drawn.shape[1:])
+            basis = torch.eye(CODE_SIZE + 1, CODE_SIZE, dtype=self.codes.dtype, device=self.codes.device)
+            basis_images = self._decode(basis)
+            images = basis_images[-1] + (self.codes @ (basis_images[:-1] - basis_images[-1]).flatten(1)).view(
+                -1, *basis_images.shape[1:]
+            )
         else:
-            images = self._draw(self.codes)
+            images = self._decode(self.codes)
         return images.tanh()
 
-    def _draw(self, codes: Tensor) -> Tensor:
+    def _decode(self, codes: Tensor) -> Tensor:
         return self.layers(codes[:, :, None, None])[:, :, : self.size[0], : self.size[1]]
 
 
@@ -97,8 +100,10 @@ class PointGenerator(nn.Module):
 
     def __init__(self, shape: Shape, bounded: bool) -> None:
         super().__init__()
-        self.codes = nn.Parameter(torch.randn(shape[0], CODE))
-        self.layers = nn.Sequential(nn.Linear(CODE, CODE), nn.Linear(CODE, math.prod(shape[1:])))
+        self.codes = nn.Parameter(torch.randn(shape[0], CODE_SIZE))
+        self.layers = nn.Sequential(
+            nn.Linear(CODE_SIZE, CODE_SIZE), nn.Linear(CODE_SIZE, math.prod(shape[1:]))
+        )
         self.shape, self.bounded = shape, bounded
 
     def forward(self) -> Tensor:
@@ -107,7 +112,7 @@ class PointGenerator(nn.Module):
 
 
 class TokenGenerator(nn.Module):
-    """A code for every token, refined by one shared residual MLP. With `patch`, tokens tile an image."""
+    """Token probes: a code each, refined by one residual MLP. With `patch`, they tile an image."""
 
     def __init__(self, shape: Shape, patch: int | None) -> None:
         super().__init__()
@@ -124,5 +129,7 @@ class TokenGenerator(nn.Module):
 
 
 class LearnedProbes(nn.ModuleDict):
+    """A bank that trains, with one generator for each route."""
+
     def forward(self) -> dict[str, Tensor]:
         return {name: route() for name, route in self.items()}

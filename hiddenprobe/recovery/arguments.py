@@ -12,13 +12,13 @@ from hiddenprobe.core.errors import InputError
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-Array = Any  # a tensor, an array or nested lists, which `solving.matrix` checks
-Count = Annotated[int, Field(ge=1, le=2**20)]
+Array = Any  # a tensor, an array or nested lists, which `solving.as_matrix` checks
+PositiveCount = Annotated[int, Field(ge=1, le=2**20)]
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 
 
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Raise InputError, naming the argument, for one that does not have its declared type."""
+    """Decorate a function to raise InputError, naming the argument, if one is not of its declared type."""
     validated = validate_call(function)
     signature = inspect.signature(function)
 

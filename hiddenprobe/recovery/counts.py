@@ -10,11 +10,13 @@ from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.families.transformer.architecture import TransformerArchitecture
 
 ANALYTIC = {"tanh", "sigmoid", "sine", "gelu", "none"}
-# Also injective, and no polynomial.
-UNDOABLE = {"tanh", "sigmoid"}
+# Analytic, injective and not a polynomial.
+INVERTIBLE = {"tanh", "sigmoid"}
 
 
 class Count(NamedTuple):
+    """How many probes one theorem asks for."""
+
     theorem: int
     sees: str  # "outputs" or "hidden"
     probes: int | None  # None where the formula has no meaning for the family
@@ -23,60 +25,62 @@ class Count(NamedTuple):
 
 
 def probe_counts(network: Architecture, epsilon: float = 0.01, delta: float = 0.01) -> list[Count]:
-    """Theorem 11 is about agreeing on all but a share `epsilon` of inputs, with probability 1 - `delta`."""
-    layers: Counter[str] = Counter()
-    for name, shape in network.tensors().items():
-        layers[".".join(name.split(".")[: 2 if name.startswith(("layers", "blocks")) else 1])] += math.prod(
-            shape
-        )
-    total = layers.total()
+    """Return each theorem's count for the network.
 
-    def other_than(allowed: set[str]) -> str:
-        if isinstance(network, MlpArchitecture | CnnArchitecture):
-            odd = sorted({layer.activation for layer in network.layers} - allowed)
-            return f"it has {odd[0]}" if odd else ""
-        return (
-            "it has relu" if isinstance(network, TransformerArchitecture) else "its code cannot be inspected"
-        )
+    Theorem 11 is about agreeing on all but a fraction `epsilon` of inputs, with probability 1 - `delta`.
+    """
+    layer_sizes = _layer_sizes(network)
+    size = layer_sizes.total()
 
-    skips = isinstance(network, CnnArchitecture) and any(
-        each.residual not in (None, at - 1) for at, each in enumerate(network.layers)
-    )
-    widest = outputs = hidden = attention = None
+    def sample_bound(capacity: int, factor: int) -> int:
+        return math.ceil(6 / epsilon * (capacity * math.log(math.e * factor / epsilon) + math.log(2 / delta)))
+
+    mlp_probes = relu_output_probes = relu_hidden_probes = attention_probes = None
+    not_invertible = not_relu = "it is no MLP"
     if isinstance(network, MlpArchitecture):
-        widest, depth, neurons = (
-            max(*network.input_shape, *network.widths) + 1,
-            len(network.layers) + 1,
-            sum(network.widths),
-        )
-        outputs, hidden = (
-            math.ceil(6 / epsilon * (size * math.log(math.e * factor / epsilon) + math.log(2 / delta)))
-            for size, factor in (
-                (total * depth, 48 * depth * (neurons + 1)),
-                (total, 24 * (neurons + network.outputs)),
-            )
-        )
+        depth, neurons = len(network.layers) + 1, sum(network.widths)
+        mlp_probes = max(*network.input_shape, *network.widths) + 1
+        relu_output_probes = sample_bound(size * depth, 48 * depth * (neurons + 1))
+        relu_hidden_probes = sample_bound(size, 24 * (neurons + network.outputs))
+        not_invertible = _unmet_activations(network, INVERTIBLE)
+        not_relu = _unmet_activations(network, {"relu"})
+
+    not_attention = "it is no attention stack"
     if isinstance(network, TransformerArchitecture):
-        attention = network.width * (2 * network.heads + 1) + 1
-    no_mlp = "" if isinstance(network, MlpArchitecture) else "it is no MLP"
-    no_stack = "it also has norms and feed-forward layers" if attention else "it is no attention stack"
+        attention_probes = network.width * (2 * network.heads + 1) + 1
+        not_attention = "it also has norms and feed-forward layers"
+
+    not_analytic = _unmet_activations(network, ANALYTIC)
+    not_a_chain = "it has residuals" if _skips_a_layer(network) else ""
+    chain_probes = size + max(layer_sizes.values()) + 1
     return [
-        Count(1, "outputs", 2 * total + 1, "analytic", other_than(ANALYTIC)),
-        Count(
-            2,
-            "hidden",
-            widest,
-            "an MLP; analytic, injective and no polynomial",
-            no_mlp or other_than(UNDOABLE),
-        ),
-        Count(5, "hidden", attention, "attention layers alone", no_stack),
-        Count(
-            8,
-            "hidden",
-            total + max(layers.values()) + 1,
-            "a chain of analytic layers",
-            other_than(ANALYTIC) or "it has residuals" * skips,
-        ),
-        Count(11, "outputs", outputs, "a ReLU MLP; random probes", no_mlp or other_than({"relu"})),
-        Count(11, "hidden", hidden, "a ReLU MLP; random probes", no_mlp or other_than({"relu"})),
+        Count(1, "outputs", 2 * size + 1, "analytic", not_analytic),
+        Count(2, "hidden", mlp_probes, "an MLP; analytic, injective and no polynomial", not_invertible),
+        Count(5, "hidden", attention_probes, "attention layers alone", not_attention),
+        Count(8, "hidden", chain_probes, "a chain of analytic layers", not_analytic or not_a_chain),
+        Count(11, "outputs", relu_output_probes, "a ReLU MLP; random probes", not_relu),
+        Count(11, "hidden", relu_hidden_probes, "a ReLU MLP; random probes", not_relu),
     ]
+
+
+def _layer_sizes(network: Architecture) -> Counter[str]:
+    """Count the parameters of each layer or block."""
+    sizes: Counter[str] = Counter()
+    for name, shape in network.tensors().items():
+        name_parts = 2 if name.startswith(("layers", "blocks")) else 1
+        sizes[".".join(name.split(".")[:name_parts])] += math.prod(shape)
+    return sizes
+
+
+def _unmet_activations(network: Architecture, allowed: set[str]) -> str:
+    """Return why the network's activations are not all `allowed`, or "" if they are."""
+    if isinstance(network, MlpArchitecture | CnnArchitecture):
+        others = network.activations - allowed
+        return f"it has {min(others)}" if others else ""
+    return "it has relu" if isinstance(network, TransformerArchitecture) else "its code cannot be inspected"
+
+
+def _skips_a_layer(network: Architecture) -> bool:
+    return isinstance(network, CnnArchitecture) and any(
+        layer.residual not in (None, depth - 1) for depth, layer in enumerate(network.layers)
+    )

@@ -14,33 +14,40 @@ from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.networks.layout import layout_of
-from hiddenprobe.recovery.arguments import Array, Count, Seed, checked
+from hiddenprobe.recovery.arguments import Array, PositiveCount, Seed, checked
 from hiddenprobe.recovery.mlp import activations_for
-from hiddenprobe.recovery.solving import least_squares, matrix
+from hiddenprobe.recovery.solving import as_matrix, least_squares
 
 Layers = list[tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
 class MlpFit:
+    """The MLP that `fit_mlp_outputs` found.
+
+    Args:
+        layers: Each layer's float64 (weight, bias), shaped as in `nn.Linear`, with the head last.
+        residual: The error on the probes, as a fraction of the outputs' norm.
+    """
+
     layers: Layers
-    residual: float  # on the probes, as a share of the targets' norm
+    residual: float
 
 
 def respond(
-    mlp: MlpArchitecture, layers: Layers, probes: Tensor, before: bool = False
+    mlp: MlpArchitecture, layers: Layers, probes: Tensor, pre_activations: bool = False
 ) -> tuple[list[Tensor], Tensor]:
-    """Each hidden layer's (N, width) responses, after or `before` its activation, and the outputs."""
-    weights = torch.cat([each.flatten() for pair in layers for each in pair]).numpy()
+    """Return each hidden layer's (N, width) responses, and the (N, C) outputs."""
+    weights = torch.cat([tensor.flatten() for pair in layers for tensor in pair]).numpy()
     networks = NetworkBatch.of([layout_of(mlp.model_dump_json())], [weights])
-    found = trace(networks, {"input": probes}, Capture(site="pre" if before else "post"))
-    return list(found.hidden[0, :, :, 0].T.split(list(mlp.widths), 1)), found.output[0]
+    traced = trace(networks, {"input": probes}, Capture(site="pre" if pre_activations else "post"))
+    return list(traced.hidden[0, :, :, 0].T.split(list(mlp.widths), 1)), traced.output[0]
 
 
 def _fit(
     inputs: Tensor, targets: Tensor, widths: Sequence[int], names: Sequence[str], restarts: int, seed: int
 ) -> MlpFit:
-    shapes = [(after, before + 1) for before, after in pairwise([inputs.shape[1], *widths])]
+    shapes = [(fan_out, fan_in + 1) for fan_in, fan_out in pairwise([inputs.shape[1], *widths])]
     sizes = [rows * columns for rows, columns in shapes]
 
     def layers_of(parameters: Tensor) -> Layers:
@@ -52,7 +59,7 @@ def _fit(
             values = ACTIVATIONS[name](weight @ values + bias)
         return values
 
-    parameters, residual = least_squares(run, sum(sizes), [inputs], targets, restarts, seed, spread=0.8)
+    parameters, residual = least_squares(run, sum(sizes), [inputs], targets, restarts, seed, init_std=0.8)
     return MlpFit(layers_of(parameters), residual)
 
 
@@ -60,17 +67,26 @@ def _fit(
 def fit_mlp_outputs(
     probes: Array,
     outputs: Array,
-    widths: list[Count],
+    widths: list[PositiveCount],
     activation: str | list[str] = "tanh",
     *,
-    restarts: Count = 8,
+    restarts: PositiveCount = 8,
     seed: Seed = 0,
 ) -> MlpFit:
-    """Fit hidden layers of these `widths` and an affine head to the outputs alone.
+    """Fit an MLP with a linear head to its outputs alone.
 
-    A small residual shows that it agrees on the probes, and not that it is the same function.
+    Args:
+        probes: The (N, d) inputs.
+        outputs: The (N, C) outputs.
+        widths: The width of each hidden layer. There may be up to 1,024 parameters in all.
+        activation: The activation of every hidden layer, or one for each.
+        restarts: The most random starts to try.
+        seed: The seed of those starts.
+
+    Returns:
+        The best fit. A small residual shows that it agrees on the probes, not that it is the same function.
     """
-    inputs, targets = matrix(probes, "probes"), matrix(outputs, "outputs")
+    inputs, targets = as_matrix(probes, "probes"), as_matrix(outputs, "outputs")
     if len(inputs) != len(targets):
         raise InputError(f"the outputs need a row for each of the {len(inputs)} probes.")
     names = [*activations_for(activation, len(widths)), "none"]

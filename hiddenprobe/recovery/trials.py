@@ -13,12 +13,14 @@ from hiddenprobe.recovery.mlp_fits import Layers, fit_layers, fit_mlp_outputs, r
 from hiddenprobe.recovery.solving import RecoveryError
 
 WIDTH, HEADS = 4, (2, 2)
-STARTS = 8  # of each fit of attention, with hidden responses or without
-REACH = 3  # probes lie within 1 of the origin, and errors are taken from there to here
+ATTENTION_RESTARTS = 8  # with hidden responses or without
+TEST_RADIUS = 3  # probes lie within 1 of the origin, and errors are taken from there to here
 
 
-class Trial(NamedTuple):
-    error: float  # mean squared, away from the probes, as a share of the true function's mean square there
+class TrialResult(NamedTuple):
+    """How close one recovered network is to the true one."""
+
+    error: float  # mean squared, away from the probes, relative to the true function's mean square there
     # For an MLP, rows to draw: inputs, the true function and the recovered one; and the probes.
     curves: list[list[float]]
     probes: list[float]
@@ -29,13 +31,14 @@ def _normal(generator: torch.Generator, *shape: int) -> Tensor:
 
 
 def sawtooth() -> Layers:
-    """Each layer folds its range four times, which makes 16 straight pieces on [-1, 1]."""
+    """Return a ReLU network with 16 straight pieces on [-1, 1]. Each layer folds its range four times."""
     kinks, folds = torch.arange(WIDTH).double() / WIDTH, torch.tensor([4.0, -8, 8, -8]).double()
     first = torch.full((WIDTH, 1), 0.5).double(), 0.5 - kinks
     return [first, (-folds.repeat(WIDTH, 1), 1 - kinks), (folds[None], torch.zeros(1).double())]
 
 
-def mlp_trial(activation: str, hidden: bool, count: int, seed: int) -> Trial:
+def mlp_trial(activation: str, hidden: bool, count: int, seed: int) -> TrialResult:
+    """Recover a random MLP from `count` probes, with its `hidden` responses or from outputs alone."""
     generator = torch.Generator().manual_seed(seed)
     mlp = MlpArchitecture(
         input_shape=(1,),
@@ -43,8 +46,8 @@ def mlp_trial(activation: str, hidden: bool, count: int, seed: int) -> Trial:
         outputs=1,
     )
     teacher = [
-        (2 * _normal(generator, b, a) / a**0.5, _normal(generator, b))
-        for a, b in pairwise((1, WIDTH, WIDTH, 1))
+        (2 * _normal(generator, fan_out, fan_in) / fan_in**0.5, _normal(generator, fan_out))
+        for fan_in, fan_out in pairwise((1, WIDTH, WIDTH, 1))
     ]
     teacher = sawtooth() if activation == "relu" else teacher
     # A larger budget adds probes to those of a smaller one.
@@ -57,31 +60,36 @@ def mlp_trial(activation: str, hidden: bool, count: int, seed: int) -> Trial:
             student = recover_mlp(probes, responses, activation, outputs=outputs).layers
         except RecoveryError:  # a ReLU, or too few probes: the best fit is what the figure shows
             student = fit_layers(probes, [*responses, outputs], [activation, activation, "none"], seed + 1000)
-    points = torch.linspace(-REACH, REACH, 1201, dtype=torch.float64)[:, None]
-    truth, found = (respond(mlp, each, points)[1] for each in (teacher, student))
+    points = torch.linspace(-TEST_RADIUS, TEST_RADIUS, 1201, dtype=torch.float64)[:, None]
+    truth, recovered = (respond(mlp, layers, points)[1] for layers in (teacher, student))
     outside = points.abs() > 1
-    error = (found - truth)[outside].square().mean() / truth[outside].square().mean()
-    return Trial(float(error), torch.cat([points, truth, found], 1).T.tolist(), probes.flatten().tolist())
+    error = (recovered - truth)[outside].square().mean() / truth[outside].square().mean()
+    return TrialResult(
+        float(error), torch.cat([points, truth, recovered], 1).T.tolist(), probes.flatten().tolist()
+    )
 
 
-def attention_trial(hidden: bool, count: int, seed: int) -> Trial:
-    """The probes are 4 lone tokens and then triples. The error is taken on 2, 5 and 8 tokens."""
+def attention_trial(hidden: bool, count: int, seed: int) -> TrialResult:
+    """Recover a random attention stack from `count` probes, with `hidden` responses or without.
+
+    The probes are 4 lone tokens and then triples. The error is taken on 2, 5 and 8 tokens.
+    """
     generator = torch.Generator().manual_seed(seed)
     layers = attention.layers_of(_normal(generator, 4 * WIDTH**2 * len(HEADS)) * WIDTH**-0.5, WIDTH, HEADS)
     unseen = [_normal(generator, length, WIDTH) for length in (2, 5, 8) for _ in range(32)]
     responses = [[_normal(generator, 1 if index < WIDTH else 3, WIDTH) for index in range(count)]]
     for layer in layers:
-        responses.append([layer(each) for each in responses[-1]])
+        responses.append([layer(tokens) for tokens in responses[-1]])
     # Another seed than the teacher's, or a start could be its very weights.
     if hidden:
         student = attention.recover_attention(
-            responses[0], responses[1:], list(HEADS), restarts=STARTS, seed=seed + 1000
+            responses[0], responses[1:], list(HEADS), restarts=ATTENTION_RESTARTS, seed=seed + 1000
         )
     else:
         student = attention.fit_attention_outputs(
-            responses[0], responses[-1], list(HEADS), restarts=STARTS, seed=seed + 1000
+            responses[0], responses[-1], list(HEADS), restarts=ATTENTION_RESTARTS, seed=seed + 1000
         )
-    truth, found = (
-        torch.cat([*map(each, unseen)]) for each in (attention.AttentionRecovery(layers, []), student)
+    truth, recovered = (
+        torch.cat([*map(stack, unseen)]) for stack in (attention.AttentionRecovery(layers, []), student)
     )
-    return Trial(float((found - truth).square().mean() / truth.square().mean()), [], [])
+    return TrialResult(float((recovered - truth).square().mean() / truth.square().mean()), [], [])

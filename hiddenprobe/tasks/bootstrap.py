@@ -16,6 +16,8 @@ LEVEL = 0.95
 
 
 class Resamples:
+    """Seeded bootstrap draws of whole groups, given each row's group."""
+
     def __init__(self, groups: np.ndarray) -> None:
         names, self.group_of = np.unique(groups, return_inverse=True)
         self.groups, rng = len(names), np.random.default_rng(0)
@@ -28,7 +30,7 @@ class Resamples:
         )
 
     def scores(self, labels: np.ndarray, predicted_labels: np.ndarray, task: Task) -> np.ndarray:
-        """(RESAMPLES,): the task's headline metric in each draw. NaN where it is undefined."""
+        """Return the task's headline metric in each of the RESAMPLES draws, or NaN where it is undefined."""
 
         def score(draw: bytes) -> float:
             return task.resampled_metric(
@@ -36,11 +38,11 @@ class Resamples:
             )
 
         with warnings.catch_warnings(action="ignore"):  # of draws too small to rank
-            values = [score(draw) for draw in self.draws]
-        return np.repeat(values, list(self.draws.values()))
+            metrics = [score(draw) for draw in self.draws]
+        return np.repeat(metrics, list(self.draws.values()))
 
     def interval(self, values: np.ndarray) -> tuple[float, float] | None:
-        """The central LEVEL of a value for each draw, or None if too many of them are undefined."""
+        """Return the central LEVEL of the draws' values, or None if too many of them are undefined."""
         if self.groups < 2 or np.isnan(values).mean() > 1 - LEVEL:
             return None
         low, high = np.nanquantile(values, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])

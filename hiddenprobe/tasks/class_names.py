@@ -12,9 +12,9 @@ MAX_CLASSES = 1000
 
 
 def as_classes(cells: Mapping[int, Any], where: str) -> tuple[dict[int, float], tuple[str, ...]]:
-    """Each row's class index, and the classes: in order of name, or of size if all are numbers.
+    """Return each row's class index, and the classes, sorted by name (numbers by value).
 
-    A row whose label is missing is left out.
+    A row whose label is missing is left out. `where` names the column in an error.
     """
     names = {row: _class_name(cell) for row, cell in cells.items()}
     missing = _missing_classes(set(names.values()))
@@ -22,9 +22,9 @@ def as_classes(cells: Mapping[int, Any], where: str) -> tuple[dict[int, float], 
     classes = sorted(set(spelling.values()))
     if all(map(_is_float, classes)):
         classes.sort(key=float)
-    for folded, count in Counter(_plain(name).casefold() for name in classes).items():
+    for folded, count in Counter(_normalise(name).casefold() for name in classes).items():
         if count > 1:
-            first, second, *_ = (name for name in classes if _plain(name).casefold() == folded)
+            first, second, *_ = (name for name in classes if _normalise(name).casefold() == folded)
             raise InputError(f"{where}: the classes '{first}' and '{second}' differ only in letter case.")
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(f"{where} must hold 2 to {MAX_CLASSES:,} classes, not {len(classes):,}.")
@@ -33,18 +33,22 @@ def as_classes(cells: Mapping[int, Any], where: str) -> tuple[dict[int, float], 
 
 
 def one_spelling(texts: Iterable[str]) -> dict[str, str]:
-    """A spelling for each text, shared by those that look the same, such as two encodings of an accent.
+    """Map texts that look the same, such as two encodings of an accent, to one spelling.
 
     A text that is spelled one way throughout stays as it is.
     """
-    alike = defaultdict(set)
+    variants = defaultdict(set)
     for text in texts:
-        alike[_plain(text)].add(text)
-    return {text: plain if len(same) > 1 else text for plain, same in alike.items() for text in same}
+        variants[_normalise(text)].add(text)
+    return {
+        text: normalised if len(spellings) > 1 else text
+        for normalised, spellings in variants.items()
+        for text in spellings
+    }
 
 
 def doubtful_classes(classes: Iterable[str]) -> list[str]:
-    """A sentence for each class whose name could also mean that there is no label."""
+    """Return a warning for each class whose name could also mean that there is no label."""
     return [
         f"'{name}' is taken as a class. If it means that there is no label, leave the label empty instead."
         for name in classes
@@ -53,16 +57,17 @@ def doubtful_classes(classes: Iterable[str]) -> list[str]:
 
 
 def _missing_classes(names: set[str]) -> set[str]:
-    missing = {name for name in names if is_missing(_plain(name)) or not _plain(name)}
+    """Return the names that mean "no label" in a column with these `names`."""
+    missing = {name for name in names if is_missing(_normalise(name)) or not _normalise(name)}
     words = names - missing
     if words <= {"true", "false"} or all(map(_is_float, words)):
         return missing
     # Among words, these are kinds of attack, of norm or of test result.
     meaningful = {"none", "inf", "-"} if "+" in words else {"none", "inf"}
-    return {name for name in missing if _plain(name).casefold() not in meaningful}
+    return {name for name in missing if _normalise(name).casefold() not in meaningful}
 
 
-def _plain(text: str) -> str:
+def _normalise(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "").strip()
 
 

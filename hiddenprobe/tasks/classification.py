@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Classification(Task):
+    """Classes, trained by cross-entropy and scored by accuracy. Predictions are probabilities."""
+
     name = "classification"
     metric = metric_title = "accuracy"
     error_metric = "cross_entropy"

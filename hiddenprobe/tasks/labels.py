@@ -11,6 +11,8 @@ from hiddenprobe.io.numbers import is_missing, is_number, numbers
 
 @dataclass(frozen=True)
 class LabelColumn:
+    """Labels as the user gave them, with the means to read them and to name a row in an error."""
+
     name: str  # in a message about the whole column
     cells: Mapping[int, Any]  # by row, as they were given; empty cells are left out
     is_numeric: bool
@@ -20,17 +22,18 @@ class LabelColumn:
 
 
 def table_column(table: LabelTable, column: str, decimal: str | None, has_task: bool) -> LabelColumn:
-    """A table's `column`. Words among numbers are refused, unless the user has named the task."""
+    """Return a table's `column`. Words among numbers are refused, unless the task is named."""
     cells = {line: row[column] for line, row in table.rows.items() if column in row}
     for line, cell in cells.items():
         if isinstance(cell, list | dict):
             raise InputError(f"{table.at(line)}: the {column} holds several values, and one is predicted.")
-    words = [line for line, cell in cells.items() if not is_number(cell) and not is_missing(cell)]
-    if words and not has_task and any(map(is_number, cells.values())):
+    text_lines = [line for line, cell in cells.items() if not is_number(cell) and not is_missing(cell)]
+    if text_lines and not has_task and any(map(is_number, cells.values())):
+        line = text_lines[0]
         raise InputError(
-            f"{table.at(words[0])}: the {column} '{cells[words[0]]}' is not a number, though others are. "
+            f"{table.at(line)}: the {column} '{cells[line]}' is not a number, though others are. "
             "Correct it, or set zoo.task to classification."
         )
     return LabelColumn(
-        f"{table.file}: '{column}'", cells, not words, lambda: numbers(table, column, decimal), table.at
+        f"{table.file}: '{column}'", cells, not text_lines, lambda: numbers(table, column, decimal), table.at
     )

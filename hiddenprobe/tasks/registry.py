@@ -24,20 +24,20 @@ def task_class(name: str) -> type[Task]:
 
 
 def parse_labels(column: LabelColumn, name: str | None = None) -> tuple[Task, dict[int, float]]:
-    """The task `name` and the labels by row. By default numbers give regression, and words classification."""
+    """Return the task and the labels by row. With no `name`, only numbers give regression."""
     if name is None:
         name = Regression.name if column.is_numeric else Classification.name
     return task_class(name).parse_labels(column)
 
 
 def task_fields(task: Task) -> dict[str, Any]:
-    """What a manifest or a predictor stores of the task. It names the task only if `classes` does not."""
+    """Return what a manifest or predictor stores of the task. Its name is left out if implied."""
     if stored_task(task.classes) == task:
         return {"classes": task.classes}
     return {"classes": task.classes, "task_name": task.name}
 
 
 def stored_task(classes: Sequence[str] | None, task_name: str | None = None) -> Task:
-    """The task that `task_fields` stored."""
+    """Return the task that `task_fields` stored."""
     name = task_name or (Classification.name if classes else Regression.name)
     return task_class(name)(tuple(classes) if classes else None)

@@ -21,6 +21,8 @@ SIGMOID_MARGIN = 0.1  # left at each end of [0, 1], when labels have to be broug
 
 
 class Regression(Task):
+    """Numbers, scored by how well the predictions rank them."""
+
     name = "regression"
     metric = "kendall_tau"
     metric_title = "Kendall's tau"
@@ -38,7 +40,7 @@ class Regression(Task):
         return cls(), labels
 
     def label_scaling(self, labels: np.ndarray, options: LossOptions) -> LabelScaling:
-        lowest, highest, needs_float64 = labels.min(), labels.max(), _too_much_for_float32(labels)
+        lowest, highest, needs_float64 = labels.min(), labels.max(), _needs_float64(labels)
         if options.name in SIGMOID_LOSSES and (needs_float64 or lowest < 0 or highest > 1):
             scale = (highest - lowest) / (1 - 2 * SIGMOID_MARGIN) or 1
             return LabelScaling(lowest - SIGMOID_MARGIN * scale, scale, needs_float64=True)
@@ -83,20 +85,20 @@ class Regression(Task):
         return metrics.kendall_tau(labels.repeat(counts), predicted_labels.repeat(counts))
 
 
-def _too_much_for_float32(labels: np.ndarray) -> bool:
-    """Whether the labels' differences would be lost in rounding, or their squares overflow or vanish."""
-    size, spread = np.abs(labels).max(), labels.std()
-    return bool(size > 1e9 or 0 < spread < max(1e-4 * size, 1e-6))
+def _needs_float64(labels: np.ndarray) -> bool:
+    """Return whether float32 would lose the labels' differences, or the range of their squares."""
+    largest, std = np.abs(labels).max(), labels.std()
+    return bool(largest > 1e9 or 0 < std < max(1e-4 * largest, 1e-6))
 
 
 def _ranking_loss(predictions: Tensor, labels: Tensor) -> Tensor:
-    """The mean, over pairs with unequal labels, of how badly the pair is ordered."""
+    """Return the mean logistic loss on the order of each pair with unequal labels."""
     from torch.nn import functional
 
     gaps = labels[:, None] - labels
-    counted = gaps.abs() > 1e-6
+    is_unequal = gaps.abs() > 1e-6
     penalty = functional.softplus((predictions - predictions[:, None]) * gaps.sign())
-    return (penalty * counted).sum() / counted.sum().clamp(min=1)
+    return (penalty * is_unequal).sum() / is_unequal.sum().clamp(min=1)
 
 
 TASK = Regression

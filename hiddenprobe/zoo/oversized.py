@@ -9,7 +9,7 @@ OVERSIZED = "networks with values over a million times the usual"
 
 
 def oversized(names: Sequence[str], sizes: Sequence[float] | np.ndarray) -> list[str]:
-    """Their names, each with its size, the largest first. A size is a network's largest absolute value."""
+    """Return the outliers' names with their sizes, largest first. A size is the largest absolute value."""
     sizes = np.nan_to_num(np.asarray(sizes, float), nan=np.inf, posinf=np.inf)
     if not sizes.any():
         return []

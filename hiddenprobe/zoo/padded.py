@@ -26,11 +26,23 @@ SCHEMA = arrow.versioned(
 
 
 def pad_table(zoo: pa.Table, padding: Padding, max_depth: int) -> pa.Table:
-    texts = zoo["architecture"].to_pylist()
-    shared = {text: layout_of(text, padding.slots(parse_architecture(text))) for text in set(texts)}
-    described = {text: _describe(layout, max_depth) for text, layout in shared.items()}
-    shapes, layer_masks, channel_masks = zip(*(described[text] for text in texts), strict=True)
-    weights = [shared[text].pad(row) for text, row in zip(texts, arrow.rows_of(zoo["weights"]), strict=True)]
+    """Return the rows of a zoo table with their weights padded, and masks of what is real."""
+    architectures = zoo["architecture"].to_pylist()
+    layout_by_architecture = {
+        architecture: layout_of(architecture, padding.slots(parse_architecture(architecture)))
+        for architecture in set(architectures)
+    }
+    masks = {
+        architecture: _shapes_and_masks(layout, max_depth)
+        for architecture, layout in layout_by_architecture.items()
+    }
+    shapes, layer_masks, channel_masks = zip(
+        *(masks[architecture] for architecture in architectures), strict=True
+    )
+    weights = [
+        layout_by_architecture[architecture].pad(row)
+        for architecture, row in zip(architectures, arrow.rows_of(zoo["weights"]), strict=True)
+    ]
     columns = [
         *(zoo[name] for name in IDENTITY_COLUMNS),
         arrow.lists(weights, pa.float32()),
@@ -41,16 +53,17 @@ def pad_table(zoo: pa.Table, padding: Padding, max_depth: int) -> pa.Table:
     return pa.table(columns, schema=SCHEMA)
 
 
-def _describe(layout: Layout, max_depth: int) -> tuple[str, np.ndarray, np.ndarray]:
+def _shapes_and_masks(layout: Layout, max_depth: int) -> tuple[str, np.ndarray, np.ndarray]:
+    """Return the `shapes`, `layer_mask` and `channel_mask` columns of one layout."""
     widths = layout.architecture.widths
     is_padded = layout.slots != tuple(layout.architecture.tensors().values())
-    padded = [bias[0] for bias in layout.slots[1:-2:2]] if is_padded else widths
-    channels = [np.arange(slot) < width for slot, width in zip(padded, widths, strict=True)]
+    padded_widths = [bias[0] for bias in layout.slots[1:-2:2]] if is_padded else widths
+    channels = [np.arange(slot) < width for slot, width in zip(padded_widths, widths, strict=True)]
     return json.dumps(layout.slots), np.arange(max_depth) < len(widths), np.concatenate(channels)
 
 
 def layouts(padded: pa.Table) -> list[Layout]:
-    """Each row's layout, from its `architecture` and `shapes` columns."""
+    """Return each row's layout, from its `architecture` and `shapes` columns."""
     return list(map(_layout, padded["architecture"].to_pylist(), padded["shapes"].to_pylist()))
 
 

@@ -12,15 +12,17 @@ SCALE, SIGN = {"relu", "leaky_relu"}, {"tanh", "sine"}
 
 
 class ZooProperties(Settings):
+    """What all of a zoo's networks have in common, from which a method tells if it can read them."""
+
     family: str
     uniform: bool = True  # whether every network has the same tensor shapes
     depth: int = 2  # the fewest hidden layers
-    activations: tuple[tuple[str, ...], ...] = ()  # each set that one network has
+    activations: tuple[tuple[str, ...], ...] = ()  # each distinct set that a network has
     planar: bool = True  # false once it is known that the input is not a point in the plane
 
     @property
     def inr(self) -> bool:
-        """Whether the networks draw pictures."""
+        """Whether the networks are implicit neural representations, which map coordinates to a colour."""
         return "inr" in self.kinds
 
     @property
@@ -42,13 +44,13 @@ class ZooProperties(Settings):
 
 
 def tensor_positions(architecture: Architecture, count: int) -> Sequence[int]:
-    """Where the architecture's tensors lie among the `count` of the zoo's deepest network."""
+    """Return where the architecture's tensors lie among the `count` of the zoo's deepest network."""
     positions = get_family(architecture.family).tensor_positions(architecture, count)
     return range(len(architecture.tensors())) if positions is None else positions
 
 
 def envelope(largest: Architecture, architectures: Collection[Architecture]) -> tuple[Shape, ...]:
-    """The smallest shapes that hold every network's tensors, as far as their family can match them up."""
+    """Return the smallest shapes that hold every network's tensors, where their family can match them."""
     family, shapes = get_family(largest.family), list(largest.tensors().values())
     for architecture in architectures:
         if positions := family.tensor_positions(architecture, len(shapes)):

@@ -1,4 +1,8 @@
+"""The base of every zoo's settings."""
+
 from typing import ClassVar, Literal
+
+from pydantic import Field
 
 from hiddenprobe.core.settings import Settings
 from hiddenprobe.zoo.properties import ZooProperties
@@ -9,14 +13,16 @@ class ZooSettings(Settings):
 
     family: ClassVar[str]
 
-    name: str
-    # The function that was trained, or the one that ProbeGen's code makes of the same weights.
-    forward: Literal["trained", "probegen"] = "trained"
+    name: str = Field(description="Which zoo: `folder`, a published one, or one that is trained here.")
+    forward: Literal["trained", "probegen"] = Field(
+        "trained",
+        description="Run the function that was trained, or what ProbeGen's code makes of the same weights.",
+    )
 
     @property
     def network_family(self) -> str:
         return self.family
 
     def properties(self) -> ZooProperties:
-        """As far as these settings tell."""
+        """Return the zoo's properties, as far as these settings tell them."""
         return ZooProperties(family=self.family)

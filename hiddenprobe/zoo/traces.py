@@ -16,6 +16,7 @@ from hiddenprobe.zoo.table import IDENTITY, IDENTITY_COLUMNS
 
 
 def schema(capture: Capture) -> pa.Schema:
+    """Return the table's schema, which stores hidden responses in the capture's type."""
     return arrow.versioned(
         "trace",
         1,
@@ -38,9 +39,9 @@ def trace_table(networks: pa.Table, routes: Routes, capture: Capture) -> pa.Tabl
     batch = NetworkBatch.of(padded.layouts(networks), arrow.rows_of(networks["weights"])).to(device)
     result = trace(batch, routes, capture).stored()
     outputs, responses = result.output.cpu().numpy(), result.hidden.cpu().numpy()
-    broken = ~(np.isfinite(outputs).all((1, 2)) & np.isfinite(responses).all((1, 2, 3)))
-    if broken.any():
-        name = networks["model_id"][int(broken.argmax())]
+    overflows = ~(np.isfinite(outputs).all((1, 2)) & np.isfinite(responses).all((1, 2, 3)))
+    if overflows.any():
+        name = networks["model_id"][int(overflows.argmax())]
         raise RunError(f"network {name} overflows on these probes: its responses are not finite.")
     layers = [layer[layer >= 0] for layer in result.host_layer]
     hidden = [units[: len(layer)] for units, layer in zip(responses, layers, strict=True)]

@@ -1,4 +1,8 @@
-"""Small archives in each published format, with the networks that a reader should find in them."""
+"""Small archives in each published format, with the networks that a reader should find in them.
+
+Each writer returns the files' bytes by download name, and an `Expected` by `model_id`. Its `edit` may change
+the archive's members, a dict of bytes by path, before they are packed.
+"""
 
 import gzip
 import io
@@ -27,6 +31,7 @@ class Expected:
 
 
 def saved(value, **options):
+    """Return the bytes that `torch.save` writes."""
     torch.save(value, buffer := io.BytesIO(), **options)
     return buffer.getvalue()
 
@@ -39,7 +44,8 @@ def zipped(members):
 
 
 def tarred(members, compression=""):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode=f"w:{compression}") as archive:
+    options = {"preset": 0} if compression == "xz" else {}  # the default level takes most of a test's time
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode=f"w:{compression}", **options) as archive:
         for name, data in members.items():
             info = tarfile.TarInfo(name)
             info.size = len(data)
@@ -58,14 +64,14 @@ def _siren(outputs, shift, layers):
 
 
 def _split_file(expected, prefix, **columns):
-    lists = {split: {name: [] for name in ("path", *columns)} for split in SPLITS}
-    for name, each in expected.items():
+    split_lists = {split: {name: [] for name in ("path", *columns)} for split in SPLITS}
+    for name, network in expected.items():
         for column, value in {
             "path": prefix + name,
-            **{key: get(each) for key, get in columns.items()},
+            **{key: value_of(network) for key, value_of in columns.items()},
         }.items():
-            lists[each.split][column].append(value)
-    return json.dumps(lists).encode()
+            split_lists[network.split][column].append(value)
+    return json.dumps(split_lists).encode()
 
 
 def inrs(name, edit=dict):
@@ -73,21 +79,17 @@ def inrs(name, edit=dict):
     for index, split in enumerate(SPLITS):
         module, state = _siren(1, 0.5, ["seq.0", "seq.1", "seq.2"])
         if fashion:
-            path, state["label"] = (
-                f"fmnist_inrs/{split.replace('val', 'train')}/model_{index % 9}.pth",
-                index % 3,
-            )
+            path = f"fmnist_inrs/{split.replace('val', 'train')}/model_{index % 9}.pth"
+            state["label"] = index % 3
         else:
             part = "testing" if split == "test" else "training"
             path = f"mnist-inrs/mnist_png_{part}_{index % 3}_{index % 9}/checkpoints/model_final.pth"
-        members[path], members[f"__MACOSX/{path}"], expected[path] = (
-            saved(state),
-            b"x",
-            Expected(module, split, index % 3),
-        )
+        members[path] = saved(state)
+        members[f"__MACOSX/{path}"] = b"x"
+        expected[path] = Expected(module, split, index % 3)
     members["mnist-inrs/cifar10_png_train_0_0/checkpoints/model_final.pth"] = saved({})
     split_file = _split_file(
-        expected, "some/prefix/", label=lambda each: each.label if fashion else str(each.label)
+        expected, "some/prefix/", label=lambda network: network.label if fashion else str(network.label)
     )
     names = ("fmnist_inrs.zip", "fmnist_splits.json") if fashion else ("mnist-inrs.zip", "mnist_splits.json")
     return dict(zip(names, [zipped(edit(members)), split_file], strict=True)), expected
@@ -127,7 +129,7 @@ def small_cnns(name, edit=dict, epochs=(0, 1, 2, 20, 3, 40, 60, 80, 86), runs=20
         row = run * len(epochs) + epochs.index(86)
         rows[row], finals[row] = torch.cat([tensor.flatten() for tensor in keras]).detach(), (module, label)
         metrics += [
-            f"/zoo/{run}/permanent_ckpt-{epoch},{epoch},{activation},0.01,{label * (epoch == 86)}"
+            f"/zoo/{run}/permanent_ckpt-{epoch},{epoch},{activation},0.01,{label if epoch == 86 else 0.0}"
             for epoch in epochs
         ]
     names = [
@@ -193,7 +195,7 @@ def wild_park(name, edit=dict):
             {"model": state, "config": OmegaConf.create(config), "last_result": {"test/acc": np.float64(0.5)}}
         )
         expected[path] = Expected(module, split, 0.1 + index * 7 % 12 / 20)
-    split_file = _split_file(expected, "", score=lambda each: each.label, step=lambda each: 10)
+    split_file = _split_file(expected, "", score=lambda network: network.label, step=lambda network: 10)
     return {"cnn_wild_park.zip": zipped(edit(members)), "cnn_park_splits.json": split_file}, expected
 
 
@@ -231,8 +233,8 @@ def transformers(name, edit=dict, threshold=0.0):
 
 
 def write(name, folder, **options):
-    """Write the zoo's files under their download names. Returns what to expect, by `model_id`."""
-    makers = {
+    """Write the zoo's files under their download names, and return what to expect, by `model_id`."""
+    writers = {
         "cifar10-inr": cifar_inrs,
         "inr": inrs,
         "wp": wild_park,
@@ -240,7 +242,7 @@ def write(name, folder, **options):
         "": small_cnns,
     }
     torch.manual_seed(0)
-    files, expected = next(make for part, make in makers.items() if part in name)(name, **options)
+    files, expected = next(writer for part, writer in writers.items() if part in name)(name, **options)
     folder.mkdir(parents=True, exist_ok=True)
     for file, data in files.items():
         (folder / file).write_bytes(data)

@@ -1,5 +1,7 @@
 """Models as users write them."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
 
@@ -20,7 +22,7 @@ class ResNet(nn.Module):
 
 
 class Attending(nn.Module):
-    """Tokens come first inside it, and it has an integer buffer, a scalar and a mapping for a result."""
+    """A model with sequence-first tokens, an integer buffer, a scalar parameter and a dict result."""
 
     def __init__(self):
         super().__init__()
@@ -35,7 +37,7 @@ class Attending(nn.Module):
 
 
 class Branching(nn.Module):
-    """vmap cannot run it. It calls one layer twice, and ties two others."""
+    """A model that vmap cannot run. It also calls one layer twice, and ties two others."""
 
     def __init__(self):
         super().__init__()
@@ -47,9 +49,9 @@ class Branching(nn.Module):
         return self.tied(self.second(x if self.first.bias[0] > 0 else -x).tanh())
 
 
-def trained_like(kind, **arguments):
-    """An instance whose BatchNorm statistics are not the initial ones."""
-    model = kind(**arguments)
+def trained_like(model_class, **arguments):
+    """Return an instance whose BatchNorm statistics are not the initial ones."""
+    model = model_class(**arguments)
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.running_mean.normal_()
@@ -58,14 +60,14 @@ def trained_like(kind, **arguments):
 
 
 def mlp(*widths, activation=nn.Tanh):
-    layers = [
-        each for at in range(len(widths) - 1) for each in (nn.Linear(*widths[at : at + 2]), activation())
-    ]
+    layers = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), activation()]
     return nn.Sequential(*layers[:-1])
 
 
 def shifted_mlps(count, seed=0):
-    """Networks whose label is a shift of their first biases."""
+    """Return MLPs and their labels. A label is a shift of the first layer's biases."""
     torch.manual_seed(seed)
     labels = torch.rand(count).tolist()
     models = [mlp(3, 8, 6, 2) for _ in labels]

@@ -22,7 +22,7 @@ ACTIVATIONS = {
 
 
 class Plain(nn.Module):
-    """`forward` gives the outputs, and a (pre, post) pair for each hidden layer."""
+    """A module whose `forward` returns the outputs, and a (pre, post) pair for each hidden layer."""
 
     def flat(self):
         return np.concatenate([tensor.detach().numpy().ravel() for tensor in self.parameters()])
@@ -57,12 +57,12 @@ class PlainCnn(Plain):
 
 
 def moments(hidden):
-    """The default capture of a CNN, as (units, probes, 2)."""
-    maps = torch.cat([post.flatten(2).transpose(0, 1).mean(-1, keepdim=True) for _, post in hidden])
-    spread = torch.cat(
+    """Return what the default capture keeps of a CNN, as (units, probes, 2)."""
+    means = torch.cat([post.flatten(2).transpose(0, 1).mean(-1, keepdim=True) for _, post in hidden])
+    variances = torch.cat(
         [post.flatten(2).transpose(0, 1).var(-1, correction=0, keepdim=True) for _, post in hidden]
     )
-    return torch.cat([maps, (spread + 1e-6).sqrt()], -1)
+    return torch.cat([means, (variances + 1e-6).sqrt()], -1)
 
 
 class PlainMlp(Plain):
@@ -95,7 +95,7 @@ class PlainBlock(nn.Module):
 
     def forward(self, x):
         *projections, out = self.attention.children()
-        parts = (each(normalise(x)).chunk(self.heads, -1) for each in projections)
+        parts = (projection(normalise(x)).chunk(self.heads, -1) for projection in projections)
         heads = [(q @ k.mT / q.shape[-1] ** 0.5).softmax(-1) @ v for q, k, v in zip(*parts, strict=True)]
         return self.fc2(self.fc1(normalise(out(torch.cat(heads, -1)))).relu())
 
@@ -105,7 +105,7 @@ def normalise(x):
 
 
 class PlainTransformer(Plain):
-    """It takes images or token states, and its hidden responses are (probes, tokens, width) states."""
+    """A transformer on images or token states. Its hidden responses are (probes, tokens, width)."""
 
     def __init__(self, architecture):
         super().__init__()

@@ -22,7 +22,7 @@ from tests.support.plain import ACTIVATIONS, PlainCnn, PlainMlp, PlainTransforme
 
 
 def random_cnn(rng, residuals=True):
-    """Any depth, width, kernel (even ones too), stride, padding and activation that fits a 2x12x10 input."""
+    """Draw a CNN of any depth, width, kernel (even too), stride and padding, for a 2x12x10 input."""
     layers, sizes, size = [], [], np.array([12, 10])
     for depth in range(rng.integers(1, 6)):
         kernel, stride = int(rng.choice([1, 2, 3, 5])), int(rng.choice([1, 1, 1, 2]))
@@ -50,7 +50,7 @@ def random_cnns(seed, count, **options):
 
 
 def random_mlps(seed, count, residuals=False):
-    """A few networks of each of several architectures."""
+    """Draw MLPs, a few of each of several architectures."""
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
 
@@ -78,10 +78,11 @@ def random_transformers(seed, count, residuals=False, **shape):
 def batch_of(modules, max_waste=2.0):
     padding = choose_padding(Counter(module.architecture for module in modules), max_waste)
     layouts = [
-        layout_of(each.architecture.model_dump_json(), padding.slots(each.architecture)) for each in modules
+        layout_of(module.architecture.model_dump_json(), padding.slots(module.architecture))
+        for module in modules
     ]
     return NetworkBatch.of(
-        layouts, [layout.pad(each.flat()) for layout, each in zip(layouts, modules, strict=True)]
+        layouts, [layout.pad(module.flat()) for layout, module in zip(layouts, modules, strict=True)]
     )
 
 
@@ -91,9 +92,9 @@ def info_of(modules, classes=None):
 
 @torch.no_grad()
 def permuted(module, seed=0, rebase=0.3):
-    """The same function with the neurons of every hidden layer reordered. For networks without residuals.
+    """Return the same function with every hidden layer's neurons reordered. There must be no residuals.
 
-    A transformer's heads are also reordered, and each is given a new basis.
+    A transformer's heads are also reordered, and each gets a new basis, about `rebase` from the identity.
     """
     module, generator = copy.deepcopy(module), torch.Generator().manual_seed(seed)
     if isinstance(module, PlainTransformer):
@@ -112,7 +113,7 @@ def permuted(module, seed=0, rebase=0.3):
 
 @torch.no_grad()
 def rescaled(module, sign):
-    """The same function with each hidden neuron's sign flipped at random, or else its scale changed."""
+    """Return the same function with each hidden neuron's `sign` flipped at random, or else rescaled."""
     module = copy.deepcopy(module)
     for layer, following in zip(module.layers, [*module.layers[1:], module.head], strict=True):
         factor = torch.randn_like(layer.bias).sign() if sign else torch.randn_like(layer.bias).exp()
@@ -123,40 +124,40 @@ def rescaled(module, sign):
 
 
 def alike(family, activations, count, seed=0):
-    """Networks of one shape, which take the activations in turn."""
+    """Return networks of one shape, which take the activations in turn."""
     torch.manual_seed(seed)
 
-    def one(activation):
+    def build(activation):
         if family == "mlp":
             layers = [Dense(width=width, activation=activation) for width in (5, 4, 6)]
             return PlainMlp(MlpArchitecture(input_shape=(2,), layers=layers, outputs=3, frequency=7))
         layers = [Conv(width=width, kernel=side, activation=activation) for width, side in ((4, 3), (3, 2))]
         return PlainCnn(CnnArchitecture(input_shape=(2, 6, 6), layers=layers, outputs=3))
 
-    return [one(activations[index % len(activations)]).double() for index in range(count)]
+    return [build(activations[index % len(activations)]).double() for index in range(count)]
 
 
 def _rebase_attention(block, generator, rebase):
-    query, key, value, out = (each.weight for each in block.attention.children())
-    heads = [each.clone().chunk(block.heads)[::-1] for each in (query, key, value, out.T)]
-    for place, (q, k, v, o) in enumerate(zip(*heads, strict=True)):
+    query, key, value, out = (layer.weight for layer in block.attention.children())
+    heads = [matrix.clone().chunk(block.heads)[::-1] for matrix in (query, key, value, out.T)]
+    for head, (q, k, v, o) in enumerate(zip(*heads, strict=True)):
         r, s = torch.eye(len(q)) + rebase * torch.randn(2, len(q), len(q), generator=generator, dtype=q.dtype)
-        rows = slice(place * len(q), (place + 1) * len(q))
+        rows = slice(head * len(q), (head + 1) * len(q))
         query[rows], key[rows], value[rows], out.T[rows] = r.T @ q, r.inverse() @ k, s.T @ v, s.inverse() @ o
 
 
 def padded_table(modules, labels, split="train"):
-    members = [
+    records = [
         ZooRecord(f"{split}{index:04d}", f"{split}{index}", split, label, module.architecture, module.flat())
         for index, (module, label) in enumerate(zip(modules, labels, strict=True))
     ]
     padding = choose_padding(Counter(module.architecture for module in modules), 2.0)
-    return pad_table(zoo_table(members, {}), padding, info_of(modules).max_depth)
+    return pad_table(zoo_table(records, {}), padding, info_of(modules).max_depth)
 
 
 def written(table, folder, name, pieces=1):
-    """`table` as that many Parquet files, with its rows dealt out among them."""
-    files = [Location.of(folder / f"{name}-{piece}.parquet") for piece in range(pieces)]
-    for piece, file in enumerate(files):
-        file.write(arrow.to_parquet(table.take(np.arange(piece, len(table), pieces))))
+    """Write `table` as `pieces` Parquet files, with its rows dealt out among them."""
+    files = [Location.of(folder / f"{name}-{index}.parquet") for index in range(pieces)]
+    for index, file in enumerate(files):
+        file.write(arrow.to_parquet(table.take(np.arange(index, len(table), pieces))))
     return files

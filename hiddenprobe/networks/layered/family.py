@@ -1,4 +1,4 @@
-"""Load a chain of layers from a state dict. Every tensor must find a place in it."""
+"""Load a chain of layers from a state dict. Every tensor must belong to one of them."""
 
 from abc import abstractmethod
 from collections import defaultdict
@@ -14,12 +14,12 @@ from hiddenprobe.core.settings import parse
 from hiddenprobe.networks.architecture import Activation, Shape
 from hiddenprobe.networks.config import ArchitectureConfig, AsList, InputShape, NonEmpty
 from hiddenprobe.networks.family import A, Family
-from hiddenprobe.networks.layered.order import Chain, possible_orders
+from hiddenprobe.networks.layered.order import LayerChain, possible_orders
 from hiddenprobe.networks.state_dicts import StateDict, quoted
 
 
 class LayeredConfig(ArchitectureConfig):
-    """A setting of the layers is one value for all hidden layers, or a list with one for each."""
+    """The keys that MLPs and CNNs share. A layer setting is one value for all, or one for each."""
 
     input_shape: InputShape | None = Field(None, description="The shape of one input.")
     activation: Annotated[tuple[Activation, ...], NonEmpty, AsList] | None = Field(
@@ -30,7 +30,7 @@ class LayeredConfig(ArchitectureConfig):
     )
 
     def per_layer(self, key: str, count: int) -> Sequence[Any]:
-        """The value of `key` for each of `count` hidden layers."""
+        """Return the value of `key` for each of `count` hidden layers."""
         values = getattr(self, key) or (None,)
         if len(values) not in (1, count):
             raise Unreadable("wrong settings", f"'{key}' has {len(values)} values, for {count} hidden layers")
@@ -41,7 +41,7 @@ C = TypeVar("C", bound=LayeredConfig)
 
 
 def compact(values: list[Any]) -> list[Any]:
-    """One value if all layers have the same, as a config may give it."""
+    """Return a single value if all layers have the same, as a config may give it."""
     return values[:1] if len(set(values)) == 1 else values
 
 
@@ -65,10 +65,11 @@ class LayeredFamily(Family[A, C]):
     def load(self, state_dict: StateDict, config: C) -> tuple[A, list[np.ndarray]]:
         layers = self._layers(state_dict, config)
         *hidden_shapes, head_shape = (weight.shape for weight, _ in layers)
-        takes = hidden_shapes[0][1]
-        if config.input_shape and (given := self.first_layer_inputs(config.input_shape)) != takes:
+        layer_inputs = hidden_shapes[0][1]
+        if config.input_shape and (configured := self.first_layer_inputs(config.input_shape)) != layer_inputs:
             raise Unreadable(
-                "wrong input", f"its first layer takes {takes} inputs, where input_shape has {given}"
+                "wrong input",
+                f"its first layer takes {layer_inputs} inputs, where input_shape has {configured}",
             )
         fields = self.architecture_fields(hidden_shapes, config) | {"outputs": head_shape[0]}
         try:
@@ -81,28 +82,33 @@ class LayeredFamily(Family[A, C]):
         return [*range(2 * len(architecture.widths)), count - 2, count - 1]
 
     def not_plain(self, fault: str) -> Unreadable:
+        """Return the error for a network that is not of this family, which points to `family: module`."""
         advice = f"The family {self.name} is {self.structure}; for any other network use 'family: module'"
         return Unreadable("wrong tensors", f"{fault}. {advice}")
 
     def _layers(self, state_dict: StateDict, config: C) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each layer's weight and bias, from the input to the output."""
+        """Return each layer's weight and bias, from the input to the output. A missing bias is zeros."""
         layers = defaultdict[str, StateDict](dict)
         for name, tensor in state_dict.items():
-            layer, _, role = name.rpartition(".")
-            layers[layer][role] = tensor
+            layer, _, parameter = name.rpartition(".")
+            layers[layer][parameter] = tensor
 
-        def has_place(name: str) -> bool:
-            layer, _, role = name.rpartition(".")
+        def is_layer_tensor(name: str) -> bool:
+            layer, _, parameter = name.rpartition(".")
             shape = layers[layer].get("weight", np.empty(0)).shape
             if 0 in shape or self.layer_output(shape) is None:
                 return False
-            return role == "weight" or (role == "bias" and layers[layer][role].shape == shape[:1])
+            return parameter == "weight" or (
+                parameter == "bias" and layers[layer][parameter].shape == shape[:1]
+            )
 
-        if strays := sorted(name for name in state_dict if not has_place(name)):
-            raise self.not_plain(f"there is no place for {quoted(strays)}")
+        if unexpected := sorted(name for name in state_dict if not is_layer_tensor(name)):
+            raise self.not_plain(f"there is no place for {quoted(unexpected)}")
         shapes = {name: layers[name]["weight"].shape for name in sorted(layers)}
-        links = {name: Chain((name,), shape[1], self.layer_output(shape)) for name, shape in shapes.items()}
-        names = self._in_order(links, config)
+        chains = {
+            name: LayerChain((name,), shape[1], self.layer_output(shape)) for name, shape in shapes.items()
+        }
+        names = self._in_order(chains, config)
         if len(names) < 2 or len(shapes[names[-1]]) != 2:
             raise self.not_plain(f"its layers are {quoted(names)}")
         return [
@@ -110,22 +116,23 @@ class LayeredFamily(Family[A, C]):
             for name in names
         ]
 
-    def _in_order(self, links: dict[str, Chain], config: C) -> Sequence[str]:
+    def _in_order(self, chains: dict[str, LayerChain], config: C) -> Sequence[str]:
+        """Return the layers' names as the config orders them, or in the only order that fits."""
         if config.order:
-            if sorted(config.order) != list(links):
+            if sorted(config.order) != list(chains):
                 raise Unreadable(
-                    "wrong settings", f"'order' must list exactly its layers: {', '.join(links)}"
+                    "wrong settings", f"'order' must list exactly its layers: {', '.join(chains)}"
                 )
             for first, second in pairwise(config.order):
-                if links[first].leaves != links[second].enters:
+                if chains[first].outputs != chains[second].inputs:
                     raise self.not_plain(f"'{second}' does not take what '{first}' gives")
             return config.order
-        orders = possible_orders(tuple(links.values()))
+        orders = possible_orders(tuple(chains.values()))
         if len(orders) > 1 and config.input_shape:
             inputs = self.first_layer_inputs(config.input_shape)
-            orders = [order for order in orders if order.enters == inputs] or orders
+            orders = [order for order in orders if order.inputs == inputs] or orders
         if not orders:
-            fault = f"the shapes of {quoted(list(links))} do not follow one another"
+            fault = f"the shapes of {quoted(list(chains))} do not follow one another"
             raise self.not_plain(f"{fault} (if only the names mislead, set 'order')")
         if len(orders) > 1:
             choices = " or ".join(f"[{', '.join(order.names)}]" for order in orders[:2])

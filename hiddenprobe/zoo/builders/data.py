@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from hiddenprobe.core.errors import BAD_ARRAY_HEADER, InputError
-from hiddenprobe.io.archives import DAMAGE
+from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS
 
 IDX_FILES = (
     "train-images-idx3-ubyte",
@@ -25,8 +25,8 @@ MAX_TEST_IMAGES = 2000
 
 
 @dataclass(frozen=True)
-class Data:
-    """(n, channels, height, width) float32 images in [0, 1], and indices into `classes`."""
+class ImageData:
+    """A labelled dataset: (n, channels, height, width) float32 images in [0, 1], and class indices."""
 
     x_train: np.ndarray
     y_train: np.ndarray
@@ -35,12 +35,12 @@ class Data:
     classes: tuple[str, ...]
 
     def test_subset(self) -> tuple[np.ndarray, np.ndarray]:
-        """The test images that a classifier is scored on. All of them could cost more than its training."""
+        """Return the test images and labels to score on. All of them could cost more than the training."""
         return self.x_test[:MAX_TEST_IMAGES], self.y_test[:MAX_TEST_IMAGES]
 
 
 def data_files(source: Path) -> list[Path]:
-    """An `.npz` itself, or a folder's four IDX files, gzipped or not."""
+    """Return the `.npz` itself, or a folder's four IDX files, gzipped or not."""
     if not source.exists():
         raise InputError(
             f"zoo.data: {source} does not exist. Give an .npz file or a folder of IDX files; for "
@@ -51,40 +51,50 @@ def data_files(source: Path) -> list[Path]:
     files = []
     for name in IDX_FILES:
         spellings = [
-            source / f"{stem}{end}" for stem in (name, name.replace("-idx", ".idx")) for end in ("", ".gz")
+            source / f"{stem}{suffix}"
+            for stem in (name, name.replace("-idx", ".idx"))
+            for suffix in ("", ".gz")
         ]
-        files.append(next((each for each in spellings if each.is_file()), spellings[0]))
+        files.append(next((file for file in spellings if file.is_file()), spellings[0]))
     return files
 
 
 @lru_cache(maxsize=1)
-def load_data(source: Path | None, side: int | None = None, least: int = 1, stamp: str = "") -> Data:
-    """The digits, or the images at `source`, resized to `side` or else to at least `least` pixels.
+def load_data(source: Path | None, side: int | None = None, min_side: int = 1, stamp: str = "") -> ImageData:
+    """Load the images at `source`, or the digits. They are resized to `side`, or up to `min_side`.
 
     `stamp` only keeps a long-lived worker from reusing what it read before the files changed.
     """
     try:
-        arrays = (
-            _digits()
-            if source is None
-            else _npz(source)
-            if source.is_file()
-            else [*map(_idx, data_files(source))]
-        )
+        if source is None:
+            arrays = _read_digits()
+        elif source.is_file():
+            arrays = _read_npz(source)
+        else:
+            arrays = [_read_idx(file) for file in data_files(source)]
         x_train, y_train, x_test, y_test = arrays
-        images = _images(x_train, x_test)
+        images = _scale_images(x_train, x_test)
         names, labels = np.unique(np.concatenate([y_train.ravel(), y_test.ravel()]), return_inverse=True)
         if (y_train.size, y_test.size) != (len(x_train), len(x_test)) or not 2 <= len(names) <= 1000:
             raise ValueError("each image needs one label, from 2 to 1,000 classes")
-    except (*DAMAGE, *BAD_ARRAY_HEADER, OSError) as error:
+    except (*DAMAGED_FILE_ERRORS, *BAD_ARRAY_HEADER, OSError) as error:
         raise InputError(f"zoo.data: cannot use {source}: {error}") from None
-    side = side or (least if min(images.shape[2:]) < least else None)
-    images, cut = _resized(images, side) if side else images, len(x_train)
-    return Data(images[:cut], labels[:cut], images[cut:], labels[cut:], tuple(map(str, names.tolist())))
+    if not side and min(images.shape[2:]) < min_side:
+        side = min_side
+    if side:
+        images = _resize(images, side)
+    train_count = len(x_train)
+    return ImageData(
+        images[:train_count],
+        labels[:train_count],
+        images[train_count:],
+        labels[train_count:],
+        tuple(map(str, names.tolist())),
+    )
 
 
-def _digits() -> list[np.ndarray]:
-    """The 1,797 handwritten 8x8 digits that ship with scikit-learn, 600 of them held out."""
+def _read_digits() -> list[np.ndarray]:
+    """Return the 1,797 handwritten 8x8 digits that ship with scikit-learn, 600 of them held out."""
     from sklearn.datasets import load_digits
 
     source = load_digits()
@@ -93,16 +103,16 @@ def _digits() -> list[np.ndarray]:
     return [images[600:], labels[600:], images[:600], labels[:600]]
 
 
-def _idx(file: Path) -> np.ndarray:
+def _read_idx(file: Path) -> np.ndarray:
     with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as stream:
-        magic, axes = struct.unpack(">3sB", stream.read(4))
-        shape = struct.unpack(f">{axes}I", stream.read(4 * axes))
+        magic, ndim = struct.unpack(">3sB", stream.read(4))
+        shape = struct.unpack(f">{ndim}I", stream.read(4 * ndim))
         if magic != b"\0\0\x08" or math.prod(shape) > MAX_BYTES:
             raise ValueError(f"{file.name} is not an IDX file of at most {MAX_BYTES >> 20} MiB of bytes")
         return np.frombuffer(stream.read(math.prod(shape)), np.uint8).reshape(shape)
 
 
-def _npz(file: Path) -> list[np.ndarray]:
+def _read_npz(file: Path) -> list[np.ndarray]:
     with zipfile.ZipFile(file) as archive:
         if sum(info.file_size for info in archive.infolist()) > MAX_BYTES:
             raise ValueError(f"it holds over {MAX_BYTES >> 20} MiB")
@@ -112,7 +122,8 @@ def _npz(file: Path) -> list[np.ndarray]:
         return [arrays[key] for key in NPZ_KEYS]
 
 
-def _images(train: np.ndarray, test: np.ndarray) -> np.ndarray:
+def _scale_images(train: np.ndarray, test: np.ndarray) -> np.ndarray:
+    """Join the training and test images as channels-first float32 in [0, 1]."""
     if train.ndim not in (3, 4) or train.shape[1:] != test.shape[1:] or not train.size or not test.size:
         raise ValueError(
             f"images must be (n, H, W), (n, C, H, W) or (n, H, W, C), not {train.shape} and {test.shape}"
@@ -128,7 +139,7 @@ def _images(train: np.ndarray, test: np.ndarray) -> np.ndarray:
     return scaled
 
 
-def _resized(images: np.ndarray, side: int) -> np.ndarray:
+def _resize(images: np.ndarray, side: int) -> np.ndarray:
     import torch
 
     return torch.nn.functional.interpolate(

@@ -19,30 +19,40 @@ from hiddenprobe.zoo.properties import ZooProperties
 from hiddenprobe.zoo.settings import ZooSettings
 
 
-def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+def _check_order(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] > bounds[1]:
         raise ValueError(f"give the range as [lowest, highest], not {list(bounds)}.")
     return bounds
 
 
-IntRange = Annotated[tuple[PositiveInt, PositiveInt], AfterValidator(_ordered)]
-FloatRange = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ordered)]
+IntRange = Annotated[tuple[PositiveInt, PositiveInt], AfterValidator(_check_order)]
+FloatRange = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_check_order)]
 
 
 class BuildSettings(ZooSettings):
-    recipe: ClassVar[str]  # the module that trains the runs
-    together: ClassVar[int]  # runs that are trained as one piece of work
-    by_class: ClassVar[bool] = False  # whether a label is the image's class
-    least_side: ClassVar[int] = 1
+    """The keys that every zoo trained here takes."""
 
-    # A folder of IDX files, or an .npz. The default is scikit-learn's digits.
-    data: UserPath | None = None
-    image_size: int | None = Field(None, ge=1, le=256)
-    runs: int = Field(240, ge=3, le=10**7)
-    steps: PositiveInt = 120
-    seed: NonNegativeInt = 0
-    val_share: float = Field(0.15, gt=0, lt=1)
-    test_share: float = Field(0.2, gt=0, lt=1)
+    recipe: ClassVar[str]  # the module that trains the runs
+    together: ClassVar[int]  # how many runs are trained as one batch
+    by_class: ClassVar[bool] = False  # whether a label is the image's class
+    least_side: ClassVar[int] = 1  # smaller images are enlarged to this many pixels a side
+
+    data: UserPath | None = Field(
+        None,
+        description="A folder of four IDX files named as MNIST's are, or an `.npz` with `x_train`, "
+        "`y_train`, `x_test` and `y_test`; up to 1 GiB. The default is scikit-learn's digits.",
+    )
+    image_size: int | None = Field(
+        None,
+        ge=1,
+        le=256,
+        description="The side that images are resized to. By default the data's; at least 15 for small CNNs.",
+    )
+    runs: int = Field(240, ge=3, le=10**7, description="The number of training runs.")
+    steps: PositiveInt = Field(120, description="The training steps of each run.")
+    seed: NonNegativeInt = Field(0, description="The seed of the whole zoo.")
+    val_share: float = Field(0.15, gt=0, lt=1, description="The fraction of the runs kept for validation.")
+    test_share: float = Field(0.2, gt=0, lt=1, description="The fraction of the runs kept for testing.")
 
     @model_validator(mode="after")
     def _leave_runs_to_train(self) -> Self:
@@ -51,15 +61,16 @@ class BuildSettings(ZooSettings):
         return self
 
     def held_out(self) -> tuple[int, int]:
-        """How many runs are for validation, and how many for test."""
+        """Return how many runs are for validation, and how many for testing."""
         return max(1, round(self.val_share * self.runs)), max(1, round(self.test_share * self.runs))
 
     def split_of(self, run: int) -> str:
-        """Runs are independent draws, so consecutive ranges of them are a random split."""
+        """Return the run's split. Runs are independent draws, so consecutive ranges are a random split."""
         val, test = self.held_out()
         return "test" if run < test else "val" if run < test + val else "train"
 
     def generator(self, run: int) -> np.random.Generator:
+        """Return the source of all that is random in one run."""
         return np.random.default_rng([self.seed, run])
 
 
@@ -70,14 +81,22 @@ class WildParkBuild(BuildSettings):
     recipe = "hiddenprobe.zoo.builders.wild_park"
     together = 1
 
-    checkpoints: PositiveInt = 4
-    batch_size: PositiveInt = 32
-    lr: FloatRange = (1e-2, 4e-2)
-    depth: IntRange = (2, 4)
-    widths: tuple[PositiveInt, ...] = Field((4, 8, 12, 16), min_length=1)
-    kernels: tuple[PositiveInt, ...] = Field((3, 5), min_length=1)
+    checkpoints: PositiveInt = Field(
+        4, description="The networks saved from each run, spread over its steps."
+    )
+    batch_size: PositiveInt = Field(32, description="The images in each training step.")
+    lr: FloatRange = Field((1e-2, 4e-2), description="The range of learning rates, drawn log-uniformly.")
+    depth: IntRange = Field((2, 4), description="The fewest and the most convolutions in a network.")
+    widths: tuple[PositiveInt, ...] = Field(
+        (4, 8, 12, 16), min_length=1, description="The channel counts that each layer draws from."
+    )
+    kernels: tuple[PositiveInt, ...] = Field(
+        (3, 5), min_length=1, description="The odd kernel sizes that each layer draws from."
+    )
     activations: tuple[Activation, ...] = Field(
-        ("relu", "gelu", "tanh", "sigmoid", "leaky_relu"), min_length=1
+        ("relu", "gelu", "tanh", "sigmoid", "leaky_relu"),
+        min_length=1,
+        description="The activations that each layer draws from.",
     )
 
     @model_validator(mode="after")
@@ -104,10 +123,12 @@ class InrBuild(BuildSettings):
     together = 64
     by_class = True
 
-    runs: int = Field(1400, ge=3, le=10**7)
-    pixels: PositiveInt = 196  # at most, in each step
-    lr: PositiveFloat = 5e-3
-    psnr: NonNegativeFloat = 0  # in dB; a fit below it starts again with more steps
+    runs: int = Field(1400, ge=3, le=10**7, description="The number of images, each with its own SIREN.")
+    pixels: PositiveInt = Field(196, description="The most pixels in each training step.")
+    lr: PositiveFloat = Field(5e-3, description="The peak learning rate.")
+    psnr: NonNegativeFloat = Field(
+        0, description="A fit below this many dB starts again with twice the steps, and then four times."
+    )
 
 
 class SmallCnnBuild(BuildSettings):
@@ -118,8 +139,8 @@ class SmallCnnBuild(BuildSettings):
     together = 16
     least_side = 15  # three unpadded convolutions of stride 2 leave nothing of less
 
-    batch_size: PositiveInt = 32
-    lr: FloatRange = (5e-4, 5e-2)
+    batch_size: PositiveInt = Field(32, description="The images in each training step.")
+    lr: FloatRange = Field((5e-4, 5e-2), description="The range of learning rates, drawn log-uniformly.")
 
 
 class TransformerBuild(BuildSettings):
@@ -129,6 +150,6 @@ class TransformerBuild(BuildSettings):
     recipe = "hiddenprobe.zoo.builders.transformers"
     together = 16
 
-    batch_size: PositiveInt = 32
-    lr: FloatRange = (3e-4, 3e-2)
-    patch: PositiveInt = 4
+    batch_size: PositiveInt = Field(32, description="The images in each training step.")
+    lr: FloatRange = Field((3e-4, 3e-2), description="The range of learning rates, drawn log-uniformly.")
+    patch: PositiveInt = Field(4, description="The side of an image patch, in pixels.")

@@ -12,63 +12,67 @@ from torch.nn import functional
 from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.families.cnn.architecture import small_cnn
 from hiddenprobe.zoo.builders import classifiers
-from hiddenprobe.zoo.builders.classifiers import Run, log_uniform
-from hiddenprobe.zoo.builders.data import Data
+from hiddenprobe.zoo.builders.classifiers import RunSpec, log_uniform
+from hiddenprobe.zoo.builders.data import ImageData
 from hiddenprobe.zoo.builders.settings import SmallCnnBuild
 from hiddenprobe.zoo.table import ZooRecord
 
 EXTRAS = classifiers.EXTRAS | {"activation": pa.string(), "init": pa.string(), "dropout": pa.float64()}
 
 
-def train(settings: SmallCnnBuild, data: Data, runs: range) -> Iterator[ZooRecord]:
-    drawn = [_draw(settings, data, run) for run in runs]
+def train(settings: SmallCnnBuild, data: ImageData, runs: range) -> Iterator[ZooRecord]:
+    """Train the `runs` side by side as the groups of one convolution, and yield their final weights."""
+    specs = [_draw_run(settings, data, run) for run in runs]
     # Sorted, the ReLU networks' channels come first and the tanh networks' last.
-    drawn.sort(key=lambda run: run.settings["activation"])
-    relus = 16 * sum(run.settings["activation"] == "relu" for run in drawn)
-    keep = torch.tensor([1 - run.settings["dropout"] for run in drawn]).repeat_interleave(16)[:, None, None]
-    noise = np.random.default_rng([settings.seed, runs.start, 1])
+    specs.sort(key=lambda run: run.hyperparameters["activation"])
+    relu_channels = 16 * sum(run.hyperparameters["activation"] == "relu" for run in specs)
+    keep_probability = torch.tensor([1 - run.hyperparameters["dropout"] for run in specs]).repeat_interleave(
+        16
+    )[:, None, None]
+    dropout_rng = np.random.default_rng([settings.seed, runs.start, 1])
 
     def forward(tensors: Sequence[Tensor], images: Tensor, training: bool) -> Tensor:
         maps = images.transpose(0, 1).flatten(1, 2).contiguous(memory_format=torch.channels_last)
         for weight, bias in zip(tensors[:-2:2], tensors[1::2], strict=False):
-            maps = functional.conv2d(maps, weight.flatten(0, 1), bias.flatten(), stride=2, groups=len(drawn))
-            relu, tanh = maps.split([relus, maps.shape[1] - relus], 1)
+            maps = functional.conv2d(maps, weight.flatten(0, 1), bias.flatten(), stride=2, groups=len(specs))
+            relu, tanh = maps.split([relu_channels, maps.shape[1] - relu_channels], 1)
             maps = torch.cat([relu.relu(), tanh.tanh()], 1)
             if training:
-                draws = torch.from_numpy(noise.random(maps.permute(0, 2, 3, 1).shape, np.float32)).permute(
-                    0, 3, 1, 2
-                )
-                maps = maps * ((draws < keep) / keep)
-        pooled = maps.mean((2, 3)).unflatten(1, (len(drawn), -1)).transpose(0, 1)
+                channels_last = dropout_rng.random(maps.permute(0, 2, 3, 1).shape, np.float32)
+                draws = torch.from_numpy(channels_last).permute(0, 3, 1, 2)
+                maps = maps * ((draws < keep_probability) / keep_probability)
+        pooled = maps.mean((2, 3)).unflatten(1, (len(specs), -1)).transpose(0, 1)
         return torch.baddbmm(tensors[-1][:, None], pooled, tensors[-2].mT)
 
-    return classifiers.train_together(settings, data, drawn, forward)
+    return classifiers.train_together(settings, data, specs, forward)
 
 
-def _draw(settings: SmallCnnBuild, data: Data, number: int) -> Run:
+def _draw_run(settings: SmallCnnBuild, data: ImageData, number: int) -> RunSpec:
     rng = settings.generator(number)
     activation = str(rng.choice(["relu", "tanh"]))
     init = str(rng.choice(["he", "glorot", "orthogonal", "normal", "truncated"]))
     init_std = log_uniform(rng, 1e-3, 0.5)
-    own = {
+    hyperparameters = {
         "optimizer": str(rng.choice(["sgd", "adam", "rmsprop"])),
         "lr": log_uniform(rng, *settings.lr),
         "l2": log_uniform(rng, 1e-8, 1e-2),
         "dropout": rng.uniform(0, 0.7),
         "train_fraction": float(rng.choice([0.1, 0.25, 0.5, 1.0])),
-        **{"activation": activation, "init": init, "init_std": init_std},
+        "activation": activation,
+        "init": init,
+        "init_std": init_std,
     }
-    shape = data.x_train.shape[1:]
-    cnn = small_cnn(shape[0], min(shape[1:]), activation, len(data.classes)).model_copy(
-        update={"input_shape": shape}
-    )
+    input_shape = data.x_train.shape[1:]
+    cnn = small_cnn(input_shape[0], min(input_shape[1:]), activation, len(data.classes))
+    cnn = cnn.model_copy(update={"input_shape": input_shape})
     tensors = [
-        _kernel(init, init_std, each, rng) if each[1:] else np.zeros(each) for each in cnn.tensors().values()
+        _initial_weight(init, init_std, shape, rng) if len(shape) > 1 else np.zeros(shape)
+        for shape in cnn.tensors().values()
     ]
-    return Run(number, cnn, tensors, own, rng)
+    return RunSpec(number, cnn, tensors, hyperparameters, rng)
 
 
-def _kernel(init: str, std: float, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+def _initial_weight(init: str, std: float, shape: Shape, rng: np.random.Generator) -> np.ndarray:
     values = rng.normal(size=shape)
     fan_in, fan_out = math.prod(shape[1:]), math.prod(shape) // shape[1]
     if init == "orthogonal":

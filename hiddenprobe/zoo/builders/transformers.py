@@ -11,15 +11,16 @@ from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.families.transformer.architecture import TransformerArchitecture
 from hiddenprobe.networks.families.transformer.forward import embed, hidden_states, logits
 from hiddenprobe.zoo.builders import classifiers
-from hiddenprobe.zoo.builders.classifiers import Run, log_uniform
-from hiddenprobe.zoo.builders.data import Data
+from hiddenprobe.zoo.builders.classifiers import RunSpec, log_uniform
+from hiddenprobe.zoo.builders.data import ImageData
 from hiddenprobe.zoo.builders.settings import TransformerBuild
 from hiddenprobe.zoo.table import ZooRecord
 
 EXTRAS = classifiers.EXTRAS
 
 
-def train(settings: TransformerBuild, data: Data, runs: range) -> Iterator[ZooRecord]:
+def train(settings: TransformerBuild, data: ImageData, runs: range) -> Iterator[ZooRecord]:
+    """Train the `runs` as one batch, and yield their final weights."""
     shape = {"input_shape": data.x_train.shape[1:], "patch": settings.patch, "outputs": len(data.classes)}
     network = parse(TransformerArchitecture, shape, "zoo.patch")
 
@@ -28,14 +29,14 @@ def train(settings: TransformerBuild, data: Data, runs: range) -> Iterator[ZooRe
         *_, final = hidden_states(network, tensors, embed(network, tensors, images))
         return logits(tensors, final)
 
-    drawn = [_draw(settings, network, run) for run in runs]
-    return classifiers.train_together(settings, data, drawn, forward, _warm_cosine)
+    specs = [_draw_run(settings, network, run) for run in runs]
+    return classifiers.train_together(settings, data, specs, forward, _warmup_then_cosine)
 
 
-def _draw(settings: TransformerBuild, network: TransformerArchitecture, number: int) -> Run:
+def _draw_run(settings: TransformerBuild, network: TransformerArchitecture, number: int) -> RunSpec:
     rng = settings.generator(number)
     std = rng.uniform(0.1, 0.5)
-    own = {
+    hyperparameters = {
         "optimizer": str(rng.choice(list(classifiers.OPTIMIZERS))),
         "lr": log_uniform(rng, *settings.lr),
         "l2": log_uniform(rng, 1e-8, 1e-2),
@@ -43,19 +44,19 @@ def _draw(settings: TransformerBuild, network: TransformerArchitecture, number: 
         "init_std": std,
     }
     tensors = [
-        _positions(shape)
+        _sinusoidal_positions(shape)
         if name == "embedding.position"
-        else rng.normal(0, std * (len(shape) > 1), shape).clip(-2, 2)
+        else rng.normal(0, std if len(shape) > 1 else 0, shape).clip(-2, 2)
         for name, shape in network.tensors().items()
     ]
-    return Run(number, network, tensors, own, rng)
+    return RunSpec(number, network, tensors, hyperparameters, rng)
 
 
-def _positions(shape: Shape) -> np.ndarray:
+def _sinusoidal_positions(shape: Shape) -> np.ndarray:
     tokens, width = shape
     angles = np.arange(tokens)[:, None] / 10_000 ** (np.arange(width) // 2 * 2 / width)
     return np.where(np.arange(width) % 2, np.cos(angles), np.sin(angles))
 
 
-def _warm_cosine(done: float) -> float:
-    return done / 0.1 if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
+def _warmup_then_cosine(progress: float) -> float:
+    return progress / 0.1 if progress < 0.1 else (1 + math.cos(math.pi * (progress - 0.1) / 0.9)) / 2

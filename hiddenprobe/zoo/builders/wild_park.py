@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from hiddenprobe.networks.families.cnn import looped
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, Conv
-from hiddenprobe.zoo.builders.data import Data
+from hiddenprobe.zoo.builders.data import ImageData
 from hiddenprobe.zoo.builders.fused_adam import FusedAdam
 from hiddenprobe.zoo.builders.settings import WildParkBuild
 from hiddenprobe.zoo.table import ZooRecord
@@ -21,7 +21,7 @@ EVALUATION_BATCH_SIZE = 256
 PREFETCH_BYTES = 2**20  # of training images, gathered and normalised in one go
 
 
-def train(settings: WildParkBuild, data: Data, runs: range) -> Iterator[ZooRecord]:
+def train(settings: WildParkBuild, data: ImageData, runs: range) -> Iterator[ZooRecord]:
     """Train the `runs` one by one, and yield each checkpoint labelled by its test accuracy."""
     test_images, test_labels = data.test_subset()
     test_batches = _normalised(test_images).split(EVALUATION_BATCH_SIZE)
@@ -52,7 +52,7 @@ def train(settings: WildParkBuild, data: Data, runs: range) -> Iterator[ZooRecor
 
 
 def _training_batches(
-    data: Data, batch_size: int, steps: int, rng: np.random.Generator
+    data: ImageData, batch_size: int, steps: int, rng: np.random.Generator
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield the images and labels of each step, drawn with replacement."""
     steps_at_once = max(1, PREFETCH_BYTES // (batch_size * data.x_train[0].nbytes))
@@ -67,7 +67,7 @@ def _normalised(images: np.ndarray) -> Tensor:
     return (2 * torch.from_numpy(images) - 1).contiguous(memory_format=torch.channels_last)
 
 
-def _draw_architecture(settings: WildParkBuild, data: Data, rng: np.random.Generator) -> CnnArchitecture:
+def _draw_architecture(settings: WildParkBuild, data: ImageData, rng: np.random.Generator) -> CnnArchitecture:
     layers = []
     for depth in range(rng.integers(*settings.depth, endpoint=True)):
         kernel = int(rng.choice(settings.kernels))

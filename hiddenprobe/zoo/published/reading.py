@@ -13,14 +13,14 @@ import pyarrow as pa
 
 from hiddenprobe.core.errors import InputError, Unreadable
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.archives import Archive, Entry, open_archive
-from hiddenprobe.io.checkpoints import Checkpoint
+from hiddenprobe.io.archives import Archive, ArchiveEntry, open_archive
+from hiddenprobe.io.checkpoints import TorchCheckpoint
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.table import SPLITS, ZooRecord
 
 MAX_TABLE_BYTES = 2**29  # of a split file or a table of metrics, decompressed
-ABSENT = "listed in the split but not in the archive"
+ABSENT_FROM_ARCHIVE = "listed in the split but not in the archive"
 
 Files = Sequence[Location]
 
@@ -45,10 +45,10 @@ class Tally(NamedTuple):
 Finding = ZooRecord | Reject | Tally
 
 
-class Item(NamedTuple):
+class SelectedFile(NamedTuple):
     """A member of the archive that the official split asks for."""
 
-    entry: Entry
+    entry: ArchiveEntry
     group: str
     split: str
     label: float
@@ -57,65 +57,78 @@ class Item(NamedTuple):
 
 @dataclass
 class Survey:
-    pieces: list[Any]
+    """A reader's plan for an archive, and what it counted while listing it."""
+
+    pieces: list[Any]  # the shards, each an argument for the reader's `read`
     tallies: list[Tally] = field(default_factory=list)
 
 
-def survey_items(archive: Location, size: int, select: Callable[[Archive], Iterable[Item | Tally]]) -> Survey:
-    """Slices of the selected members, in the order they lie in the file."""
-    items: dict[str, Item] = {}
+def survey_archive(
+    archive: Location, shard_size: int, select: Callable[[Archive], Iterable[SelectedFile | Tally]]
+) -> Survey:
+    """Cut the selected files into shards, in the archive's order. A compressed tar is one shard."""
+    selected_files: dict[str, SelectedFile] = {}
     counts: Counter[tuple[str, str]] = Counter()
     with open_archive(archive) as opened:
-        for found in select(opened):
-            if isinstance(found, Tally):
-                counts[found.kind, found.what] += found.number
+        for choice in select(opened):
+            if isinstance(choice, Tally):
+                counts[choice.kind, choice.what] += choice.number
                 continue
             # As when an archive is unpacked, the later of two members with one name wins.
-            counts["skipped", "replaced by a later member of that name"] += found.entry.name in items
-            items[found.entry.name] = found
+            counts["skipped", "replaced by a later member of that name"] += (
+                choice.entry.name in selected_files
+            )
+            selected_files[choice.entry.name] = choice
         counts["skipped", "links and other members that are no plain files"] += opened.irregular
-        size = max(1, len(items)) if opened.sequential else size
-    ordered = sorted(items.values(), key=lambda item: item.entry.offset)
-    pieces = [ordered[start : start + size] for start in range(0, len(ordered), size)]
-    return Survey(pieces, [Tally(*key, count) for key, count in counts.items() if count])
+        shard_size = max(1, len(selected_files)) if opened.sequential else shard_size
+    ordered = sorted(selected_files.values(), key=lambda selected: selected.entry.offset)
+    shards = [ordered[start : start + shard_size] for start in range(0, len(ordered), shard_size)]
+    return Survey(shards, [Tally(*key, count) for key, count in counts.items() if count])
 
 
-# Gives a checkpoint's architecture and weights, or None to leave it out. It may add to the list of tallies.
-Parse = Callable[[Checkpoint, Item, list[Tally]], tuple[Architecture, np.ndarray] | None]
+# Returns a checkpoint's architecture and weights, or None to leave it out. It may append to the tallies.
+ParseCheckpoint = Callable[
+    [TorchCheckpoint, SelectedFile, list[Tally]], tuple[Architecture, np.ndarray] | None
+]
 
 
-def read_items(
-    settings: PublishedZoo, archive: Location, items: Iterable[Item], parse: Parse
+def read_selected(
+    settings: PublishedZoo, archive: Location, selected_files: Iterable[SelectedFile], parse: ParseCheckpoint
 ) -> Iterator[Finding]:
+    """Yield a record or a reject for each file, and whatever tallies `parse` adds."""
     with open_archive(archive) as opened:
-        for item in items:
-            name, tallies = item.entry.name, list[Tally]()
+        for selected in selected_files:
+            name, tallies = selected.entry.name, list[Tally]()
             try:
-                checkpoint = Checkpoint(opened.read(item.entry, settings.member_limit), settings.member_limit)
-                if network := parse(checkpoint, item, tallies):
-                    yield ZooRecord(name, item.group, item.split, item.label, *network, item.extras or {})
+                checkpoint = TorchCheckpoint(
+                    opened.read(selected.entry, settings.member_limit), settings.member_limit
+                )
+                if network := parse(checkpoint, selected, tallies):
+                    yield ZooRecord(
+                        name, selected.group, selected.split, selected.label, *network, selected.extras or {}
+                    )
                 yield from tallies
             except Unreadable as error:
-                yield Reject(name, item.split, error.reason, error.detail)
+                yield Reject(name, selected.split, error.reason, error.detail)
 
 
-def read_small(file: Location) -> bytes:
+def read_split_file(file: Location) -> bytes:
     if (file.size() or 0) > MAX_TABLE_BYTES:
         raise InputError(f"{file} is past the limit of {MAX_TABLE_BYTES >> 20} MiB for a split file.")
     return file.read()
 
 
 def split_rows(
-    file: Location, key: Callable[[str], str], label: str, *more: str
+    file: Location, key: Callable[[str], str], label_column: str, *more_columns: str
 ) -> dict[str, tuple[Any, ...]]:
-    """A split file's parallel lists as (split, label, *more), by `key` of each path."""
+    """Return a split file's parallel lists as (split, label, *more_columns), by `key` of each path."""
     rows: dict[str, tuple[Any, ...]] = {}
-    content = read_small(file)
+    content = read_split_file(file)
     try:
         lists = json.loads(content)
         for split in SPLITS:
             for path, value, *rest in zip(
-                *(lists[split][name] for name in ("path", label, *more)), strict=True
+                *(lists[split][name] for name in ("path", label_column, *more_columns)), strict=True
             ):
                 if rows.setdefault(key(path), (split, float(value), *rest))[0] != split:
                     raise ValueError(f"{path} is in two splits")
@@ -124,18 +137,18 @@ def split_rows(
     return rows
 
 
-def last_parts(path: str, count: int) -> str:
-    """The end of a path, since archives and split files disagree on what comes before it."""
+def path_suffix(path: str, count: int) -> str:
+    """Return a path's last `count` parts. Archives and split files disagree on what comes before."""
     return "/".join(path.replace("\\", "/").split("/")[-count:])
 
 
-def typed(row: Mapping[str, Any], columns: Mapping[str, pa.DataType]) -> dict[str, Any]:
-    """A CSV row's `columns` as their types. What is absent or unreadable is null."""
+def typed_columns(row: Mapping[str, Any], columns: Mapping[str, pa.DataType]) -> dict[str, Any]:
+    """Return a CSV row's `columns` as text or floats. What is absent or unreadable is None."""
 
-    def convert(text: Any, kind: pa.DataType) -> Any:
+    def convert(text: Any, data_type: pa.DataType) -> Any:
         try:
-            return text if kind == pa.string() else float(text)
+            return text if data_type == pa.string() else float(text)
         except (TypeError, ValueError):
             return None
 
-    return {name: convert(row.get(name), kind) for name, kind in columns.items()}
+    return {name: convert(row.get(name), data_type) for name, data_type in columns.items()}

@@ -13,8 +13,8 @@ from hiddenprobe.zoo.settings import ZooSettings
 TEN_CLASSES = tuple("0123456789")
 
 
-class Count(NamedTuple):
-    """How many of something the whole zoo has. An unconfirmed count only warns."""
+class ExpectedCount(NamedTuple):
+    """How many of something the whole zoo has. Missing an unconfirmed count only warns."""
 
     what: str
     least: int
@@ -22,27 +22,43 @@ class Count(NamedTuple):
     confirmed: bool
 
 
-def _splits(train: int, val: int, test: int, confirmed: bool) -> tuple[Count, ...]:
+def _split_counts(train: int, val: int, test: int, confirmed: bool) -> tuple[ExpectedCount, ...]:
     return tuple(
-        Count(what, n, n, confirmed) for what, n in {"train": train, "val": val, "test": test}.items()
+        ExpectedCount(split, count, count, confirmed)
+        for split, count in {"train": train, "val": val, "test": test}.items()
     )
 
 
 class PublishedZoo(ZooSettings):
+    """The keys that every published zoo takes."""
+
     reader: ClassVar[str]  # a module of this package
     files: ClassVar[tuple[Source, ...]]  # the archive, then any split file
-    counts: ClassVar[tuple[Count, ...]]
+    counts: ClassVar[tuple[ExpectedCount, ...]]
     classes: ClassVar[tuple[str, ...] | None] = None
 
-    # A folder that already has the files, or a server that has them, under their download names.
-    source: UserPath | None = None
-    mirror: str | None = Field(None, pattern=r"^https?://\S+$")
-    verify: bool = True
-    max_rejected: float = Field(0.05, ge=0, le=1)
-    max_member_mb: PositiveFloat = 64
+    source: UserPath | None = Field(
+        None, description="A folder with all the zoo's files under their download names, to download nothing."
+    )
+    mirror: str | None = Field(
+        None,
+        pattern=r"^https?://\S+$",
+        description="A web address with the files under it, in place of their hosts.",
+    )
+    verify: bool = Field(True, description="Check published digests and counts. Turn it off for a subset.")
+    max_rejected: float = Field(
+        0.05,
+        ge=0,
+        le=1,
+        description="The fraction of networks that may be corrupt, non-finite or of the wrong shape.",
+    )
+    max_member_mb: PositiveFloat = Field(
+        64, description="A checkpoint of more MiB than this is rejected before it is decompressed."
+    )
 
     @property
     def member_limit(self) -> int:
+        """`max_member_mb` in bytes."""
         return int(self.max_member_mb * 2**20)
 
 
@@ -50,7 +66,7 @@ class InrZoo(PublishedZoo):
     family = "mlp"
     reader = "inrs"
     classes = TEN_CLASSES
-    counts = _splits(55_000, 5_000, 10_000, confirmed=True)
+    counts = _split_counts(55_000, 5_000, 10_000, confirmed=True)
 
 
 class MnistInr(InrZoo):
@@ -69,23 +85,26 @@ class CifarInr(InrZoo):
     """60,000 SIRENs of CIFAR-10 images, labelled by class."""
 
     reader = "cifar_inrs"
-    copies: ClassVar[int] = 0
+    copies: ClassVar[int] = 0  # extra fits of each training image
     files = (sources.CIFAR_INRS,)
-    counts = _splits(45_000, 5_000, 10_000, confirmed=True)
+    counts = _split_counts(45_000, 5_000, 10_000, confirmed=True)
 
 
 class CifarInrAugmented(CifarInr):
     """The CIFAR-10 SIRENs, with 20 more fits of each training image."""
 
     copies = 20
-    counts = _splits(945_000, 5_000, 10_000, confirmed=True)
+    counts = _split_counts(945_000, 5_000, 10_000, confirmed=True)
 
 
 class SmallCnnZoo(PublishedZoo):
     family = "cnn"
     reader = "small_cnns"
-    side: ClassVar[int] = 28
-    counts = (Count("rows", 270_000, 270_000, True), *_splits(12_000, 3_000, 15_000, confirmed=False))
+    side: ClassVar[int] = 28  # of the input images
+    counts = (
+        ExpectedCount("rows", 270_000, 270_000, True),
+        *_split_counts(12_000, 3_000, 15_000, confirmed=False),
+    )
 
 
 class MnistCnn(SmallCnnZoo):
@@ -94,7 +113,10 @@ class MnistCnn(SmallCnnZoo):
     files = sources.small_cnn(
         "mnist", "mnist", "b516aea9d62a8c8f2acb5b92abfedc4c1f0c2f6f9afd716835ec75103c25cf3b"
     )
-    counts = (Count("rows", 269_973, 269_973, True), *_splits(11_998, 3_000, 14_999, confirmed=False))
+    counts = (
+        ExpectedCount("rows", 269_973, 269_973, True),
+        *_split_counts(11_998, 3_000, 14_999, confirmed=False),
+    )
 
 
 class FashionCnn(SmallCnnZoo):
@@ -112,7 +134,10 @@ class SvhnCnn(SmallCnnZoo):
     files = sources.small_cnn(
         "svhn_cropped", "svhn", "c1dcfc521f38071bb4ac2af4866a38a4d2d468630ef60bb70f9ae75c681fc60c"
     )
-    counts = (Count("rows", 269_892, 269_892, True), *_splits(11_995, 2_999, 14_994, confirmed=False))
+    counts = (
+        ExpectedCount("rows", 269_892, 269_892, True),
+        *_split_counts(11_995, 2_999, 14_994, confirmed=False),
+    )
 
 
 class CifarCnn(SmallCnnZoo):
@@ -133,7 +158,10 @@ class WildPark(PublishedZoo):
     family = "cnn"
     reader = "wild_park"
     files = (sources.WILD_PARK, sources.WILD_PARK_SPLIT)
-    counts = (Count("train", 113_586, 113_586, True), Count("networks", 117_241, 117_241, False))
+    counts = (
+        ExpectedCount("train", 113_586, 113_586, True),
+        ExpectedCount("networks", 117_241, 117_241, False),
+    )
 
     def properties(self) -> ZooProperties:
         return ZooProperties(family=self.family, uniform=False)
@@ -144,10 +172,11 @@ class TransformerZoo(PublishedZoo):
     reader = "transformers"
     task: ClassVar[str]
     # Each task's two grids have 16,000 runs, and about a quarter of its 63,000 checkpoints are of epoch 75.
-    counts = (Count("runs", 14_000, 16_000, False),)
+    counts = (ExpectedCount("runs", 14_000, 16_000, False),)
 
-    # Networks below this accuracy are dropped before the split is drawn.
-    threshold: float = Field(0.0, ge=0, lt=1)
+    threshold: float = Field(
+        0.0, ge=0, lt=1, description="The lowest accuracy kept. Each threshold draws its own split."
+    )
 
 
 class MnistTransformers(TransformerZoo):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Source:
+    """One file to download, with the name that it is saved under."""
+
     name: str
     urls: tuple[str, ...]  # tried in turn
     # An algorithm (md5, sha256 or git-blob) and its value, where one is published.
@@ -52,6 +54,7 @@ WILD_PARK_SPLIT = Source(
 
 
 def small_cnn(name: str, split: str, split_sha256: str, md5: str | None = None) -> tuple[Source, Source]:
+    """Return the archive and the split file of one Small CNN Zoo."""
     archive = f"https://storage.googleapis.com/gresearch/smallcnnzoo-dataset/{name}.tar.xz"
     split_file = f"{split}_split.csv"
     return (
@@ -61,6 +64,7 @@ def small_cnn(name: str, split: str, split_sha256: str, md5: str | None = None) 
 
 
 def transformers(name: str) -> tuple[Source]:
+    """Return the archive of one Small Transformer Zoo, which has no split file."""
     # The account's name is misspelt at the source.
     folder = "https://huggingface.co/datasets/anonymized-acamedia/Small-Transformer-Zoo/resolve/main"
     return (Source(name, (f"{folder}/{name}",)),)

@@ -10,59 +10,64 @@ import pyarrow as pa
 from hiddenprobe.core.errors import InputError, Unreadable
 from hiddenprobe.core.settings import parse
 from hiddenprobe.io.archives import Archive
-from hiddenprobe.io.checkpoints import Checkpoint, as_dict
+from hiddenprobe.io.checkpoints import TorchCheckpoint, as_dict
 from hiddenprobe.io.pickles import Call
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
 from hiddenprobe.zoo.published import reading
-from hiddenprobe.zoo.published.reading import Files, Finding, Item, Survey, Tally
+from hiddenprobe.zoo.published.reading import Files, Finding, SelectedFile, Survey, Tally
 from hiddenprobe.zoo.published.settings import WildPark
 
 EXTRAS = {"step": pa.float64()}
 MAX_LAYERS = 64
 
 
-def survey(settings: WildPark, files: Files, size: int) -> Survey:
-    key = partial(reading.last_parts, count=3)  # the run, the checkpoint's folder, and the file
+def survey(settings: WildPark, files: Files, shard_size: int) -> Survey:
+    key = partial(reading.path_suffix, count=3)  # the run, the checkpoint's folder, and the file
 
-    def select(archive: Archive) -> Iterator[Item | Tally]:
+    def select(archive: Archive) -> Iterator[SelectedFile | Tally]:
         rows, seen = reading.split_rows(files[1], key, "score", "step"), set()
         for entry in archive.entries():
             name = key(entry.name)
             if name in rows and "__MACOSX" not in entry.name:
                 split, score, step = rows[name]
                 seen.add(name)
-                yield Item(entry, name.partition("/")[0], split, score, reading.typed({"step": step}, EXTRAS))
+                yield SelectedFile(
+                    entry, name.partition("/")[0], split, score, reading.typed_columns({"step": step}, EXTRAS)
+                )
             else:
                 yield Tally(
                     "skipped",
                     "not in the split" if name.endswith("/checkpoint.pt") else "not a network of this zoo",
                 )
-        yield Tally("skipped", reading.ABSENT, len(rows) - len(seen))
+        yield Tally("skipped", reading.ABSENT_FROM_ARCHIVE, len(rows) - len(seen))
 
-    return reading.survey_items(files[0], size, select)
-
-
-def read(settings: WildPark, files: Files, items: list[Item]) -> Iterator[Finding]:
-    return reading.read_items(settings, files[0], items, _network)
+    return reading.survey_archive(files[0], shard_size, select)
 
 
-def _network(checkpoint: Checkpoint, item: Item, tallies: list[Tally]) -> tuple[CnnArchitecture, np.ndarray]:
+def read(settings: WildPark, files: Files, selected_files: list[SelectedFile]) -> Iterator[Finding]:
+    return reading.read_selected(settings, files[0], selected_files, _parse_network)
+
+
+def _parse_network(
+    checkpoint: TorchCheckpoint, selected: SelectedFile, tallies: list[Tally]
+) -> tuple[CnnArchitecture, np.ndarray]:
     root = as_dict(checkpoint.root)
     try:
-        cnn = architecture(_content(root["config"]))
+        cnn = architecture(_unwrap(root["config"]))
     except (InputError, LookupError, TypeError, ValueError) as error:
         raise Unreadable("bad architecture", f"{type(error).__name__}: {str(error)[:200]}") from None
-    wanted = {name.replace("head.", "fc."): shape for name, shape in cnn.tensors().items()}
-    return cnn, checkpoint.weights(root.get("model"), wanted)
+    shapes = {name.replace("head.", "fc."): shape for name, shape in cnn.tensors().items()}
+    return cnn, checkpoint.weights(root.get("model"), shapes)
 
 
 def architecture(config: dict[str, Any]) -> CnnArchitecture:
+    """Return the architecture that a checkpoint's `config` describes."""
     depth = _scalar(config["n_layers"])
     if not isinstance(depth, int) or not 0 < depth <= MAX_LAYERS:
         raise ValueError(f"it has {depth} layers")
 
     def column(name: str, length: int = depth) -> list[Any]:
-        return [_scalar(_content(config[name])[index]) for index in range(length)]
+        return [_scalar(_unwrap(config[name])[index]) for index in range(length)]
 
     channels = column("channels", depth + 1)
     if (channels[0], _scalar(config["n_classes"])) != (3, 10):
@@ -78,15 +83,15 @@ def architecture(config: dict[str, Any]) -> CnnArchitecture:
     return parse(CnnArchitecture, {"input_shape": (3, 32, 32), "outputs": 10, "layers": layers})
 
 
-def _content(node: Any) -> Any:
-    """What an OmegaConf container or leaf wraps. A dataclass gives its fields, and plain data is kept."""
+def _unwrap(node: Any) -> Any:
+    """Return what an OmegaConf container or leaf wraps. A dataclass gives its fields; plain data is kept."""
     if not isinstance(node, Call) or not isinstance(node.state, dict):
         return node
     return node.state.get("_content", node.state.get("_val", node.state))
 
 
 def _scalar(node: Any) -> int | str:
-    value = _content(node)
+    value = _unwrap(node)
     if not isinstance(value, int | str) or (isinstance(value, int) and abs(value) > 2**16):
         raise ValueError("a setting is neither a small whole number nor text")
     return value

@@ -1,3 +1,5 @@
+"""Both of the CNN family's forward passes, against plain modules."""
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -89,6 +91,6 @@ def test_stored_responses_saturate_rather_than_overflow():
     ],
 )
 def test_an_impossible_architecture_is_refused(second, message):
-    layers = [{"width": 2, "activation": "relu", **own} for own in ({"kernel": 1}, second)]
+    layers = [{"width": 2, "activation": "relu", **layer} for layer in ({"kernel": 1}, second)]
     with pytest.raises(InputError, match=message):
         parse(CnnArchitecture, {"input_shape": (1, 8, 8), "outputs": 2, "layers": layers})

@@ -16,13 +16,13 @@ def test_any_kernel_stride_and_padding(cost, shared, monkeypatch):
     monkeypatch.setattr(convolution, "SPECTRAL_COST", cost)
     torch.manual_seed(0)
     shapes = [(3, 4, 9, 8), (5, 2, 8, 7), (1, 6, 3, 1)]
-    for (inputs, outputs, *size), side, stride, padding in product(
+    for (inputs, outputs, *size), kernel_size, stride, padding in product(
         shapes, (1, 2, 3, 7), (1, 2, 3), (0, 1, 3)
     ):
-        if min(size) + 2 * padding >= side:
+        if min(size) + 2 * padding >= kernel_size:
             maps = torch.randn(2, inputs, *size, dtype=torch.float64, requires_grad=True)
             layer = (
-                torch.randn(outputs, inputs, side, side).double(),
+                torch.randn(outputs, inputs, kernel_size, kernel_size).double(),
                 torch.randn(outputs).double(),
                 stride,
                 padding,
@@ -33,7 +33,7 @@ def test_any_kernel_stride_and_padding(cost, shared, monkeypatch):
             )
             assert_close(ours, theirs)
             direction = torch.randn_like(theirs)
-            assert_close(*(torch.autograd.grad(each, maps, direction) for each in (ours, theirs)))
+            assert_close(*(torch.autograd.grad(result, maps, direction) for result in (ours, theirs)))
 
 
 def test_the_fourier_basis_keeps_single_precision():

@@ -1,3 +1,5 @@
+"""Stacked MLPs and transformers, against plain modules."""
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -11,9 +13,9 @@ def assert_same_with_gradients(result, row, expected, probes):
     ours = [result.output[row], result.hidden[row, : len(expected[1])]]
     assert_close(ours, expected)
     assert not result.hidden[row, len(expected[1]) :].any()
-    directions = [torch.randn_like(each) for each in ours]
+    directions = [torch.randn_like(tensor) for tensor in ours]
     assert_close(
-        *(torch.autograd.grad(each, probes, directions, retain_graph=True) for each in (ours, expected))
+        *(torch.autograd.grad(tensors, probes, directions, retain_graph=True) for tensors in (ours, expected))
     )
 
 

@@ -25,12 +25,15 @@ MODELS = {
 }
 
 
-def config(kind, **more):
-    given = {"factory": f"tests.support.models:{kind.__name__}", "input_shape": MODELS[kind][0]} | more
-    return ModuleConfig(family="module", **given)
+def config(model_class, **overrides):
+    settings = {
+        "factory": f"tests.support.models:{model_class.__name__}",
+        "input_shape": MODELS[model_class][0],
+    } | overrides
+    return ModuleConfig(family="module", **settings)
 
 
-def by_hooks(model, probes, layers):
+def trace_with_hooks(model, probes, layers):
     responses = []
 
     def keep(axes, output):
@@ -45,13 +48,13 @@ def by_hooks(model, probes, layers):
     return output["logits"] if isinstance(output, dict) else output, torch.cat(responses)
 
 
-@pytest.mark.parametrize("together", [True, False])
-@pytest.mark.parametrize("kind", MODELS)
-def test_outputs_responses_and_probe_gradients_equal_the_models_own(kind, together, monkeypatch):
-    monkeypatch.setattr(chunking, "CACHE_NUMBERS", 2**20 if together else 1)
+@pytest.mark.parametrize("in_one_chunk", [True, False])
+@pytest.mark.parametrize("model_class", MODELS)
+def test_outputs_responses_and_probe_gradients_equal_the_models_own(model_class, in_one_chunk, monkeypatch):
+    monkeypatch.setattr(chunking, "CACHE_NUMBERS", 2**20 if in_one_chunk else 1)
     torch.manual_seed(0)
-    models, (shape, layers) = [trained_like(kind) for _ in range(4)], MODELS[kind]
-    networks = batch_of([read(each, "a model", config(kind)) for each in models]).to(torch.float64)
+    models, (shape, layers) = [trained_like(model_class) for _ in range(4)], MODELS[model_class]
+    networks = batch_of([read(model, "a model", config(model_class)) for model in models]).to(torch.float64)
     probes = torch.randn(5, *shape, dtype=torch.float64, requires_grad=True)
 
     result = trace(networks, {"input": probes}, Capture())
@@ -59,36 +62,43 @@ def test_outputs_responses_and_probe_gradients_equal_the_models_own(kind, togeth
     ours = result.output, result.hidden
     theirs = [
         torch.stack(parts)
-        for parts in zip(*(by_hooks(m.double(), probes, layers) for m in models), strict=True)
+        for parts in zip(*(trace_with_hooks(model.double(), probes, layers) for model in models), strict=True)
     ]
     assert_close(list(ours), theirs)
-    directions = [torch.randn_like(each) for each in theirs]
+    directions = [torch.randn_like(tensor) for tensor in theirs]
     assert_close(
         torch.autograd.grad(ours, probes, directions), torch.autograd.grad(theirs, probes, directions)
     )
-    if together:
-        assert (networks.architectures[0] in forward.looped) == (kind is Branching)
+    if in_one_chunk:
+        assert (networks.architectures[0] in forward.looped) == (model_class is Branching)
 
 
 def test_named_layers_and_several_sizes_of_one_class():
     torch.manual_seed(0)
     models, probes = [trained_like(ResNet, width=width) for width in (3, 5)], torch.randn(2, 2, 8, 8)
-    own = [config(ResNet, layers=["act", "norm"], arguments={"width": width}) for width in (3, 5)]
+    configs = [config(ResNet, layers=["act", "norm"], arguments={"width": width}) for width in (3, 5)]
     result = trace(
-        batch_of([read(m, "a model", b) for m, b in zip(models, own, strict=True)]),
+        batch_of(
+            [
+                read(model, "a model", model_config)
+                for model, model_config in zip(models, configs, strict=True)
+            ]
+        ),
         {"input": probes},
         Capture(),
     )
     for row, model in enumerate(models):
-        _, expected = by_hooks(model, probes, dict.fromkeys(("act", "norm"), (1, 0, 2, 3)))
+        _, expected = trace_with_hooks(model, probes, dict.fromkeys(("act", "norm"), (1, 0, 2, 3)))
         assert len(expected) == 3 * model.stem.out_channels  # `act` runs twice
         assert_close(result.hidden[row, : len(expected)], expected)
 
 
-def test_a_trainers_prefix_and_a_dropped_twin_are_understood():
+def test_a_trainers_prefix_and_a_tied_weight_saved_once_are_understood():
     model = trained_like(Branching)
     state = {
-        f"net._orig_mod.{name}": each for name, each in model.state_dict().items() if name != "tied.weight"
+        f"net._orig_mod.{name}": tensor
+        for name, tensor in model.state_dict().items()
+        if name != "tied.weight"
     }
     assert (
         read(state, "it", config(Branching)).weights == read(model, "it", config(Branching)).weights

@@ -1,3 +1,5 @@
+"""The choice of padded shapes, and the masks that undo it."""
+
 import json
 import math
 from collections import Counter
@@ -15,15 +17,15 @@ def test_the_reported_waste_is_the_true_ratio_and_within_the_limit(max_waste):
     modules = random_cnns(0, 80)
     padding = choose_padding(Counter(module.architecture for module in modules), max_waste)
 
-    true = padded = 0
+    true_cost = padded_cost = 0
     for module in modules:
         _, hidden = module(torch.zeros(1, 2, 12, 10, dtype=torch.float64))
         positions = [pre[0, 0].numel() for pre, _ in hidden] + [1]
         slots = padding.slots(module.architecture)[::2]
         for layer, slot, count in zip([*module.layers, module.head], slots, positions, strict=True):
-            true += layer.weight.numel() * count
-            padded += math.prod(slot) * count
-    assert padding.waste == pytest.approx(padded / true)
+            true_cost += layer.weight.numel() * count
+            padded_cost += math.prod(slot) * count
+    assert padding.waste == pytest.approx(padded_cost / true_cost)
     assert padding.waste <= max_waste
 
 

@@ -1,3 +1,5 @@
+"""Learned and fixed probe banks."""
+
 import numpy as np
 import pytest
 import torch
@@ -30,9 +32,9 @@ def test_pyramid_probes_start_smooth_and_can_become_any_image(shape):
     probes = PyramidProbes((16, *shape))
     start = probes()
     assert start.diff().std() < 0.8 * start.std()  # for white noise the ratio is 1.4
-    wanted = torch.rand(16, *shape) - 0.5
-    probes.pixels.data = wanted.atanh() - start.detach().atanh()
-    assert_close(probes(), wanted, rtol=0, atol=1e-4)
+    target = torch.rand(16, *shape) - 0.5
+    probes.pixels.data = target.atanh() - start.detach().atanh()
+    assert_close(probes(), target, rtol=0, atol=1e-4)
 
 
 def test_a_stored_bank_keeps_its_routes_in_order():

@@ -1,3 +1,5 @@
+"""Recovering attention layers, against PyTorch's own."""
+
 from collections import Counter
 
 import pytest
@@ -15,10 +17,10 @@ from hiddenprobe.recovery import (
 )
 
 
-def pytorch_layer(width, heads, spread=0.6):
+def pytorch_layer(width, heads, std=0.6):
     layer = nn.MultiheadAttention(width, heads, bias=False).double().requires_grad_(False)
     for tensor in layer.parameters():
-        tensor.normal_(std=spread)
+        tensor.normal_(std=std)
     return lambda tokens: layer(tokens, tokens, tokens)[0]
 
 
@@ -64,31 +66,31 @@ def test_a_recovered_stack_agrees_on_lengths_that_were_never_probed(width, heads
     torch.manual_seed(0)
     layers, responses = [pytorch_layer(width, count) for count in heads], [attention_bank(width, max(heads))]
     for layer in layers:
-        responses.append([layer(each) for each in responses[-1]])
+        responses.append([layer(probe) for probe in responses[-1]])
 
-    found = recover_attention(responses[0], responses[1:], heads)
+    recovered = recover_attention(responses[0], responses[1:], heads)
 
-    assert len(found.residuals) == len(heads)
-    assert max(found.residuals) < 1e-10
+    assert len(recovered.residuals) == len(heads)
+    assert max(recovered.residuals) < 1e-10
     for length in (2, 7, 12):
         tokens = expected = torch.randn(length, width, dtype=torch.float64)
         for layer in layers:
             expected = layer(expected)
-        assert_close(found(tokens), expected, rtol=0, atol=1e-7)
+        assert_close(recovered(tokens), expected, rtol=0, atol=1e-7)
 
 
 def test_the_residual_shows_a_fit_that_failed():
     torch.manual_seed(0)
     layer, bank = pytorch_layer(4, 4, spread=1), attention_bank(4, 4)
-    assert recover_attention(bank, [[layer(each) for each in bank]], 1, restarts=2).residuals[0] > 0.01
+    assert recover_attention(bank, [[layer(probe) for probe in bank]], 1, restarts=2).residuals[0] > 0.01
 
 
 def test_outputs_alone_fit_few_probes_without_giving_the_function():
     torch.manual_seed(0)
     first, second, bank = pytorch_layer(4, 2), pytorch_layer(4, 2), attention_bank(4, 2)[:7]
-    found = fit_attention_outputs(bank, [second(first(each)) for each in bank], [2, 2], restarts=2)
+    recovered = fit_attention_outputs(bank, [second(first(probe)) for probe in bank], [2, 2], restarts=2)
     tokens = torch.randn(5, 4, dtype=torch.float64)
-    assert found.residuals[0] < 1e-4
-    assert (found(tokens) - second(first(tokens))).abs().max() > 1e-2
+    assert recovered.residuals[0] < 1e-4
+    assert (recovered(tokens) - second(first(tokens))).abs().max() > 1e-2
     with pytest.raises(InputError, match="must divide the width"):
         fit_attention_outputs(bank, bank, [3])

@@ -1,3 +1,5 @@
+"""Recovering MLPs, and the paper's counts and counterexamples."""
+
 import math
 
 import numpy as np
@@ -20,9 +22,9 @@ def architecture(activation, inputs, *widths, frequency=1):
     return MlpArchitecture(input_shape=(inputs,), layers=layers, outputs=widths[-1], frequency=frequency)
 
 
-def network(activation, *widths, seed=0, gain=1.5, **more):
+def network(activation, *widths, seed=0, gain=1.5, **options):
     torch.manual_seed(seed)
-    module = PlainMlp(architecture(activation, *widths, **more)).double().requires_grad_(False)
+    module = PlainMlp(architecture(activation, *widths, **options)).double().requires_grad_(False)
     for weight, bias in layers_of(module):
         weight.normal_(std=gain / weight.shape[1] ** 0.5)
         bias.normal_(std=0.3)
@@ -33,7 +35,8 @@ def layers_of(module):
     return [(layer.weight, layer.bias) for layer in (*module.layers, module.head)]
 
 
-def recovered(module, probes, site=1, **options):
+def recover(module, probes, site=1, **options):
+    """Recover the module from its pre-activations (`site` 0) or its post-activations (1)."""
     outputs, hidden = module(probes)
     options = {"activation": module.architecture.layers[0].activation, "pre_activations": not site} | options
     return recover_mlp(probes, [pair[site] for pair in hidden], outputs=outputs, **options)
@@ -48,29 +51,31 @@ def test_one_more_probe_than_the_widest_input_recovers_the_weights(activation, s
     assert count == max(widths[:-1]) + 1
     probes = torch.randn(count, widths[0], dtype=torch.float64)
 
-    found = recovered(module, probes, site, frequency=3)
+    recovered = recover(module, probes, site, frequency=3)
 
-    assert_close(found.layers, layers_of(module), rtol=0, atol=1e-8)
-    assert [(each.rank, each.needed) for each in found.reports] == [(width + 1,) * 2 for width in widths[:-1]]
-    assert found.reports[0].condition == pytest.approx(np.linalg.cond(np.c_[probes, np.ones(count)]))
+    assert_close(recovered.layers, layers_of(module), rtol=0, atol=1e-8)
+    assert [(report.rank, report.needed) for report in recovered.reports] == [
+        (width + 1,) * 2 for width in widths[:-1]
+    ]
+    assert recovered.reports[0].condition == pytest.approx(np.linalg.cond(np.c_[probes, np.ones(count)]))
     with pytest.raises(RecoveryError, match=f"too few probes.* needs {count}, not {count - 1}"):
-        recovered(module, probes[1:], site)
+        recover(module, probes[1:], site)
 
 
 @pytest.mark.parametrize(("activation", "site"), [("leaky_relu", 1), ("relu", 0)])
 def test_piecewise_linear_networks_need_probes_on_both_sides_of_each_kink(activation, site):
     module = network(activation, 3, 6, 5, 2)
-    found = recovered(module, torch.randn(60, 3, dtype=torch.float64), site)
-    assert_close(found.layers, layers_of(module), rtol=0, atol=1e-8)
+    recovered = recover(module, torch.randn(60, 3, dtype=torch.float64), site)
+    assert_close(recovered.layers, layers_of(module), rtol=0, atol=1e-8)
     with pytest.raises(RecoveryError, match=r"layer 2: its inputs have rank [1-4], where 7"):
-        recovered(module, 1e-3 * torch.randn(60, 3, dtype=torch.float64), site)
+        recover(module, 1e-3 * torch.randn(60, 3, dtype=torch.float64), site)
 
 
 def test_numpy_arrays_without_a_head_and_the_librarys_own_traces():
     module, probes = network("tanh", 2, 5, 4, 1), torch.randn(6, 2, dtype=torch.float64)
     responses, _ = respond(module.architecture, layers_of(module), probes)
-    found = recover_mlp(probes.numpy(), [each.numpy() for each in responses], activation="tanh")
-    assert_close(found.layers, layers_of(module)[:-1], rtol=0, atol=1e-8)
+    recovered = recover_mlp(probes.numpy(), [layer.numpy() for layer in responses], activation="tanh")
+    assert_close(recovered.layers, layers_of(module)[:-1], rtol=0, atol=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -87,21 +92,21 @@ def test_numpy_arrays_without_a_head_and_the_librarys_own_traces():
 def test_it_says_why_rather_than_give_wrong_weights(activation, scale, options, message):
     module = network(activation, 3, 6, 5, 2)
     with pytest.raises(InputError, match=message):
-        recovered(module, scale * torch.randn(20, 3, dtype=torch.float64), **options)
+        recover(module, scale * torch.randn(20, 3, dtype=torch.float64), **options)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-6), (torch.float32, 1e-2)])
-def test_whatever_is_returned_is_right(dtype, tolerance):
+def test_weights_are_within_the_tolerance_or_refused(dtype, tolerance):
     outcomes = []
     for seed, gain in enumerate(np.geomspace(0.01, 30, 120)):
         module = network("tanh", 2, 7, 6, 2, seed=seed, gain=gain).to(dtype)
         try:
-            found = recovered(module, torch.randn(8 + seed % 3, 2, dtype=dtype))
+            recovered = recover(module, torch.randn(8 + seed % 3, 2, dtype=dtype))
         except RecoveryError:
             outcomes.append(False)
             continue
         outcomes.append(True)
-        for ours, theirs in zip(found.layers, layers_of(module), strict=True):
+        for ours, theirs in zip(recovered.layers, layers_of(module), strict=True):
             ours, theirs = (torch.cat([weight, bias[:, None]], 1) for weight, bias in (ours, theirs))
             assert (ours - theirs).abs().max() < 3 * tolerance * theirs.abs().max()
     assert 15 < sum(outcomes) < 105
@@ -144,7 +149,7 @@ def test_a_fit_to_the_outputs_agrees_on_few_probes_and_nowhere_else():
     )
     fit = fit_mlp_outputs(probes, module(probes)[0], [4, 4])
     student = PlainMlp(module.architecture).load_flat(
-        torch.cat([each.flatten() for pair in fit.layers for each in pair])
+        torch.cat([tensor.flatten() for pair in fit.layers for tensor in pair])
     )
     assert fit.residual < 1e-10
     assert_close(student(probes)[0], module(probes)[0])
@@ -152,16 +157,16 @@ def test_a_fit_to_the_outputs_agrees_on_few_probes_and_nowhere_else():
 
 
 def test_the_sawtooth_has_sixteen_pieces_and_is_recovered_from_its_hidden_responses():
-    found = trials.mlp_trial("relu", True, 128, 0)
-    points, truth, _ = np.array(found.curves)
+    recovered = trials.mlp_trial("relu", True, 128, 0)
+    points, truth, _ = np.array(recovered.curves)
     np.testing.assert_allclose(truth[400:801:25], np.arange(17) % 2, atol=1e-12)
     assert (points[400], points[800]) == pytest.approx((-1, 1))
-    assert found.error < 1e-12
+    assert recovered.error < 1e-12
 
 
 def test_the_counts_of_each_theorem():
     def counts(network, **options):
-        return [(each.theorem, each.probes, each.unmet) for each in probe_counts(network, **options)]
+        return [(count.theorem, count.probes, count.unmet) for count in probe_counts(network, **options)]
 
     # 33 parameters, 20 of them in the largest layer.
     assert counts(architecture("tanh", 1, 4, 4, 1))[:4] == [

@@ -1,3 +1,5 @@
+"""Bootstrap intervals over whole groups."""
+
 import numpy as np
 import pytest
 from scipy.stats import bootstrap, kendalltau
@@ -5,6 +7,11 @@ from scipy.stats import bootstrap, kendalltau
 from hiddenprobe.tasks.bootstrap import Resamples
 from hiddenprobe.tasks.classification import Classification
 from hiddenprobe.tasks.regression import Regression
+
+
+@pytest.fixture
+def few_resamples(monkeypatch):
+    monkeypatch.setattr("hiddenprobe.tasks.bootstrap.RESAMPLES", 50)
 
 
 def two_methods(rng, count):
@@ -15,14 +22,19 @@ def two_methods(rng, count):
 def test_the_interval_of_a_difference_in_tau_is_scipys_over_whole_groups():
     rng = np.random.default_rng(0)
     # Four checkpoints of each of 60 runs, which are nearly alike.
-    labels, good, poor = (each[:, None] + rng.normal(0, 0.01, (60, 4)) for each in two_methods(rng, 60))
+    labels, good, poor = (runs[:, None] + rng.normal(0, 0.01, (60, 4)) for runs in two_methods(rng, 60))
 
     def difference(runs):
-        return np.subtract(*(kendalltau(labels[runs], each[runs]).statistic for each in (good, poor)))
+        return np.subtract(
+            *(kendalltau(labels[runs], predictions[runs]).statistic for predictions in (good, poor))
+        )
 
     def ours(groups):
         resamples = Resamples(groups)
-        first, second = (resamples.scores(labels.ravel(), x.ravel(), Regression()) for x in (good, poor))
+        first, second = (
+            resamples.scores(labels.ravel(), predictions.ravel(), Regression())
+            for predictions in (good, poor)
+        )
         return resamples.interval(first - second)
 
     expected = bootstrap((np.arange(60),), difference, n_resamples=1000, method="percentile", rng=rng)
@@ -37,6 +49,7 @@ def test_the_interval_of_an_accuracy_is_the_binomial_one():
     assert resamples.interval(drawn) == pytest.approx((0.5 - 1.96 * 0.01, 0.5 + 1.96 * 0.01), abs=0.003)
 
 
+@pytest.mark.usefixtures("few_resamples")
 def test_equal_groups_get_equal_draws():
     labels, good, _ = two_methods(np.random.default_rng(1), 20)
     first, second = (Resamples(np.arange(20)).scores(labels, good, Regression()) for _ in range(2))
@@ -44,6 +57,7 @@ def test_equal_groups_get_equal_draws():
     np.testing.assert_array_equal(first, second)
 
 
+@pytest.mark.usefixtures("few_resamples")
 @pytest.mark.parametrize(
     ("groups", "predictions"), [([0], [1]), ([0, 0, 0], [1, 2, 3]), ([0, 1], [1, 2]), (range(9), [1] * 9)]
 )

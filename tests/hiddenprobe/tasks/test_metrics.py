@@ -1,3 +1,5 @@
+"""The tasks' metrics, against their definitions."""
+
 import itertools
 import math
 
@@ -47,11 +49,12 @@ def test_binary_labels_get_the_area_under_the_roc_curve():
 
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=60).astype(float)
-    chances = (0.2 * labels + 0.8 * rng.random(60)).round(1)  # with ties
-    expected = pytest.approx(roc_auc_score(labels, chances))
+    probabilities = (0.2 * labels + 0.8 * rng.random(60)).round(1)  # with ties
+    expected = pytest.approx(roc_auc_score(labels, probabilities))
     assert (
-        Classification(("a", "b")).score(labels, np.stack([1 - chances, chances], 1))["roc_auc"] == expected
+        Classification(("a", "b")).score(labels, np.stack([1 - probabilities, probabilities], 1))["roc_auc"]
+        == expected
     )
-    assert score(labels, chances)["roc_auc"] == expected
-    assert score(0 * labels, chances)["roc_auc"] is None
-    assert "roc_auc" not in score(labels + 0.5, chances)
+    assert score(labels, probabilities)["roc_auc"] == expected
+    assert score(0 * labels, probabilities)["roc_auc"] is None
+    assert "roc_auc" not in score(labels + 0.5, probabilities)

@@ -1,3 +1,5 @@
+"""The zoos that are trained here, and the images that they train on."""
+
 import gzip
 import struct
 from importlib import import_module
@@ -15,24 +17,24 @@ from hiddenprobe.zoo.catalog import ZOOS
 from tests.support.plain import plain_module
 
 
-def build(name, numbers, **own):
-    settings = ZOOS[name](name=name, runs=20, **own)
+def build(name, run_numbers, **overrides):
+    settings = ZOOS[name](name=name, runs=20, **overrides)
     data = load_data(settings.data, settings.image_size, settings.least_side)
-    return list(import_module(settings.recipe).train(settings, data, numbers)), data
+    return list(import_module(settings.recipe).train(settings, data, run_numbers)), data
 
 
 @pytest.mark.parametrize(
     ("name", "runs"), [("build-wild-park", 4), ("build-small-cnn", 10), ("build-transformer", 6)]
 )
 def test_a_label_is_the_stored_networks_test_accuracy(name, runs):
-    members, data = build(name, range(runs), steps=60)
-    for member in members:
-        logits, _ = plain_module(member.architecture).load_flat(member.weights)(
+    records, data = build(name, range(runs), steps=60)
+    for record in records:
+        logits, _ = plain_module(record.architecture).load_flat(record.weights)(
             torch.tensor(2 * data.x_test - 1)
         )
-        assert abs((logits.argmax(1).numpy() == data.y_test).mean() - member.label) < 0.004
-    assert len({member.group for member in members}) == runs
-    assert max(member.label for member in members) > 0.25
+        assert abs((logits.argmax(1).numpy() == data.y_test).mean() - record.label) < 0.004
+    assert len({record.group for record in records}) == runs
+    assert max(record.label for record in records) > 0.25
 
 
 def test_a_run_depends_on_its_number_and_not_on_its_shard():
@@ -65,29 +67,30 @@ def test_fused_adam_gives_the_bits_of_pytorchs_optimiser():
 
 
 def test_a_siren_draws_its_image_upright_and_test_networks_draw_test_images():
-    members, data = build("build-inr", range(3, 6))
+    records, data = build("build-inr", range(3, 6))
     steps = torch.linspace(-1, 1, 8)
     points = torch.tensor([[column, row] for row in steps for column in steps])
     images = [(data.x_test[3], data.y_test[3]), *zip(data.x_train[:2], data.y_train, strict=False)]
-    assert [member.split for member in members] == ["test", "val", "val"]
-    for member, (image, label) in zip(members, images, strict=True):
-        drawn, _ = plain_module(member.architecture).load_flat(member.weights)(points)
-        assert member.label == label
+    assert [record.split for record in records] == ["test", "val", "val"]
+    for record, (image, label) in zip(records, images, strict=True):
+        drawn, _ = plain_module(record.architecture).load_flat(record.weights)(points)
+        assert record.label == label
         assert np.abs(drawn.detach().view(8, 8).numpy() - image[0]).max() < 0.05
 
 
 def test_a_siren_below_the_wanted_quality_is_fitted_again_and_the_others_are_kept():
-    def fitted(**own):
-        members, data = build("build-inr", range(8), steps=30, **own)
-        return members, data, np.array([member.extras["psnr"] for member in members])
+    def fitted(**overrides):
+        records, data = build("build-inr", range(8), steps=30, **overrides)
+        return records, data, np.array([record.extras["psnr"] for record in records])
 
     *_, first = fitted()
-    members, data, second = fitted(psnr=(wanted := float(np.median(first))))
+    wanted = float(np.median(first))
+    records, data, second = fitted(psnr=wanted)
     assert second.min() >= wanted > first.min()
     np.testing.assert_array_equal(second[first >= wanted], first[first >= wanted])
     points = torch.cartesian_prod(*[torch.linspace(-1, 1, 8)] * 2).flip(1)
-    for member, image, claimed in zip(members, data.x_test[:4], second, strict=False):
-        drawn, _ = plain_module(member.architecture).load_flat(member.weights)(points)
+    for record, image, claimed in zip(records, data.x_test[:4], second, strict=False):
+        drawn, _ = plain_module(record.architecture).load_flat(record.weights)(points)
         error = np.square(drawn.detach().view(8, 8).numpy() - image[0]).mean()
         assert -10 * np.log10(error) == pytest.approx(claimed, abs=0.1)
 
@@ -95,33 +98,34 @@ def test_a_siren_below_the_wanted_quality_is_fitted_again_and_the_others_are_kep
 def test_training_together_equals_pytorchs_optimisers_one_by_one():
     data, settings = load_data(None), ZOOS["build-small-cnn"](name="x", steps=6)
     network = MlpArchitecture(input_shape=(64,), layers=[Dense(width=5, activation="tanh")], outputs=10)
-    makers = {
+    optimisers = {
         "sgd": lambda tensors: torch.optim.SGD(tensors, 0.01),
         "momentum": lambda tensors: torch.optim.SGD(tensors, 0.01, 0.9),
         "adam": lambda tensors: torch.optim.Adam(tensors, 0.01),
         "rmsprop": lambda tensors: torch.optim.RMSprop(tensors, 0.01, 0.9),
     }
     torch.manual_seed(0)
-    modules = [plain_module(network) for _ in makers]
+    modules = [plain_module(network) for _ in optimisers]
     runs = [
-        classifiers.Run(
+        classifiers.RunSpec(
             index,
             network,
             [tensor.detach().numpy() for tensor in module.parameters()],
             {"optimizer": name, "lr": 0.01, "l2": 0.02, "train_fraction": 1.0},
             np.random.default_rng(index),
         )
-        for index, (name, module) in enumerate(zip(makers, modules, strict=True))
+        for index, (name, module) in enumerate(zip(optimisers, modules, strict=True))
     ]
 
     def forward(tensors, images, training):
-        return (images.flatten(2) @ tensors[0].mT + tensors[1][:, None]).tanh() @ tensors[2].mT + tensors[3][
-            :, None
-        ]
+        hidden = (images.flatten(2) @ tensors[0].mT + tensors[1][:, None]).tanh()
+        return hidden @ tensors[2].mT + tensors[3][:, None]
 
-    members = list(classifiers.train_together(settings, data, runs, forward))
-    for index, (make, module, member) in enumerate(zip(makers.values(), modules, members, strict=True)):
-        optimiser, rng = make(module.parameters()), np.random.default_rng(index)
+    records = list(classifiers.train_together(settings, data, runs, forward))
+    for index, (make_optimiser, module, record) in enumerate(
+        zip(optimisers.values(), modules, records, strict=True)
+    ):
+        optimiser, rng = make_optimiser(module.parameters()), np.random.default_rng(index)
         for _ in range(6):
             batch = rng.integers(len(data.x_train), size=32)
             logits, _ = module(torch.tensor(2 * data.x_train[batch] - 1).flatten(1))
@@ -131,7 +135,7 @@ def test_training_together_equals_pytorchs_optimisers_one_by_one():
                 torch.nn.functional.cross_entropy(logits, torch.tensor(data.y_train[batch])) + 0.02 * penalty
             ).backward()
             optimiser.step()
-        np.testing.assert_allclose(member.weights, module.flat(), atol=1e-4)
+        np.testing.assert_allclose(record.weights, module.flat(), atol=1e-4)
 
 
 RNG = np.random.default_rng(0)
@@ -147,8 +151,8 @@ def test_idx_files_and_an_npz_give_the_same_data(tmp_path):
     for name, array in zip(IDX_FILES, ARRAYS, strict=True):
         content = struct.pack(f">3sB{array.ndim}I", b"\0\0\x08", array.ndim, *array.shape) + array.tobytes()
         (tmp_path / f"{name}.gz").write_bytes(gzip.compress(content))
-    np.savez(tmp_path / "own.npz", **dict(zip(NPZ_KEYS, ARRAYS, strict=True)))
-    for source in (tmp_path, tmp_path / "own.npz"):
+    np.savez(tmp_path / "images.npz", **dict(zip(NPZ_KEYS, ARRAYS, strict=True)))
+    for source in (tmp_path, tmp_path / "images.npz"):
         data = load_data(source)
         np.testing.assert_allclose(data.x_train, ARRAYS[0][:, None] / 255, rtol=1e-6)
         assert (data.classes, data.y_test.tolist()) == (("3", "7"), [1, 0])
@@ -166,6 +170,6 @@ def test_idx_files_and_an_npz_give_the_same_data(tmp_path):
 )
 def test_bad_data_is_refused(tmp_path, change, message):
     arrays = dict(zip(NPZ_KEYS, ARRAYS, strict=True)) | change
-    np.savez(tmp_path / "own.npz", **{key: value for key, value in arrays.items() if value is not None})
+    np.savez(tmp_path / "images.npz", **{key: value for key, value in arrays.items() if value is not None})
     with pytest.raises(InputError, match=message):
-        load_data(tmp_path / "own.npz")
+        load_data(tmp_path / "images.npz")

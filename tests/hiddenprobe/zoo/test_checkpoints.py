@@ -10,33 +10,36 @@ import pytest
 import torch
 
 from hiddenprobe.core.errors import Unreadable
-from hiddenprobe.io.checkpoints import Checkpoint
+from hiddenprobe.io.checkpoints import TorchCheckpoint
 from tests.support.miniatures import saved, zipped
 
 LIMIT = 2**20
 STATE = {"w": torch.arange(12.0).view(3, 4), "b": torch.tensor([1.0, -2.0, 3.0])}
 SHAPES = {"w": (3, 4), "b": (3,)}
 EXPECTED = [*range(12), 1, -2, 3]
-both_forms = pytest.mark.parametrize("modern", [True, False])
+both_formats = pytest.mark.parametrize("zip_format", [True, False])
 
 
-def weights(data):
-    checkpoint = Checkpoint(data, LIMIT)
+def read_weights(data):
+    checkpoint = TorchCheckpoint(data, LIMIT)
     return checkpoint.weights(checkpoint.root, SHAPES)
 
 
-def members(data):
+def zip_members(data):
     archive = zipfile.ZipFile(io.BytesIO(data))
     return {name: archive.read(name) for name in archive.namelist()}
 
 
-def with_pickle(description):
-    return zipped(members(saved(STATE)) | {"archive/data.pkl": description})
+MEMBERS = zip_members(saved(STATE))
 
 
-@both_forms
+def with_pickle(pickled):
+    return zipped(MEMBERS | {"archive/data.pkl": pickled})
+
+
+@both_formats
 @pytest.mark.parametrize("protocol", [2, 4])
-def test_tensors_of_every_kind_read_as_pytorch_reads_them(modern, protocol):
+def test_tensors_of_every_kind_read_as_pytorch_reads_them(zip_format, protocol):
     base = torch.randn(6, 5, generator=torch.Generator().manual_seed(0))
     state = {
         **{
@@ -46,8 +49,8 @@ def test_tensors_of_every_kind_read_as_pytorch_reads_them(modern, protocol):
         **{"transposed": base.T, "strided": base[1::2, 2:], "scalar": base[2, 2], "empty": torch.zeros(0, 3)},
         **{"parameter": torch.nn.Parameter(base), "expanded": base[0].expand(3, 5)},
     }
-    checkpoint = Checkpoint(
-        saved(state, _use_new_zipfile_serialization=modern, pickle_protocol=protocol), LIMIT
+    checkpoint = TorchCheckpoint(
+        saved(state, _use_new_zipfile_serialization=zip_format, pickle_protocol=protocol), LIMIT
     )
     for name, tensor in state.items():
         np.testing.assert_array_equal(
@@ -56,32 +59,32 @@ def test_tensors_of_every_kind_read_as_pytorch_reads_them(modern, protocol):
 
 
 def test_a_file_saved_from_a_gpu_reads():
-    description = members(saved(STATE))["archive/data.pkl"].replace(b"\3\0\0\0cpu", b"\6\0\0\0cuda:0")
-    assert b"cuda:0" in description
-    assert weights(with_pickle(description)).tolist() == EXPECTED
+    pickled = MEMBERS["archive/data.pkl"].replace(b"\3\0\0\0cpu", b"\6\0\0\0cuda:0")
+    assert b"cuda:0" in pickled
+    assert read_weights(with_pickle(pickled)).tolist() == EXPECTED
 
 
-@both_forms
-def test_pickled_code_never_runs(tmp_path, modern):
+@both_formats
+def test_pickled_code_never_runs(tmp_path, zip_format):
     class Payload:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    data = saved(STATE | {"extra": Payload()}, _use_new_zipfile_serialization=modern)
-    assert weights(data).tolist() == EXPECTED
+    data = saved(STATE | {"extra": Payload()}, _use_new_zipfile_serialization=zip_format)
+    assert read_weights(data).tolist() == EXPECTED
     with pytest.raises(Unreadable):
-        weights(pickle.dumps(Payload()))
+        read_weights(pickle.dumps(Payload()))
     assert not (tmp_path / "ran").exists()
     torch.load(io.BytesIO(data), weights_only=False)
     assert (tmp_path / "ran").exists()  # so the payload was a live one
 
 
-@both_forms
-def test_a_truncated_file_is_refused(modern):
-    data = saved(STATE, _use_new_zipfile_serialization=modern)
+@both_formats
+def test_a_truncated_file_is_refused(zip_format):
+    data = saved(STATE, _use_new_zipfile_serialization=zip_format)
     for length in range(0, len(data), 3):
         with pytest.raises(Unreadable):
-            weights(data[:length])
+            read_weights(data[:length])
 
 
 @pytest.mark.filterwarnings("ignore:invalid escape")
@@ -89,19 +92,19 @@ def test_a_truncated_file_is_refused(modern):
 def test_seeded_mutations_give_weights_or_a_reason_and_never_another_error(target):
     rng, refused = np.random.default_rng(0), 0
     whole = saved(STATE, _use_new_zipfile_serialization=target != "old")
-    original = members(whole)["archive/data.pkl"] if target == "pickle" else whole
+    original = zip_members(whole)["archive/data.pkl"] if target == "pickle" else whole
     for _ in range(1500):
         data = bytearray(original)
-        for place in rng.integers(len(data), size=rng.integers(1, 4)):
-            data[place] = rng.integers(256)
+        for position in rng.integers(len(data), size=rng.integers(1, 4)):
+            data[position] = rng.integers(256)
         try:
-            found = weights(with_pickle(bytes(data)) if target == "pickle" else bytes(data))
+            weights = read_weights(with_pickle(bytes(data)) if target == "pickle" else bytes(data))
         except Unreadable:
             refused += 1
         else:
-            assert np.isfinite(found).all()
-            assert found.shape == (15,)
-            assert target != "zip" or found.tolist() == EXPECTED  # its checksums catch a changed value
+            assert np.isfinite(weights).all()
+            assert weights.shape == (15,)
+            assert target != "zip" or weights.tolist() == EXPECTED  # its checksums catch a changed value
     assert refused > 300
 
 
@@ -109,7 +112,7 @@ def test_seeded_mutations_give_weights_or_a_reason_and_never_another_error(targe
     ("data", "reason"),
     [
         pytest.param(
-            lambda: zipped(members(saved(STATE)) | {"archive/data/0": bytes(2 * LIMIT)}),
+            lambda: zipped(MEMBERS | {"archive/data/0": bytes(2 * LIMIT)}),
             "too large",
             id="inflates",
         ),
@@ -117,7 +120,7 @@ def test_seeded_mutations_give_weights_or_a_reason_and_never_another_error(targe
             lambda: saved(STATE | {"w": torch.zeros(1).expand(2**20, 2**20)}), "too large", id="expands"
         ),
         pytest.param(
-            lambda: zipped(members(saved(STATE)) | {"archive/data/0": bytes(8)}),
+            lambda: zipped(MEMBERS | {"archive/data/0": bytes(8)}),
             "corrupt",
             id="short storage",
         ),
@@ -133,5 +136,5 @@ def test_seeded_mutations_give_weights_or_a_reason_and_never_another_error(targe
 )
 def test_a_bad_file_gets_its_reason(data, reason):
     with pytest.raises(Unreadable) as caught:
-        weights(data())
+        read_weights(data())
     assert caught.value.reason == reason

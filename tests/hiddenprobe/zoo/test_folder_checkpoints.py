@@ -30,7 +30,7 @@ def outputs(network, settings, probes):
 
 
 def prefixed(state, prefix):
-    return {prefix + name: each for name, each in state.items()}
+    return {prefix + name: tensor for name, tensor in state.items()}
 
 
 def from_a_gpu(state, file):
@@ -44,7 +44,7 @@ def from_a_gpu(state, file):
             target.writestr(name, data)
 
 
-WAYS = {
+SAVERS = {
     "bare.pt": torch.save,
     "reversed.pth": lambda state, file: torch.save(dict(reversed(state.items())), file),
     "old.pt": lambda state, file: torch.save(state, file, _use_new_zipfile_serialization=False),
@@ -66,11 +66,11 @@ WAYS = {
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("name", WAYS)
+@pytest.mark.parametrize("name", SAVERS)
 def test_twelve_square_layers_come_out_in_their_true_order(tmp_path, name, dtype):
     torch.manual_seed(0)
     model, probes = mlp(*[4] * 13).to(dtype), torch.randn(3, 4)
-    WAYS[name](model.state_dict(), tmp_path / name)
+    SAVERS[name](model.state_dict(), tmp_path / name)
     assert_close(outputs(tmp_path / name, TANH, probes), model.float()(probes))
 
 
@@ -86,9 +86,9 @@ def test_twelve_square_layers_come_out_in_their_true_order(tmp_path, name, dtype
 def test_shapes_order_what_names_cannot(names):
     model, probes = mlp(2, 5, 7, 3), torch.randn(3, 2)
     state = {
-        f"{name}.{role}": each
+        f"{name}.{role}": tensor
         for name, layer in zip(names, model[::2], strict=True)
-        for role, each in layer.named_parameters()
+        for role, tensor in layer.named_parameters()
     }
     assert_close(outputs(dict(sorted(state.items())), TANH, probes), model(probes))
 
@@ -103,16 +103,16 @@ def test_an_order_that_the_shapes_leave_open_must_be_given():
     assert_close(outputs(model, TANH | {"order": ["enter", "leave"]}, probes), model(probes))
 
 
-def test_any_plain_network_is_read_back_under_its_own_blueprint():
+def test_any_plain_network_is_read_back_under_the_config_of_its_architecture():
     for model in [*random_cnns(0, 30), *random_mlps(0, 10)]:
-        own = get_family(model.architecture.family).config_of(model.architecture)
-        if own.family == "mlp":
-            own = changed_config(
-                own, {"order": [*(f"layers.{at}" for at in range(len(model.layers))), "head"]}, ""
+        config = get_family(model.architecture.family).config_of(model.architecture)
+        if config.family == "mlp":
+            config = changed_config(
+                config, {"order": [*(f"layers.{depth}" for depth in range(len(model.layers))), "head"]}, ""
             )
-        loaded, probes = read(model, "it", own), torch.randn(2, *model.architecture.input_shape)
+        loaded, probes = read(model, "it", config), torch.randn(2, *model.architecture.input_shape)
         assert loaded.architecture.widths == model.architecture.widths
-        assert_close(outputs(model, own.given(), probes), model.float()(probes)[0], atol=1e-4, rtol=0)
+        assert_close(outputs(model, config.given(), probes), model.float()(probes)[0], atol=1e-4, rtol=0)
 
 
 def without(settings, key):
@@ -134,7 +134,7 @@ PLAIN_CNN = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Linear(3, 2))
         (mlp(2, 3, 4), TANH | {"activation": ["tanh", "relu"]}, "2 values, for 1 hidden"),
         (mlp(2, 3, 4), TANH | {"stride": 1}, "takes no 'stride'"),
         (mlp(2, 3, 4), TANH | {"input_shape": [5]}, "takes 2 inputs"),
-        (mlp(2, 3), TANH, "two or more dense layers"),
+        (mlp(2, 3), TANH, "two or more linear layers"),
         (PLAIN_CNN, TANH, "no place for '0.bias', '0.weight'"),
         (ResNet(), CNN, "no place for 'norm.bias'.*'family: module'"),
         (nn.Sequential(nn.Conv2d(2, 3, 3), nn.Linear(108, 2)), CNN, "do not follow one another"),
@@ -148,21 +148,21 @@ def test_nothing_is_guessed_and_nothing_is_dropped(model, settings, message):
 
 
 class Hostile:
-    def __init__(self, mark):
-        self.mark = mark
+    def __init__(self, marker):
+        self.marker = marker
 
     def __reduce__(self):
-        return open, (str(self.mark), "w")
+        return open, (str(self.marker), "w")
 
 
 def test_pickled_code_never_runs(tmp_path):
-    mark, state = tmp_path / "ran", mlp(2, 3, 4).state_dict()
-    torch.save({"state_dict": state, "hook": Hostile(mark)}, tmp_path / "a.pt")
-    np.savez(tmp_path / "b.npz", weight=np.array([Hostile(mark)], object))
+    marker, state = tmp_path / "ran", mlp(2, 3, 4).state_dict()
+    torch.save({"state_dict": state, "hook": Hostile(marker)}, tmp_path / "a.pt")
+    np.savez(tmp_path / "b.npz", weight=np.array([Hostile(marker)], object))
     assert read_state(tmp_path / "a.pt", 2**20).keys() == state.keys()
     with pytest.raises(Unreadable, match="corrupt"):
         read_state(tmp_path / "b.npz", 2**20)
-    assert not mark.exists()
+    assert not marker.exists()
 
 
 @pytest.mark.parametrize(
@@ -184,12 +184,13 @@ def test_a_file_without_one_state_dict_is_refused(tmp_path, saved, message):
 
 @pytest.mark.parametrize("name", ["sorted.safetensors", "arrays.npz"])
 def test_a_damaged_file_gives_tensors_or_a_reason(tmp_path, name):
-    WAYS[name](mlp(2, 3, 4).state_dict(), file := tmp_path / name)
-    whole, rng, refused = file.read_bytes(), np.random.default_rng(0), 0
+    SAVERS[name](mlp(2, 3, 4).state_dict(), file := tmp_path / name)
+    original, rng, refused = file.read_bytes(), np.random.default_rng(0), 0
     for trial in range(300):
-        data = bytearray(whole[: rng.integers(len(whole))] if trial % 5 == 0 else whole)
-        for at in rng.integers(len(data), size=2) if data else ():
-            data[at] = rng.integers(256)
+        data = bytearray(original[: rng.integers(len(original))] if trial % 5 == 0 else original)
+        if data:
+            for position in rng.integers(len(data), size=2):
+                data[position] = rng.integers(256)
         file.write_bytes(data)
         try:
             read_state(file, 2**20)

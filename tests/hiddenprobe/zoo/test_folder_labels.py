@@ -23,18 +23,18 @@ RECORDS = [dict(zip(("File", " accuracy", "split"), row, strict=True)) for row i
 
 
 @pytest.fixture
-def listed(tmp_path):
+def index_labels(tmp_path):
     (tmp_path / "zoo/run 1").mkdir(parents=True)
     for name, _, _ in EXPECTED:
         (tmp_path / "zoo" / name).touch()
 
-    def listed(content, **settings):
+    def index_labels(content, **settings):
         (tmp_path / "labels").write_bytes(content.encode() if isinstance(content, str) else content)
         zoo = {"name": "folder", "source": "zoo", "labels": "labels", "target": "accuracy"}
         zoo["architecture"] = {"family": "mlp", "activation": "tanh"}
         return index_folder(parse(FolderZoo, zoo | settings, base=tmp_path))
 
-    return listed
+    return index_labels
 
 
 def parquet():
@@ -52,7 +52,7 @@ def workbook(*rows, more_sheets=()):
     return buffer.getvalue()
 
 
-SAVED = {
+FORMATS = {
     "clean": CLEAN,
     "byte-order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
@@ -84,17 +84,17 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("way", SAVED)
-def test_each_way_of_saving_gives_the_clean_files_result(listed, way):
-    listing = listed(SAVED[way])
-    assert [(each.name, each.label, each.split) for each in listing.entries] == EXPECTED
-    assert (listing.task.classes, listing.remarks) == (None, {})
+@pytest.mark.parametrize("way", FORMATS)
+def test_each_way_of_saving_gives_the_clean_files_result(index_labels, way):
+    index = index_labels(FORMATS[way])
+    assert [(entry.name, entry.label, entry.split) for entry in index.entries] == EXPECTED
+    assert (index.task.classes, index.remarks) == (None, {})
 
 
-def with_labels(*cells, mark=","):
+def with_labels(*cells, delimiter=","):
     return "\n".join(
-        mark.join(row)
-        for row in [("file", "accuracy"), *zip((n for n, _, _ in EXPECTED), cells, strict=True)]
+        delimiter.join(row)
+        for row in [("file", "accuracy"), *zip((name for name, _, _ in EXPECTED), cells, strict=True)]
     )
 
 
@@ -102,8 +102,8 @@ def with_labels(*cells, mark=","):
     ("content", "message"),
     [
         (with_labels('"1,234"', "5", "6"), "line 2.*may be 1234 or 1.234. Set zoo.decimal"),
-        (with_labels("7", "1.234", "6", mark=";"), "line 3.*may be 1.234 or 1234"),
-        (with_labels("0.5", "0,25", "0.1", mark=";"), "line 3.*another decimal mark"),
+        (with_labels("7", "1.234", "6", delimiter=";"), "line 3.*may be 1.234 or 1234"),
+        (with_labels("0.5", "0,25", "0.1", delimiter=";"), "line 3.*another decimal mark"),
         (with_labels("0,5", "0", "1"), "line 2: it has more cells"),
         (with_labels("93%", "95", "90%"), "line 3.*lacks the percent sign"),
         (with_labels("0.5", "O.7", "0.1"), "line 3.*'O.7' is not a number, though others are"),
@@ -124,9 +124,9 @@ def with_labels(*cells, mark=","):
         ("", "it is empty"),
     ],
 )
-def test_an_ambiguous_or_wrong_table_gets_its_cause(listed, content, message):
+def test_an_ambiguous_or_wrong_table_gets_its_cause(index_labels, content, message):
     with pytest.raises(InputError, match=message):
-        listed(content)
+        index_labels(content)
 
 
 @pytest.mark.parametrize(
@@ -139,15 +139,15 @@ def test_an_ambiguous_or_wrong_table_gets_its_cause(listed, content, message):
         (("10", "9.0", "9"), {"task": "classification"}, ("9", "10"), [1, 0, 0]),
     ],
 )
-def test_a_target_is_numbers_or_classes(listed, cells, settings, classes, labels):
-    listing = listed(with_labels(*cells), **settings)
-    assert (listing.task.classes, [each.label for each in listing.entries]) == (classes, labels)
-    assert sorted(each.split for each in listing.entries) == ["test", "train", "val"]
+def test_a_target_is_numbers_or_classes(index_labels, cells, settings, classes, labels):
+    index = index_labels(with_labels(*cells), **settings)
+    assert (index.task.classes, [entry.label for entry in index.entries]) == (classes, labels)
+    assert sorted(entry.split for entry in index.entries) == ["test", "train", "val"]
 
 
-def test_what_does_not_match_is_named(listed):
+def test_what_does_not_match_is_named(index_labels):
     content = CLEAN.replace("0.5", "n/a") + "gone.pt,0.2,train\na.pt,93.5%,train\nTotal,lots,\n"
-    assert listed(content).remarks == {
+    assert index_labels(content).remarks == {
         "labels without a file": ["gone.pt", "Total"],
         "duplicate rows, taken once": ["a.pt"],
         "files without a label": ["b.pt"],
@@ -155,61 +155,61 @@ def test_what_does_not_match_is_named(listed):
 
 
 @pytest.mark.parametrize("missing", ["N/A", "?", "NA", "null", "-", "#N/A"])
-def test_a_missing_class_is_left_out_and_named(listed, missing):
-    listing = listed(f"file,accuracy,split\na.pt,clean,train\nb.pt,{missing},train\nrun 1/é.pt,bad,test")
-    assert (listing.task.classes, listing.remarks) == (("bad", "clean"), {"files without a label": ["b.pt"]})
+def test_a_missing_class_is_left_out_and_named(index_labels, missing):
+    index = index_labels(f"file,accuracy,split\na.pt,clean,train\nb.pt,{missing},train\nrun 1/é.pt,bad,test")
+    assert (index.task.classes, index.remarks) == (("bad", "clean"), {"files without a label": ["b.pt"]})
 
 
-def test_a_group_is_one_however_its_accent_is_encoded(listed):
-    listing = listed("file,accuracy,group\na.pt,1,\u00e9\nb.pt,2,e\u0301\nrun 1/é.pt,3,x", test_share=0)
-    assert [each.group for each in listing.entries] == ["\u00e9", "\u00e9", "x"]
+def test_a_group_is_one_however_its_accent_is_encoded(index_labels):
+    index = index_labels("file,accuracy,group\na.pt,1,\u00e9\nb.pt,2,e\u0301\nrun 1/é.pt,3,x", test_share=0)
+    assert [entry.group for entry in index.entries] == ["\u00e9", "\u00e9", "x"]
 
 
-def test_a_workbook_gives_the_entries_of_its_csv_and_names_its_other_sheets(listed):
+def test_a_workbook_gives_the_entries_of_its_csv_and_names_its_other_sheets(index_labels):
     rows = [("file", "accuracy", "group", "lr", "kind"), ("a.pt", 1, 7, 0.001, "x"), ("b.pt", 0.5, 8, 1, "y")]
     rows += [("run 1/é.pt", "#N/A", 9, 2, "z")]
-    expected = listed("\n".join(",".join(map(str, row)) for row in rows), test_share=0)
-    listing = listed(workbook(*rows, more_sheets=["plots"]), test_share=0)
-    assert listing.entries == expected.entries
-    assert listing.remarks == expected.remarks | {
+    expected = index_labels("\n".join(",".join(map(str, row)) for row in rows), test_share=0)
+    index = index_labels(workbook(*rows, more_sheets=["plots"]), test_share=0)
+    assert index.entries == expected.entries
+    assert index.remarks == expected.remarks | {
         "sheets skipped, since only a workbook's first is read": ["plots"]
     }
 
 
-def test_what_else_lies_in_the_folder_is_named(listed, tmp_path):
+def test_what_else_lies_in_the_folder_is_named(index_labels, tmp_path):
     for name in (".ipynb_checkpoints/a.pt", "model.bin", "named.bin", os.fsdecode(b"caf\xe9.pt")):
         (tmp_path / "zoo" / name).parent.mkdir(exist_ok=True)
         (tmp_path / "zoo" / name).touch()
-    assert listed(CLEAN + "named.bin,1,train").remarks == {
+    assert index_labels(CLEAN + "named.bin,1,train").remarks == {
         "files without a label": ["caf\\xe9.pt"],
         "hidden files and folders skipped": [".ipynb_checkpoints"],
         "files skipped, since they do not end as a checkpoint does": ["model.bin"],
     }
 
 
-def test_a_column_overrides_the_architecture_and_the_others_are_kept(listed):
+def test_a_column_overrides_the_architecture_and_the_others_are_kept(index_labels):
     content = "file;accuracy;Activation;frequency;label;lr\na.pt;1;LeakyReLU;;x;0,1\n"
     content += "b.pt;2;sine, relu;2,5;y;\nrun 1/é.pt;3"
-    entries = listed(content).entries
-    assert [each.config.activation for each in entries] == [("leaky_relu",), ("sine", "relu"), ("tanh",)]
+    entries = index_labels(content).entries
+    assert [entry.config.activation for entry in entries] == [("leaky_relu",), ("sine", "relu"), ("tanh",)]
     assert entries[1].config.frequency == 2.5
     assert (entries[0].extras["source_label"], entries[0].extras["lr"]) == ("x", 0.1)
     with pytest.raises(InputError, match=r"é.pt has no activation.*zoo.architecture.activation"):
-        listed(content, architecture={"family": "mlp"})
+        index_labels(content, architecture={"family": "mlp"})
 
 
 @pytest.mark.parametrize("by_class", [True, False])
 def test_a_split_is_by_group_seeded_stratified_and_free_of_the_rows_order(by_class):
-    rng, shares = np.random.default_rng(0), {"train": 0.7, "val": 0.15, "test": 0.15}
+    rng, fractions = np.random.default_rng(0), {"train": 0.7, "val": 0.15, "test": 0.15}
     label_of = {f"g{index}": float(index < 20) if by_class else rng.random() for index in range(200)}
     groups = [*label_of] * 3
 
     def split(rows, seed):
-        return split_groups(rows, [label_of[each] for each in rows], by_class, shares, seed)
+        return split_groups(rows, [label_of[group] for group in rows], by_class, fractions, seed)
 
-    found = split(groups, 0)
-    assert found == split(rng.permutation(groups).tolist(), 0) != split(groups, 1)
-    assert Counter(found.values()) == {"train": 140, "val": 30, "test": 30}
-    for name in shares:
-        own = np.mean([label_of[group] for group in found if found[group] == name])
-        assert own == pytest.approx(np.mean(list(label_of.values())), abs=0.02)
+    split_of = split(groups, 0)
+    assert split_of == split(rng.permutation(groups).tolist(), 0) != split(groups, 1)
+    assert Counter(split_of.values()) == {"train": 140, "val": 30, "test": 30}
+    for name in fractions:
+        split_mean = np.mean([label_of[group] for group in split_of if split_of[group] == name])
+        assert split_mean == pytest.approx(np.mean(list(label_of.values())), abs=0.02)

@@ -17,16 +17,22 @@ from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.table import ZooRecord
 from tests.support import miniatures
 
-PUBLISHED = [name for name, kind in ZOOS.items() if issubclass(kind, PublishedZoo)]
+PUBLISHED = [name for name, zoo_class in ZOOS.items() if issubclass(zoo_class, PublishedZoo)]
 
 
 def read(name, folder, **settings):
+    """Return the zoo's records, rejects and tallies."""
     zoo = ZOOS[name](name=name, **settings)
     reader = import_module(f"hiddenprobe.zoo.published.{zoo.reader}")
     files = [Location.of(folder / source.name) for source in zoo.files]
     survey = reader.survey(zoo, files, 5)
-    found = [*survey.tallies, *(each for piece in survey.pieces for each in reader.read(zoo, files, piece))]
-    return [[each for each in found if isinstance(each, kind)] for kind in (ZooRecord, Reject, Tally)]
+    findings = list(survey.tallies)
+    for shard in survey.pieces:
+        findings += reader.read(zoo, files, shard)
+    return [
+        [finding for finding in findings if isinstance(finding, finding_type)]
+        for finding_type in (ZooRecord, Reject, Tally)
+    ]
 
 
 def assert_as_expected(members, expected):

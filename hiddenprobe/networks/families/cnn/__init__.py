@@ -21,14 +21,16 @@ if TYPE_CHECKING:
     from hiddenprobe.networks.batch import NetworkBatch
 
 
-HEAD = (-1, 0)  # its position, for padding
+HEAD_POSITION = (-1, 0)  # as a `PaddedLayer`
 
 
-def _as_residuals(given: Any) -> list[Any]:
-    return [None if item in ("none", "null", "-1", -1) else item for item in as_list(given)]
+def _as_residuals(value: Any) -> list[Any]:
+    return [None if item in ("none", "null", "-1", -1) else item for item in as_list(value)]
 
 
 class CnnConfig(LayeredConfig):
+    """What a CNN's weights do not say. A layer setting is one value for all layers, or one for each."""
+
     required = ("activation", "stride", "padding", "input_shape")
     columns = ("activation", "stride", "padding", "residual", "input_shape")
 
@@ -52,10 +54,12 @@ class CnnConfig(LayeredConfig):
 
 
 class CnnFamily(LayeredFamily[CnnArchitecture, CnnConfig]):
+    """Convolutions in a chain, with optional residuals. Probes are images."""
+
     name = "cnn"
     architecture_class = CnnArchitecture
     config_class = CnnConfig
-    structure = "square convolutions, a mean over space and one dense layer"
+    structure = "square convolutions, a mean over space and one linear layer"
 
     def layer_output(self, weight_shape: Shape) -> int | str | None:
         if len(weight_shape) == 2:
@@ -125,12 +129,12 @@ class CnnFamily(LayeredFamily[CnnArchitecture, CnnConfig]):
         return "input"
 
     def padded_layers(self, architecture: CnnArchitecture) -> Iterator[PaddedLayer]:
-        """A position is a depth and a kernel's parity, since a padded kernel stays centred."""
+        """Yield the layers. A position is a depth and a kernel's parity, as padded kernels stay centred."""
         *kernels, head = list(architecture.tensors().values())[::2]
         sizes = architecture.map_sizes(architecture.input_shape[1:])
         for depth, (shape, size) in enumerate(zip(kernels, sizes, strict=True)):
             yield PaddedLayer((depth, shape[-1] % 2), shape, math.prod(size))
-        yield PaddedLayer(HEAD, head, 1)
+        yield PaddedLayer(HEAD_POSITION, head, 1)
 
     def zoo_kinds(self, uniform: bool, planar: bool) -> list[str]:
         return [] if uniform else ["mixed"]

@@ -10,7 +10,7 @@ from hiddenprobe.networks.architecture import Activation, Architecture, Shape, l
 
 
 class Conv(Settings):
-    """A biased convolution. `residual` is an earlier layer whose output joins before the activation."""
+    """A convolution with a bias. The output of layer `residual` is added before the activation."""
 
     width: PositiveInt
     kernel: PositiveInt
@@ -50,7 +50,7 @@ class CnnArchitecture(Architecture):
         return shapes | dict(linear_shapes("head", inputs, self.outputs))
 
     def map_sizes(self, size: Shape) -> list[Shape]:
-        """Each layer's (height, width) for an input of that `size`."""
+        """Return each layer's (height, width) for an input of `size`. Raise InputError if none is left."""
         sizes: list[Shape] = []
         for depth, layer in enumerate(self.layers):
             size = tuple((side + 2 * layer.padding - layer.kernel) // layer.stride + 1 for side in size)
@@ -63,7 +63,7 @@ class CnnArchitecture(Architecture):
 
 
 def small_cnn(channels: int, side: int, activation: str, outputs: int) -> CnnArchitecture:
-    """The Small CNN Zoo's network."""
+    """Return the Small CNN Zoo's network, for square images of `side` pixels."""
     layers = [{"width": 16, "kernel": 3, "stride": 2, "activation": activation}] * 3
     return parse(
         CnnArchitecture, {"input_shape": (channels, side, side), "layers": layers, "outputs": outputs}

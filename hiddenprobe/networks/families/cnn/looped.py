@@ -41,27 +41,28 @@ def layer_maps(
 
 
 def logits(tensors: Sequence[Tensor], last_maps: Tensor) -> Tensor:
+    """Average the last layer's maps over space, and apply the linear head."""
     height, width = last_maps.shape[2:]
     # The gradient of a sum takes no memory, where that of a mean is written out.
     return functional.linear(last_maps.sum((2, 3)) / (height * width), *tensors[-2:])
 
 
 def run(networks: NetworkBatch, images: Tensor, capture: Capture) -> tuple[Tensor, Tensor]:
+    """Return the outputs (B, N, C) and hidden responses (B, U, R, F), in the letters of `Trace`."""
     images = images.contiguous(memory_format=torch.channels_last)
     convolve, outputs, hidden = Convolver(images), [], []
     for row, cnn in enumerate(cast(list[CnnArchitecture], networks.architectures)):
         tensors, units = networks.tensors(row), []
-        for depth, (pre, post) in enumerate(
-            layer_maps(cnn, tensors, images, convolve, capture.site == "post")
-        ):
+        layers = layer_maps(cnn, tensors, images, convolve, in_place=capture.site == "post")
+        for depth, (pre, post) in enumerate(layers):
             if capture.keeps(depth, len(cnn.layers)):
                 units.append(reduce_maps(capture, pre, post))
         outputs.append(logits(tensors, post))
         hidden.append(units)
     # Not pad_sequence, whose gradient copies the whole batch once for every network.
-    counts, nothing = [sum(part.shape[1] for part in units) for units in hidden], no_units(capture, images)
+    counts, empty = [sum(part.shape[1] for part in units) for units in hidden], no_units(capture, images)
     padded = [
-        torch.cat([*units, nothing.new_zeros(len(nothing), max(counts) - count, len(images))], 1)
+        torch.cat([*units, empty.new_zeros(len(empty), max(counts) - count, len(images))], 1)
         for units, count in zip(hidden, counts, strict=True)
     ]
     # In memory the probes stay innermost, which suits the readouts.

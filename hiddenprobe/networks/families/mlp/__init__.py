@@ -1,4 +1,4 @@
-"""Multilayer perceptrons, which include the INRs."""
+"""Multilayer perceptrons, which include implicit neural representations (INRs) such as SIRENs."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class MlpConfig(LayeredConfig):
+    """What an MLP's weights do not say. A sine activation also requires `frequency`."""
+
     required = ("activation",)
     columns = ("activation", "frequency", "output_shift", "input_shape")
 
@@ -32,10 +34,12 @@ class MlpConfig(LayeredConfig):
 
 
 class MlpFamily(LayeredFamily[MlpArchitecture, MlpConfig]):
+    """Linear layers in a chain. Probes are vectors."""
+
     name = "mlp"
     architecture_class = MlpArchitecture
     config_class = MlpConfig
-    structure = "two or more dense layers"
+    structure = "two or more linear layers"
 
     def layer_output(self, weight_shape: Shape) -> int | None:
         return weight_shape[0] if len(weight_shape) == 2 else None

@@ -10,6 +10,8 @@ from hiddenprobe.networks.architecture import Activation, Architecture, Shape, l
 
 
 class Dense(Settings):
+    """A hidden linear layer and its activation."""
+
     width: PositiveInt
     activation: Activation
 
@@ -33,16 +35,16 @@ class MlpArchitecture(Architecture):
 
     def tensors(self) -> dict[str, Shape]:
         names = [*(f"layers.{depth}" for depth in range(len(self.layers))), "head"]
-        sides = pairwise([*self.input_shape, *self.widths, self.outputs])
+        features = pairwise([*self.input_shape, *self.widths, self.outputs])
         return {
             key: shape
-            for name, pair in zip(names, sides, strict=True)
+            for name, pair in zip(names, features, strict=True)
             for key, shape in linear_shapes(name, *pair)
         }
 
 
 def siren(outputs: int, output_shift: float) -> MlpArchitecture:
-    """The INR zoos' network."""
+    """Return the network of the published INR zoos, which maps a pixel's coordinates to its colour."""
     layers = (Dense(width=32, activation="sine"),) * 2
     return MlpArchitecture(
         input_shape=(2,), layers=layers, frequency=30, outputs=outputs, output_shift=output_shift

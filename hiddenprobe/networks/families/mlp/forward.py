@@ -1,4 +1,4 @@
-"""MLPs of one architecture, as stacked matrices."""
+"""MLPs of one architecture, as stacked matrices. Dimension letters are those of `Trace`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -14,9 +14,9 @@ from hiddenprobe.networks.reductions import sites
 def layer_responses(
     mlp: MlpArchitecture, tensors: Sequence[Tensor], points: Tensor
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each layer's (B, width, N) responses to (N, inputs) points, before and after its activation.
+    """Yield each layer's (B, width, N) pre- and post-activations on (N, inputs) points.
 
-    A sine's input has the frequency in it, which costs less to multiply into the weights.
+    A sine's input includes the frequency, which costs less to multiply into the weights.
     """
     post = None
     for layer, weight, bias in zip(mlp.layers, tensors[::2], tensors[1::2], strict=False):
@@ -32,28 +32,27 @@ def layer_responses(
         yield pre, post
 
 
-def outputs(mlp: MlpArchitecture, tensors: Sequence[Tensor], last: Tensor) -> Tensor:
-    """(B, N, C) from the last hidden layer's responses."""
-    return torch.baddbmm(tensors[-1][..., None] + mlp.output_shift, tensors[-2], last).mT
+def outputs(mlp: MlpArchitecture, tensors: Sequence[Tensor], last_hidden: Tensor) -> Tensor:
+    """Return the (B, N, C) outputs, given the last hidden layer's responses."""
+    return torch.baddbmm(tensors[-1][..., None] + mlp.output_shift, tensors[-2], last_hidden).mT
 
 
 def run(
     mlp: MlpArchitecture, tensors: Sequence[Tensor], routes: Mapping[str, Tensor], capture: Capture
 ) -> tuple[Tensor, Tensor]:
+    """Return the outputs (B, N, C) and hidden responses (B, U, R, F). Pre-activations omit the frequency."""
     (points,) = routes.values()
     # A SIREN multiplies its rounding errors by its frequency, so it never runs at reduced precision.
     with torch.autocast("cuda" if points.is_cuda else "cpu", enabled=False):
         layers = list(layer_responses(mlp, tensors, points.to(tensors[0].dtype)))
         output = outputs(mlp, tensors, layers[-1][1])
-    kept = [
-        sites(
-            capture,
-            pre / mlp.frequency if layer.activation == "sine" and capture.site != "post" else pre,
-            post,
-        )
-        for depth, (layer, (pre, post)) in enumerate(zip(mlp.layers, layers, strict=True))
-        if capture.keeps(depth, len(layers))
-    ]
+    kept = []
+    for depth, (layer, (pre, post)) in enumerate(zip(mlp.layers, layers, strict=True)):
+        if not capture.keeps(depth, len(layers)):
+            continue
+        if layer.activation == "sine" and capture.site != "post":
+            pre = pre / mlp.frequency
+        kept.append(sites(capture, pre, post))
     if not kept:
         return output, output.new_empty(len(output), 0, len(points), len(sites(capture, output, output)))
     parts = [torch.cat(site, 1) for site in zip(*kept, strict=True)]

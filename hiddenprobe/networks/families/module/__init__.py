@@ -23,11 +23,13 @@ if TYPE_CHECKING:
     from hiddenprobe.networks.batch import NetworkBatch
 
 
-def _as_mapping(given: Any) -> Any:
-    return json.loads(given) if isinstance(given, str) else given
+def _as_mapping(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value
 
 
 class ModuleConfig(ArchitectureConfig):
+    """How to build the user's model, and which of its layers to observe."""
+
     required = ("factory", "input_shape")
     columns = ("input_shape", "arguments")
 
@@ -49,6 +51,8 @@ class ModuleConfig(ArchitectureConfig):
 
 
 class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
+    """The user's own class. One instance runs every checkpoint, through `functional_call`."""
+
     name = "module"
     architecture_class = ModuleArchitecture
     config_class = ModuleConfig

@@ -12,7 +12,7 @@ class HookPoint(Settings):
     """One call of a layer whose output is a hidden response, and the axes of that output."""
 
     layer: str
-    call: NonNegativeInt
+    call: NonNegativeInt  # how often the layer has already run in this forward pass
     width: PositiveInt
     probe_axis: NonNegativeInt
     channel_axis: NonNegativeInt
@@ -29,7 +29,7 @@ class ModuleArchitecture(Architecture):
 
     @property
     def widths(self) -> tuple[int, ...]:
-        return tuple(tap.width for tap in self.taps)
+        return tuple(point.width for point in self.taps)
 
     def tensors(self) -> dict[str, Shape]:
         return dict(self.state)

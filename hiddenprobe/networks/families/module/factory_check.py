@@ -13,21 +13,21 @@ from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
 
-KEPT = 16  # numbers from each of up to 64 layers, and from the output
+SAMPLES_PER_LAYER = 16  # and from the output
 MAX_LAYERS = 64
 
 
-def reference_responses(module: ModuleArchitecture) -> list[list[float]]:
-    """A few of the model's responses under fixed weights and inputs, to store with a predictor."""
-    return [row.tolist() for row in _responses(module, 1.0)]
+def reference_responses(architecture: ModuleArchitecture) -> list[list[float]]:
+    """Return a few responses under fixed weights and inputs, to store with a predictor."""
+    return [row.tolist() for row in _responses(architecture, 1.0)]
 
 
-def responds_alike(module: ModuleArchitecture, stored: Sequence[Sequence[float]]) -> bool:
-    """Whether the factory gives the `stored` responses, up to rounding.
+def responds_alike(architecture: ModuleArchitecture, stored: Sequence[Sequence[float]]) -> bool:
+    """Return whether the factory gives the `stored` responses, up to rounding.
 
-    Some models, such as SIRENs, amplify rounding a great deal. How much is measured, by nudging the weights.
+    Some models, such as SIRENs, amplify rounding a great deal. Nudging the weights measures how much.
     """
-    responses, nudged = _responses(module, 1.0), _responses(module, 1 + 1e-6)
+    responses, nudged = _responses(architecture, 1.0), _responses(architecture, 1 + 1e-6)
     if [len(row) for row in responses] != [len(row) for row in stored]:
         return False
     for row, nudged_row, stored_row in zip(responses, nudged, stored, strict=True):
@@ -39,29 +39,29 @@ def responds_alike(module: ModuleArchitecture, stored: Sequence[Sequence[float]]
 
 @torch.no_grad()
 @exact_float32()
-def _responses(module: ModuleArchitecture, gain: float) -> list[np.ndarray]:
-    """A row for each observed call of a layer, and then for the output. Stored predictors depend on these."""
+def _responses(architecture: ModuleArchitecture, gain: float) -> list[np.ndarray]:
+    """Return samples of each observed layer and of the output. Saved predictors depend on these."""
     rows = []
 
     def keep(values: Tensor) -> None:
-        places = torch.linspace(0, values.numel() - 1, KEPT, dtype=torch.float64).long()
-        rows.append(values.flatten()[places].double().nan_to_num(0, 0, 0).numpy())
+        indices = torch.linspace(0, values.numel() - 1, SAMPLES_PER_LAYER, dtype=torch.float64).long()
+        rows.append(values.flatten()[indices].double().nan_to_num(0, 0, 0).numpy())
 
     # Seeded, for a model with randomness that its state dict does not hold.
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
-        model = module_tracing.instantiate(module.factory, module.arguments).float()
+        model = module_tracing.instantiate(architecture.factory, architecture.arguments).float()
         _set_fixed_weights(model, gain)
         torch.default_generator.manual_seed(0)
-        inputs = _uniform("inputs", (2, *module.input_shape))
-        layers = [tap.layer for tap in module.taps[:MAX_LAYERS]]
+        inputs = _uniform("inputs", (2, *architecture.input_shape))
+        layers = [point.layer for point in architecture.taps[:MAX_LAYERS]]
         with module_tracing.forward_hooks(model, layers, lambda name, call, output: keep(output)):
-            keep(module_tracing.run_model(model, module.factory, inputs))
+            keep(module_tracing.run_model(model, architecture.factory, inputs))
     return rows
 
 
 def _set_fixed_weights(model: nn.Module, gain: float) -> None:
-    """Values that depend on a tensor's name alone, and are of about the size that training leaves."""
+    """Fill each tensor with values that depend only on its name, of about a trained size."""
     for name, tensor in model.state_dict().items():
         if not isinstance(tensor, Tensor) or not tensor.numel():
             continue

@@ -11,7 +11,7 @@ from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.kernels.chunking import in_chunks
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.module.architecture import HookPoint, ModuleArchitecture
-from hiddenprobe.networks.families.module.module_tracing import forward_hooks, run_model, template
+from hiddenprobe.networks.families.module.module_tracing import forward_hooks, run_model, shared_instance
 from hiddenprobe.networks.reductions import moments
 
 # Architectures that vmap has refused, as it does control flow that depends on values.
@@ -19,62 +19,70 @@ looped: set[ModuleArchitecture] = set()
 
 
 def run(
-    module: ModuleArchitecture, tensors: Sequence[Tensor], routes: Mapping[str, Tensor], capture: Capture
+    architecture: ModuleArchitecture,
+    tensors: Sequence[Tensor],
+    routes: Mapping[str, Tensor],
+    capture: Capture,
 ) -> tuple[Tensor, Tensor]:
-    """A response is a layer's own output, whatever site the capture names."""
+    """Return the outputs and hidden responses. A response is a layer's output, whatever `capture.site` is."""
     if capture.reduce != "moments":
         raise InputError(f"the module family keeps a map's moments, not the reduction '{capture.reduce}'.")
     (probes,) = routes.values()
-    model = template(module.factory, module.arguments, tensors[0].device, tensors[0].dtype)
-    taps = [tap for depth, tap in enumerate(module.taps) if capture.keeps(depth, len(module.taps))]
-    kinds = {name: each.dtype for name, each in model.named_buffers(remove_duplicate=False)}
-    one = partial(_one, module, model, kinds, taps, probes.to(tensors[0].dtype))
+    model = shared_instance(architecture.factory, architecture.arguments, tensors[0].device, tensors[0].dtype)
+    hook_points = [
+        point for depth, point in enumerate(architecture.taps) if capture.keeps(depth, len(architecture.taps))
+    ]
+    buffer_dtypes = {name: tensor.dtype for name, tensor in model.named_buffers(remove_duplicate=False)}
+    run_network = partial(
+        _run_network, architecture, model, buffer_dtypes, hook_points, probes.to(tensors[0].dtype)
+    )
 
-    def several(*stacked: Tensor) -> Sequence[Tensor]:
-        if len(stacked[0]) > 1 and module not in looped:
+    def run_chunk(*stacked: Tensor) -> Sequence[Tensor]:
+        if len(stacked[0]) > 1 and architecture not in looped:
             try:
                 with warnings.catch_warnings(action="ignore"):  # of operators that vmap itself loops over
-                    return torch.vmap(one)(*stacked)
+                    return torch.vmap(run_network)(*stacked)
             except (RuntimeError, NotImplementedError):
-                looped.add(module)
-        results = [one(*own) for own in zip(*stacked, strict=True)]
+                looped.add(architecture)
+        results = [run_network(*network_tensors) for network_tensors in zip(*stacked, strict=True)]
         return [torch.stack(parts) for parts in zip(*results, strict=True)]
 
-    output, hidden = in_chunks(several, probes.numel() * module.widths[0], *tensors)
+    output, hidden = in_chunks(run_chunk, probes.numel() * architecture.widths[0], *tensors)
     return output, hidden
 
 
-def _one(
-    module: ModuleArchitecture,
+def _run_network(
+    architecture: ModuleArchitecture,
     model: nn.Module,
-    kinds: Mapping[str, torch.dtype],
-    taps: Sequence[HookPoint],
+    buffer_dtypes: Mapping[str, torch.dtype],
+    hook_points: Sequence[HookPoint],
     probes: Tensor,
     *tensors: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    wanted = {(tap.layer, tap.call): tap for tap in taps}
-    heard: dict[HookPoint, Tensor] = {}
+    """Run `model` with one network's tensors. Return its (N, C) outputs and (U, N, 2) responses."""
+    by_call = {(point.layer, point.call): point for point in hook_points}
+    responses: dict[HookPoint, Tensor] = {}
 
     def on_output(name: str, call: int, output: Tensor) -> None:
         # Reduced at once, since an activation may go on to overwrite the output.
-        if tap := wanted.get((name, call)):
-            maps = output.to(tensors[0].dtype).movedim((tap.channel_axis, tap.probe_axis), (0, 1))
-            heard[tap] = moments(maps.reshape(tap.width, len(probes), -1, 1))
+        if point := by_call.get((name, call)):
+            maps = output.to(tensors[0].dtype).movedim((point.channel_axis, point.probe_axis), (0, 1))
+            responses[point] = moments(maps.reshape(point.width, len(probes), -1, 1))
 
     state = {
-        name: each.to(kinds.get(name, each.dtype))
-        for (name, _), each in zip(module.state, tensors, strict=True)
+        name: tensor.to(buffer_dtypes.get(name, tensor.dtype))
+        for (name, _), tensor in zip(architecture.state, tensors, strict=True)
     }
-    with forward_hooks(model, [tap.layer for tap in taps], on_output):
+    with forward_hooks(model, [point.layer for point in hook_points], on_output):
         forward = partial(torch.func.functional_call, model, state, tie_weights=False)
         # A copy of the probes, in case the model changes its input in place.
-        output = run_model(forward, module.factory, probes.clone())
-    if output.numel() != len(probes) * module.outputs:
+        output = run_model(forward, architecture.factory, probes.clone())
+    if output.numel() != len(probes) * architecture.outputs:
         raise RunError(
-            f"factory: {module.factory} must give {module.outputs} numbers for each probe, but gives "
-            f"{list(output.shape)} for {len(probes)}."
+            f"factory: {architecture.factory} must give {architecture.outputs} numbers for each probe, "
+            f"but gives {list(output.shape)} for {len(probes)}."
         )
-    for tap in set(taps) - heard.keys():
-        raise RunError(f"the layer '{tap.layer}' runs for some networks only. Leave it out of 'layers'.")
-    hidden = torch.cat([probes.new_empty(0, len(probes), 2), *(heard[tap] for tap in taps)])
+    if skipped := [point.layer for point in hook_points if point not in responses]:
+        raise RunError(f"the layer '{skipped[0]}' runs for some networks only. Leave it out of 'layers'.")
+    hidden = torch.cat([probes.new_empty(0, len(probes), 2), *(responses[point] for point in hook_points)])
     return output.reshape(len(probes), -1), hidden

@@ -9,16 +9,18 @@ from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
 from hiddenprobe.networks.forward import trace
 
-PROBES = 5  # not one of the batch sizes that `module_tracing.describe` has tried
+PROBE_COUNT = 5  # not one of the batch sizes that `module_tracing.describe` has tried
 
 
 @torch.enable_grad()
 @exact_float32()
 def rehearse(networks: NetworkBatch, capture: Capture, learns_probes: bool) -> list[str]:
-    """Refuse a model that cannot run its probes, or pass gradients back to them. Returns any doubts."""
-    module = networks.architectures[0]
-    assert isinstance(module, ModuleArchitecture)
-    probes = torch.rand(PROBES, *module.input_shape, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    """Return warnings. Raise InputError if the model cannot run probes, or pass gradients back to them."""
+    architecture = networks.architectures[0]
+    assert isinstance(architecture, ModuleArchitecture)
+    probes = (
+        torch.rand(PROBE_COUNT, *architecture.input_shape, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    )
     advice = "Mend it, or use a cached method, which needs no gradients."
     try:
         trace(networks, {"input": probes}, capture)
@@ -30,11 +32,13 @@ def rehearse(networks: NetworkBatch, capture: Capture, learns_probes: bool) -> l
         responses = trace(networks, {"input": probes.requires_grad_()}, capture)
         total = responses.output.sum() + responses.hidden.sum()
         if not total.requires_grad:
-            return [f"No gradient reaches the probes through {module.factory}, so they stay as they start."]
+            return [
+                f"No gradient reaches the probes through {architecture.factory}, so they stay as they start."
+            ]
         total.backward()
     except RuntimeError as error:
         cause = described(error.__cause__ or error)
         raise InputError(
-            f"factory: {module.factory} cannot pass gradients back to its probes ({cause}). {advice}"
+            f"factory: {architecture.factory} cannot pass gradients back to its probes ({cause}). {advice}"
         ) from error
     return []

@@ -19,7 +19,7 @@ class TransformerArchitecture(Architecture):
     patch: PositiveInt | None = None
     width: PositiveInt = 32
     heads: PositiveInt = 2
-    inner: PositiveInt = 64
+    inner: PositiveInt = 64  # the width of the feed-forward layer
     blocks: PositiveInt = 2
 
     @model_validator(mode="after")
@@ -67,7 +67,7 @@ NETWORKS = {
 
 
 # From this project's tensor names to the checkpoints'.
-RENAMED = {
+CHECKPOINT_NAMES = {
     r"embedding\.(weight|bias)": r"embedding.conv1.\1",
     r"embedding\.position": "embedding.pos_embedding",
     r"\.query": ".attention.queries.weight",
@@ -79,10 +79,10 @@ RENAMED = {
 
 
 def stored_tensors(network: TransformerArchitecture) -> dict[str, Shape]:
-    """The network's tensors, under their names in a checkpoint."""
-    wanted = {}
+    """Return the shapes of the network's tensors, under their names in a checkpoint."""
+    shapes = {}
     for name, shape in network.tensors().items():
-        for pattern, replacement in RENAMED.items():
+        for pattern, replacement in CHECKPOINT_NAMES.items():
             name = re.sub(pattern, replacement, name)
-        wanted[name] = shape
-    return wanted
+        shapes[name] = shape
+    return shapes

@@ -1,4 +1,7 @@
-"""Transformers of one architecture, as stacked matrices. States are (B, N, tokens, width)."""
+"""Transformers of one architecture, as stacked matrices.
+
+Dimension letters are those of `Trace`. States are (B, N, tokens, width).
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -21,7 +24,7 @@ def _linear(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
     return mapped.view(*states.shape[:-1], -1)
 
 
-def _affine(states: Tensor, tensors: Tensors, name: str) -> Tensor:
+def _named_linear(states: Tensor, tensors: Tensors, name: str) -> Tensor:
     return _linear(states, tensors[f"{name}.weight"].flatten(2), tensors[f"{name}.bias"])
 
 
@@ -30,46 +33,53 @@ def _normalised(states: Tensor) -> Tensor:
 
 
 def embed(network: TransformerArchitecture, tensors: Tensors, images: Tensor) -> Tensor:
-    """(B or 1, N, channels, H, W) images -> states, with patches in row-major order."""
-    side = network.patch or 1
-    patches = images.unfold(3, side, side).unfold(4, side, side).permute(0, 1, 3, 4, 2, 5, 6)
+    """Turn (B or 1, N, channels, H, W) images into states, with patches in row-major order."""
+    patch_size = network.patch or 1
+    patches = (
+        images.unfold(3, patch_size, patch_size)
+        .unfold(4, patch_size, patch_size)
+        .permute(0, 1, 3, 4, 2, 5, 6)
+    )
     position = tensors["embedding.position"]
     patches = patches.flatten(4).flatten(2, 3).expand(len(position), -1, -1, -1)
-    return _affine(patches, tensors, "embedding") + position[:, None]
+    return _named_linear(patches, tensors, "embedding") + position[:, None]
 
 
 def hidden_states(network: TransformerArchitecture, tensors: Tensors, states: Tensor) -> Iterator[Tensor]:
-    """Each block's output, and then the final normalised states."""
+    """Yield each block's output, and then the final normalised states."""
     for block in (f"blocks.{index}" for index in range(network.blocks)):
-        normal = _normalised(states)
+        normalised = _normalised(states)
         heads = (
-            _linear(normal, tensors[f"{block}.{name}"])
+            _linear(normalised, tensors[f"{block}.{name}"])
             .flatten(0, 1)
             .unflatten(2, (network.heads, -1))
             .transpose(1, 2)
             for name in ("query", "key", "value")
         )
         attended = functional.scaled_dot_product_attention(*heads).transpose(1, 2).reshape(states.shape)
-        normal = _normalised(_linear(attended, tensors[f"{block}.mix"]))
-        states = _affine(_affine(normal, tensors, f"{block}.fc1").relu_(), tensors, f"{block}.fc2")
+        normalised = _normalised(_linear(attended, tensors[f"{block}.mix"]))
+        states = _named_linear(
+            _named_linear(normalised, tensors, f"{block}.fc1").relu_(), tensors, f"{block}.fc2"
+        )
         yield states
     yield _normalised(states)
 
 
 def logits(tensors: Tensors, final: Tensor) -> Tensor:
-    return _affine(_affine(final.mean(2), tensors, "head.fc1").relu(), tensors, "head.fc2")
+    """Average the final states over tokens, and apply the two-layer head."""
+    return _named_linear(_named_linear(final.mean(2), tensors, "head.fc1").relu(), tensors, "head.fc2")
 
 
 def run(
     network: TransformerArchitecture, stacked: Sequence[Tensor], routes: Tensors, capture: Capture
 ) -> tuple[Tensor, Tensor]:
-    """A channel's responses run route by route, probe by probe and, if they are kept, token by token."""
-    numbers = max(route.numel() for route in routes.values()) * network.inner // network.width
-    output, hidden = in_chunks(partial(_run, network, routes, capture), numbers, *stacked)
+    """Return the outputs and hidden responses. R runs by route, then probe, then token if tokens are kept."""
+    elements_per_network = max(route.numel() for route in routes.values()) * network.inner // network.width
+    output, hidden = in_chunks(partial(_run_chunk, network, routes, capture), elements_per_network, *stacked)
     return output, hidden
 
 
-def _run(
+def _run_chunk(
     network: TransformerArchitecture, routes: Tensors, capture: Capture, *stacked: Tensor
 ) -> tuple[Tensor, Tensor]:
     tensors = dict(zip(network.tensors(), stacked, strict=True))
@@ -80,13 +90,15 @@ def _run(
         else:
             states = embed(network, tensors, probes[None])
         layers = list(hidden_states(network, tensors, states))
-        kept = [each for depth, each in enumerate(layers) if capture.keeps(depth, len(layers))]
-        hidden.append(torch.cat([_reduced(capture, each) for each in kept or [states.detach()[..., :0]]], 1))
+        kept = [layer for depth, layer in enumerate(layers) if capture.keeps(depth, len(layers))]
+        if not kept:
+            kept = [states.detach()[..., :0]]  # no units, with the other axes in place
+        hidden.append(torch.cat([_reduce_states(capture, layer) for layer in kept], 1))
         outputs.append(logits(tensors, layers[-1]))
     return torch.cat(outputs, 1), torch.cat(hidden, 2)
 
 
-def _reduced(capture: Capture, states: Tensor) -> Tensor:
-    """States -> (B, width, R, F)."""
+def _reduce_states(capture: Capture, states: Tensor) -> Tensor:
+    """Turn states into (B, width, R, F) responses, in at least float32."""
     channels = states.to(torch.promote_types(states.dtype, torch.float32)).permute(0, 3, 1, 2)
     return channels.flatten(2)[..., None] if capture.reduce == "none" else moments(channels[..., None])
