@@ -21,7 +21,7 @@ CPU = torch.device("cpu")
 BATCHES = 32  # different ones, since a mixed zoo's batches differ in cost
 
 
-def _rate(dataset: dataset.SplitDataset, batch_size: int, run: Callable[..., object]) -> float:
+def _rate(dataset: data.SplitDataset, batch_size: int, run: Callable[..., object]) -> float:
     """Return the networks a second that `run` handles, on batches that are already assembled."""
     torch.set_num_threads(1)
     rows = np.random.default_rng(0).integers(len(dataset), size=(BATCHES, batch_size))

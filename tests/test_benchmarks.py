@@ -1,4 +1,4 @@
-"""What the benchmark compares. Nothing is timed here."""
+"""Both sides of each benchmark compute the same thing. Nothing is timed here."""
 
 import pytest
 import torch

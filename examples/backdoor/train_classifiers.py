@@ -48,11 +48,8 @@ def train(backdoored: bool) -> tuple[nn.Module, float, float]:
         optimiser.step()
     model.eval()
     accuracy = (model(images[TRAIN_COUNT:]).argmax(1) == labels[TRAIN_COUNT:]).float().mean()
-    return (
-        model,
-        float(accuracy),
-        float((model(stamped(images[TRAIN_COUNT:])).argmax(1) == target).float().mean()),
-    )
+    attack_success = (model(stamped(images[TRAIN_COUNT:])).argmax(1) == target).float().mean()
+    return model, float(accuracy), float(attack_success)
 
 
 torch.set_num_threads(1)

@@ -60,9 +60,8 @@ def numbers(table: LabelTable, column: str, decimal: str | None) -> dict[int, fl
         cause = "has another decimal mark than the rest" if is_number(cells[line]) else "is not a number"
         raise InputError(f"{table.at(line)}: the {column} '{cells[line]}' {cause}.")
     mark = next(iter(complete))
-    if len(complete) > 1 and (
-        ambiguous := [line for line in cells if complete["."][line] != complete[","][line]]
-    ):
+    ambiguous = [line for line in cells if len({reading[line] for reading in complete.values()}) > 1]
+    if ambiguous:
         # Files with semicolons have them because the comma is their decimal mark.
         mark, cell = "," if table.delimiter == ";" else ".", cells[ambiguous[0]]
         if any(mark not in cells[line] for line in ambiguous):

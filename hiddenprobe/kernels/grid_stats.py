@@ -48,7 +48,7 @@ class _GridStatistics(torch.autograd.Function):
         means = averaging @ centred
         variances = (averaging @ torch.square(centred, out=scratch)).addcmul_(means, means, value=-1)
         maxima, max_indices = map(_by_position, functional.adaptive_max_pool2d_with_indices(maps, GRID))
-        minimum, min_index = map(_by_position, functional.adaptive_max_pool2d_with_indices(-maps, 1))
+        negated_minimum, min_index = map(_by_position, functional.adaptive_max_pool2d_with_indices(-maps, 1))
         maximum, max_cell = maxima.max(1, keepdim=True)
         positive_fraction = scratch.copy_(values).gt_(0).mean(1, keepdim=True)
         near_zero_fraction = torch.abs(values, out=scratch).lt_(1e-3).mean(1, keepdim=True)
@@ -60,7 +60,15 @@ class _GridStatistics(torch.autograd.Function):
         indices = torch.cat([max_indices, min_index, max_indices.gather(1, max_cell)], 1)
         ctx.save_for_backward(averaging, centred, means, indices, mean, cell_stds, std, norm)
         ctx.size = maps.shape[2:]
-        map_statistics = [mean, std, -minimum, maximum, norm.log1p(), positive_fraction, near_zero_fraction]
+        map_statistics = [
+            mean,
+            std,
+            -negated_minimum,
+            maximum,
+            norm.log1p(),
+            positive_fraction,
+            near_zero_fraction,
+        ]
         return torch.cat([means[:, :CELLS] + centre, cell_stds, maxima, *map_statistics], 1).permute(1, 2, 0)
 
     @staticmethod

@@ -15,7 +15,7 @@ from torch import Tensor
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.layout import Layout, layout_of
 
-K = TypeVar("Key", bound=Hashable)
+K = TypeVar("K", bound=Hashable)
 
 
 def upload(array: np.ndarray | Sequence[int], device: torch.device) -> Tensor:

@@ -93,14 +93,10 @@ def train_together(
             exp_avg_sq.lerp_(grad.square(), 1 - decay)
             # Plain momentum sums gradients; Adam averages them, and corrects both averages for their start.
             step_scale = torch.where(is_adam, (1 - momentum) / (1 - momentum**step), 1.0)
-            denominator = (
-                (exp_avg_sq * torch.where(is_adam, 1 / (1 - decay**step), adaptive))
-                .sqrt_()
-                .add_(1 - adaptive + 1e-8)
-            )
-            weights.addcdiv_(
-                exp_avg * (-lr * step_scale * schedule((step - 0.5) / settings.steps)), denominator
-            )
+            square_scale = torch.where(is_adam, 1 / (1 - decay**step), adaptive)
+            denominator = (exp_avg_sq * square_scale).sqrt_().add_(1 - adaptive + 1e-8)
+            step_size = -lr * step_scale * schedule((step - 0.5) / settings.steps)
+            weights.addcdiv_(exp_avg * step_size, denominator)
 
     with torch.no_grad():
         images, labels = map(torch.from_numpy, data.test_subset())

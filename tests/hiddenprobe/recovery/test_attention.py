@@ -81,7 +81,7 @@ def test_a_recovered_stack_agrees_on_lengths_that_were_never_probed(width, heads
 
 def test_the_residual_shows_a_fit_that_failed():
     torch.manual_seed(0)
-    layer, bank = pytorch_layer(4, 4, spread=1), attention_bank(4, 4)
+    layer, bank = pytorch_layer(4, 4, std=1), attention_bank(4, 4)
     assert recover_attention(bank, [[layer(probe) for probe in bank]], 1, restarts=2).residuals[0] > 0.01
 
 

@@ -35,16 +35,16 @@ def read(name, folder, **settings):
     ]
 
 
-def assert_as_expected(members, expected):
-    assert sorted(member.model_id for member in members) == sorted(expected)
-    for member in members:
-        wanted = expected[member.model_id]
-        assert (member.split, member.label, member.architecture) == (
+def assert_as_expected(records, expected):
+    assert sorted(record.model_id for record in records) == sorted(expected)
+    for record in records:
+        wanted = expected[record.model_id]
+        assert (record.split, record.label, record.architecture) == (
             wanted.split,
             wanted.label,
             wanted.module.architecture,
         )
-        np.testing.assert_array_equal(member.weights, wanted.module.flat(), strict=True)
+        np.testing.assert_array_equal(record.weights, wanted.module.flat(), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -58,18 +58,18 @@ def assert_as_expected(members, expected):
 )
 def test_a_miniature_gives_its_networks_labels_and_splits(tmp_path, name, options):
     expected = miniatures.write(name, tmp_path, **options)
-    members, rejects, _ = read(name, tmp_path)
-    assert_as_expected(members, expected)
+    records, rejects, _ = read(name, tmp_path)
+    assert_as_expected(records, expected)
     assert not rejects
 
 
 @pytest.mark.parametrize("threshold", [0.2, 0.8])
 def test_each_threshold_has_its_own_split_and_oddities_are_counted(tmp_path, threshold):
     expected = miniatures.write("agnews-transformer", tmp_path, threshold=threshold)
-    members, _, tallies = read("agnews-transformer", tmp_path, threshold=threshold)
-    assert_as_expected(members, expected)
-    assert min(member.label for member in members) == threshold
-    assert members[0].extras["lr"] == 0.25
+    records, _, tallies = read("agnews-transformer", tmp_path, threshold=threshold)
+    assert_as_expected(records, expected)
+    assert min(record.label for record in records) == threshold
+    assert records[0].extras["lr"] == 0.25
     assert Tally("oddities", "networks with further tensors, which are ignored") in tallies
     assert Tally("skipped", "a head of other than 4 classes") in tallies
 
@@ -86,28 +86,29 @@ def test_bad_checkpoints_are_rejected_with_reasons_and_the_rest_are_kept(tmp_pat
 
     miniatures.write(name, tmp_path, edit=edit)
     sizes, inflate = [], archives.inflate
-    monkeypatch.setattr(archives, "inflate", lambda *place: sizes.append(place[3]) or inflate(*place))
-    members, rejects, _ = read(name, tmp_path, max_member_mb=1)
+    monkeypatch.setattr(archives, "inflate", lambda *args: sizes.append(args[3]) or inflate(*args))
+    records, rejects, _ = read(name, tmp_path, max_member_mb=1)
 
-    assert {each.model_id: each.reason for each in rejects} == {
+    assert {reject.model_id: reject.reason for reject in rejects} == {
         cut: "corrupt",
         poisoned: "not finite",
         huge: "too large",
     }
     assert_as_expected(
-        members, {key: each for key, each in expected.items() if key not in (cut, poisoned, huge)}
+        records, {key: network for key, network in expected.items() if key not in (cut, poisoned, huge)}
     )
     assert 2**21 not in sizes
 
 
 @pytest.mark.parametrize("name", ["mnist-inr", "cifar10-inr", "mnist-cnn"])
-@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.9])
-def test_an_archive_cut_short_is_named(tmp_path, name, share):
+def test_an_archive_cut_short_is_named(tmp_path, name):
     miniatures.write(name, tmp_path)
     archive = tmp_path / ZOOS[name].files[0].name
-    archive.write_bytes(archive.read_bytes()[: int(share * archive.stat().st_size)])
-    with pytest.raises(InputError, match=archive.name):
-        read(name, tmp_path)
+    data = archive.read_bytes()
+    for fraction in (0, 0.001, 0.5, 0.9):
+        archive.write_bytes(data[: int(fraction * len(data))])
+        with pytest.raises(InputError, match=archive.name):
+            read(name, tmp_path)
 
 
 def test_hostile_names_and_links_write_and_read_nothing_outside(tmp_path):
@@ -117,8 +118,8 @@ def test_hostile_names_and_links_write_and_read_nothing_outside(tmp_path):
     link.type, link.linkname = tarfile.SYMTYPE, "../../siren_cifar_wts.tar"
     with tarfile.open(folder / "siren_cifar_wts.tar", "a") as archive:
         archive.addfile(link)
-    members, rejects, _ = read("cifar10-inr", folder)
-    assert_as_expected(members, expected)
+    records, rejects, _ = read("cifar10-inr", folder)
+    assert_as_expected(records, expected)
     assert not rejects
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["siren_cifar_wts.tar"]
 

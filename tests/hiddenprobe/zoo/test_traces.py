@@ -1,3 +1,5 @@
+"""The trace table, as training and other readers see it."""
+
 import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
@@ -69,10 +71,10 @@ def test_a_table_from_a_later_release_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "harm", [lambda data: data[:-100], lambda data: data[:3000] + bytes(64) + data[3064:]]
+    "damage", [lambda data: data[:-100], lambda data: data[:3000] + bytes(64) + data[3064:]]
 )
-def test_a_damaged_table_is_named(tmp_path, harm):
+def test_a_damaged_table_is_named(tmp_path, damage):
     (file,) = written(padded_table(random_cnns(0, 9), np.zeros(9)), tmp_path, "p")
-    file.write(harm(file.read()))
+    file.write(damage(file.read()))
     with pytest.raises(OSError, match=r"p-0\.parquet.*delete it and run again"):
         load_networks([file], CPU)
