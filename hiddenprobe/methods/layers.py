@@ -28,6 +28,15 @@ def dropping_mlp(widths: Sequence[int], rate: float) -> nn.Sequential:
     return mlp(*widths, activation=lambda: nn.Sequential(nn.ReLU(), Dropout(rate)))
 
 
+def run_head(head: nn.Module, features: Tensor, pre_logits: bool = False) -> Tensor:
+    """Apply `head`, or with `pre_logits` all of it but its last linear layer. Sequentials may be nested."""
+    if not pre_logits:
+        return head(features)
+    while isinstance(head, nn.Sequential):
+        features, head = head[:-1](features), head[-1]
+    return features
+
+
 class BatchNorm(nn.BatchNorm1d):
     """Over vectors of channels, however many of them lie along the last axis."""
 

@@ -50,6 +50,14 @@ class PaddedLayer(NamedTuple):
     applications: int  # how often one input applies that weight
 
 
+class TensorSections(NamedTuple):
+    """Indices into `architecture.tensors()`, by the part of the network that they belong to."""
+
+    blocks: list[int]
+    head: list[int]
+    embedding: list[int]  # may be empty
+
+
 class Family(ABC, Generic[A, C]):
     """A kind of network. A subclass implements `load` and `forward`; the other methods have defaults."""
 
@@ -147,6 +155,15 @@ class Family(ABC, Generic[A, C]):
         """Return where each tensor lies among the `count` of the zoo's deepest network.
 
         None says that the tensors of networks with different shapes cannot be matched up.
+        """
+        return None
+
+    # Methods that read weights
+
+    def tensor_sections(self, architecture: A) -> TensorSections | None:
+        """Return the sections that such a method reads through separate branches. It skips other tensors.
+
+        None says that it reads all the tensors alike.
         """
         return None
 

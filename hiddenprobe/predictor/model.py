@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.methods.base import Batch, FitsItself, Pretrained, ProbingModel, build_model
+from hiddenprobe.methods.base import Batch
+from hiddenprobe.methods.build import build_model
 from hiddenprobe.methods.sizing import sized
 from hiddenprobe.methods.spec import MethodSpec
-from hiddenprobe.methods.weights.inputs import Standardise, observing
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.predictor.range_detector import RangeDetector
@@ -23,9 +23,9 @@ from hiddenprobe.zoo.properties import ZooProperties
 
 
 class Predictor(nn.Module):
-    """The model predicts (label - label_mean) / label_scale.
+    """A model, its task and its range detector. The model predicts (label - label_mean) / label_scale.
 
-    The two are float32, or float64 for labels that float32 or the loss cannot take as they are. Labels are
+    Those two are float32, or float64 for labels that float32 or the loss cannot take as they are. Labels are
     scaled, and predictions given, in that type.
     """
 
@@ -44,34 +44,22 @@ class Predictor(nn.Module):
 
     @property
     def size(self) -> int:
-        """Its parameters."""
-        model = self.model
-        return (
-            model.parameter_count()
-            if isinstance(model, FitsItself)
-            else sum(map(Tensor.numel, self.parameters()))
-        )
+        """The model's number of parameters."""
+        return self.model.parameter_count()
 
     def check_compatible(self, architecture: Architecture, name: str) -> None:
-        """Refuse a network that this predictor cannot read."""
+        """Raise InputError, naming the network `name`, if this predictor cannot read it."""
         self.zoo.family.check_compatible(architecture, self.zoo.architecture, name)
         try:
-            if unsupported_reason := self.method.settings.unsupported_reason(
-                ZooProperties.of([architecture])
-            ):
-                raise InputError(f"it cannot read {unsupported_reason}")
-            for part in self.modules():
-                if part is not self and callable(check := getattr(part, "check_compatible", None)):
-                    check(architecture)
+            if reason := self.method.settings.unsupported_reason(ZooProperties.of([architecture])):
+                raise InputError(f"it cannot read {reason}")
+            self.model.check_compatible(architecture)
         except InputError as error:
             raise InputError(f"{name} does not fit '{self.method.name}': {error}.") from None
 
     def calibrate(self, labels: np.ndarray, batches: Iterable[Batch] = ()) -> None:
-        """Take the scale of numeric labels, and of whatever the model standardises, from the train split."""
-        if any(isinstance(part, Standardise) for part in self.modules()):
-            with observing(self.eval()):
-                for batch in batches:
-                    self.model(batch)
+        """Take the scale of the labels, and of the model's inputs, from the train split."""
+        self.model.calibrate(batches)
         scaling = self.task.label_scaling(labels, self.loss_options)
         if scaling.needs_float64:
             self._use_float64()
@@ -87,17 +75,17 @@ class Predictor(nn.Module):
         super()._load_from_state_dict(state, prefix, *others)
 
     def scaled(self, labels: Tensor) -> Tensor:
-        """What the model is to predict for these labels."""
+        """Return what the model is to predict for these labels."""
         return (labels - self.label_mean) / self.label_scale
 
     def forward(self, batch: Batch, labels: Tensor, pretraining: bool = False) -> Tensor:
-        """The batch's mean training loss."""
+        """Return the batch's mean training loss."""
         settings = self.method.settings
         with torch.autocast(
             "cuda" if labels.is_cuda else "cpu", torch.bfloat16, settings.precision == "bfloat16"
         ):
             if pretraining:
-                return cast(Pretrained, self.model).pretraining_loss(cast(NetworkBatch, batch))
+                return self.model.pretraining_loss(cast(NetworkBatch, batch))
             raw = self.model(batch)
         raw = raw.to(torch.promote_types(raw.dtype, torch.float32))
         return self.task.loss(raw, labels, self.scaled(labels), self.loss_options)
@@ -105,14 +93,24 @@ class Predictor(nn.Module):
     @torch.no_grad()
     @exact_float32()
     def predict(self, batches: Iterable[Batch]) -> np.ndarray:
-        """(n,) numbers in the label's units, or (n, classes) probabilities."""
+        """Return (n,) numbers in the label's units, or (n, classes) probabilities."""
         self.eval()
-        empty = self.label_mean.new_empty(0, self.zoo.targets, dtype=torch.float32)
-        raw = torch.cat([empty, *(self.model(batch) for batch in batches)])
-        return self.task.decode(raw, self.label_mean, self.label_scale, self.loss_options).cpu().numpy()
+        return self._decode([self.model(batch) for batch in batches])
 
     @torch.no_grad()
+    @exact_float32()
+    def predict_and_embed(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Return what `predict` does for one batch, and its (B, width) embeddings."""
+        self.eval()
+        features = self.model.forward_features(batch)
+        embeddings = self.model.forward_head(features, pre_logits=True)
+        return self._decode([self.model.forward_head(features)]), embeddings.cpu().numpy()
+
+    def _decode(self, raw_batches: list[Tensor]) -> np.ndarray:
+        empty = self.label_mean.new_empty(0, self.zoo.targets, dtype=torch.float32)
+        raw = torch.cat([empty, *raw_batches])
+        return self.task.decode(raw, self.label_mean, self.label_scale, self.loss_options).cpu().numpy()
+
     def bank(self) -> Bank:
-        """The probes as they are now; empty for a method that has none."""
-        routes = self.model.probes() if isinstance(self.model, ProbingModel) else {}
-        return {name: route.cpu().numpy() for name, route in routes.items()}
+        """Return the probes as they are now. It is empty for a method that has none."""
+        return self.model.bank()

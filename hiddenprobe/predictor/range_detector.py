@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.base import Batch, ProbingModel
+from hiddenprobe.methods.base import Batch
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.trace import Trace
 
@@ -15,31 +15,38 @@ FLOOR = 1e-6  # below it, sizes differ only by rounding
 
 
 def _measures(batch: Batch) -> Tensor:
-    """(B, 4) logarithms. Of a trace: the size of outputs and of hidden responses, and of their changes from
-    probe to probe. Of weights: the size of all, of the largest, and of the first and the last matrix."""
+    """Return (B, 4) logarithms of root mean squares."""
     if isinstance(batch, Trace):
-        output, hidden = batch.output.double(), batch.hidden.double().transpose(1, 2).flatten(2)
-        share = (batch.layer >= 0).sum(1).clamp(min=1) / max(1, batch.hidden.shape[1])
-        squares = [
-            each.flatten(1).sum(1) / max(1, each[0].numel()) / used
-            for part, used in ((output, 1), (hidden, share))
-            for each in (part.square(), (part - part.mean(1, keepdim=True)).square())
-        ]
-        sizes = torch.stack(squares, 1).sqrt()
+        sizes = _trace_sizes(batch)
     else:
         assert isinstance(batch, NetworkBatch)
-        sizes = torch.stack([_of_weights(batch.tensors(row)) for row in range(len(batch))])
+        sizes = torch.stack([_weight_sizes(batch.tensors(row)) for row in range(len(batch))])
     return sizes.clamp(min=FLOOR).log().float()
 
 
-def _of_weights(tensors: list[Tensor]) -> Tensor:
-    squares = torch.cat([each.flatten() for each in tensors]).double().square()
-    matrices = [each for each in tensors if each.ndim > 1] or tensors
-    ends = [each.double().square().mean() for each in (matrices[0], matrices[-1])]
-    return torch.stack([squares.mean(), squares.max(), *ends]).sqrt()
+def _trace_sizes(trace: Trace) -> Tensor:
+    """Return the size of the outputs and of their changes between probes, then the same of hidden units."""
+    output, hidden = trace.output.double(), trace.hidden.double().transpose(1, 2).flatten(2)
+    real_units_fraction = (trace.layer >= 0).sum(1).clamp(min=1) / max(1, trace.hidden.shape[1])
+    mean_squares = [
+        squares.flatten(1).sum(1) / max(1, squares[0].numel()) / real_fraction
+        for values, real_fraction in ((output, 1), (hidden, real_units_fraction))
+        for squares in (values.square(), (values - values.mean(1, keepdim=True)).square())
+    ]
+    return torch.stack(mean_squares, 1).sqrt()
+
+
+def _weight_sizes(tensors: list[Tensor]) -> Tensor:
+    """Return the size of all of a network's weights, of the largest, and of its first and last matrices."""
+    squares = torch.cat([tensor.flatten() for tensor in tensors]).double().square()
+    matrices = [tensor for tensor in tensors if tensor.ndim > 1] or tensors
+    first_and_last = [matrix.double().square().mean() for matrix in (matrices[0], matrices[-1])]
+    return torch.stack([squares.mean(), squares.max(), *first_and_last]).sqrt()
 
 
 class RangeDetector(nn.Module):
+    """The least and the greatest of each measure. It takes batches as `Model.to_input` returns them."""
+
     bounds: Tensor
 
     def __init__(self) -> None:
@@ -47,16 +54,11 @@ class RangeDetector(nn.Module):
         self.register_buffer("bounds", torch.tensor([[-math.inf] * 4, [math.inf] * 4]))
 
     @torch.no_grad()
-    def cover(self, model: nn.Module, batches: Iterable[Batch]) -> None:
-        found = torch.cat([_measures(as_read(model, batch)) for batch in batches])
-        self.bounds.copy_(torch.stack([found.amin(0), found.amax(0)]))
+    def fit(self, batches: Iterable[Batch]) -> None:
+        measures = torch.cat([_measures(batch) for batch in batches])
+        self.bounds.copy_(torch.stack([measures.amin(0), measures.amax(0)]))
 
     def forward(self, batch: Batch) -> Tensor:
-        """(B,): whether each network lies within the margin."""
-        found, margin = _measures(batch), math.log(MARGIN)
-        return ((found >= self.bounds[0] - margin) & (found <= self.bounds[1] + margin)).all(1)
-
-
-def as_read(model: nn.Module, batch: Batch) -> Batch:
-    """What the model's readout is given: a trace, or else the networks themselves."""
-    return model.traced(batch) if isinstance(model, ProbingModel) and not isinstance(batch, Tensor) else batch
+        """Return (B,): whether each network lies within the margin."""
+        measures, margin = _measures(batch), math.log(MARGIN)
+        return ((measures >= self.bounds[0] - margin) & (measures <= self.bounds[1] + margin)).all(1)

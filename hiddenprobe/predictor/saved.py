@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 
 
 def files(predictor: Predictor) -> dict[str, bytes]:
-    """The folder's content, by file name."""
+    """Return the folder's content, by file name."""
     description: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "method": predictor.method.name,
@@ -40,10 +40,12 @@ def save(predictor: Predictor, folder: Location) -> None:
     """Write the folder's files. Any that are already there must be a predictor's, of a known version."""
     contents = files(predictor)
     try:
-        if taken := [name for name in contents if (folder / name).exists()]:
+        if existing := [name for name in contents if (folder / name).exists()]:
             description = (folder / "predictor.json").read_json()
             if not isinstance(description, dict) or not {"method", "zoo", "routes"} <= description.keys():
-                raise InputError(f"{folder / taken[0]} is not part of a predictor. Save to another folder.")
+                raise InputError(
+                    f"{folder / existing[0]} is not part of a predictor. Save to another folder."
+                )
             check_version(str(folder), description.get("format_version"), FORMAT_VERSION)
         for name, content in contents.items():
             (folder / name).write(content)
@@ -53,7 +55,7 @@ def save(predictor: Predictor, folder: Location) -> None:
 
 @exact_float32()
 def load(folder: Location, factory: str | None = None, method: str | None = None) -> Predictor:
-    """`factory` and `method` are the caller's own names for the user's code that the predictor needs."""
+    """Open a predictor. `factory` and `method` are the caller's import paths of any user code it needs."""
     try:
         description = (folder / "predictor.json").read_json() if folder.size() is None else None
     except OSError as error:
@@ -65,8 +67,8 @@ def load(folder: Location, factory: str | None = None, method: str | None = None
         with explained(None):
             return _restored(folder, description, factory, method)
     except (InputError, RunError) as error:
-        kind = InputError if isinstance(error, InputError) else RunError
-        raise kind(f"the predictor {folder}: {error}") from error.__cause__
+        error_class = InputError if isinstance(error, InputError) else RunError
+        raise error_class(f"the predictor {folder}: {error}") from error.__cause__
     except Exception as error:  # a wrong value in its description may fail anywhere in a method's model
         raise InputError(
             f"the predictor {folder} is damaged ({' '.join(str(error).split())[:200]})."

@@ -1,1 +1,1 @@
-"""The one training loop, its data and metrics, and the saved predictor."""
+"""The one training loop, with its data, its optimiser and its state file."""

@@ -11,7 +11,7 @@ from hiddenprobe.zoo.oversized import OVERSIZED, oversized
 
 
 def blame_oversized(*splits: SplitDataset) -> str | None:
-    """A sentence that names the networks which dwarf the others in these splits, if there are any."""
+    """Return a sentence that names the networks which dwarf the others in these splits, if there are any."""
     names, sizes = [], []
     for split in splits:
         networks = split.source or split

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import safetensors.torch
@@ -13,33 +13,47 @@ from hiddenprobe.core.storage import Location
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.training.optimiser import Optimiser, SchedulerState
 
+# The file's names, where they are not the code's.
+ADAM_NAMES = {"exp_avg": "mean", "exp_avg_sq": "square", "max_exp_avg_sq": "peak"}
+SCHEDULER_NAMES = {"lr_reductions": "cuts", "bad_evaluations": "stalled", "best_score": "peak"}
+HISTORY_NAMES = {
+    "best_selection_score": "best_merit",
+    "paused_selection_score": "paused_merit",
+    "best_weights": "best",
+    "loss_sum": "loss",
+}
+
 
 @dataclass
 class History:
-    """A row of `curve` per evaluation, and the weights of the best one."""
+    """The course of a fit: a row of `curve` for each evaluation, and the weights of the best one."""
 
     curve: list[dict[str, Any]] = field(default_factory=list)
     seconds: float = 0.0
     best_step: int = 0
-    best_merit: tuple[float, ...] = ()
-    best: dict[str, Tensor] = field(default_factory=dict)
+    best_selection_score: tuple[float, ...] = ()
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
     # The summed training loss, and its steps, since the last evaluation.
-    loss: float = 0.0
+    loss_sum: float = 0.0
     loss_steps: int = 0
-    # Set when the fit paused before its end: the merit of its weights at that point.
-    paused_merit: tuple[float, ...] | None = None
+    # Set when the fit paused before its end, for its weights at that point.
+    paused_selection_score: tuple[float, ...] | None = None
 
 
 def save(file: Location, predictor: Predictor, optimiser: Optimiser, history: History) -> None:
-    parts = {"model": predictor.state_dict(), "best": history.best}
+    sections = {"model": predictor.state_dict(), "best": history.best_weights, **_adam_state(optimiser)}
     if optimiser.averaged is not predictor:
-        parts["averaged"] = optimiser.averaged.state_dict()
-    parts |= {f"adam{index}": adam.state() for index, (adam, _, _) in enumerate(optimiser.groups)}
+        sections["averaged"] = optimiser.averaged.state_dict()
     tensors = {
-        f"{part}/{name}": each.cpu().contiguous() for part in parts for name, each in parts[part].items()
+        f"{section}/{name}": tensor.cpu().contiguous()
+        for section, state in sections.items()
+        for name, tensor in state.items()
     }
-    notes = json.dumps({"clock": asdict(optimiser.clock), "history": vars(history) | {"best": {}}})
-    tensors["notes/json"] = torch.frombuffer(bytearray(notes.encode()), dtype=torch.uint8)
+    notes = {
+        "clock": _to_stored(optimiser.scheduler, SCHEDULER_NAMES),
+        "history": _to_stored(replace(history, best_weights={}), HISTORY_NAMES),
+    }
+    tensors["notes/json"] = torch.frombuffer(bytearray(json.dumps(notes).encode()), dtype=torch.uint8)
     file.write(safetensors.torch.save(tensors))
 
 
@@ -49,18 +63,40 @@ def restore(file: Location, predictor: Predictor, optimiser: Optimiser) -> Histo
         tensors = safetensors.torch.load(file.read())
     except (FileNotFoundError, safetensors.SafetensorError):
         return History()
-    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
-        part, _, name = key.partition("/")
-        parts[part][name] = tensor.clone()
-    notes = json.loads(parts["notes"]["json"].numpy().tobytes())
-    predictor.load_state_dict(parts["model"])
+        section, _, name = key.partition("/")
+        sections[section][name] = tensor.clone()
+    predictor.load_state_dict(sections["model"])
     if optimiser.averaged is not predictor:
-        optimiser.averaged.load_state_dict(parts["averaged"])
-    for index, (adam, _, _) in enumerate(optimiser.groups):
-        for name, tensor in adam.state().items():
-            tensor.copy_(parts[f"adam{index}"][name])
-    optimiser.clock = SchedulerState(**notes["clock"])
-    history = History(**notes["history"])
-    history.best, history.best_merit = parts["best"], tuple(history.best_merit)
+        optimiser.averaged.load_state_dict(sections["averaged"])
+    for section, state in _adam_state(optimiser).items():
+        for name, tensor in state.items():
+            tensor.copy_(sections[section][name])
+    notes = json.loads(sections["notes"]["json"].numpy().tobytes())
+    optimiser.scheduler = SchedulerState(**_from_stored(notes["clock"], SCHEDULER_NAMES))
+    history = History(**_from_stored(notes["history"], HISTORY_NAMES))
+    history.best_weights = sections["best"]
+    history.best_selection_score = tuple(history.best_selection_score)
     return history
+
+
+def _adam_state(optimiser: Optimiser) -> dict[str, dict[str, Tensor]]:
+    """Return AdamW's own tensors under the file's names, such as "mean3" in "adam0"."""
+    return {
+        f"adam{group_index}": {
+            f"{ADAM_NAMES.get(name, name)}{index}": tensor
+            for index, parameter in enumerate(group.parameters)
+            for name, tensor in optimiser.adamw.state[parameter].items()
+        }
+        for group_index, group in enumerate(optimiser.groups)
+    }
+
+
+def _to_stored(record: object, stored_names: dict[str, str]) -> dict[str, Any]:
+    return {stored_names.get(name, name): value for name, value in vars(record).items()}
+
+
+def _from_stored(stored: dict[str, Any], stored_names: dict[str, str]) -> dict[str, Any]:
+    field_names = {stored_name: name for name, stored_name in stored_names.items()}
+    return {field_names.get(name, name): value for name, value in stored.items()}

@@ -1,4 +1,4 @@
-"""The workers that share one fit. Without a PyTorch process group, the team is this process alone."""
+"""The worker group that shares one fit. Without a PyTorch process group, it is this process alone."""
 
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ def rank() -> int:
 
 
 def all_gather(value: T) -> list[T]:
-    """Every worker's value, in order of rank."""
+    """Return every worker's value, in order of rank."""
     values = [value] * world_size()
     if world_size() > 1:
         distributed.all_gather_object(values, value)
@@ -26,7 +26,7 @@ def all_gather(value: T) -> list[T]:
 
 
 def wrap_ddp(module: nn.Module) -> nn.Module:
-    """`module`, with its gradients averaged over the team."""
+    """Return `module`, with its gradients averaged over the worker group."""
     if world_size() == 1:
         return module
     return torch.nn.parallel.DistributedDataParallel(
@@ -35,15 +35,16 @@ def wrap_ddp(module: nn.Module) -> nn.Module:
 
 
 def broadcast_buffers(module: nn.Module) -> None:
-    """Take the first worker's buffers, since BatchNorm's statistics come from each worker's own share."""
-    for buffer in module.buffers() if world_size() > 1 else ():
-        distributed.broadcast(buffer, 0)
+    """Take the buffers of rank 0, since BatchNorm's statistics come from each worker's own shard."""
+    if world_size() > 1:
+        for buffer in module.buffers():
+            distributed.broadcast(buffer, 0)
 
 
 def shard_batch(rows: np.ndarray) -> tuple[np.ndarray, float]:
-    """This worker's part of a batch, and the weight that makes the team's average the batch's mean.
+    """Return this worker's rows of a batch, and the weight that makes the group's average the batch's mean.
 
     A worker that a short batch leaves with nothing still takes the step, at weight 0.
     """
-    own = rows[rank() :: world_size()]
-    return own if len(own) else rows[:1], len(own) * world_size() / len(rows)
+    shard = rows[rank() :: world_size()]
+    return shard if len(shard) else rows[:1], len(shard) * world_size() / len(rows)

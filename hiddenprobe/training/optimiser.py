@@ -1,4 +1,4 @@
-"""Adam with its schedule, clipping and weight average."""
+"""AdamW with its learning rate schedule, gradient clipping and weight average."""
 
 import copy
 import math
@@ -6,11 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
-from hiddenprobe.methods.base import Pretrained
-from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.training.compiling import compile_parts
-from hiddenprobe.zoo.builders.adam import Adam
 
 
 @dataclass
@@ -18,59 +15,83 @@ class SchedulerState:
     """How far a fit has come: all that the learning rate depends on."""
 
     step: int = 0
-    cuts: int = 0  # times that a plateau has lowered the rate
-    stalled: int = 0  # evaluations since the last gain or cut
-    peak: float | None = None
+    lr_reductions: int = 0  # by the plateau schedule
+    bad_evaluations: int = 0  # since the last gain or reduction
+    best_score: float | None = None
 
 
 class Optimiser:
+    """All that turns a predictor's gradients into new weights. The predictor must be on its device."""
+
     def __init__(self, predictor: Predictor, total_steps: int) -> None:
         self.settings = settings = predictor.method.settings
         self.total_steps = total_steps
-        self.clock, model = SchedulerState(), predictor.model
-        self.pretraining_steps = int(model.share * total_steps) if isinstance(model, Pretrained) else 0
-        self.buffers = list(predictor.buffers())
-        self.parameters = list(predictor.parameters())
-        named = list(predictor.named_parameters())
-        probes = [tensor for name, tensor in named if name.startswith("model.probes.")]
-        readout = [tensor for name, tensor in named if not name.startswith("model.probes.")]
-        # Each group of parameters, with its highest and lowest rate.
-        self.groups = [(Adam(readout, settings.weight_decay, settings.amsgrad), settings.lr, settings.min_lr)]
-        if probes and isinstance(settings, ProbingSettings):
-            floor = settings.min_lr if settings.probe_min_lr is None else settings.probe_min_lr
-            self.groups.append((Adam(probes), settings.probe_lr or settings.lr, floor))
-        self.last_rate = settings.lr
+        self.pretraining_steps = int(predictor.model.pretraining_fraction * total_steps)
+        self.scheduler = SchedulerState()
+        self.parameters, self.buffers = list(predictor.parameters()), list(predictor.buffers())
+        self.groups = predictor.model.parameter_groups(settings)
+        self.adamw = torch.optim.AdamW(
+            [
+                {
+                    "params": group.parameters,
+                    "lr": group.lr,
+                    "weight_decay": group.weight_decay,
+                    "amsgrad": group.amsgrad,
+                }
+                for group in self.groups
+            ],
+            fused=True,
+        )
+        self._create_state()
         # The predictor that is evaluated and kept.
         self.averaged = copy.deepcopy(predictor) if settings.ema else predictor
         if settings.compile:  # after the copy, which could not share compiled parts
             compile_parts(predictor)
 
+    def _create_state(self) -> None:
+        """Give every parameter its state now. AdamW waits for a gradient, but a state file holds them all."""
+        for group in self.groups:
+            for parameter in group.parameters:
+                state = self.adamw.state[parameter]
+                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+                state["exp_avg"] = torch.zeros_like(parameter)
+                state["exp_avg_sq"] = torch.zeros_like(parameter)
+                if group.amsgrad:
+                    state["max_exp_avg_sq"] = torch.zeros_like(parameter)
+
     @property
     def pretraining(self) -> bool:
-        return self.clock.step < self.pretraining_steps
+        return self.scheduler.step < self.pretraining_steps
 
-    def rate(self, peak: float, floor: float) -> float:
-        """Pretraining, where a method has any, runs through a schedule of its own."""
-        start, end = (
-            (0, self.pretraining_steps) if self.pretraining else (self.pretraining_steps, self.total_steps)
-        )
-        settings, step, floor = self.settings, self.clock.step - start, min(floor, peak)
-        warmup = max(settings.warmup_steps, int(settings.warmup_share * (end - start)))
-        if step < warmup:
-            return settings.warmup_lr + (peak - settings.warmup_lr) * step / warmup
+    @property
+    def last_lr(self) -> float:
+        """The first group's learning rate in the latest step."""
+        return self.adamw.param_groups[0]["lr"]
+
+    def learning_rate(self, max_lr: float, min_lr: float) -> float:
+        """Return a group's learning rate for the next step. Pretraining has a schedule of its own."""
+        if self.pretraining:
+            start, end = 0, self.pretraining_steps
+        else:
+            start, end = self.pretraining_steps, self.total_steps
+        settings, step, min_lr = self.settings, self.scheduler.step - start, min(min_lr, max_lr)
+        warmup_steps = max(settings.warmup_steps, int(settings.warmup_share * (end - start)))
+        if step < warmup_steps:
+            return settings.warmup_lr + (max_lr - settings.warmup_lr) * step / warmup_steps
         if settings.schedule == "cosine":
-            done = (step - warmup) / max(1, end - start - warmup)
-            return floor + (peak - floor) * (1 + math.cos(math.pi * done)) / 2
-        return max(floor, peak * settings.plateau_factor**self.clock.cuts)
+            progress = (step - warmup_steps) / max(1, end - start - warmup_steps)
+            return min_lr + (max_lr - min_lr) * (1 + math.cos(math.pi * progress)) / 2
+        return max(min_lr, max_lr * settings.plateau_factor**self.scheduler.lr_reductions)
 
     def step(self) -> None:
         """Apply and clear the gradients."""
         if self.settings.clip:
             torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
-        for adam, peak, floor in reversed(self.groups):
-            self.last_rate = self.rate(peak, floor)
-            adam.step(self.last_rate)
-        self.clock.step += 1
+        for group, options in zip(self.groups, self.adamw.param_groups, strict=True):
+            options["lr"] = self.learning_rate(group.lr, group.min_lr)
+        self.adamw.step()
+        self.adamw.zero_grad()
+        self.scheduler.step += 1
         if self.settings.ema:
             with torch.no_grad():
                 torch._foreach_lerp_(
@@ -79,13 +100,14 @@ class Optimiser:
                 torch._foreach_copy_(list(self.averaged.buffers()), self.buffers)
 
     def observe(self, score: float) -> None:
-        """Tell the plateau schedule a validation score."""
-        clock = self.clock
+        """Tell the plateau schedule a validation score. Higher is better."""
         if self.pretraining:
             return
-        if clock.peak is None or score > clock.peak:
-            clock.peak, clock.stalled = score, 0
+        scheduler = self.scheduler
+        if scheduler.best_score is None or score > scheduler.best_score:
+            scheduler.best_score, scheduler.bad_evaluations = score, 0
         elif self.settings.schedule == "plateau":
-            clock.stalled += 1
-            if clock.stalled > self.settings.plateau_patience:
-                clock.cuts, clock.stalled = clock.cuts + 1, 0
+            scheduler.bad_evaluations += 1
+            if scheduler.bad_evaluations > self.settings.plateau_patience:
+                scheduler.lr_reductions += 1
+                scheduler.bad_evaluations = 0

@@ -11,12 +11,12 @@ from hiddenprobe.predictor.inference import load_row, raw_numbers, score, warn_o
 from hiddenprobe.predictor.model import Predictor
 
 
-class _Model:
+class _PyfuncModel:
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
 
     def predict(self, model_input: Any, params: object = None) -> np.ndarray:
-        """Numbers, or the classes' probabilities, for the rows of a zoo table in a data frame."""
+        """Return numbers, or the classes' probabilities, for the rows of a zoo table in a data frame."""
         try:
             rows = list(zip(model_input["architecture"], model_input["weights"], strict=True))
         except (LookupError, TypeError, ValueError):
@@ -28,5 +28,5 @@ class _Model:
         return raw_numbers(predictions)
 
 
-def _load_pyfunc(path: str) -> _Model:
-    return _Model(saved.load(Location.of(path)))
+def _load_pyfunc(path: str) -> _PyfuncModel:
+    return _PyfuncModel(saved.load(Location.of(path)))

@@ -23,19 +23,19 @@ class RaggedTensor:
 
     def __init__(
         self,
-        parts: Iterable[np.ndarray],
+        chunks: Iterable[np.ndarray],
         dtype: np.dtype,
         offsets: np.ndarray,
         lengths: np.ndarray,
         device: torch.device,
     ) -> None:
         self.dtype, self.offsets, self.lengths, self.device = dtype, offsets, lengths, device
-        self._keep(parts)
+        self._store(chunks)
 
-    def _keep(self, parts: Iterable[np.ndarray]) -> None:
+    def _store(self, chunks: Iterable[np.ndarray]) -> None:
         values, end = np.empty(self.lengths.sum(), self.dtype), 0
-        for part in parts:
-            values[end : (end := end + len(part))] = part
+        for chunk in chunks:
+            values[end : (end := end + len(chunk))] = chunk
         self.values = torch.from_numpy(values).to(self.device)
 
     @property
@@ -44,20 +44,20 @@ class RaggedTensor:
         return self.values.nbytes
 
     def locate(self, rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
-        """A tensor on the device that holds `rows`, and where each starts in it."""
+        """Return a tensor on the device that holds `rows`, and where each starts in it."""
         return self.values, self.offsets[rows]
 
     def prefetch(self, rows: np.ndarray) -> None:
         """Say that `rows` will be asked for next."""
 
     def padded(self, rows: np.ndarray, item: Shape) -> Tensor:
-        """(len(rows), most items, *item): each row as items of that shape, followed by zeros."""
+        """Return (len(rows), most items, *item): each row as items of that shape, followed by zeros."""
         values, offsets = self.locate(rows)
         size = math.prod(item)
         counts = self.lengths[rows] // size
-        places = np.arange(counts.max())
-        present = places < counts[:, None]
-        index = upload(((offsets[:, None] // size + places) * present).ravel(), values.device)
+        positions = np.arange(counts.max())
+        present = positions < counts[:, None]
+        index = upload(((offsets[:, None] // size + positions) * present).ravel(), values.device)
         items = values.view(len(values) // size, size).index_select(0, index)
         if not present.all():
             items *= upload(present.reshape(-1, 1), values.device)
@@ -70,10 +70,10 @@ class DiskRaggedTensor(RaggedTensor):
     They are read, not mapped: mapped pages would count as the worker's memory, and Ray kills by that count.
     """
 
-    def _keep(self, parts: Iterable[np.ndarray]) -> None:
+    def _store(self, chunks: Iterable[np.ndarray]) -> None:
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         try:
-            self.file.writelines(part.data for part in parts)
+            self.file.writelines(chunk.data for chunk in chunks)
             self.file.flush()
         except OSError as error:
             if error.errno and not error.filename:
@@ -94,8 +94,10 @@ class DiskRaggedTensor(RaggedTensor):
     def prefetch(self, rows: np.ndarray) -> None:
         for length, offset in zip(self.lengths[rows], self.offsets[rows], strict=True):
             if length and hasattr(os, "posix_fadvise"):  # the kernel then reads ahead in the background
-                width = self.dtype.itemsize
-                os.posix_fadvise(self.file.fileno(), offset * width, length * width, os.POSIX_FADV_WILLNEED)
+                itemsize = self.dtype.itemsize
+                os.posix_fadvise(
+                    self.file.fileno(), offset * itemsize, length * itemsize, os.POSIX_FADV_WILLNEED
+                )
 
 
 def load_columns(
@@ -112,11 +114,11 @@ def load_columns(
     """
     dtypes = {name: np.dtype(schema.field(name).type.value_type.to_pandas_dtype()) for name in lengths}
     size = sum(row_lengths.sum() * dtypes[name].itemsize for name, row_lengths in lengths.items())
-    store = RaggedTensor if size <= budget else DiskRaggedTensor
+    tensor_class = RaggedTensor if size <= budget else DiskRaggedTensor
     in_file_order = np.argsort(order)
     kept = order[in_file_order]
 
-    def parts(column: str) -> Iterator[np.ndarray]:
+    def chunks(column: str) -> Iterator[np.ndarray]:
         start = 0
         for file in files:
             for group in arrow.read_groups(file, schema, [column]):
@@ -131,6 +133,6 @@ def load_columns(
         return (np.cumsum(stored) - stored)[np.argsort(in_file_order)]
 
     return [
-        store(parts(name), dtypes[name], offsets(row_lengths), row_lengths, device)
+        tensor_class(chunks(name), dtypes[name], offsets(row_lengths), row_lengths, device)
         for name, row_lengths in lengths.items()
     ]

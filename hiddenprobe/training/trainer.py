@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.core.storage import Location
-from hiddenprobe.methods.base import Batch, FitsItself
+from hiddenprobe.methods.base import Batch
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.batch import upload
 from hiddenprobe.predictor.inference import EVAL_BATCH
@@ -26,9 +26,9 @@ from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.optimiser import Optimiser
 from hiddenprobe.zoo.info import ZooInfo
 
-SURVEYED = 1024  # training networks, at most
+SAMPLE_SIZE = 1024  # the most training networks that calibration and the range detector measure
 
-# Called with the history and the share of steps done, after every evaluation and every epoch.
+# Called with the history and the fraction of steps done, after every evaluation and every epoch.
 Observer = Callable[[History, float], None]
 
 
@@ -50,132 +50,177 @@ def fit(
 ) -> History:
     """Train `predictor`, and leave it at the weights that scored best on `val` (the last, if it is empty).
 
-    Batches and dropout depend on the seed and the epoch alone, so a fit that goes on from its `state` file
-    equals one that was never stopped. It stops by itself after `pause` epochs. In a team, every worker
-    calls this; they split each batch, and the first one saves and observes.
+    In a worker group every worker calls this. They split each batch, and rank 0 saves and observes.
+
+    Args:
+        predictor: An untrained predictor, on the device that holds the splits.
+        train: The split to train on.
+        val: The split that chooses the weights.
+        seed: With the epoch, all that batches and dropout depend on.
+        state: The file to write after every epoch. A fit that goes on from it equals an unbroken one.
+        observe: What is told of the fit's progress.
+        pause: The number of epochs after which to stop, with the latest weights.
     """
     if not len(train):
         raise InputError("the zoo has no networks in its train split.")
-    settings, device = predictor.method.settings, predictor.label_mean.device
-    began = time.perf_counter()
+    started = time.perf_counter()
     train, val = train.prepared_for(predictor.model), val.prepared_for(predictor.model)
-    predictor.calibrate(train.labels, train.sample(SURVEYED, EVAL_BATCH))
-    if isinstance(predictor.model, FitsItself):
-        history = _fit_at_once(predictor, predictor.model, train, val, seed)
-        history.seconds = time.perf_counter() - began
-        if distributed.rank() == 0:
-            observe(history, 1)
-        return history
-    labels = torch.tensor(train.labels, dtype=predictor.label_mean.dtype, device=device)
-    per_epoch = math.ceil(len(train) / settings.batch_size)
-    total = min(limit for limit in (settings.steps, settings.epochs and settings.epochs * per_epoch) if limit)
-    optimiser = Optimiser(predictor, total)
-    history = checkpoint.restore(state, predictor, optimiser) if state else History()
-    model, leads = distributed.wrap_ddp(predictor), distributed.rank() == 0
-    clock, began = optimiser.clock, began - history.seconds
-    # On the device, so that no step waits for it.
-    losses = torch.zeros((), dtype=torch.float64, device=device)
-
-    def catch_up() -> None:
-        history.loss += sum(distributed.all_gather(float(losses))) / distributed.world_size()
-        history.seconds = time.perf_counter() - began
-        losses.zero_()
-
-    while clock.step < total:
-        if pause is not None and clock.step >= pause * per_epoch:
-            history.paused_merit = predictor.task.selection_score(_validate(optimiser, train, val, history))
-            return history
-        rng = np.random.default_rng([seed, clock.step // per_epoch])
-        order = rng.permutation(len(train))
-        torch.manual_seed(rng.integers(2**62) + distributed.rank())
-        batches = np.split(order, range(settings.batch_size, len(order), settings.batch_size))
-        shares = [distributed.shard_batch(rows) for rows in batches[: total - clock.step]]
-        predictor.train()
-        for (rows, weight), batch in zip(shares, train.stream([rows for rows, _ in shares]), strict=True):
-            losses += take_step(model, optimiser, batch, labels[upload(rows, device)], weight)
-            history.loss_steps += 1
-            if clock.step % (settings.eval_every or per_epoch) == 0 or clock.step == total:
-                catch_up()
-                scores = _validate(optimiser, train, val, history)
-                _record(optimiser, scores, history, clock.step / per_epoch)
-                predictor.train()
-                if leads and clock.step % per_epoch and clock.step < total:
-                    observe(history, clock.step / total)
-        catch_up()
-        if leads:
-            if state:
-                checkpoint.save(state, predictor, optimiser, history)
-            observe(history, clock.step / total)
-
-    predictor.load_state_dict(history.best)
-    predictor.eval()
+    predictor.calibrate(train.labels, train.sample(SAMPLE_SIZE, EVAL_BATCH))
+    if predictor.model.trains_by_gradient:
+        return _TrainingLoop(predictor, train, val, seed, state, observe, started).run(pause)
+    history = _fit_without_gradients(predictor, train, val, seed)
+    history.seconds = time.perf_counter() - started
+    if distributed.rank() == 0:
+        observe(history, 1)
     return history
 
 
-def _fit_at_once(
-    predictor: Predictor, model: FitsItself, train: SplitDataset, val: SplitDataset, seed: int
+class _TrainingLoop:
+    """One fit by gradient steps, which starts where its state file left off."""
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        train: SplitDataset,
+        val: SplitDataset,
+        seed: int,
+        state: Location | None,
+        observe: Observer,
+        started: float,
+    ) -> None:
+        self.predictor, self.train, self.val = predictor, train, val
+        self.seed, self.state, self.observe = seed, state, observe
+        self.settings = settings = predictor.method.settings
+        self.device = predictor.label_mean.device
+        self.labels = torch.tensor(train.labels, dtype=predictor.label_mean.dtype, device=self.device)
+        self.steps_per_epoch = math.ceil(len(train) / settings.batch_size)
+        limits = settings.steps, settings.epochs and settings.epochs * self.steps_per_epoch
+        self.total_steps = min(limit for limit in limits if limit)
+        self.optimiser = Optimiser(predictor, self.total_steps)
+        self.history = checkpoint.restore(state, predictor, self.optimiser) if state else History()
+        self.ddp_predictor = distributed.wrap_ddp(predictor)
+        self.started = started - self.history.seconds
+        # The loss that the history does not have yet. It lies on the device, so that no step waits for it.
+        self.pending_loss = torch.zeros((), dtype=torch.float64, device=self.device)
+
+    @property
+    def step(self) -> int:
+        return self.optimiser.scheduler.step
+
+    def run(self, pause: int | None) -> History:
+        history = self.history
+        while self.step < self.total_steps:
+            if pause is not None and self.step >= pause * self.steps_per_epoch:
+                history.paused_selection_score = self.predictor.task.selection_score(self._validate())
+                return history
+            self._train_epoch()
+            self._update_history()
+            if self.state and distributed.rank() == 0:
+                checkpoint.save(self.state, self.predictor, self.optimiser, history)
+            self._report()
+        self.predictor.load_state_dict(history.best_weights)
+        self.predictor.eval()
+        return history
+
+    def _train_epoch(self) -> None:
+        batch_size, eval_every = self.settings.batch_size, self.settings.eval_every or self.steps_per_epoch
+        rng = np.random.default_rng([self.seed, self.step // self.steps_per_epoch])
+        order = rng.permutation(len(self.train))
+        torch.manual_seed(rng.integers(2**62) + distributed.rank())
+        batch_rows = np.split(order, range(batch_size, len(order), batch_size))
+        shards = [distributed.shard_batch(rows) for rows in batch_rows[: self.total_steps - self.step]]
+        self.predictor.train()
+        for (rows, weight), batch in zip(
+            shards, self.train.stream([rows for rows, _ in shards]), strict=True
+        ):
+            labels = self.labels[upload(rows, self.device)]
+            self.pending_loss += take_step(self.ddp_predictor, self.optimiser, batch, labels, weight)
+            self.history.loss_steps += 1
+            is_last_step = self.step == self.total_steps
+            if is_last_step or self.step % eval_every == 0:
+                self._update_history()
+                self._record(self._validate())
+                self.predictor.train()
+                if not is_last_step and self.step % self.steps_per_epoch:  # `run` reports an epoch's end
+                    self._report()
+
+    def _update_history(self) -> None:
+        losses = distributed.all_gather(float(self.pending_loss))
+        self.history.loss_sum += sum(losses) / distributed.world_size()
+        self.history.seconds = time.perf_counter() - self.started
+        self.pending_loss.zero_()
+
+    def _validate(self) -> Scores:
+        evaluated = self.optimiser.averaged
+        distributed.broadcast_buffers(evaluated)
+        predictions = predict(evaluated, self.val)
+        if not math.isfinite(self.history.loss_sum) or not np.isfinite(predictions).all():
+            cause = blame_oversized(self.train, self.val) or "it is no longer finite. Lower 'lr'."
+            raise RunError(f"training diverged by step {self.step}: {cause}")
+        return evaluated.task.score(self.val.labels, predictions) if len(self.val) else {}
+
+    def _record(self, scores: Scores) -> None:
+        """Add an evaluation to the curve, and keep the weights if they are the best so far."""
+        history, evaluated = self.history, self.optimiser.averaged
+        selection_score = evaluated.task.selection_score(scores) if scores else (float(self.step),)
+        self.optimiser.observe(selection_score[0])
+        if selection_score > history.best_selection_score:
+            history.best_selection_score, history.best_step = selection_score, self.step
+            history.best_weights = {name: tensor.clone() for name, tensor in evaluated.state_dict().items()}
+        row = {
+            "step": self.step,
+            "epoch": self.step / self.steps_per_epoch,
+            "train_loss": history.loss_sum / history.loss_steps,
+            "lr": self.optimiser.last_lr,
+        }
+        history.curve.append(row | _curve_columns(scores))
+        history.loss_sum, history.loss_steps = 0.0, 0
+
+    def _report(self) -> None:
+        if distributed.rank() == 0:
+            self.observe(self.history, self.step / self.total_steps)
+
+
+def _fit_without_gradients(
+    predictor: Predictor, train: SplitDataset, val: SplitDataset, seed: int
 ) -> History:
-    features = cast(Tensor, train.take(np.arange(len(train))))
-    others = cast(Tensor, val.take(np.arange(len(val)))) if len(val) else features[:0]
+    train_features = cast(Tensor, train.take(np.arange(len(train))))
+    val_features = cast(Tensor, val.take(np.arange(len(val)))) if len(val) else train_features[:0]
     mean, scale = float(predictor.label_mean), float(predictor.label_scale)
-    model.fit((features, (train.labels - mean) / scale), (others, (val.labels - mean) / scale), seed)
+    predictor.model.fit(
+        (train_features, (train.labels - mean) / scale), (val_features, (val.labels - mean) / scale), seed
+    )
     scores = predictor.task.score(val.labels, predict(predictor, val)) if len(val) else {}
-    loss = float(predictor(features, torch.tensor(train.labels).to(predictor.label_mean)))
-    row = {"step": 1, "epoch": 1.0, "train_loss": loss} | _named(scores)
-    return History([row], best_step=1, best_merit=predictor.task.selection_score(scores))
+    loss = float(predictor(train_features, torch.tensor(train.labels).to(predictor.label_mean)))
+    row = {"step": 1, "epoch": 1.0, "train_loss": loss} | _curve_columns(scores)
+    return History([row], best_step=1, best_selection_score=predictor.task.selection_score(scores))
 
 
-def _named(scores: Scores) -> Scores:
+def _curve_columns(scores: Scores) -> Scores:
     return {f"val_{name}": value for name, value in scores.items() if name != "tau_ceiling"}
 
 
 @exact_float32()
 def fit_range_detector(predictor: Predictor, train: SplitDataset) -> None:
     """Tell a finished predictor the range of the networks that it was trained on."""
-    predictor.familiar.cover(predictor.model, train.sample(SURVEYED, EVAL_BATCH))
+    predictor.familiar.fit(map(predictor.model.to_input, train.sample(SAMPLE_SIZE, EVAL_BATCH)))
 
 
 def take_step(
-    model: nn.Module, optimiser: Optimiser, batch: Batch, labels: Tensor, weight: float = 1
+    predictor: nn.Module, optimiser: Optimiser, batch: Batch, labels: Tensor, weight: float = 1
 ) -> Tensor:
-    loss = model(batch, labels, optimiser.pretraining)
-    loss = loss if weight == 1 else loss * weight
+    """Take one step of a `Predictor`, which may be wrapped for DDP, and return its loss times `weight`."""
+    loss = predictor(batch, labels, optimiser.pretraining)
+    if weight != 1:
+        loss = loss * weight
     loss.backward()
     optimiser.step()
     return loss.detach()
 
 
 def predict(predictor: Predictor, examples: SplitDataset) -> np.ndarray:
-    """A prediction for each example. A team splits the batches, so each network is run exactly once."""
-    batches = examples.cut(EVAL_BATCH)
-    start, stop = (
-        len(batches) * place // distributed.world_size()
-        for place in (distributed.rank(), distributed.rank() + 1)
-    )
-    return np.concatenate(distributed.all_gather(predictor.predict(examples.stream(batches[start:stop]))))
-
-
-def _validate(optimiser: Optimiser, train: SplitDataset, val: SplitDataset, history: History) -> Scores:
-    distributed.broadcast_buffers(optimiser.averaged)
-    predictions = predict(optimiser.averaged, val)
-    if not math.isfinite(history.loss) or not np.isfinite(predictions).all():
-        cause = blame_oversized(train, val) or "it is no longer finite. Lower 'lr'."
-        raise RunError(f"training diverged by step {optimiser.clock.step}: {cause}")
-    return optimiser.averaged.task.score(val.labels, predictions) if len(val) else {}
-
-
-def _record(optimiser: Optimiser, scores: Scores, history: History, epoch: float) -> None:
-    step = optimiser.clock.step
-    merit = optimiser.averaged.task.selection_score(scores) if scores else (float(step),)
-    optimiser.observe(merit[0])
-    if merit > history.best_merit:
-        history.best_merit, history.best_step = merit, step
-        history.best = {name: tensor.clone() for name, tensor in optimiser.averaged.state_dict().items()}
-    row = {
-        "step": step,
-        "epoch": epoch,
-        "train_loss": history.loss / history.loss_steps,
-        "lr": optimiser.last_rate,
-    }
-    history.curve.append(row | _named(scores))
-    history.loss, history.loss_steps = 0.0, 0
+    """Return a prediction for each example. A worker group splits the batches, so each network runs once."""
+    batch_rows = examples.batch_rows(EVAL_BATCH)
+    rank, world_size = distributed.rank(), distributed.world_size()
+    shard = batch_rows[len(batch_rows) * rank // world_size : len(batch_rows) * (rank + 1) // world_size]
+    return np.concatenate(distributed.all_gather(predictor.predict(examples.stream(shard))))

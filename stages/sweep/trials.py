@@ -157,8 +157,8 @@ class Sweep(PooledJob):
 def _run_trial(fit: Fit, pause: int | None, worker: Worker) -> TrialResult:
     """Train until `pause` epochs are done, or to the end."""
     predictor, history = fit.train(worker, pause)
-    output, has_ended = on_rank_zero(Output(fit.work)), history.paused_merit is None
-    selection_score = history.paused_merit or history.best_merit
+    output, has_ended = on_rank_zero(Output(fit.work)), history.paused_selection_score is None
+    selection_score = history.paused_selection_score or history.best_selection_score
     if has_ended:
         fit.save(predictor, output, worker)
     result = TrialResult(

@@ -65,7 +65,7 @@ def calls_in_a_step(name, batch, zoo):
         (name, family)
         for name, kind in METHODS.items()
         if issubclass(kind, ProbingSettings)
-        for family in kind.families
+        for family in kind.families or ONE_OF
     ],
 )
 def test_calls_do_not_grow_with_the_batch_and_none_waits_for_the_device(name, family):

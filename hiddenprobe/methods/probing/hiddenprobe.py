@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.kernels.dropout import Dropout
-from hiddenprobe.methods.base import Shapes
+from hiddenprobe.methods.base import Model, Shapes
 from hiddenprobe.methods.layers import mlp
 from hiddenprobe.methods.probing.picture import PictureReader
 from hiddenprobe.methods.probing.redraw import redraw
@@ -56,7 +56,7 @@ class Picture(nn.Module):
         return self.reader(_squash(redraw(trace, self.points)))
 
 
-class HiddenProbe(nn.Module):
+class HiddenProbe(Model):
     def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
         super().__init__()
         width = settings.width
@@ -67,10 +67,10 @@ class HiddenProbe(nn.Module):
         self.picture = Picture(settings, shapes) if drawn else None
         self.head = nn.Linear(3 * width if drawn else width, shapes.targets)
 
-    def forward(self, trace: Trace) -> Tensor:
+    def forward_features(self, trace: Trace) -> Tensor:
         outputs = torch.cat([_squash(trace.output), SHARE_GAIN * trace.output.softmax(2)], 2)
         features = self.both(torch.cat([self.neurons(trace), self.outputs(outputs.flatten(1))], 1))
-        return self.head(torch.cat([features, self.picture(trace)], 1) if self.picture else features)
+        return torch.cat([features, self.picture(trace)], 1) if self.picture else features
 
 
 def _squash(values: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.base import Shapes
+from hiddenprobe.methods.base import Model, Shapes
 from hiddenprobe.methods.layers import embedding, mlp
 from hiddenprobe.methods.probing.map_tokens import GLOBALS, MapTokens, layer_metadata
 from hiddenprobe.methods.probing.pooling import Attention, Pool, low_rank
@@ -51,7 +51,7 @@ class HiddenSummary(nn.Module):
         return self.out(self.layer_pool(x, layers)) * layers[:, :1]
 
 
-class CnnFusion(nn.Module):
+class CnnFusion(Model):
     def __init__(self, settings: CnnSettings, shapes: Shapes) -> None:
         super().__init__()
         width, wide, targets = settings.width, settings.output_width, shapes.targets
@@ -65,7 +65,7 @@ class CnnFusion(nn.Module):
         weight, bias = self.outputs[-1].parameters()
         self.head.load_state_dict({"weight": nn.functional.pad(weight, (0, width)), "bias": bias})
 
-    def forward(self, trace: Trace) -> Tensor:
+    def forward_features(self, trace: Trace) -> Tensor:
         q, z = self.outputs[:-1](trace.output.flatten(1)), self.hidden(trace)
         fused = self.fuse(torch.cat([q, z, self.from_outputs(q) * self.from_hidden(z)], 1))
-        return self.head(torch.cat([q, fused], 1))
+        return torch.cat([q, fused], 1)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.methods.base import Shapes
+from hiddenprobe.methods.base import Model, Shapes
 from hiddenprobe.methods.layers import Block, embedding, mlp, read_first
 from hiddenprobe.methods.probing.settings import NeuronSettings
 from hiddenprobe.networks.trace import Trace
@@ -12,7 +12,7 @@ from hiddenprobe.networks.trace import Trace
 FREQUENCY = 30
 
 
-class NeuronTokens(nn.Module):
+class NeuronTokens(Model):
     def __init__(self, settings: NeuronSettings, shapes: Shapes) -> None:
         super().__init__()
         width = settings.width
@@ -25,7 +25,7 @@ class NeuronTokens(nn.Module):
         )
         self.head = mlp(width, width, shapes.targets)
 
-    def forward(self, trace: Trace) -> Tensor:
+    def forward_features(self, trace: Trace) -> Tensor:
         layers = trace.layer.clamp(0, self.layer.num_embeddings - 1)
         neurons = self.neuron(describe(trace.hidden[..., 0])) + self.layer(layers)
         output = self.output(trace.output.flatten(1))
@@ -33,7 +33,7 @@ class NeuronTokens(nn.Module):
         present = (
             None if (trace.host_layer >= 0).all() else functional.pad(trace.layer >= 0, (2, 0), value=True)
         )
-        return self.head(read_first(self.blocks, tokens, present))
+        return read_first(self.blocks, tokens, present)
 
 
 def describe(responses: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.methods.base import Shapes
+from hiddenprobe.methods.base import Model, Shapes
 from hiddenprobe.methods.layers import PerProbeMlp, mlp
 from hiddenprobe.methods.probing.settings import PerProbeSettings
 from hiddenprobe.networks.batch import upload
@@ -110,14 +110,14 @@ class LayerEncoder(nn.Module):
         return knots, ((lines * active(lines, knots)) @ self.last.matrix().T).mT.flatten(0, 1)
 
 
-class PerProbe(nn.Module):
+class PerProbe(Model):
     def __init__(self, settings: PerProbeSettings, shapes: Shapes) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(LayerEncoder() for _ in shapes.layers)
         self.each = PerProbeMlp(2 * len(shapes.layers) + shapes.outputs, 4)
         self.head = mlp(4 * shapes.probes, *[settings.width] * 5, shapes.targets)
 
-    def forward(self, trace: Trace) -> Tensor:
+    def forward_features(self, trace: Trace) -> Tensor:
         hidden, host_widths, _ = trace.by_layer()
         widths = upload(host_widths, hidden.device)[..., None]
         shares = (torch.arange(hidden.shape[2], device=hidden.device) < widths).to(
@@ -131,4 +131,4 @@ class PerProbe(nn.Module):
             else hidden.new_zeros(*trace.output.shape[:2], 2)
             for slot, encoder in enumerate(self.encoders)
         ]
-        return self.head(self.each(torch.cat([*features, trace.output], 2)).flatten(1))
+        return self.each(torch.cat([*features, trace.output], 2)).flatten(1)

@@ -3,14 +3,16 @@
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.base import Shapes
-from hiddenprobe.methods.layers import embedding, mlp
+from hiddenprobe.methods.base import Model, Shapes
+from hiddenprobe.methods.layers import embedding, mlp, run_head
 from hiddenprobe.methods.probing.settings import TransformerSettings
 from hiddenprobe.methods.probing.token_head import TokenHead
 from hiddenprobe.networks.trace import Trace
 
 
-class ChannelTokens(nn.Module):
+class ChannelTokens(Model):
+    head: TokenHead
+
     def __init__(self, settings: TransformerSettings, shapes: Shapes) -> None:
         super().__init__()
         width, depth = settings.width, shapes.zoo.max_depth
@@ -34,9 +36,14 @@ class ChannelTokens(nn.Module):
             pool_summary=False,
         )
 
-    def forward(self, trace: Trace) -> Tensor:
+    def forward_features(self, trace: Trace) -> Tensor:
         groups = list(self.channel(trace.hidden[..., 0]).chunk(self.views, 1))
         if self.fuse is not None:
             groups[-2:] = [self.fuse(torch.cat(groups[-2:], 2))]
         groups.append(self.logit(trace.output) + self.probe)
-        return self.head(torch.cat([group + kind for group, kind in zip(groups, self.kinds, strict=True)], 1))
+        return self.head.encode(
+            torch.cat([group + code for group, code in zip(groups, self.kinds, strict=True)], 1)
+        )
+
+    def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
+        return run_head(self.head.head, features, pre_logits)

@@ -2,18 +2,18 @@
 
 from torch import Tensor, nn
 
-from hiddenprobe.methods.base import Shapes
+from hiddenprobe.methods.base import Model, Shapes
 from hiddenprobe.methods.layers import PerProbeMlp, mlp
 from hiddenprobe.methods.probing.settings import ProbeGenSettings
 from hiddenprobe.networks.trace import Trace
 
 
-class ProbeGen(nn.Module):
+class ProbeGen(Model):
     def __init__(self, settings: ProbeGenSettings, shapes: Shapes) -> None:
         super().__init__()
         self.each = PerProbeMlp(shapes.outputs, settings.per_probe) if settings.per_probe else nn.Identity()
         inputs = shapes.probes * (settings.per_probe or shapes.outputs)
         self.head = mlp(inputs, *[settings.width] * 5, shapes.targets)
 
-    def forward(self, trace: Trace) -> Tensor:
-        return self.head(self.each(trace.output).flatten(1))
+    def forward_features(self, trace: Trace) -> Tensor:
+        return self.each(trace.output).flatten(1)

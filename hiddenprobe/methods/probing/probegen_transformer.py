@@ -3,14 +3,16 @@
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.base import Shapes
-from hiddenprobe.methods.layers import embedding
+from hiddenprobe.methods.base import Model, Shapes
+from hiddenprobe.methods.layers import embedding, run_head
 from hiddenprobe.methods.probing.settings import ProbeGenTransformerSettings
 from hiddenprobe.methods.probing.token_head import TokenHead
 from hiddenprobe.networks.trace import Trace
 
 
-class LogitTokens(nn.Module):
+class LogitTokens(Model):
+    head: TokenHead
+
     def __init__(self, settings: ProbeGenTransformerSettings, shapes: Shapes) -> None:
         super().__init__()
         width = settings.width
@@ -27,8 +29,11 @@ class LogitTokens(nn.Module):
             pool_summary=True,
         )
 
-    def forward(self, trace: Trace) -> Tensor:
+    def forward_features(self, trace: Trace) -> Tensor:
         routes = torch.cat(
             [route.expand(count, -1) for route, count in zip(self.route, self.counts, strict=True)]
         )
-        return self.head(self.logit(trace.output) + self.probe + routes)
+        return self.head.encode(self.logit(trace.output) + self.probe + routes)
+
+    def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
+        return run_head(self.head.head, features, pre_logits)

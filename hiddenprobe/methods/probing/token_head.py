@@ -19,7 +19,8 @@ class TokenHead(nn.Module):
         self.head = mlp(3 * width, width, targets, activation=nn.GELU)
         self.pool_summary = pool_summary
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def encode(self, tokens: Tensor) -> Tensor:
+        """Map (B, tokens, width) to the (B, 3 width) that `head` takes."""
         tokens = self.encoder(torch.cat([self.summary.expand(len(tokens), 1, -1), tokens], 1))
         pooled = tokens if self.pool_summary else tokens[:, 1:]
-        return self.head(torch.cat([tokens[:, 0], pooled.mean(1), pooled.amax(1)], 1))
+        return torch.cat([tokens[:, 0], pooled.mean(1), pooled.amax(1)], 1)

@@ -8,22 +8,18 @@ from torch import Tensor
 
 from hiddenprobe.methods.weights.settings import Augmented
 from hiddenprobe.networks.batch import NetworkBatch
-from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.layout import layout_of
 
 SHIFT, ANGLE, ZOOM = 0.25, math.pi / 4, 0.2  # the most, either way
 
 
-def augmented(networks: NetworkBatch, settings: Augmented) -> NetworkBatch:
+def augmented(networks: NetworkBatch, settings: Augmented, are_inrs: bool) -> NetworkBatch:
+    """Return the networks with the random changes that `settings` ask for. Only INRs have inputs to move."""
     if not (settings.move_inputs or settings.noise or settings.entry_dropout):
         return networks
     parts, offsets, layouts, end = [], np.empty(len(networks), np.int64), list(networks.layouts), 0
     for rows, architecture, tensors in networks.alike():
-        if (
-            settings.move_inputs
-            and isinstance(architecture, MlpArchitecture)
-            and architecture.input_shape == (2,)
-        ):
+        if settings.move_inputs and are_inrs:
             tensors[:2] = _moved(*tensors[:2])
         parts.append(torch.cat([_disturbed(each.flatten(1), settings) for each in tensors], 1).flatten())
         offsets[rows], end = end + architecture.size * np.arange(len(rows)), end + len(parts[-1])

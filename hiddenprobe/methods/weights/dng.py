@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from hiddenprobe.methods.layers import dropping_mlp, mlp
 from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graphs, summed
 from hiddenprobe.methods.weights.inputs import Fourier, normed
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.settings import DngSettings
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -27,7 +29,7 @@ class Level(nn.Module):
         self.of_bias, self.norm = nn.Linear(2 * settings.waves, state), nn.LayerNorm(state)
 
 
-class Dng(nn.Module):
+class Dng(WeightModel):
     def __init__(self, settings: DngSettings, zoo: ZooInfo) -> None:
         super().__init__()
         self.graphs, width = Graphs(zoo, settings.standardise), settings.width
@@ -44,7 +46,10 @@ class Dng(nn.Module):
         )
         self.head = normed(head, settings.head_norm)
 
-    def forward(self, networks: NetworkBatch) -> Tensor:
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.graphs.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph = self.graphs(networks)
         wiring, put = graph.wiring, graph.put
         # States are appended level by level, so a node's place is its rank in that order.
@@ -69,4 +74,4 @@ class Dng(nn.Module):
                 put(wiring.activation[nodes])
             )
             states = torch.cat([states, level.norm(self.cell(own.to(heard.dtype), heard))])
-        return self.head(states[-len(networks) * self.graphs.outputs :].view(len(networks), -1))
+        return states[-len(networks) * self.graphs.outputs :].view(len(networks), -1)

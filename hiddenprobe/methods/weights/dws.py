@@ -12,8 +12,10 @@ from torch.nn import functional
 
 from hiddenprobe.methods.layers import BatchNorm
 from hiddenprobe.methods.weights.augment import augmented
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.settings import DwsSettings
 from hiddenprobe.methods.weights.space import Spaces
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -95,10 +97,11 @@ class Layer(nn.Module):
         return results
 
 
-class Dws(nn.Module):
+class Dws(WeightModel):
     def __init__(self, settings: DwsSettings, zoo: ZooInfo) -> None:
         super().__init__()
         self.settings, self.spaces, width = settings, Spaces(zoo), settings.width
+        self.are_inrs = zoo.traits.inr
         inputs, *hidden, outputs = self.spaces.widths
         last = len(hidden)
         weights = [
@@ -115,9 +118,12 @@ class Dws(nn.Module):
         self.norms = nn.ModuleList(BatchNorm(width) for _ in range((settings.depth - 1) * len(self.kinds)))
         self.head = nn.Linear(width * sum(kind.fixed for kind in self.kinds), zoo.targets)
 
-    def forward(self, networks: NetworkBatch) -> Tensor:
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.spaces.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
         (first, *inner, last), biases = self.spaces(
-            augmented(networks, self.settings) if self.training else networks
+            augmented(networks, self.settings, self.are_inrs) if self.training else networks
         )
         tensors = [
             first.flatten(2),
@@ -133,4 +139,4 @@ class Dws(nn.Module):
             _pooled(each, kind, set())
             for each, kind in zip(self.layers[-1](tensors), self.kinds, strict=True)
         )
-        return self.head(torch.cat([*pooled], 1).relu())
+        return torch.cat([*pooled], 1).relu()

@@ -7,40 +7,54 @@ from torch import Tensor, nn
 
 from hiddenprobe.methods.layers import BatchNorm, mlp
 from hiddenprobe.methods.weights.inputs import Standardise
-from hiddenprobe.methods.weights.sections import sections
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.settings import FlatSettings
 from hiddenprobe.methods.weights.space import Stack
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 
-class Flat(nn.Module):
+class Flat(WeightModel):
+    """One MLP, or a branch for each section of a family that has sections."""
+
     def __init__(self, settings: FlatSettings, zoo: ZooInfo) -> None:
         super().__init__()
         self.stack, self.scale = Stack(zoo), Standardise(len(zoo.envelope))
-        width, everything = settings.width, list(range(len(zoo.envelope)))
-        sizes = [math.prod(shape) for shape in zoo.envelope]
-        if zoo.architecture.family == "transformer":
-            self.parts = [part for part in sections(zoo.architecture, everything) if part]
-            blocks, head, *embedding = (sum(sizes[slot] for slot in part) for part in self.parts)
+        width, sections = settings.width, zoo.family.tensor_sections(zoo.architecture)
+        self.branch_slots = [slots for slots in sections or [list(range(len(zoo.envelope)))] if slots]
+        sizes = [sum(math.prod(zoo.envelope[slot]) for slot in slots) for slots in self.branch_slots]
+        if sections:
+            blocks_size, head_size, *embedding_sizes = sizes
             branches = [
-                mlp(blocks, width, width).append(nn.ReLU()),
-                mlp(head, *[width] * 3).append(nn.ReLU()),
+                mlp(blocks_size, width, width).append(nn.ReLU()),
+                mlp(head_size, width, width, width).append(nn.ReLU()),
+                *(mlp(size, width) for size in embedding_sizes),
             ]
-            branches += [mlp(size, width) for size in embedding]
         else:
-            self.parts, branches = [everything], [nn.Sequential(nn.Linear(sum(sizes), width), nn.ReLU())]
-            for _ in range(settings.depth - 1):
-                norm = [BatchNorm(width)] * settings.batch_norm
-                branches[0].extend([nn.Linear(width, width), *norm, nn.ReLU()])
+            branches = [_hidden_layers(sizes[0], settings)]
         self.branches, self.head = nn.ModuleList(branches), nn.Linear(width * len(branches), zoo.targets)
 
-    def forward(self, networks: NetworkBatch) -> Tensor:
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.stack.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
         flat = [
-            self.scale(each, slot).reshape(len(each), -1) for slot, each in enumerate(self.stack(networks))
+            self.scale(tensor, slot).reshape(len(tensor), -1)
+            for slot, tensor in enumerate(self.stack(networks))
         ]
-        read = [
-            branch(torch.cat([flat[slot] for slot in part], 1))
-            for branch, part in zip(self.branches, self.parts, strict=True)
+        features = [
+            branch(torch.cat([flat[slot] for slot in slots], 1))
+            for branch, slots in zip(self.branches, self.branch_slots, strict=True)
         ]
-        return self.head(torch.cat(read, 1))
+        return torch.cat(features, 1)
+
+
+def _hidden_layers(inputs: int, settings: FlatSettings) -> nn.Sequential:
+    layers = nn.Sequential(nn.Linear(inputs, settings.width), nn.ReLU())
+    for _ in range(settings.depth - 1):
+        layers.append(nn.Linear(settings.width, settings.width))
+        if settings.batch_norm:
+            layers.append(BatchNorm(settings.width))
+        layers.append(nn.ReLU())
+    return layers

@@ -41,7 +41,7 @@ class Standardise(nn.Module):
         scaled = (values - self.mean[slots]) / self.scale[slots]
         return scaled if real is None else scaled * real
 
-    def settle(self) -> None:
+    def set_scales(self) -> None:
         count, total, squares = torch.stack(self.sums).sum(0)
         mean = total / count.clamp(min=1) * self.centre
         scale = (squares / count.clamp(min=1) - mean.square()).clamp(min=0).sqrt()
@@ -50,17 +50,17 @@ class Standardise(nn.Module):
 
 
 @contextmanager
-def observing(model: nn.Module) -> Iterator[None]:
-    """What passes through the model meanwhile sets the scale of its inputs."""
-    parts = [part for part in model.modules() if isinstance(part, Standardise)]
-    for part in parts:
-        part.observing = True
+def observing(model: nn.Module) -> Iterator[list[Standardise]]:
+    """Yield the model's `Standardise` layers, which take their scales from what passes through meanwhile."""
+    layers = [module for module in model.modules() if isinstance(module, Standardise)]
+    for layer in layers:
+        layer.observing = True
     with torch.no_grad():
-        yield
-    for part in parts:
-        if part.sums:
-            part.settle()
-        part.observing, part.sums = False, []
+        yield layers
+    for layer in layers:
+        if layer.sums:
+            layer.set_scales()
+        layer.observing, layer.sums = False, []
 
 
 class Fourier(nn.Module):

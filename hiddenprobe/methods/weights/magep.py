@@ -10,11 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.kernels.dropout import Dropout
+from hiddenprobe.methods.base import Model
 from hiddenprobe.methods.layers import dropping_mlp, linear
 from hiddenprobe.methods.weights.inputs import Fourier
 from hiddenprobe.methods.weights.monomial import MonomialLayer
 from hiddenprobe.methods.weights.settings import MagepSettings
-from hiddenprobe.methods.weights.space import BySymmetry, Space, Spaces
+from hiddenprobe.methods.weights.space import Space, Spaces
+from hiddenprobe.methods.weights.symmetry import BySymmetry
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -102,7 +105,7 @@ class ProductLayer(nn.Module):
         return Space(weights, [*biases, self.last_bias(terms).unflatten(1, (-1, channels))])
 
 
-class Branch(nn.Module):
+class Branch(Model):
     def __init__(self, settings: MagepSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__()
         self.spaces, channels = Spaces(zoo, centre=False), settings.channels
@@ -121,12 +124,15 @@ class Branch(nn.Module):
             nn.ReLU(), dropping_mlp([settings.width, settings.width, zoo.targets], settings.dropout)
         )
 
-    def forward(self, networks: NetworkBatch) -> Tensor:
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.spaces.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
         space = self.spaces(networks)
         space = self.first(self.spaces.by_entry(space, self.fourier) if self.fourier else space)
         for layer in self.layers:
             space = layer(space).each(self.activation).each(self.drop)
-        return self.head(self.readout(self.readout.terms(space)))
+        return self.readout(self.readout.terms(space))
 
 
 class Magep(BySymmetry):

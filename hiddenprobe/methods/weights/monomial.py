@@ -4,11 +4,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.methods.layers import linear, mlp
+from hiddenprobe.methods.base import Model
+from hiddenprobe.methods.layers import linear, mlp, run_head
 from hiddenprobe.methods.weights import nfn
 from hiddenprobe.methods.weights.inputs import normed
 from hiddenprobe.methods.weights.settings import MonomialSettings, NfnSettings
-from hiddenprobe.methods.weights.space import BySymmetry, Space, Spaces, chain
+from hiddenprobe.methods.weights.space import Space, Spaces, chain
+from hiddenprobe.methods.weights.symmetry import BySymmetry
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -46,7 +49,7 @@ class MonomialLayer(nn.Module):
         return Space(weights, [rows[..., -size:], *middle, *[columns[:, -1]] * self.joined, final])
 
 
-class Branch(nn.Module):
+class Branch(Model):
     def __init__(self, settings: MonomialSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__()
         self.spaces, self.sign = Spaces(zoo, centre=False), sign
@@ -75,13 +78,16 @@ class Branch(nn.Module):
         head = mlp(self.spaces.pooled * channels[-1], settings.width, settings.width, zoo.targets)
         self.head = normed(head, settings.head_norm)
 
-    def forward(self, networks: NetworkBatch) -> Tensor:
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.spaces.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
         space = self.spaces(networks)
         for layer in self.layers[:-1]:
             space = layer(space).each(self.activation)
         space = self.layers[-1](space).each(torch.abs if self.sign else torch.relu)
         if self.body:
-            return self.body(space)
+            return self.body.encode(space)
         *tensors, last_bias = space.tensors()
         if not self.sign:
             tensors = [functional.normalize(each, dim=-1) for each in tensors]
@@ -89,7 +95,10 @@ class Branch(nn.Module):
             torch.addcmul(shift, each.unflatten(-1, (-1, len(gain))), gain).flatten(-2)
             for each, gain, shift in zip([*tensors, last_bias], self.gains, self.shifts, strict=True)
         ]
-        return self.head(Space(scaled[: len(space.weights)], scaled[len(space.weights) :]).pooled())
+        return Space(scaled[: len(space.weights)], scaled[len(space.weights) :]).pooled()
+
+    def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
+        return run_head(self.body.head if self.body else self.head, features, pre_logits)
 
 
 class Monomial(BySymmetry):

@@ -50,6 +50,7 @@ class Embedding(nn.Module):
     def __init__(self, settings: NeuralGraphSettings, zoo: ZooInfo, edge_width: int) -> None:
         super().__init__()
         self.settings, self.graphs, width = settings, Graphs(zoo), settings.width
+        self.are_inrs = zoo.traits.inr
 
         def encoder(inputs: int, outputs: int) -> nn.Sequential:
             return nn.Sequential(
@@ -65,7 +66,7 @@ class Embedding(nn.Module):
         self.probes = ProbeFeatures(settings.probe_features, zoo, width) if settings.probe_features else None
 
     def forward(self, networks: NetworkBatch) -> Embedded:
-        networks = augmented(networks, self.settings) if self.training else networks
+        networks = augmented(networks, self.settings, self.are_inrs) if self.training else networks
         graph = self.graphs(networks)
         wiring, nodes = graph.wiring, self.node(graph.biases)
         nodes = self.node_out(nodes + self.probes(networks, graph) if self.probes else nodes)

@@ -6,14 +6,18 @@ let those keep their identity.
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.layers import dropping_mlp, embedding
+from hiddenprobe.methods.layers import dropping_mlp, embedding, run_head
 from hiddenprobe.methods.weights.inputs import Fourier, normed
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.settings import NfnSettings
 from hiddenprobe.methods.weights.space import Space, Spaces, chain
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 CODE = 13  # channels of a position
@@ -184,15 +188,27 @@ class Body(nn.Module):
         head = dropping_mlp([spaces.pooled * channels[-1], *[settings.width] * 2, targets], settings.dropout)
         self.head = normed(head, settings.head_norm)
 
-    def forward(self, space: Space) -> Tensor:
+    def encode(self, space: Space) -> Tensor:
+        """Return the invariant features that `head` takes."""
         space = self.by_entry(space, self.fourier) if self.fourier else space
         space = _with_codes(space, self.kernels) if self.codes else space
         for layer in self.layers:
             space = layer(space).each(torch.relu)
-        return self.head(space.pooled())
+        return space.pooled()
 
 
-class Nfn(nn.Sequential):
+class Nfn(WeightModel, nn.Sequential):
+    """A `Spaces` and a `Body`, which a stored predictor names "0" and "1"."""
+
     def __init__(self, settings: NfnSettings, zoo: ZooInfo) -> None:
         spaces = Spaces(zoo, settings.standardise)
         super().__init__(spaces, Body(settings, spaces, zoo.targets))
+
+    def check_compatible(self, architecture: Architecture) -> None:
+        cast(Spaces, self[0]).check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
+        return cast(Body, self[1]).encode(self[0](networks))
+
+    def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
+        return run_head(cast(Body, self[1]).head, features, pre_logits)

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hiddenprobe.kernels.dropout import Dropout
-from hiddenprobe.methods.base import Pretrained
 from hiddenprobe.methods.layers import Block, embedding, mlp, read_first
 from hiddenprobe.methods.weights.inputs import Fourier
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.settings import NftSettings
 from hiddenprobe.methods.weights.space import Space, Spaces
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
@@ -150,12 +151,12 @@ class Decoder(nn.Module):
         return (values @ last[:, :, :-1] + last[:, :, -1:]) / DRAWN_WIDTH**0.5
 
 
-class Nft(Pretrained):
+class Nft(WeightModel):
     def __init__(self, settings: NftSettings, zoo: ZooInfo) -> None:
         super().__init__()
         self.encoder, wide = Encoder(settings, zoo), settings.classifier_width
-        self.share = settings.pretraining if zoo.architecture.input_shape == (2,) else 0
-        if not self.share:
+        self.pretraining_fraction = settings.pretraining if zoo.architecture.input_shape == (2,) else 0
+        if not self.pretraining_fraction:
             self.head = mlp(GRID**2 * settings.width, zoo.targets)
             return
         self.decoder = Decoder(settings.width, settings.side, zoo.architecture.outputs)
@@ -170,10 +171,13 @@ class Nft(Pretrained):
         picture = trace(networks, {"input": self.decoder.points.flatten(0, 1)}, Capture(layers=())).output
         return functional.mse_loss(self.decoder(self.encoder(networks)).flatten(1, 2), picture)
 
-    def forward(self, networks: NetworkBatch) -> Tensor:
-        if not self.share:
-            return self.head(self.encoder(networks).flatten(1))
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.encoder.spaces.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
+        if not self.pretraining_fraction:
+            return self.encoder(networks).flatten(1)
         self.encoder.eval()
         with torch.no_grad():
             latents = self.encoder(networks)
-        return self.head(read_first(self.blocks, self.widen(latents) + self.positions, None))
+        return read_first(self.blocks, self.widen(latents) + self.positions, None)

@@ -9,8 +9,10 @@ from hiddenprobe.kernels.dropout import Dropout
 from hiddenprobe.methods.layers import mlp
 from hiddenprobe.methods.weights.graph import summed
 from hiddenprobe.methods.weights.inputs import Standardise, normed
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.neural_graph import Embedding
 from hiddenprobe.methods.weights.settings import NgGnnSettings
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -53,7 +55,7 @@ class Between(nn.Module):
         return nodes, self.out(functional.silu(self.own(edges) + ends))
 
 
-class NgGnn(nn.Module):
+class NgGnn(WeightModel):
     def __init__(self, settings: NgGnnSettings, zoo: ZooInfo) -> None:
         super().__init__()
         width = settings.width
@@ -63,7 +65,10 @@ class NgGnn(nn.Module):
         head = mlp(zoo.architecture.outputs * width, width, width, zoo.targets)
         self.head = normed(head, settings.head_norm)
 
-    def forward(self, networks: NetworkBatch) -> Tensor:
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.embedding.graphs.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph, nodes, edges, *ends = self.embedding(networks)
         degree = graph.put(np.bincount(ends[1], minlength=len(nodes))[:, None]).to(graph.biases.dtype)
         self.degrees(degree.log1p())  # only so that it learns their mean over the train split
@@ -73,4 +78,4 @@ class NgGnn(nn.Module):
             nodes = layer(nodes, edges, source, target, degree, gain)
             if between:
                 nodes, edges = between(nodes, edges, source, target)
-        return self.head(graph.at_level(nodes, self.embedding.graphs.top))
+        return graph.at_level(nodes, self.embedding.graphs.top)

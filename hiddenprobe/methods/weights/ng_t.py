@@ -13,8 +13,10 @@ from hiddenprobe.kernels.dropout import Dropout
 from hiddenprobe.methods.layers import mlp
 from hiddenprobe.methods.probing.pooling import masked_softmax
 from hiddenprobe.methods.weights.inputs import normed
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.neural_graph import Embedding
 from hiddenprobe.methods.weights.settings import NgTSettings
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -72,7 +74,7 @@ class PairUpdate(nn.Module):
         return self.add(pairs, self.out(functional.gelu(mixed)))
 
 
-class NgT(nn.Module):
+class NgT(WeightModel):
     def __init__(self, settings: NgTSettings, zoo: ZooInfo) -> None:
         super().__init__()
         self.embedding, self.inner = Embedding(settings, zoo, settings.edge_width), settings.attention_width
@@ -81,7 +83,10 @@ class NgT(nn.Module):
         head = mlp(zoo.architecture.outputs * settings.width, settings.head_width, zoo.targets)
         self.head = normed(head, settings.head_norm)
 
-    def forward(self, networks: NetworkBatch) -> Tensor:
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.embedding.graphs.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph, nodes, edges, source, target = self.embedding(networks)
         batch, most = len(networks), graph.sizes.max()
         present = np.arange(most) < graph.sizes[:, None]
@@ -92,7 +97,7 @@ class NgT(nn.Module):
         pairs = edges[-1].repeat(present.size * most, 1).index_add(0, where, edges[:-1] - edges[-1])
         stacked = dense.view(batch, most, -1), pairs.view(batch, most, most, -1), graph.put(present)
         (dense,) = in_chunks(self._layers, int(most**2 * self.inner * 2), *stacked)
-        return self.head(graph.at_level(dense.flatten(0, 1)[graph.put(places)], self.embedding.graphs.top))
+        return graph.at_level(dense.flatten(0, 1)[graph.put(places)], self.embedding.graphs.top)
 
     def _layers(self, nodes: Tensor, pairs: Tensor, present: Tensor) -> list[Tensor]:
         for of_nodes, of_pairs in zip(self.nodes, [*self.pairs, None], strict=True):

@@ -8,8 +8,10 @@ from torch.nn import functional
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.weights.inputs import Standardise
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.settings import ProbeXSettings
 from hiddenprobe.methods.weights.space import Stack
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -33,7 +35,7 @@ class OneMatrix(nn.Module):
         return weight if weight.ndim == 3 else weight.flatten(2).mT
 
 
-class ProbeX(nn.Module):
+class ProbeX(WeightModel):
     def __init__(self, settings: ProbeXSettings, zoo: ZooInfo) -> None:
         super().__init__()
         self.matrix = OneMatrix(settings.layer, zoo)
@@ -54,9 +56,12 @@ class ProbeX(nn.Module):
     def views(self, matrix: Tensor) -> list[Tensor]:
         return [self.vectors[0](matrix)]
 
-    def forward(self, networks: NetworkBatch) -> Tensor:
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.matrix.stack.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
         views = zip(self.projections, self.views(self.matrix(networks)), strict=True)
-        return self.head(torch.cat([project(view.mT).relu().flatten(1) for project, view in views], 1))
+        return torch.cat([project(view.mT).relu().flatten(1) for project, view in views], 1)
 
 
 class MvProbe(ProbeX):

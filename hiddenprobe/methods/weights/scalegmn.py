@@ -12,11 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.kernels.dropout import Dropout
+from hiddenprobe.methods.base import Model
 from hiddenprobe.methods.layers import linear
 from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graph, Graphs, replace_rows, summed
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.settings import ScaleGmnSettings
-from hiddenprobe.methods.weights.space import BySymmetry
+from hiddenprobe.methods.weights.symmetry import BySymmetry
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -121,7 +123,7 @@ def _in_phase(graph: Graph, networks: NetworkBatch) -> Graph:
     return replace(graph, biases=biases, kernels=graph.kernels * (1 - 2 * turns.remainder(2))[graph.source])
 
 
-class Branch(nn.Module):
+class Branch(Model):
     def __init__(self, settings: ScaleGmnSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__()
         self.graphs, self.sign, width = Graphs(zoo, standardise=False), sign, settings.width
@@ -154,7 +156,10 @@ class Branch(nn.Module):
             width * (2 if projected else sum(ends.values()) + bool(self.hidden)), settings.inner, zoo.targets
         )
 
-    def forward(self, networks: NetworkBatch) -> Tensor:
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.graphs.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph = _in_phase(self.graphs(networks), networks)
         wiring, put = graph.wiring, graph.put
         is_outer = (wiring.level == 0) | (wiring.level == self.graphs.top)
@@ -183,7 +188,7 @@ class Branch(nn.Module):
         if self.hidden:
             owner = np.repeat(np.arange(len(networks)), graph.sizes)[~is_outer]
             read.append(summed(self.hidden(nodes[put(np.flatnonzero(~is_outer))]), put(owner), len(networks)))
-        return self.head(torch.cat(read, 1))
+        return torch.cat(read, 1)
 
 
 class ScaleGmn(BySymmetry):

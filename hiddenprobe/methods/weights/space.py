@@ -7,7 +7,7 @@ kernel's P positions. Every entry carries a vector of c channels.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,10 +18,8 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.networks.architecture import Architecture, Shape
 from hiddenprobe.networks.batch import NetworkBatch, upload
-from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
-from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.zoo.info import ZooInfo
-from hiddenprobe.zoo.properties import SIGN, tensor_positions
+from hiddenprobe.zoo.properties import tensor_positions
 
 
 class Stack(nn.Module):
@@ -102,6 +100,9 @@ class Spaces(nn.Module):
         first, *inner, _ = self.kernels
         self.pooled = self.widths[0] * first + sum(inner) + len(weights) - 1 + 2 * self.widths[-1]
 
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.stack.check_compatible(architecture)
+
     def forward(self, networks: NetworkBatch) -> Space:
         tensors = self.stack(networks)
         if self.scale:
@@ -118,32 +119,6 @@ class Spaces(nn.Module):
             for weight, positions in zip(space.weights, self.kernels, strict=True)
         ]
         return Space(weights, [*map(function, space.biases)])
-
-
-def flips_sign(architecture: Architecture) -> bool:
-    """Whether its neurons can change sign. Otherwise, in the zoos that ask, they can change scale."""
-    return {
-        layer.activation for layer in cast(MlpArchitecture | CnnArchitecture, architecture).layers
-    } <= SIGN
-
-
-class BySymmetry(nn.Module):
-    """A model for the zoo's networks that can change scale, and another for those that can change sign."""
-
-    def __init__(self, zoo: ZooInfo, build: Callable[[bool], nn.Module]) -> None:
-        super().__init__()
-        signs = sorted({set(own) <= SIGN for own in zoo.traits.activations})
-        self.branches = nn.ModuleDict({"sign" if sign else "scale": build(sign) for sign in signs})
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        if ("sign" if flips_sign(architecture) else "scale") not in self.branches:
-            raise InputError("no network of the zoo had activations with its symmetry")
-
-    def forward(self, networks: NetworkBatch) -> Tensor:
-        signs = np.array([flips_sign(each) for each in networks.architectures])
-        groups = {name: np.flatnonzero(signs == (name == "sign")) for name in self.branches}
-        parts = [self.branches[name](networks.take(rows)) for name, rows in groups.items() if len(rows)]
-        return torch.cat(parts)[upload(np.argsort(np.concatenate([*groups.values()])), parts[0].device)]
 
 
 def chain(channels: Sequence[int], layer: Callable[[int, int], nn.Module]) -> nn.ModuleList:

@@ -1,13 +1,15 @@
 """StatNN (Unterthiner et al., 2020): an MLP on statistics of each weight tensor."""
 
+import math
+from collections.abc import Hashable
+
 import torch
 from torch import Tensor, nn
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.methods.base import OnFeatures
 from hiddenprobe.methods.layers import mlp
 from hiddenprobe.methods.weights.inputs import Standardise
-from hiddenprobe.methods.weights.sections import sections
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.settings import StatNNSettings
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch, upload
@@ -32,6 +34,10 @@ class Statistics(nn.Module):
         self.tensors = len(zoo.architecture.tensors())
         self.size = STATISTICS * self.tensors
 
+    def key(self) -> tuple[str, int]:
+        """Return all that the statistics depend on besides the networks."""
+        return "statistics", self.tensors
+
     def check_compatible(self, architecture: Architecture) -> None:
         if (count := len(architecture.tensors())) > self.tensors:
             raise InputError(f"it has {count} tensors, where the zoo's largest has {self.tensors}")
@@ -44,33 +50,40 @@ class Statistics(nn.Module):
         return features
 
 
-class StatNN(OnFeatures):
-    """On transformers, blocks and classifier have a branch each, and a third reads the embedding whole."""
+class StatNN(WeightModel):
+    """One MLP. If the family has sections, blocks and head get one each, and the embedding is read whole."""
 
     def __init__(self, settings: StatNNSettings, zoo: ZooInfo) -> None:
         super().__init__()
         self.statistics, width = Statistics(zoo), settings.width
-        slots = range(self.statistics.tensors)
-        parts, self.whole = [list(slots)], list[int]()
-        if zoo.architecture.family == "transformer":
-            *parts, self.whole = sections(zoo.architecture, slots)
-        self.spans = [slice(STATISTICS * part[0], STATISTICS * (part[-1] + 1)) for part in parts]
-        branches = [mlp(STATISTICS * len(part), width, width).append(nn.ReLU()) for part in parts]
-        extra = sum(torch.Size(zoo.envelope[slot]).numel() for slot in self.whole)
-        if extra:
+        if sections := zoo.family.tensor_sections(zoo.architecture):
+            branch_slots, self.raw_slots = [sections.blocks, sections.head], sections.embedding
+        else:
+            branch_slots, self.raw_slots = [list(range(self.statistics.tensors))], []
+        self.spans = [slice(STATISTICS * slots[0], STATISTICS * (slots[-1] + 1)) for slots in branch_slots]
+        branches = [mlp(STATISTICS * len(slots), width, width).append(nn.ReLU()) for slots in branch_slots]
+        head_inputs = width * len(branches)
+        raw_size = sum(math.prod(zoo.envelope[slot]) for slot in self.raw_slots)
+        if raw_size:
+            raw_width = max(1, width // 4)
             self.spans.append(slice(self.statistics.size, None))
-            branches.append(mlp(extra, max(1, width // 4)))
-        self.scale, self.branches = Standardise(self.statistics.size + extra), nn.ModuleList(branches)
-        self.head = nn.Linear(width * len(parts) + max(1, width // 4) * bool(extra), zoo.targets)
+            branches.append(mlp(raw_size, raw_width))
+            head_inputs += raw_width
+        self.scale, self.branches = Standardise(self.statistics.size + raw_size), nn.ModuleList(branches)
+        self.head = nn.Linear(head_inputs, zoo.targets)
 
-    def features(self, networks: NetworkBatch) -> Tensor:
-        whole = [networks.stacked_slot(range(len(networks)), slot).flatten(1) for slot in self.whole]
-        return torch.cat([self.statistics(networks), *whole], 1)
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.statistics.check_compatible(architecture)
 
-    def read(self, features: Tensor) -> Tensor:
-        scaled = self.scale(features)
-        return self.head(
-            torch.cat(
-                [branch(scaled[:, span]) for branch, span in zip(self.branches, self.spans, strict=True)], 1
-            )
+    def fixed_features_key(self) -> Hashable:
+        return (*self.statistics.key(), *self.raw_slots)
+
+    def fixed_features(self, networks: NetworkBatch) -> Tensor:
+        raw = [networks.stacked_slot(range(len(networks)), slot).flatten(1) for slot in self.raw_slots]
+        return torch.cat([self.statistics(networks), *raw], 1)
+
+    def forward_features(self, batch: NetworkBatch | Tensor) -> Tensor:
+        scaled = self.scale(batch if isinstance(batch, Tensor) else self.fixed_features(batch))
+        return torch.cat(
+            [branch(scaled[:, span]) for branch, span in zip(self.branches, self.spans, strict=True)], 1
         )

@@ -11,12 +11,16 @@ from torch import Tensor, nn
 
 from hiddenprobe.methods.layers import mlp
 from hiddenprobe.methods.weights.inputs import Standardise
-from hiddenprobe.methods.weights.sections import PER_BLOCK, sections
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.settings import TransformerNfnSettings
 from hiddenprobe.methods.weights.space import Stack
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.families.transformer.architecture import TransformerArchitecture
+from hiddenprobe.networks.family import TensorSections
 from hiddenprobe.zoo.info import ZooInfo
+
+TENSORS_PER_BLOCK = 8  # query, key, value, mix, and the weight and bias of two linear layers
 
 
 class Weights(NamedTuple):
@@ -92,10 +96,11 @@ class Equivariant(nn.Module):
         return Weights._make([*projected, mix, *fed])
 
 
-class TransformerNfn(nn.Module):
+class TransformerNfn(WeightModel):
     def __init__(self, settings: TransformerNfnSettings, zoo: ZooInfo) -> None:
         super().__init__()
-        self.network = network = cast(TransformerArchitecture, zoo.architecture)
+        network = cast(TransformerArchitecture, zoo.architecture)
+        self.sections = cast(TensorSections, zoo.family.tensor_sections(network))
         self.stack, self.scale = Stack(zoo, exact=True), Standardise(len(zoo.envelope), centre=False)
         size, width = settings.channels * (network.width**2 + 3 * network.width + 2), settings.width
         self.layers = nn.ModuleList(
@@ -109,26 +114,27 @@ class TransformerNfn(nn.Module):
         )
         for _ in range(2):
             self.blocks.extend([nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, width)])
-        _, head, embedding = (sum(map(math.prod, part)) for part in sections(network, zoo.envelope))
-        self.flat = nn.ModuleList(
-            [mlp(head, *[width] * 3).append(nn.ReLU()), *([mlp(embedding, width)] if embedding else [])]
+        _, head_size, embedding_size = (
+            sum(math.prod(zoo.envelope[slot]) for slot in slots) for slots in self.sections
         )
+        self.flat = nn.ModuleList([mlp(head_size, width, width, width).append(nn.ReLU())])
+        if embedding_size:
+            self.flat.append(mlp(embedding_size, width))
         self.head = nn.Linear(width * (1 + len(self.flat)), zoo.targets)
 
-    def forward(self, networks: NetworkBatch) -> Tensor:
-        blocks, *others = sections(
-            self.network, [self.scale(each, at) for at, each in enumerate(self.stack(networks))]
-        )
-        read = []
-        for at, (layer, invariant) in enumerate(zip(self.layers, self.invariants, strict=True)):
-            own = blocks[at * PER_BLOCK : (at + 1) * PER_BLOCK]
-            read.append(
-                invariant(
-                    layer(Weights(*((each.mT if each.ndim == 3 else each)[:, None] for each in own))).whole()
-                )
-            )
-        flat = [
-            branch(torch.cat([each.flatten(1) for each in part], 1))
-            for branch, part in zip(self.flat, others, strict=False)
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.stack.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
+        scaled = [self.scale(tensor, slot) for slot, tensor in enumerate(self.stack(networks))]
+        block_tensors, *flat_sections = ([scaled[slot] for slot in slots] for slots in self.sections)
+        block_features = []
+        for index, (layer, invariant) in enumerate(zip(self.layers, self.invariants, strict=True)):
+            tensors = block_tensors[index * TENSORS_PER_BLOCK : (index + 1) * TENSORS_PER_BLOCK]
+            block = Weights(*((tensor.mT if tensor.ndim == 3 else tensor)[:, None] for tensor in tensors))
+            block_features.append(invariant(layer(block).whole()))
+        flat_features = [
+            branch(torch.cat([tensor.flatten(1) for tensor in section], 1))
+            for branch, section in zip(self.flat, flat_sections, strict=False)
         ]
-        return self.head(torch.cat([self.blocks(torch.cat(read, 1)), *flat], 1))
+        return torch.cat([self.blocks(torch.cat(block_features, 1)), *flat_features], 1)

@@ -1,26 +1,29 @@
 """Ensembles of trees, grown by LightGBM or XGBoost and kept as tensors, so that predicting needs neither."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hiddenprobe.methods.base import FitsItself
-from hiddenprobe.methods.weights.boosters import Grown, Node, Task, grow
-from hiddenprobe.methods.weights.sections import sections
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.methods.base import LabelledFeatures, Model
+from hiddenprobe.methods.weights.boosters import Ensemble, Node, Problem, grow
 from hiddenprobe.methods.weights.settings import TreeSettings
 from hiddenprobe.methods.weights.space import Stack
 from hiddenprobe.methods.weights.statnn import Statistics
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 TABLES = ("roots", "feature", "threshold", "branches", "value", "offset")
 
 
-class Trees(FitsItself):
+class Trees(Model):
     """All trees' nodes lie in one table. A leaf is its own child, and tree t adds to target t mod targets."""
+
+    trains_by_gradient = False
 
     roots: Tensor
     feature: Tensor
@@ -31,33 +34,44 @@ class Trees(FitsItself):
 
     def __init__(self, settings: TreeSettings, zoo: ZooInfo) -> None:
         super().__init__()
-        self.settings, self.targets = settings, zoo.targets
+        task = zoo.task
+        if task.objective is None:
+            raise InputError(
+                f"trees have no loss for the task '{task.name}'. Choose a method that trains by gradient "
+                "steps, such as 'statnn'."
+            )
+        self.settings, self.objective, self.targets = settings, task.objective, task.outputs
         self.reader = Statistics(zoo) if settings.features == "statistics" else Stack(zoo)
-        self.slots: Sequence[int] = range(len(zoo.envelope))
-        if zoo.architecture.family == "transformer":
-            self.slots = [slot for part in sections(zoo.architecture, self.slots) for slot in part]
-        self.keep(Grown([[Node(0, 0, 0, 0, 0)]] * zoo.targets, np.zeros(zoo.targets)))
+        self.slots = tuple(range(len(zoo.envelope)))
+        if sections := zoo.family.tensor_sections(zoo.architecture):
+            self.slots = tuple(slot for section in sections for slot in section)
+        self.set_trees(Ensemble([[Node(0, 0, 0, 0, 0)]] * self.targets, np.zeros(self.targets)))
 
-    def fit(self, train: tuple[Tensor, np.ndarray], val: tuple[Tensor, np.ndarray], seed: int) -> None:
-        first, second = ((features.cpu().numpy(), labels) for features, labels in (train, val))
-        classes = self.targets if self.targets > 1 else 0
-        self.keep(grow(self.settings, Task(first, second, classes, seed, torch.get_num_threads())))
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.reader.check_compatible(architecture)
+
+    def fit(self, train: LabelledFeatures, val: LabelledFeatures, seed: int) -> None:
+        train_arrays, val_arrays = ((features.cpu().numpy(), labels) for features, labels in (train, val))
+        problem = Problem(
+            train_arrays, val_arrays, self.objective, self.targets, seed, torch.get_num_threads()
+        )
+        self.set_trees(grow(self.settings, problem))
 
     def parameter_count(self) -> int:
-        """Its leaves."""
+        """Return the number of leaves."""
         return int((self.branches[:, 0] == self.branches[:, 1]).sum())
 
-    def keep(self, grown: Grown) -> None:
-        sizes = [len(tree) for tree in grown.trees]
+    def set_trees(self, ensemble: Ensemble) -> None:
+        sizes = [len(tree) for tree in ensemble.trees]
         roots = np.cumsum(sizes) - sizes
         feature, threshold, left, right, value = np.array(
-            [node for tree in grown.trees for node in tree], float
+            [node for tree in ensemble.trees for node in tree], float
         ).T
         # The largest float32 that still goes left, so that single precision decides as double would.
         rounded = threshold.clip(-3e38, 3e38).astype(np.float32)
         rounded = np.where(rounded > threshold, np.nextafter(rounded, np.float32(-np.inf)), rounded)
         children = np.stack([left, right], 1) + np.repeat(roots, sizes)[:, None]
-        tables = roots, feature.astype(np.int64), rounded, children.astype(np.int64), value, grown.offset
+        tables = roots, feature.astype(np.int64), rounded, children.astype(np.int64), value, ensemble.offset
         device = self.roots.device if hasattr(self, "roots") else None
         for name, table in zip(TABLES, tables, strict=True):
             self.register_buffer(
@@ -69,14 +83,25 @@ class Trees(FitsItself):
             self.get_buffer(name).resize_(state[prefix + name].shape)
         super()._load_from_state_dict(state, prefix, *others)
 
-    def features(self, networks: NetworkBatch) -> Tensor:
-        read = self.reader(networks)
-        if isinstance(read, Tensor):
-            return read
-        return torch.cat([read[slot].reshape(len(networks), -1) for slot in self.slots], 1)
+    def fixed_features_key(self) -> Hashable:
+        if isinstance(self.reader, Statistics):
+            return self.reader.key()
+        return "weights", self.reader.shapes, self.slots
 
-    def read(self, features: Tensor) -> Tensor:
-        at = self.roots.expand(len(features), -1)
+    def fixed_features(self, networks: NetworkBatch) -> Tensor:
+        if isinstance(self.reader, Statistics):
+            return self.reader(networks)
+        tensors = self.reader(networks)
+        return torch.cat([tensors[slot].reshape(len(networks), -1) for slot in self.slots], 1)
+
+    def forward_features(self, batch: NetworkBatch | Tensor) -> Tensor:
+        return batch if isinstance(batch, Tensor) else self.fixed_features(batch)
+
+    def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
+        if pre_logits:  # trees have no linear layer, and so no embeddings
+            return features[:, :0]
+        nodes = self.roots.expand(len(features), -1)
         for _ in range(self.settings.depth):
-            at = self.branches[at, (features.gather(1, self.feature[at]) > self.threshold[at]).long()]
-        return self.value[at].view(len(features), -1, self.targets).sum(1) + self.offset
+            goes_right = features.gather(1, self.feature[nodes]) > self.threshold[nodes]
+            nodes = self.branches[nodes, goes_right.long()]
+        return self.value[nodes].view(len(features), -1, self.targets).sum(1) + self.offset

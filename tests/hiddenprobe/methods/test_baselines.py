@@ -11,7 +11,6 @@ from torch.testing import assert_close
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.networks import LoadedNetwork
-from hiddenprobe.methods.base import FitsItself
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import resolve_method
@@ -103,7 +102,7 @@ def predictor_for(name, own, modules, **shared):
 @torch.no_grad()
 def model_for(name, own, modules):
     predictor, labels = predictor_for(name, own, modules).double(), np.linspace(0, 1, len(modules))
-    if isinstance(predictor.model, FitsItself):
+    if not predictor.model.trains_by_gradient:
         trainer.fit(
             predictor,
             examples(modules, labels, torch.float64),
@@ -260,7 +259,7 @@ def test_the_sizes_recorded_for_other_zoos():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, kind in METHODS.items() if "module" in kind.families and name not in TREES]
+    "name", [name for name, kind in METHODS.items() if kind.families is None and name not in TREES]
 )
 def test_a_method_for_all_families_reads_a_users_own_model(name):
     model = module_tracing.describe("tests.support.models:Attending", "{}", (4, 5), None)

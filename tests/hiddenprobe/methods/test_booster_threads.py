@@ -19,9 +19,10 @@ for system in sys.argv[1:]:
     for method in ("lightgbm", "random-forest", "xgboost"):
         settings = resolve_method(method, {"size": "small", "rounds": 2}).settings
         before = psutil.Process().num_threads()
-        for classes, labels in ((0, features[:, 0]), (3, np.digitize(features[:, 0], [-1, 1]))):
+        numbers, classes = features[:, 0], np.digitize(features[:, 0], [-1, 1])
+        for objective, targets, labels in (("squared_error", 1, numbers), ("cross_entropy", 3, classes)):
             train, val = (features[:3000], labels[:3000]), (features[3000:], labels[3000:])
-            boosters.grow(settings, boosters.Task(train, val, classes, seed=0, threads=2))
+            boosters.grow(settings, boosters.Problem(train, val, objective, targets, seed=0, threads=2))
         started[f"{method} on {system}"] = psutil.Process().num_threads() - before
 print(json.dumps(started))
 """

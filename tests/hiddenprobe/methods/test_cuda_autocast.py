@@ -17,8 +17,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.spec import has_cached_form, resolve_method
 from hiddenprobe.methods.weights.settings import TreeSettings
-from hiddenprobe.networks import forward
 from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.families.cnn import CnnFamily
 from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.probes.fixed import random_bank
@@ -191,7 +191,7 @@ def assert_a_step_is_finite(method, zoo, networks, device):
     predictor = trainer.new_predictor(method, zoo, bank, 0).to(device)
     networks, labels = networks.to(torch.float32).to(device), torch.linspace(0, 1, 3, device=device)
     losses = [predictor(networks, labels)]
-    if getattr(predictor.model, "share", 0):
+    if predictor.model.pretraining_fraction:
         losses.append(predictor(networks, labels, pretraining=True))
     loss = sum(losses)
     loss.backward()
@@ -207,13 +207,13 @@ class TestUnderCudaRules:
     @pytest.fixture(scope="class", autouse=True)
     @staticmethod
     def as_on_a_gpu():
-        run_cnns = forward.FORWARDS["cnn"]
+        run_cnns = CnnFamily.forward_batch
 
-        def run_cnns_grouped(networks, routes, capture, path):
-            return run_cnns(networks, routes, capture, "gpu")
+        def run_cnns_grouped(family, networks, routes, capture, path):
+            return run_cnns(family, networks, routes, capture, "gpu")
 
         with cuda_rules(), pytest.MonkeyPatch.context() as patch:
-            patch.setitem(forward.FORWARDS, "cnn", run_cnns_grouped)
+            patch.setattr(CnnFamily, "forward_batch", run_cnns_grouped)
             yield
 
     @every_case

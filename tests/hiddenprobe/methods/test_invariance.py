@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hiddenprobe.methods.base import build_model
+from hiddenprobe.methods.build import build_model
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import has_cached_form, resolve_method
@@ -30,7 +30,7 @@ DRAW = {"mlp": random_mlps, "cnn": random_cnns, "transformer": random_transforme
 CASES = [
     (name, DRAW[family])
     for name, kind in METHODS.items()
-    for family in kind.families
+    for family in kind.families or DRAW
     if family in DRAW and issubclass(kind, ProbingSettings)
 ]
 every_method = pytest.mark.parametrize(("name", "draw"), CASES)

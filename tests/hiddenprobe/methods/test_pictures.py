@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.methods.base import build_model
+from hiddenprobe.methods.build import build_model
 from hiddenprobe.methods.probing.picture import PictureReader
 from hiddenprobe.methods.probing.redraw import redraw
 from hiddenprobe.methods.spec import resolve_method

@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.methods.base import build_model
+from hiddenprobe.methods.build import build_model
 from hiddenprobe.methods.spec import resolve_method, with_matches
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, Conv, small_cnn
 from hiddenprobe.networks.families.mlp.architecture import siren

@@ -16,7 +16,7 @@ from hiddenprobe.networks.families.transformer.architecture import (
     TransformerArchitecture,
     stored_tensors,
 )
-from hiddenprobe.networks.family import IMAGE_SHARE, Family, ProbeRoute, Routes
+from hiddenprobe.networks.family import IMAGE_SHARE, Family, ProbeRoute, Routes, TensorSections
 from hiddenprobe.networks.state_dicts import StateDict, pick_tensors, quoted
 
 if TYPE_CHECKING:
@@ -77,6 +77,16 @@ class TransformerFamily(Family[TransformerArchitecture, ArchitectureConfig]):
 
     def route_for(self, architecture: TransformerArchitecture, shape: Shape) -> str | None:
         return "tokens" if shape[1:] == (architecture.width,) else super().route_for(architecture, shape)
+
+    def tensor_sections(self, architecture: TransformerArchitecture) -> TensorSections:
+        def indices(section: str) -> list[int]:
+            # The baselines' published sizes imply that they leave the position embedding out.
+            names = enumerate(architecture.tensors())
+            return [
+                index for index, name in names if name.startswith(section) and name != "embedding.position"
+            ]
+
+        return TensorSections(indices("blocks"), indices("head"), indices("embedding"))
 
 
 FAMILY = TransformerFamily()

@@ -80,11 +80,11 @@ def test_a_zoo_past_its_memory_budget_trains_from_disk_and_resumes_to_the_same_r
     paused = trainer.fit(predictor_for("hiddenprobe"), train, val, 0, state, pause=2)
     resumed = trainer.fit(predictor_for("hiddenprobe"), train, val, 0, state)
 
-    assert (paused.curve, paused.paused_merit[0]) == (
+    assert (paused.curve, paused.paused_selection_score[0]) == (
         expected.curve[:2],
         expected.curve[1]["val_kendall_tau"],
     )
-    assert (resumed.curve, resumed.paused_merit) == (expected.curve, None)
+    assert (resumed.curve, resumed.paused_selection_score) == (expected.curve, None)
 
 
 def test_a_truncated_checkpoint_starts_the_fit_over(tmp_path):
@@ -143,8 +143,8 @@ def test_the_plateau_schedule_equals_pytorchs():
     for score in np.random.default_rng(0).random(40):
         ours.observe(score)
         theirs.step(score)
-        assert ours.rate(1, 0.01) == pytest.approx(adam.param_groups[0]["lr"])
-    assert ours.rate(1, 0.01) == 0.01
+        assert ours.learning_rate(1, 0.01) == pytest.approx(adam.param_groups[0]["lr"])
+    assert ours.learning_rate(1, 0.01) == 0.01
 
 
 def test_divergence_is_an_error_with_a_cause(tmp_path):

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from hiddenprobe.methods.base import build_model
+from hiddenprobe.methods.build import build_model
 from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.methods.weights import boosters
 from hiddenprobe.methods.weights.augment import augmented
@@ -38,16 +38,13 @@ def test_trees_as_tensors_predict_what_their_library_does(name, classes):
     features = rng.normal(size=(300, 6)).round(1).astype(np.float32)  # many lie on a threshold
     labels = (features[:, 0] + features[:, 1] ** 2 + rng.normal(size=300)).astype(float)
     labels = np.digitize(labels, [1, 2][: len(classes) - 1]).astype(float) if classes else labels
-    task = boosters.Task(
-        (features[:200], labels[:200]), (features[200:], labels[200:]), len(classes or ()), 0, 1
-    )
-    train, copy = boosters.LEARNERS[method.settings.learner]
-    booster, trees = (
-        train(method.settings, task),
-        build_model(method, info_of(alike("mlp", ["relu"], 1), classes)),
-    )
-    trees.keep(copy(booster, task))
-    ours = trees.read(torch.from_numpy(features))
+    zoo = info_of(alike("mlp", ["relu"], 1), classes)
+    splits = (features[:200], labels[:200]), (features[200:], labels[200:])
+    problem = boosters.Problem(*splits, zoo.task.objective, zoo.task.outputs, seed=0, threads=1)
+    train, to_ensemble = boosters.LEARNERS[method.settings.learner]
+    booster, trees = train(method.settings, problem), build_model(method, zoo)
+    trees.set_trees(to_ensemble(booster, problem))
+    ours = trees(torch.from_numpy(features))
     theirs = booster.predict(xgboost.DMatrix(features) if name == "xgboost" else features)
     assert np.ptp(theirs, axis=0).min() > 0.1
     np.testing.assert_allclose(ours.softmax(1) if classes else ours[:, 0], theirs, atol=1e-5)
@@ -169,7 +166,7 @@ def test_scales_come_from_the_real_entries_of_each_slot():
 
 def test_moving_an_inr_moves_its_picture_within_the_stated_bounds():
     modules, points = alike("mlp", ["sine"], 8), torch.randn(4, 2).double()
-    moved = augmented(batch_of(modules), small("dws", move_inputs=True).settings)
+    moved = augmented(batch_of(modules), small("dws", move_inputs=True).settings, are_inrs=True)
     drawn = trace(moved, {"input": points}, Capture()).output
     for row, module in enumerate(modules):
         first, (weight, bias, *_) = module.layers[0], moved.tensors(row)

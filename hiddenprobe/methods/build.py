@@ -1,0 +1,21 @@
+"""Building the model that a method's settings name."""
+
+from pkgutil import resolve_name
+
+from hiddenprobe.methods.base import Model
+from hiddenprobe.methods.plain import as_model
+from hiddenprobe.methods.probing.model import ProbingModel
+from hiddenprobe.methods.settings import ProbingSettings
+from hiddenprobe.methods.spec import MethodSpec, check_suits
+from hiddenprobe.probes.fixed import Bank
+from hiddenprobe.zoo.info import ZooInfo
+
+
+def build_model(method: MethodSpec, zoo: ZooInfo, bank: Bank | None = None) -> Model:
+    """Return an untrained model of `method` for the zoo. A `bank` fixes a probing method's probes."""
+    check_suits(method, zoo.traits)
+    settings = method.settings
+    model_class = resolve_name(method.import_path or settings.model)
+    if isinstance(settings, ProbingSettings):
+        return ProbingModel(model_class, settings, zoo, bank)
+    return as_model(model_class(settings, zoo))
