@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.modules import Target, run_transformers
-from hiddenprobe.methods.probing.map_tokens import layer_metadata
+from hiddenprobe.methods.probing.hiddenprobe_cnn.map_tokens import layer_metadata
 
 MAPS_AT_ONCE = 2048
 

@@ -114,3 +114,10 @@ def read_first(blocks: nn.ModuleList, tokens: Tensor, present: Tensor | None) ->
 def embedding(*shape: int) -> nn.Parameter:
     """Learned vectors that start small."""
     return nn.Parameter(0.02 * torch.randn(shape))
+
+
+def masked_softmax(scores: Tensor, present: Tensor | None, dim: int = -1) -> Tensor:
+    """The least finite score stands in for minus infinity, so a row with nothing present stays finite."""
+    return (
+        scores if present is None else scores.masked_fill(~present, torch.finfo(scores.dtype).min)
+    ).softmax(dim)

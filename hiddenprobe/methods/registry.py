@@ -1,38 +1,57 @@
-"""Every method that an experiment can name. Settings live apart from models, which import PyTorch."""
+"""Every method that an experiment can name. This imports only their settings, and so not PyTorch."""
 
-from hiddenprobe.methods.probing import settings as probing
+from hiddenprobe.methods.probing.hiddenprobe.settings import HiddenProbeSettings
+from hiddenprobe.methods.probing.hiddenprobe_cnn.settings import CnnSettings
+from hiddenprobe.methods.probing.hiddenprobe_neurons.settings import NeuronSettings
+from hiddenprobe.methods.probing.hiddenprobe_perprobe.settings import PerProbeSettings
+from hiddenprobe.methods.probing.hiddenprobe_transformer.settings import TransformerSettings
+from hiddenprobe.methods.probing.probegen.settings import ProbeGenSettings, VanillaSettings
+from hiddenprobe.methods.probing.probegen_transformer.settings import ProbeGenTransformerSettings
+from hiddenprobe.methods.probing.render.settings import RenderSettings
 from hiddenprobe.methods.settings import MethodSettings
-from hiddenprobe.methods.weights import settings as weights
+from hiddenprobe.methods.weights.dng.settings import DngSettings
+from hiddenprobe.methods.weights.dws.settings import DwsSettings
+from hiddenprobe.methods.weights.flat.settings import FlatSettings
+from hiddenprobe.methods.weights.magep.settings import MagepSettings
+from hiddenprobe.methods.weights.monomial.settings import MonomialSettings
+from hiddenprobe.methods.weights.neural_graph.settings import NgGnnSettings, NgTSettings
+from hiddenprobe.methods.weights.nfn.settings import HnpSettings, NfnSettings
+from hiddenprobe.methods.weights.nft.settings import NftSettings
+from hiddenprobe.methods.weights.probex.settings import MvProbeSettings, ProbeXSettings
+from hiddenprobe.methods.weights.scalegmn.settings import ScaleGmnBSettings, ScaleGmnSettings
+from hiddenprobe.methods.weights.statnn.settings import StatNNSettings
+from hiddenprobe.methods.weights.transformer_nfn.settings import TransformerNfnSettings
+from hiddenprobe.methods.weights.trees.settings import ForestSettings, LightGbmSettings, XgBoostSettings
 
 METHODS: dict[str, type[MethodSettings]] = {
-    "hiddenprobe": probing.HiddenProbeSettings,
-    "hiddenprobe-neurons": probing.NeuronSettings,
-    "hiddenprobe-perprobe": probing.PerProbeSettings,
-    "hiddenprobe-cnn": probing.CnnSettings,
-    "hiddenprobe-transformer": probing.TransformerSettings,
-    "probegen": probing.ProbeGenSettings,
-    "probegen-transformer": probing.ProbeGenTransformerSettings,
-    "vanilla": probing.VanillaSettings,
-    "render": probing.RenderSettings,
-    "mlp": weights.FlatSettings,
-    "statnn": weights.StatNNSettings,
-    "xgboost": weights.XgBoostSettings,
-    "lightgbm": weights.LightGbmSettings,
-    "random-forest": weights.ForestSettings,
-    "dws": weights.DwsSettings,
-    "nfn-np": weights.NfnSettings,
-    "nfn-hnp": weights.HnpSettings,
-    "nft": weights.NftSettings,
-    "ng-gnn": weights.NgGnnSettings,
-    "ng-t": weights.NgTSettings,
-    "scalegmn": weights.ScaleGmnSettings,
-    "scalegmn-b": weights.ScaleGmnBSettings,
-    "monomial-nfn": weights.MonomialSettings,
-    "magep-nfn": weights.MagepSettings,
-    "dng": weights.DngSettings,
-    "transformer-nfn": weights.TransformerNfnSettings,
-    "probex": weights.ProbeXSettings,
-    "mvprobe": weights.MvProbeSettings,
+    "hiddenprobe": HiddenProbeSettings,
+    "hiddenprobe-neurons": NeuronSettings,
+    "hiddenprobe-perprobe": PerProbeSettings,
+    "hiddenprobe-cnn": CnnSettings,
+    "hiddenprobe-transformer": TransformerSettings,
+    "probegen": ProbeGenSettings,
+    "probegen-transformer": ProbeGenTransformerSettings,
+    "vanilla": VanillaSettings,
+    "render": RenderSettings,
+    "mlp": FlatSettings,
+    "statnn": StatNNSettings,
+    "xgboost": XgBoostSettings,
+    "lightgbm": LightGbmSettings,
+    "random-forest": ForestSettings,
+    "dws": DwsSettings,
+    "nfn-np": NfnSettings,
+    "nfn-hnp": HnpSettings,
+    "nft": NftSettings,
+    "ng-gnn": NgGnnSettings,
+    "ng-t": NgTSettings,
+    "scalegmn": ScaleGmnSettings,
+    "scalegmn-b": ScaleGmnBSettings,
+    "monomial-nfn": MonomialSettings,
+    "magep-nfn": MagepSettings,
+    "dng": DngSettings,
+    "transformer-nfn": TransformerNfnSettings,
+    "probex": ProbeXSettings,
+    "mvprobe": MvProbeSettings,
 }
 
 # In the paper's tables, but with no specification to build them from.

@@ -11,37 +11,38 @@ from hiddenprobe.networks.family import IMAGE_SHARE
 from hiddenprobe.probes.fixed import MAX_PROBES
 from hiddenprobe.zoo.properties import ZooProperties
 
-Small = dict[str, object]
-Generator = Literal["generated", "direct", "pyramid"]
-Dropout = Annotated[float, Field(ge=0, lt=1)]
+Defaults = dict[str, object]  # settings that replace a class's defaults
+GeneratorName = Literal["generated", "direct", "pyramid"]
+DropoutRate = Annotated[float, Field(ge=0, lt=1)]
 ProbeCount = Annotated[int, Field(ge=1, le=MAX_PROBES)]
 
 
 class MethodSettings(TrainSettings):
-    """A subclass's first docstring line is shown by `list`."""
+    """The base of every method's settings. `hiddenprobe list` shows a subclass's first docstring line."""
 
     model: ClassVar[str]  # "module:Class", imported only when the method runs
     families: ClassVar[tuple[str, ...] | None] = None  # those that it reads, or None for all
     paper_name: ClassVar[str | None] = None  # its row in the paper's tables
     source: ClassVar[str] = ""  # the paper that proposed it
     symmetry: ClassVar[str] = ""  # the changes of weights that leave its prediction as it is
-    small: ClassVar[Small] = {}  # what the size "small" changes
+    small: ClassVar[Defaults] = {}  # what the size "small" changes
     # Further changes to the defaults and to the small size, for each of `ZooProperties.kinds`.
-    published_on: ClassVar[dict[str, Small]] = {}
-    small_on: ClassVar[dict[str, Small]] = {}
-    # Inherited settings that mean nothing to it, and its own stand-in for the paper's grid over those.
+    published_on: ClassVar[dict[str, Defaults]] = {}
+    small_on: ClassVar[dict[str, Defaults]] = {}
+    # Inherited settings that mean nothing to the method, and what a sweep tries in place of the paper's grid.
     ignored_fields: ClassVar[frozenset[str]] = frozenset()
     paper_grid: ClassVar[dict[str, list[Any]] | None] = None
     library: ClassVar[tuple[str, str] | None] = None  # an optional module that it needs, and its extra
-    split_by_heads: ClassVar[str] = "width"
+    split_by_heads: ClassVar[str] = "width"  # the setting that `heads` must divide
 
     def unsupported_reason(self, zoo: ZooProperties) -> str | None:
-        """What it cannot read about the zoo, if anything."""
+        """Return a phrase that completes "the method cannot read", or None if it can read the zoo."""
         if self.families is None or zoo.family in self.families:
             return None
         return f"a zoo of the {zoo.family} family"
 
     def quoted_as(self) -> str | None:
+        """Return the row of the paper's tables that these settings compare with, if any."""
         return self.paper_name
 
     @model_validator(mode="after")
@@ -55,31 +56,51 @@ class MethodSettings(TrainSettings):
 class ProbingSettings(MethodSettings):
     """A method whose `model` is a readout of traces. It runs jointly with its probes, or on a cache."""
 
-    source, symmetry = "Sarangi et al., 2026", "neuron order"
+    source = "Sarangi et al., 2026"
+    symmetry = "neuron order"
     on_grid: ClassVar[bool] = False  # whether it needs an even grid, and so neither learns nor reads a bank
 
-    probes: ProbeCount = 128
-    generator: Generator = "generated"
-    # Whether tanh bounds probes that are points. Images always are.
-    bounded: bool = True
-    # The side of a CNN's probe images, if not that of its training images.
-    probe_size: int | None = Field(None, ge=1, le=1024)
-    # The share of a transformer's probes that are images, if it embeds any. The others are token sequences.
-    image_share: float = Field(IMAGE_SHARE, ge=0, le=1)
-    # Draws the first probes, in place of the fit's seed.
-    probe_seed: NonNegativeInt | None = None
-    # These default to the readout's own rates.
-    probe_lr: PositiveFloat | None = None
-    probe_min_lr: NonNegativeFloat | None = None
+    probes: ProbeCount = Field(128, description="The number of probes.")
+    generator: GeneratorName = Field(
+        "generated",
+        description="How probes are learned: by ProbeGen's generator, directly, or as image pyramids.",
+    )
+    bounded: bool = Field(True, description="Whether tanh bounds probes that are points. Images always are.")
+    probe_size: int | None = Field(
+        None,
+        ge=1,
+        le=1024,
+        description="The side of a CNN's probe images, if not that of its training images.",
+    )
+    image_share: float = Field(
+        IMAGE_SHARE,
+        ge=0,
+        le=1,
+        description="The fraction of an image transformer's probes that are images; the rest are tokens.",
+    )
+    probe_seed: NonNegativeInt | None = Field(
+        None, description="The seed of the initial probes, in place of the fit's."
+    )
+    probe_lr: PositiveFloat | None = Field(
+        None, description="The peak learning rate of the probes, or null for `lr`."
+    )
+    probe_min_lr: NonNegativeFloat | None = Field(
+        None, description="The learning rate that the probes' schedule falls to, or null for `min_lr`."
+    )
 
     def capture(self) -> Capture:
+        """Return which hidden responses the readout is given."""
         return Capture(layers=())
 
 
 class ReadoutSettings(ProbingSettings):
-    """The base of the settings of a user's own readout. It reads each layer after its activation."""
+    """The base of the settings of a user's own readout. It reads each layer after its activation.
 
-    generator: Generator = "pyramid"
+    A readout declares its own keys as pydantic fields of a nested class `Settings` that extends this one. It
+    inherits every training and probing setting, and may give any of them another default.
+    """
+
+    generator: GeneratorName = "pyramid"
     probe_lr: PositiveFloat | None = 3e-2
     lr: PositiveFloat = 1e-3
     loss: Loss = "standardised-mse"
@@ -104,5 +125,7 @@ class SizedSettings(ProbingSettings):
 
     grows: ClassVar[tuple[str, int]]  # the setting that grows, and its step
 
-    # A count, or the name of a method of the experiment. The size is the largest that stays within it.
-    match: Annotated[int, Field(ge=1, le=10**8)] | str | Matched | None = None
+    match: Annotated[int, Field(ge=1, le=10**8)] | str | Matched | None = Field(
+        None,
+        description="A parameter count, or a method of the experiment, that the model grows to fit within.",
+    )

@@ -12,34 +12,67 @@ Precision = Literal["float32", "bfloat16"]
 
 
 class TrainSettings(Settings):
-    # A fit ends at whichever of these comes first; None lifts one of them.
-    epochs: PositiveInt | None = 30
-    steps: PositiveInt | None = None
-    batch_size: PositiveInt = 32
-    lr: PositiveFloat = 3e-4
-    # Decoupled, as in AdamW, and never applied to probes. At 0 the optimiser is plain Adam.
-    weight_decay: NonNegativeFloat = 0.0
-    amsgrad: bool = False
-    clip: PositiveFloat | None = None
-    schedule: Schedule = "cosine"
-    warmup_steps: NonNegativeInt = 0
-    warmup_share: float = Field(0.0, ge=0, lt=1)  # of all steps, if that is more
-    warmup_lr: NonNegativeFloat = 1e-5
-    min_lr: NonNegativeFloat = 0.0
-    plateau_factor: float = Field(0.5, gt=0, lt=1)
-    plateau_patience: NonNegativeInt = 3
-    # Steps between evaluations, or None for once an epoch. The last step is always evaluated.
-    eval_every: PositiveInt | None = None
-    # The decay of an average of the weights, which is then what is evaluated and saved.
-    ema: float | None = Field(None, gt=0, lt=1)
-    # For a numeric label: squared error on standardised or raw labels; or, after a sigmoid, that or
-    # cross-entropy.
-    loss: Loss = "mse"
-    ranking_weight: NonNegativeFloat = 0.0
-    # Of training steps. Predictions are always float32.
-    precision: Precision = "float32"
-    # Whether training steps go through torch.compile. On a CPU it needs a C++ compiler.
-    compile: bool = False
+    epochs: PositiveInt | None = Field(
+        30, description="Passes over the train split. A fit ends at this or at `steps`; null lifts one."
+    )
+    steps: PositiveInt | None = Field(
+        None, description="The most optimiser steps of a fit, or null for no such limit."
+    )
+    batch_size: PositiveInt = Field(32, description="Networks in one step, over all of a fit's workers.")
+    lr: PositiveFloat = Field(3e-4, description="The peak learning rate.")
+    weight_decay: NonNegativeFloat = Field(
+        0.0, description="Decoupled weight decay, as in AdamW. It is never applied to probes."
+    )
+    amsgrad: bool = Field(
+        False, description="Whether Adam uses AMSGrad's maximum of past squared gradients. Probes never do."
+    )
+    clip: PositiveFloat | None = Field(
+        None, description="The norm that gradients are clipped to, or null for no clipping."
+    )
+    schedule: Schedule = Field("cosine", description="How the learning rate falls after the warm-up.")
+    warmup_steps: NonNegativeInt = Field(
+        0, description="Steps over which the learning rate rises linearly to `lr`."
+    )
+    warmup_share: float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="The warm-up as a fraction of all steps, if that is more than `warmup_steps`.",
+    )
+    warmup_lr: NonNegativeFloat = Field(1e-5, description="The learning rate at the start of the warm-up.")
+    min_lr: NonNegativeFloat = Field(
+        0.0, description="The learning rate that the cosine and plateau schedules fall to."
+    )
+    plateau_factor: float = Field(
+        0.5, gt=0, lt=1, description="What the plateau schedule multiplies the learning rate by."
+    )
+    plateau_patience: NonNegativeInt = Field(
+        3, description="Evaluations without a gain that the plateau schedule tolerates."
+    )
+    eval_every: PositiveInt | None = Field(
+        None,
+        description="Steps between evaluations, or null for once an epoch. The last step always has one.",
+    )
+    ema: float | None = Field(
+        None,
+        gt=0,
+        lt=1,
+        description="The decay of a moving average of the weights, which is then evaluated and saved.",
+    )
+    loss: Loss = Field(
+        "mse",
+        description="For a numeric label: squared error (standardised, raw or after a sigmoid), or BCE.",
+    )
+    ranking_weight: NonNegativeFloat = Field(
+        0.0, description="The weight of an added pairwise ranking loss, for a numeric label."
+    )
+    precision: Precision = Field(
+        "float32", description="The type that training steps compute in. Predictions are always float32."
+    )
+    compile: bool = Field(
+        False,
+        description="Whether training steps go through torch.compile. On a CPU it needs a C++ compiler.",
+    )
 
     @model_validator(mode="after")
     def _must_end(self) -> Self:

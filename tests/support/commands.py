@@ -17,7 +17,7 @@ from pathlib import Path
 import polars as pl
 import yaml
 
-from hiddenprobe.methods.probing.settings import HiddenProbeSettings
+from hiddenprobe.methods.probing.hiddenprobe.settings import HiddenProbeSettings
 from pipeline.cli import main
 from pipeline.tracking.tracker import destination
 

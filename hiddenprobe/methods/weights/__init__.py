@@ -1,1 +1,1 @@
-"""Methods that read weights, one to a module, and the parts that they share."""
+"""Methods that read weights, and the layers that they share."""

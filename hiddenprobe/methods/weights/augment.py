@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiddenprobe.methods.weights.settings import Augmented
+from hiddenprobe.methods.weights.settings import AugmentationSettings
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.layout import layout_of
 
 SHIFT, ANGLE, ZOOM = 0.25, math.pi / 4, 0.2  # the most, either way
 
 
-def augmented(networks: NetworkBatch, settings: Augmented, are_inrs: bool) -> NetworkBatch:
+def augmented(networks: NetworkBatch, settings: AugmentationSettings, are_inrs: bool) -> NetworkBatch:
     """Return the networks with the random changes that `settings` ask for. Only INRs have inputs to move."""
     if not (settings.move_inputs or settings.noise or settings.entry_dropout):
         return networks
@@ -36,6 +36,6 @@ def _moved(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
     return weight @ turn * (1 + ZOOM * zoom), bias + (weight @ shift)[..., 0] * SHIFT
 
 
-def _disturbed(values: Tensor, settings: Augmented) -> Tensor:
+def _disturbed(values: Tensor, settings: AugmentationSettings) -> Tensor:
     noise = settings.noise * values.std(1, correction=0, keepdim=True) * torch.randn_like(values)
     return (values + noise) * (torch.rand_like(values) >= settings.entry_dropout)

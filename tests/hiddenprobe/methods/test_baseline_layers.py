@@ -10,15 +10,15 @@ from torch.testing import assert_close
 
 from hiddenprobe.methods.build import build_model
 from hiddenprobe.methods.spec import resolve_method
-from hiddenprobe.methods.weights import boosters
 from hiddenprobe.methods.weights.augment import augmented
 from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graphs
 from hiddenprobe.methods.weights.inputs import Standardise, observing
-from hiddenprobe.methods.weights.nfn import NpLayer
-from hiddenprobe.methods.weights.ng_gnn import Messages
-from hiddenprobe.methods.weights.ng_t import NodeUpdate
-from hiddenprobe.methods.weights.scalegmn import _in_phase
+from hiddenprobe.methods.weights.neural_graph.ng_gnn import Messages
+from hiddenprobe.methods.weights.neural_graph.ng_t import NodeUpdate
+from hiddenprobe.methods.weights.nfn.model import NpLayer
+from hiddenprobe.methods.weights.scalegmn.model import _in_phase
 from hiddenprobe.methods.weights.space import Spaces
+from hiddenprobe.methods.weights.trees import boosters
 from hiddenprobe.networks.activations import ACTIVATIONS as FUNCTIONS
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace

@@ -10,7 +10,7 @@ COUNT_THREADS = """
 import json, platform, sys
 import lightgbm, numpy as np, psutil, xgboost
 from hiddenprobe.methods.spec import resolve_method
-from hiddenprobe.methods.weights import boosters
+from hiddenprobe.methods.weights.trees import boosters
 
 features = np.random.default_rng(0).normal(size=(6000, 8)).astype(np.float32)
 started = {}

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.spec import has_cached_form, resolve_method
-from hiddenprobe.methods.weights.settings import TreeSettings
+from hiddenprobe.methods.weights.trees.settings import TreeSettings
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.families.cnn import CnnFamily
 from hiddenprobe.networks.families.module import module_tracing

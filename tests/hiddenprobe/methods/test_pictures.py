@@ -6,8 +6,8 @@ from torch.testing import assert_close
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.build import build_model
+from hiddenprobe.methods.probing.hiddenprobe.redraw import redraw
 from hiddenprobe.methods.probing.picture import PictureReader
-from hiddenprobe.methods.probing.redraw import redraw
 from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.mlp.architecture import Dense, MlpArchitecture

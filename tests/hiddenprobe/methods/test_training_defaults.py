@@ -5,7 +5,7 @@ import pytest
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.methods.train_settings import TrainSettings
-from hiddenprobe.methods.weights.settings import TreeSettings
+from hiddenprobe.methods.weights.trees.settings import TreeSettings
 from hiddenprobe.zoo.properties import ZooProperties
 
 ZOOS = {

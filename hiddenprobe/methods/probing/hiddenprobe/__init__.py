@@ -1,0 +1,1 @@
+"""HiddenProbe's default readout, for every family."""

@@ -1,0 +1,1 @@
+"""HiddenProbe's form for CNN zoos."""

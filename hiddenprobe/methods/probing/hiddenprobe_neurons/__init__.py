@@ -1,0 +1,1 @@
+"""HiddenProbe's neuron-token form for INRs."""

@@ -1,0 +1,1 @@
+"""HiddenProbe's per-probe form for INRs."""

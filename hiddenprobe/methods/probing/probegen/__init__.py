@@ -1,0 +1,1 @@
+"""ProbeGen and vanilla probing, which read outputs alone."""

@@ -1,0 +1,1 @@
+"""ProbeGen's form for transformer zoos."""

@@ -1,0 +1,1 @@
+"""The baseline that draws an INR's picture."""

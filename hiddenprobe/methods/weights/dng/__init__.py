@@ -1,0 +1,1 @@
+"""The dynamic neural graph encoder (DNG-Encoder)."""

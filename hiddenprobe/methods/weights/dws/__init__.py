@@ -1,0 +1,1 @@
+"""Deep weight space networks (DWSNets)."""

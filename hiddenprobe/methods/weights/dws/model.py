@@ -1,0 +1,142 @@
+"""DWSNets (Navon et al., 2023): a map of its own from every tensor to every other.
+
+A tensor is held as (B, its free axes, its fixed axis times channels). Free axes are hidden layers, whose
+neurons have no order; the fixed ones are the inputs and the outputs.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hiddenprobe.methods.layers import BatchNorm
+from hiddenprobe.methods.weights.augment import augmented
+from hiddenprobe.methods.weights.dws.settings import DwsSettings
+from hiddenprobe.methods.weights.model import WeightModel
+from hiddenprobe.methods.weights.space import Spaces
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.zoo.info import ZooInfo
+
+
+class Kind(NamedTuple):
+    free: tuple[int, ...]  # the layers of neurons that its free axes count
+    fixed: int
+
+
+class SetAttention(nn.Module):
+    def __init__(self, inputs: int, outputs: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.qkv, self.feed = heads, nn.Linear(inputs, 3 * outputs), nn.Linear(outputs, outputs)
+
+    def forward(self, members: Tensor) -> Tensor:
+        query, key, value = self.qkv(members).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = functional.scaled_dot_product_attention(
+            query, key, value, scale=self.feed.in_features**-0.5
+        )
+        mixed = (query + attended).transpose(1, 2).flatten(2)
+        return mixed + self.feed(mixed).relu()
+
+
+class SetLinear(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.own, self.pooled = nn.Linear(inputs, outputs), nn.Linear(inputs, outputs, bias=False)
+
+    def forward(self, members: Tensor) -> Tensor:
+        return self.own(members) - self.pooled(members.amax(1, keepdim=True))
+
+
+class Matrix(nn.Module):
+    """From a matrix between two hidden layers to itself."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.maps = nn.ModuleList(nn.Linear(inputs, outputs) for _ in range(4))
+
+    def forward(self, entries: Tensor) -> Tensor:
+        rows, columns = entries.amax(2, keepdim=True), entries.amax(1, keepdim=True)
+        total, row, column, own = self.maps
+        return (total(rows.amax(1, keepdim=True)) + row(rows) + column(columns) + own(entries)) / 4
+
+
+def _pooled(tensor: Tensor, kind: Kind, kept: set[int]) -> Tensor:
+    axes = [1 + axis for axis, layer in enumerate(kind.free) if layer not in kept]
+    return tensor.amax(axes) if axes else tensor
+
+
+class Layer(nn.Module):
+    def __init__(self, kinds: list[Kind], inputs: int, outputs: int, heads: int | None) -> None:
+        super().__init__()
+
+        def between(source: Kind, target: Kind) -> nn.Module:
+            sizes, shared = (
+                (source.fixed * inputs, target.fixed * outputs),
+                len({*source.free} & {*target.free}),
+            )
+            if shared == 1:
+                return SetAttention(*sizes, heads) if heads else SetLinear(*sizes)
+            return Matrix(*sizes) if shared else nn.Linear(*sizes)
+
+        self.kinds = kinds
+        self.maps = nn.ModuleList(between(source, target) for target in kinds for source in kinds)
+
+    def forward(self, tensors: list[Tensor]) -> list[Tensor]:
+        maps, pools, results = iter(self.maps), dict[tuple[int, ...], Tensor](), []
+        for target in self.kinds:
+            parts = []
+            for index, source in enumerate(self.kinds):
+                shared = {*source.free} & {*target.free}
+                if (key := (index, *sorted(shared))) not in pools:
+                    pools[key] = _pooled(tensors[index], source, shared)
+                axes = (slice(None) if layer in shared else None for layer in target.free)
+                parts.append(next(maps)(pools[key])[(slice(None), *axes)])
+            parts.sort(key=Tensor.numel)  # so that only the last sums are as large as a matrix
+            results.append(sum(parts[1:], parts[0]) / len(parts))
+        return results
+
+
+class Dws(WeightModel):
+    def __init__(self, settings: DwsSettings, zoo: ZooInfo) -> None:
+        super().__init__()
+        self.settings, self.spaces, width = settings, Spaces(zoo), settings.width
+        self.are_inrs = zoo.traits.inr
+        inputs, *hidden, outputs = self.spaces.widths
+        last = len(hidden)
+        weights = [
+            Kind((1,), inputs),
+            *(Kind((at + 1, at), 1) for at in range(1, last)),
+            Kind((last,), outputs),
+        ]
+        self.kinds = [*weights, *(Kind((at + 1,), 1) for at in range(last)), Kind((), outputs)]
+        heads = [*[settings.heads] * (settings.depth - 1), 1]
+        self.layers = nn.ModuleList(
+            Layer(self.kinds, width if at else 1, width, own if settings.set_layer == "attention" else None)
+            for at, own in enumerate(heads)
+        )
+        self.norms = nn.ModuleList(BatchNorm(width) for _ in range((settings.depth - 1) * len(self.kinds)))
+        self.head = nn.Linear(width * sum(kind.fixed for kind in self.kinds), zoo.targets)
+
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.spaces.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
+        (first, *inner, last), biases = self.spaces(
+            augmented(networks, self.settings, self.are_inrs) if self.training else networks
+        )
+        tensors = [
+            first.flatten(2),
+            *inner,
+            last.transpose(1, 2).flatten(2),
+            *biases[:-1],
+            biases[-1].flatten(1),
+        ]
+        norms = iter(self.norms)
+        for layer in self.layers[:-1]:
+            tensors = [next(norms)(each).relu() for each in layer(tensors)]
+        pooled = (
+            _pooled(each, kind, set())
+            for each, kind in zip(self.layers[-1](tensors), self.kinds, strict=True)
+        )
+        return torch.cat([*pooled], 1).relu()

@@ -1,0 +1,39 @@
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from hiddenprobe.methods.settings import Defaults
+from hiddenprobe.methods.weights.settings import (
+    NO_AUGMENTATION,
+    SMALL_TRAINING,
+    AugmentationSettings,
+    UniformZooSettings,
+)
+from hiddenprobe.zoo.properties import ZooProperties
+
+
+class DwsSettings(AugmentationSettings, UniformZooSettings):
+    """DWSNets: equivariant maps between every pair of an MLP's tensors."""
+
+    model = "hiddenprobe.methods.weights.dws.model:Dws"
+    paper_name = "DWS"
+    source = "Navon et al., 2023"
+    symmetry = "neuron order"
+    families = ("mlp",)
+    small = SMALL_TRAINING | NO_AUGMENTATION | Defaults(width=16, depth=3, heads=2, lr=5e-3)
+
+    width: PositiveInt = Field(32, description="The channels of each weight.")
+    depth: PositiveInt = Field(5, description="The number of equivariant layers.")
+    heads: PositiveInt = Field(
+        8, description="The attention heads of every layer but the last, which must divide `width`."
+    )
+    set_layer: Literal["attention", "linear"] = Field(
+        "attention", description="How the neurons of a layer exchange information."
+    )
+
+    epochs: PositiveInt | None = 100
+    batch_size: PositiveInt = 512
+    lr: PositiveFloat = 5e-3
+
+    def unsupported_reason(self, zoo: ZooProperties) -> str | None:
+        return super().unsupported_reason(zoo) or (None if zoo.depth > 1 else "networks of one hidden layer")

@@ -1,0 +1,1 @@
+"""An MLP on all the weights."""

@@ -1,0 +1,1 @@
+"""MAGEP-NFN, on products of the weights."""

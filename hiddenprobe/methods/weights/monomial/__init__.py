@@ -1,0 +1,1 @@
+"""Monomial-NFN, which respects a neuron's scale or sign."""

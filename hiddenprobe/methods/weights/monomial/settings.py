@@ -1,0 +1,33 @@
+from typing import ClassVar
+
+from pydantic import Field, PositiveInt
+
+from hiddenprobe.methods.settings import Defaults
+from hiddenprobe.methods.weights.settings import (
+    NFN_ON_CNNS,
+    SMALL_WITH_HEAD_NORM,
+    Channels,
+    HeadNormSettings,
+    NfnTrainingSettings,
+    ScaleSymmetrySettings,
+)
+
+
+class MonomialSettings(NfnTrainingSettings, ScaleSymmetrySettings, HeadNormSettings):
+    """Monomial-NFN: linear layers that respect a neuron's scale or sign."""
+
+    model = "hiddenprobe.methods.weights.monomial.model:Monomial"
+    paper_name = "Monomial-NFN"
+    source = "Tran et al., 2024"
+    published_on: ClassVar = {"cnn": NFN_ON_CNNS}
+    small = SMALL_WITH_HEAD_NORM | Defaults(
+        channels=(8, 8, 5), width=128, np_channels=(16, 16, 16), np_width=128
+    )
+
+    channels: Channels = Field((16, 16, 5), description="The channels of each equivariant layer.")
+    width: PositiveInt = Field(200, description="The width of the head's hidden layers.")
+    np_channels: Channels = Field(
+        (256, 256, 256),
+        description="For sine networks, the channels of each layer of the NP network that replaces the head.",
+    )
+    np_width: PositiveInt = Field(1000, description="The width of that NP network's own head.")

@@ -1,0 +1,1 @@
+"""NG-GNN and NG-T, on the graph of neurons and weights."""

@@ -1,0 +1,1 @@
+"""Neural functional networks, with NP or HNP layers."""

@@ -1,0 +1,214 @@
+"""Neural functional networks (Zhou et al., 2023): linear layers that commute with reordering neurons.
+
+NP layers also commute with reordering inputs and outputs, which position codes then tell apart. HNP layers
+let those keep their identity.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from hiddenprobe.methods.layers import dropping_mlp, embedding, run_head
+from hiddenprobe.methods.weights.inputs import Fourier, normed
+from hiddenprobe.methods.weights.model import WeightModel
+from hiddenprobe.methods.weights.nfn.settings import NfnSettings
+from hiddenprobe.methods.weights.space import Space, Spaces, chain
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.zoo.info import ZooInfo
+
+CODE = 13  # channels of a position
+
+
+def _neurons(space: Space) -> list[Tensor]:
+    """In each of the L + 1 layers, a neuron's mean incoming weight, bias and mean outgoing weight."""
+    incoming = [[], *([weight.mean(2), bias] for weight, bias in zip(*space, strict=True))]
+    outgoing = [*([weight.mean(1)] for weight in space.weights), []]
+    return [torch.cat(before + after, 2) for before, after in zip(incoming, outgoing, strict=True)]
+
+
+def _neuron_sizes(kernels: Sequence[int]) -> list[int]:
+    return [
+        before + after
+        for before, after in zip([0, *(each + 1 for each in kernels)], [*kernels, 0], strict=True)
+    ]
+
+
+def _means(space: Space) -> Tensor:
+    return torch.cat([each.flatten(1, -2).mean(1) for each in space.tensors()], 1)
+
+
+class Entries(nn.Module):
+    """A weight from itself, the two neurons that it joins, and the whole network."""
+
+    def __init__(self, sizes: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        self.own, self.row, self.column, self.whole = (nn.Linear(size, outputs) for size in sizes)
+
+    def forward(self, weight: Tensor, rows: Tensor, columns: Tensor, whole: Tensor) -> Tensor:
+        return (
+            self.own(weight)
+            + (self.row(rows) + self.whole(whole)[:, None])[:, :, None]
+            + self.column(columns)[:, None]
+        )
+
+
+class Vectors(nn.Module):
+    """Something of a neuron's own, from that neuron and the whole network."""
+
+    def __init__(self, own: int, whole: int, outputs: int) -> None:
+        super().__init__()
+        self.own, self.whole = nn.Linear(own, outputs), nn.Linear(whole, outputs)
+
+    def forward(self, neurons: Tensor, whole: Tensor) -> Tensor:
+        return self.own(neurons) + self.whole(whole)[:, None]
+
+
+class NpLayer(nn.Module):
+    def __init__(self, spaces: Spaces, inputs: int, outputs: int, learned_positions: bool = False) -> None:
+        super().__init__()
+        kernels, neurons = spaces.kernels, _neuron_sizes(spaces.kernels)
+        whole = sum(kernels) + len(kernels)
+        self.weights = nn.ModuleList(
+            Entries(
+                [inputs * size for size in (kernel, neurons[at + 1], neurons[at], whole)], kernel * outputs
+            )
+            for at, kernel in enumerate(kernels)
+        )
+        self.biases = nn.ModuleList(Vectors(inputs * size, inputs * whole, outputs) for size in neurons[1:])
+        shapes = [
+            (spaces.widths[0], kernels[0] * inputs),
+            (spaces.widths[-1], 1, inputs),
+            (spaces.widths[-1], inputs),
+        ]
+        self.positions = nn.ParameterList(embedding(*shape) for shape in shapes * learned_positions)
+
+    def forward(self, space: Space) -> Space:
+        if self.positions:
+            (first, *inner, last), biases, (of_inputs, of_outputs, of_biases) = *space, self.positions
+            space = Space(
+                [first + of_inputs, *inner, last + of_outputs], [*biases[:-1], biases[-1] + of_biases]
+            )
+        neurons, whole = _neurons(space), _means(space)
+        return Space(
+            [
+                layer(space.weights[at], neurons[at + 1], neurons[at], whole)
+                for at, layer in enumerate(self.weights)
+            ],
+            [layer(own, whole) for layer, own in zip(self.biases, neurons[1:], strict=True)],
+        )
+
+
+class HnpLayer(nn.Module):
+    """A map that is given a whole row or column is not also given its mean, which would add nothing."""
+
+    def __init__(self, spaces: Spaces, inputs: int, outputs: int) -> None:
+        super().__init__()
+        kernels, count = spaces.kernels, len(spaces.kernels)
+        row, column = spaces.widths[0] * kernels[0], spaces.widths[-1]
+        full = _neuron_sizes(kernels)[1:-1]
+        full[0] += row
+        full[-1] += column
+        lean = [size - kernels[0] * (at == 0) - (at == count - 2) for at, size in enumerate(full)]
+        whole = inputs * (sum(kernels) + count + row + 2 * column)
+        self.first, self.last = (
+            Vectors(inputs * lean[0], whole, row * outputs),
+            Vectors(inputs * lean[-1], whole, column * outputs),
+        )
+        self.inner = nn.ModuleList(
+            Entries(
+                [inputs * kernels[at], inputs * full[at], inputs * full[at - 1], whole], kernels[at] * outputs
+            )
+            for at in range(1, count - 1)
+        )
+        self.biases = nn.ModuleList(Vectors(inputs * size, whole, outputs) for size in lean)
+        self.last_bias = nn.Linear(whole, column * outputs)
+
+    def forward(self, space: Space) -> Space:
+        first, *inner, last = space.weights
+        rows, columns = first.flatten(2), last.transpose(1, 2).flatten(2)
+        whole = torch.cat([_means(space), rows.mean(1), columns.mean(1), space.biases[-1].flatten(1)], 1)
+        full = _neurons(space)[1:-1]
+        lean = list(full)
+        lean[0] = lean[0][..., first.shape[3] :]
+        lean[-1] = lean[-1][..., : -last.shape[3]]
+        for neurons in (full, lean):
+            neurons[0] = torch.cat([neurons[0], rows], 2)
+            neurons[-1] = torch.cat([neurons[-1], columns], 2)
+        weights = [
+            self.first(lean[0], whole).unflatten(2, (first.shape[2], -1)),
+            *(layer(inner[at], full[at + 1], full[at], whole) for at, layer in enumerate(self.inner)),
+            self.last(lean[-1], whole).unflatten(2, (last.shape[1], -1)).transpose(1, 2),
+        ]
+        biases = [layer(own, whole) for layer, own in zip(self.biases, lean, strict=True)]
+        return Space(weights, [*biases, self.last_bias(whole).unflatten(1, (last.shape[1], -1))])
+
+
+def _with_codes(space: Space, kernels: Sequence[int]) -> Space:
+    """Append the position of an entry's input or output neuron, and zeros where it has neither."""
+
+    def code(count: int) -> Tensor:
+        like = space.biases[0]
+        place = torch.linspace(-1, 1, count, dtype=like.dtype, device=like.device)[:, None]
+        angles = math.pi * place * torch.linspace(1, 5, CODE // 2, dtype=like.dtype, device=like.device)
+        return torch.cat([place, angles.sin(), angles.cos()], 1)
+
+    def joined(tensor: Tensor, own: Tensor) -> Tensor:
+        return torch.cat([tensor, own.expand(*tensor.shape[:-1], CODE)], -1)
+
+    inputs, outputs, nothing = code(space.weights[0].shape[2]), code(space.biases[-1].shape[1]), 0 * code(1)
+    codes = [inputs[:, None], *[nothing] * (len(kernels) - 2), outputs[:, None, None]]
+    weights = [
+        joined(weight.unflatten(3, (positions, -1)), own).flatten(3)
+        for weight, positions, own in zip(space.weights, kernels, codes, strict=True)
+    ]
+    return Space(
+        weights, [*(joined(bias, nothing) for bias in space.biases[:-1]), joined(space.biases[-1], outputs)]
+    )
+
+
+class NfnBody(nn.Module):
+    """Equivariant layers and the invariant head, on a Space of one channel."""
+
+    def __init__(self, settings: NfnSettings, spaces: Spaces, targets: int) -> None:
+        super().__init__()
+        self.by_entry, self.kernels = spaces.by_entry, spaces.kernels
+        self.fourier = Fourier(1, settings.waves, settings.wave_scale) if settings.waves else None
+        self.codes = not settings.hidden_only and settings.positions == "waves"
+        channels = [(2 * settings.waves or 1) + CODE * self.codes, *settings.channels]
+        if settings.hidden_only:
+            self.layers = chain(channels, lambda *sizes: HnpLayer(spaces, *sizes))
+        else:
+            self.layers = chain(
+                channels, lambda inputs, outputs: NpLayer(spaces, inputs, outputs, not self.codes)
+            )
+        head = dropping_mlp([spaces.pooled * channels[-1], *[settings.width] * 2, targets], settings.dropout)
+        self.head = normed(head, settings.head_norm)
+
+    def encode(self, space: Space) -> Tensor:
+        """Return the invariant features that `head` takes."""
+        space = self.by_entry(space, self.fourier) if self.fourier else space
+        space = _with_codes(space, self.kernels) if self.codes else space
+        for layer in self.layers:
+            space = layer(space).each(torch.relu)
+        return space.pooled()
+
+
+class Nfn(WeightModel, nn.Sequential):
+    """A `Spaces` and a `Body`, which a stored predictor names "0" and "1"."""
+
+    def __init__(self, settings: NfnSettings, zoo: ZooInfo) -> None:
+        spaces = Spaces(zoo, settings.standardise)
+        super().__init__(spaces, NfnBody(settings, spaces, zoo.targets))
+
+    def check_compatible(self, architecture: Architecture) -> None:
+        cast(Spaces, self[0]).check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
+        return cast(NfnBody, self[1]).encode(self[0](networks))
+
+    def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
+        return run_head(cast(NfnBody, self[1]).head, features, pre_logits)

@@ -1,0 +1,183 @@
+"""Neural functional transformers (Zhou et al., 2023): attention among the rows and columns of weights.
+
+On INRs it trains in two stages. The encoder first learns latents from which a decoder redraws the picture,
+patch by patch. It is then frozen, and a transformer classifies the latents.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hiddenprobe.kernels.dropout import Dropout
+from hiddenprobe.methods.layers import Block, embedding, mlp, read_first
+from hiddenprobe.methods.weights.inputs import Fourier
+from hiddenprobe.methods.weights.model import WeightModel
+from hiddenprobe.methods.weights.nft.settings import NftSettings
+from hiddenprobe.methods.weights.space import Space, Spaces
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.forward import trace
+from hiddenprobe.zoo.info import ZooInfo
+
+GRID = 4  # patches along a side, each with a latent
+DRAWN_WIDTH, DRAWN_FREQUENCY = 32, 30  # of the SIREN that draws a patch
+
+
+def _attend(members: Tensor, heads: int) -> Tensor:
+    """(B, members, neurons, 3 d) -> (B, members, neurons, d). A member is one vector over all its neurons."""
+    query, key, value = members.unflatten(3, (3, heads, -1)).permute(3, 0, 4, 1, 2, 5).flatten(4)
+    attended = functional.scaled_dot_product_attention(query, key, value)
+    return attended.unflatten(3, (members.shape[2], -1)).permute(0, 2, 3, 1, 4).flatten(3)
+
+
+class WeightBlock(nn.Module):
+    """It holds a bias as a weight with one input, (B, J, 1, d)."""
+
+    def __init__(self, count: int, settings: NftSettings) -> None:
+        super().__init__()
+        width, self.heads = settings.width, settings.heads
+        self.norms, self.qkv = (
+            nn.ModuleList(nn.LayerNorm(width) for _ in range(2 * count)),
+            nn.Linear(width, 3 * width),
+        )
+        self.feeds = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), mlp(width, 4 * width, width, activation=nn.GELU))
+            for _ in range(2 * count)
+        )
+        self.drop = Dropout(settings.dropout)
+
+    def forward(self, tensors: list[Tensor]) -> list[Tensor]:
+        count = len(tensors) // 2
+        mapped = [self.qkv(norm(each)) for norm, each in zip(self.norms, tensors, strict=True)]
+        means = torch.stack([each.mean((1, 2)) for each in mapped], 1)[:, :, None]
+        heard = list(_attend(means, self.heads)[:, :, None].unbind(1))
+        for layer in range(count + 1):
+            # The neurons of a layer index the columns of what enters it, and the rows of what leaves it.
+            sides = {layer - 1: (1, 2), count + layer - 1: (1, 2)} if layer else {}
+            sides |= {layer: (1, 1)} if layer < count else {}
+            members = [mapped[at].transpose(*axes) for at, axes in sides.items()]
+            parts = _attend(torch.cat(members, 1), self.heads).split([each.shape[1] for each in members], 1)
+            for (at, axes), part in zip(sides.items(), parts, strict=True):
+                heard[at] = heard[at] + part.transpose(*axes)
+        tensors = [each + self.drop(own) for each, own in zip(tensors, heard, strict=True)]
+        return [each + self.drop(feed(each)) for each, feed in zip(tensors, self.feeds, strict=True)]
+
+
+class Latents(nn.Module):
+    """Learned queries attend to all entries, with one head, and pass a gated feed-forward layer."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.queries = nn.Parameter(torch.randn(GRID**2, width))
+        self.query_norm, self.entry_norm, self.feed_norm = (nn.LayerNorm(width) for _ in range(3))
+        self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))
+        self.out, self.widen, self.narrow = (
+            nn.Linear(width, width),
+            nn.Linear(width, 8 * width),
+            nn.Linear(4 * width, width),
+        )
+
+    def forward(self, entries: Tensor) -> Tensor:
+        # Keys and values are linear, so they are applied to the few queries and not to the many entries.
+        entries, directions = (
+            self.entry_norm(entries),
+            self.query(self.query_norm(self.queries)) @ self.key.weight,
+        )
+        weights = (directions @ entries.mT * entries.shape[2] ** -0.5).softmax(2)
+        latents = self.queries + self.out(self.value(weights @ entries))
+        values, gates = self.widen(self.feed_norm(latents)).chunk(2, 2)
+        return latents + self.narrow(values * functional.gelu(gates))
+
+
+class Encoder(nn.Module):
+    def __init__(self, settings: NftSettings, zoo: ZooInfo) -> None:
+        super().__init__()
+        self.spaces, width = Spaces(zoo, settings.standardise), settings.width
+        kernels, widths = self.spaces.kernels, self.spaces.widths
+        self.fourier = Fourier(1, width // 2, settings.wave_scale)
+        self.folds = nn.ModuleList(
+            nn.Linear(each * width, width) if each > 1 else nn.Identity() for each in kernels
+        )
+        self.kinds = embedding(2 * len(kernels), width)
+        self.inputs, self.outputs = embedding(widths[0], width), embedding(widths[-1], 1, width)
+        self.blocks = nn.Sequential(*(WeightBlock(len(kernels), settings) for _ in range(settings.depth)))
+        self.latents = Latents(width)
+
+    def forward(self, networks: NetworkBatch) -> Tensor:
+        space: Space = self.spaces.by_entry(self.spaces(networks), self.fourier)
+        weights = [fold(each) for fold, each in zip(self.folds, space.weights, strict=True)]
+        tensors = [*weights, *(each[:, :, None] for each in space.biases)]
+        codes = list(self.kinds)
+        for at, own in ((0, self.inputs), (len(weights) - 1, self.outputs), (-1, self.outputs)):
+            codes[at] = codes[at] + own
+        tensors = self.blocks([each + code for each, code in zip(tensors, codes, strict=True)])
+        return self.latents(torch.cat([each.flatten(1, 2) for each in tensors], 1))
+
+
+class Decoder(nn.Module):
+    """Each latent becomes the weights of a SIREN, which draws one patch."""
+
+    points: Tensor
+
+    def __init__(self, width: int, side: int, outputs: int) -> None:
+        super().__init__()
+        axis = torch.linspace(-1, 1, GRID * math.ceil(side / GRID)).view(GRID, -1)
+        points = torch.stack([torch.cartesian_prod(down, across) for down in axis for across in axis])
+        self.register_buffer("points", points, persistent=False)
+        # Each layer's last row is its bias.
+        self.shapes = [(3, DRAWN_WIDTH), (DRAWN_WIDTH + 1, DRAWN_WIDTH), (DRAWN_WIDTH + 1, outputs)]
+        self.weights = mlp(width, width, sum(map(math.prod, self.shapes)))
+        # It starts near one well-initialised SIREN, whatever the latent.
+        bounds = [side / 56, *[math.sqrt(6 / DRAWN_WIDTH) / DRAWN_FREQUENCY] * 2]
+        start = torch.cat(
+            [
+                torch.empty(shape).uniform_(-bound, bound).flatten()
+                for shape, bound in zip(self.shapes, bounds, strict=True)
+            ]
+        )
+        self.start = nn.Parameter(start * DRAWN_FREQUENCY)
+        self.weights.get_parameter("2.weight").data *= 0.1
+
+    def forward(self, latents: Tensor) -> Tensor:
+        """(B, patches, pixels, outputs). The frequency is part of the hidden layers' weights."""
+        flat = (self.start + self.weights(latents)).split([math.prod(shape) for shape in self.shapes], 2)
+        *hidden, last = (each.unflatten(2, shape) for each, shape in zip(flat, self.shapes, strict=True))
+        values = self.points
+        for matrix in hidden:
+            values = (values @ matrix[:, :, :-1] + matrix[:, :, -1:]).sin()
+        return (values @ last[:, :, :-1] + last[:, :, -1:]) / DRAWN_WIDTH**0.5
+
+
+class Nft(WeightModel):
+    def __init__(self, settings: NftSettings, zoo: ZooInfo) -> None:
+        super().__init__()
+        self.encoder, wide = Encoder(settings, zoo), settings.classifier_width
+        self.pretraining_fraction = settings.pretraining if zoo.architecture.input_shape == (2,) else 0
+        if not self.pretraining_fraction:
+            self.head = mlp(GRID**2 * settings.width, zoo.targets)
+            return
+        self.decoder = Decoder(settings.width, settings.side, zoo.architecture.outputs)
+        self.widen, self.positions = nn.Linear(settings.width, wide), embedding(GRID**2, wide)
+        self.blocks = nn.ModuleList(
+            Block(wide, settings.heads, 4 * wide, nn.GELU, settings.dropout)
+            for _ in range(settings.classifier_depth)
+        )
+        self.head = mlp(wide, wide, zoo.targets)
+
+    def pretraining_loss(self, networks: NetworkBatch) -> Tensor:
+        picture = trace(networks, {"input": self.decoder.points.flatten(0, 1)}, Capture(layers=())).output
+        return functional.mse_loss(self.decoder(self.encoder(networks)).flatten(1, 2), picture)
+
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.encoder.spaces.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
+        if not self.pretraining_fraction:
+            return self.encoder(networks).flatten(1)
+        self.encoder.eval()
+        with torch.no_grad():
+            latents = self.encoder(networks)
+        return read_first(self.blocks, self.widen(latents) + self.positions, None)

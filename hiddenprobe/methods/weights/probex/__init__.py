@@ -1,0 +1,1 @@
+"""ProbeX and MVProbe, which probe one weight matrix."""

@@ -1,0 +1,76 @@
+"""ProbeX (Horwitz et al., 2025) and MVProbe: learned vectors probe one weight matrix. No network is run."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.methods.weights.inputs import Standardise
+from hiddenprobe.methods.weights.model import WeightModel
+from hiddenprobe.methods.weights.probex.settings import ProbeXSettings
+from hiddenprobe.methods.weights.space import Stack
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.zoo.info import ZooInfo
+
+
+class OneMatrix(nn.Module):
+    """Networks -> (B, rows, columns). A kernel becomes (inputs times positions, outputs)."""
+
+    def __init__(self, layer: int, zoo: ZooInfo) -> None:
+        super().__init__()
+        slots = [slot for slot, shape in enumerate(zoo.envelope) if len(shape) > 1]
+        if not -len(slots) <= layer < len(slots):
+            raise InputError(
+                f"layer: the zoo's networks have {len(slots)} weight matrices, and so none at {layer}."
+            )
+        self.stack, self.slot, self.scale = Stack(zoo), slots[layer], Standardise(1, centre=False)
+        outputs, *rest = zoo.envelope[self.slot]
+        self.shape = (outputs, *rest) if len(rest) == 1 else (math.prod(rest), outputs)
+
+    def forward(self, networks: NetworkBatch) -> Tensor:
+        weight = self.scale(self.stack(networks)[self.slot], 0)
+        return weight if weight.ndim == 3 else weight.flatten(2).mT
+
+
+class ProbeX(WeightModel):
+    def __init__(self, settings: ProbeXSettings, zoo: ZooInfo) -> None:
+        super().__init__()
+        self.matrix = OneMatrix(settings.layer, zoo)
+        sides = self.sides(*self.matrix.shape)
+        self.vectors = nn.ModuleList(nn.Linear(size, settings.vectors, bias=False) for size, _ in sides)
+        self.projections = nn.ModuleList(
+            nn.Linear(size, settings.projection, bias=False) for _, size in sides
+        )
+        self.head = nn.Sequential(
+            nn.Linear(len(sides) * settings.vectors * settings.projection, settings.width),
+            nn.Linear(settings.width, zoo.targets),
+        )
+
+    def sides(self, rows: int, columns: int) -> list[tuple[int, int]]:
+        """For each view, the length of a probing vector and of its response."""
+        return [(columns, rows)]
+
+    def views(self, matrix: Tensor) -> list[Tensor]:
+        return [self.vectors[0](matrix)]
+
+    def check_compatible(self, architecture: Architecture) -> None:
+        self.matrix.stack.check_compatible(architecture)
+
+    def forward_features(self, networks: NetworkBatch) -> Tensor:
+        views = zip(self.projections, self.views(self.matrix(networks)), strict=True)
+        return torch.cat([project(view.mT).relu().flatten(1) for project, view in views], 1)
+
+
+class MvProbe(ProbeX):
+    """Probes the matrix, its transpose and both Gram matrices."""
+
+    def sides(self, rows: int, columns: int) -> list[tuple[int, int]]:
+        return [(columns, rows), (rows, rows), (rows, columns), (columns, columns)]
+
+    def views(self, matrix: Tensor) -> list[Tensor]:
+        first, second, third, fourth = self.vectors
+        views = [first(matrix), matrix @ second(matrix.mT), third(matrix.mT), matrix.mT @ fourth(matrix)]
+        return [functional.layer_norm(view, view.shape[1:], eps=1e-8) for view in views]

@@ -1,0 +1,1 @@
+"""StatNN, on statistics of the weights."""

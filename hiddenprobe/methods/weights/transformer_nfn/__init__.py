@@ -1,0 +1,1 @@
+"""Transformer-NFN, for transformer zoos."""

@@ -1,0 +1,21 @@
+from typing import ClassVar
+
+from pydantic import Field, PositiveInt
+
+from hiddenprobe.methods.settings import Defaults
+from hiddenprobe.methods.weights.settings import ON_TRANSFORMERS, SMALL_TRAINING, UniformZooSettings
+
+
+class TransformerNfnSettings(UniformZooSettings):
+    """Transformer-NFN: layers that respect the order and the bases of attention heads."""
+
+    model = "hiddenprobe.methods.weights.transformer_nfn.model:TransformerNfn"
+    paper_name = "Transformer-NFN"
+    source = "Tran et al., 2025"
+    families = ("transformer",)
+    symmetry = "head order and bases, unit order"
+    published_on: ClassVar = {"transformer": ON_TRANSFORMERS}
+    small = SMALL_TRAINING | Defaults(channels=2, lr=1e-3, batch_size=16, warmup_share=0.0)
+
+    channels: PositiveInt = Field(10, description="The channels of each block's equivariant layer.")
+    width: PositiveInt = Field(10, description="The width of the invariant layers and of the MLPs.")
