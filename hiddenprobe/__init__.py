@@ -30,7 +30,7 @@ __all__ = [
     "load_predictor",
     "trace",
 ]
-_HOMES = {
+_NAMES_BY_MODULE = {
     "api.fitting": ("fit",),
     "api.predicting": ("TrainedPredictor", "load_predictor"),
     "api.tracing": ("trace",),
@@ -43,9 +43,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
+    for module, names in _NAMES_BY_MODULE.items():
         if name in names:
-            return getattr(import_module(f"hiddenprobe.{home}"), name)
+            return getattr(import_module(f"hiddenprobe.{module}"), name)
     raise AttributeError(f"module 'hiddenprobe' has no attribute '{name}'")
 
 

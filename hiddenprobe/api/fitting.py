@@ -1,3 +1,5 @@
+"""`hiddenprobe.fit`: a whole fit in this process."""
+
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
@@ -25,7 +27,7 @@ from hiddenprobe.zoo.folder.splits import split_groups
 from hiddenprobe.zoo.info import ZooInfo, check_alike, signature
 from hiddenprobe.zoo.oversized import OVERSIZED, oversized
 
-SHARES = {"train": 0.85, "val": 0.15}
+SPLIT_FRACTIONS = {"train": 0.85, "val": 0.15}
 
 
 def fit(
@@ -39,28 +41,43 @@ def fit(
     device: torch.device | str = "cpu",
     **settings: Any,
 ) -> TrainedPredictor:
-    """Train `method` on a zoo that fits in memory. Numbers give regression, and text or booleans classes.
+    """Train a method on a zoo that fits in memory.
 
-    `architecture` and `settings` take the keys that they do in an experiment file, and a factory may be the
-    function itself. The epoch that is kept is the best on 15% of the `groups`, which are not trained on.
-    A network whose label is missing is left out, with a warning.
+    Args:
+        networks: Modules, state dicts or checkpoints' paths, from any iterable.
+        labels: One for each network. Numbers give regression, and text or booleans give classes. A network
+            whose label is missing is left out, with a warning.
+        architecture: How to run the networks, with the keys of an experiment's `zoo.architecture`. Its
+            `factory` may be the function itself.
+        method: A method's name, or the "package.module:Class" of your own. A cached one gets a random bank.
+        groups: For each network, a value that it shares with those that must lie in the same split.
+        seed: The seed of the split, the initial weights and the batches.
+        device: Where to train.
+        **settings: The method's keys, as in an experiment file.
+
+    Returns:
+        The predictor at the epoch that scored best on 15% of the groups, which are not trained on.
+
+    Raises:
+        InputError: Naming the argument or the network that is wrong.
+        RunError: If training diverges or runs out of memory.
     """
     check_several(networks, "fit takes a list of networks: modules, state dicts or checkpoints' paths.")
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
         raise InputError(f"seed: expected a whole number from 0 up, not {seed!r:.60}.")
     if not isinstance(method, str):
         raise InputError(f"method: expected a name such as 'statnn' or 'module:Class', not {method!r:.60}.")
-    seed, device, config = int(seed), usable_device(device), _blueprint(architecture)
+    seed, device, config = int(seed), usable_device(device), _architecture_config(architecture)
 
-    names, loaded, refused = _read_each(networks, config)
+    names, loaded, refused = _read_networks(networks, config)
     task, label_of = read_labels(labels, names)
     all_groups = read_groups(groups, names)
-    if unlabelled := [name for place, name in enumerate(names) if place not in label_of]:
+    if unlabelled := [name for index, name in enumerate(names) if index not in label_of]:
         warnings.warn(remark("left out, for want of a label", unlabelled), stacklevel=2)
     if unreadable := label_of.keys() & refused.keys():
         raise refused[min(unreadable)]
-    zoo_networks, targets = [loaded[place] for place in label_of], list(label_of.values())
-    zoo_groups, zoo_names = [all_groups[place] for place in label_of], [names[place] for place in label_of]
+    zoo_networks, targets = [loaded[index] for index in label_of], list(label_of.values())
+    zoo_groups, zoo_names = [all_groups[index] for index in label_of], [names[index] for index in label_of]
     if len(set(zoo_groups)) < 2:
         raise InputError("fit needs at least two labelled networks, in at least two groups.")
 
@@ -68,11 +85,11 @@ def fit(
     zoo = ZooInfo.of({network.architecture for network in zoo_networks}, task, [config])
     spec = resolve_method(method, settings, zoo=zoo.traits)
     check_installed(spec)
-    split_of = split_groups(zoo_groups, targets, task.categorical, SHARES, seed)
+    split_of = split_groups(zoo_groups, targets, task.categorical, SPLIT_FRACTIONS, seed)
     splits = [split_of[group] for group in zoo_groups]
     doubts = review_labels(targets, splits, task)
-    if huge := oversized(zoo_names, [np.abs(network.weights).max() for network in zoo_networks]):
-        doubts.append(remark(OVERSIZED, huge))
+    if oversized_names := oversized(zoo_names, [np.abs(network.weights).max() for network in zoo_networks]):
+        doubts.append(remark(OVERSIZED, oversized_names))
 
     with (
         explained(spec.import_path),
@@ -86,14 +103,14 @@ def fit(
             )
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)
-        everyone, table = (
+        all_networks, table = (
             batch_of(zoo_networks).to(device),
             pa.table({"model_id": zoo_names, "label": targets}),
         )
 
         def examples(split: str) -> SplitDataset:
             rows = np.flatnonzero(np.array(splits) == split)
-            return SplitDataset(table.take(rows), lambda places: everyone.take(rows[places]))
+            return SplitDataset(table.take(rows), lambda split_rows: all_networks.take(rows[split_rows]))
 
         bank = None
         if spec.cached_capture:
@@ -104,30 +121,30 @@ def fit(
     return TrainedPredictor(predictor)
 
 
-def _blueprint(architecture: Any) -> ArchitectureConfig:
+def _architecture_config(architecture: Any) -> ArchitectureConfig:
     if not isinstance(architecture, Mapping):
         raise InputError(
             f"architecture: expected a dict such as {{'family': 'mlp', 'activation': 'relu'}}, "
             f"not {architecture!r:.60}."
         )
-    given = dict(architecture)
-    if given.get("factory") is not None:
-        given["factory"] = module_tracing.name_of(given["factory"])
-    return parse_config(given, "architecture")
+    fields = dict(architecture)
+    if fields.get("factory") is not None:
+        fields["factory"] = module_tracing.name_of(fields["factory"])
+    return parse_config(fields, "architecture")
 
 
-def _read_each(
+def _read_networks(
     networks: Iterable[Network], config: ArchitectureConfig
 ) -> tuple[list[str], dict[int, LoadedNetwork], dict[int, InputError]]:
-    """The names, and by place each network or why it is unusable, which matters only if it has a label.
+    """Return the names, the networks by index, and why others are unusable, which matters if labelled.
 
     Each is read as it comes, since a generator may give one module again and again with other weights.
     """
     names, loaded, refused = [], {}, {}
-    for place, network in enumerate(networks):
-        names.append(name_of(network, place))
+    for index, network in enumerate(networks):
+        names.append(name_of(network, index))
         try:
-            loaded[place] = read(network, names[place], config)
+            loaded[index] = read(network, names[index], config)
         except InputError as error:
-            refused[place] = error
+            refused[index] = error
     return names, loaded, refused

@@ -20,7 +20,7 @@ from hiddenprobe.tasks.task import Task
 
 
 def read_labels(labels: Any, names: Sequence[str]) -> tuple[Task, dict[int, float]]:
-    """The task, and the labels by the networks' indices. A network without one is left out.
+    """Return the task, and the labels by the networks' indices. A network without one is left out.
 
     Numbers give regression. Text and booleans give classes, even text that spells a number.
     """
@@ -53,7 +53,7 @@ def _numbers(cells: Mapping[int, Any], names: Sequence[str]) -> dict[int, float]
 
 
 def read_groups(groups: Any, names: Sequence[str]) -> list[str]:
-    """Each network's group. One that is in none makes a group of its own."""
+    """Return each network's group. One that is in none makes a group of its own."""
     if groups is None:
         return [str(index) for index in range(len(names))]
     cells = _column(groups, "groups", names)
@@ -62,19 +62,19 @@ def read_groups(groups: Any, names: Sequence[str]) -> list[str]:
     return [spelling[text] for text in texts]
 
 
-def _column(given: Any, argument: str, names: Sequence[str]) -> list[Any]:
-    """A plain Python value for each network, and None where there is none."""
-    if isinstance(given, Tensor):
-        given = given.tolist()
-    elif hasattr(given, "to_pylist"):  # Arrow
-        given = given.to_pylist()
-    elif hasattr(given, "columns"):  # a data frame, over which a loop would go by column
-        given = np.asarray(given, object).tolist()
-    elif isinstance(given, np.ndarray):
-        given = given.tolist()
-    if not isinstance(given, Iterable) or isinstance(given, str | bytes | Mapping | Set):
-        raise InputError(f"{argument} must be a list with one for each network, not {given!r:.60}.")
-    cells = [_cell(value) for value in given]
+def _column(column: Any, argument: str, names: Sequence[str]) -> list[Any]:
+    """Return a plain Python value for each network, and None where there is none."""
+    if isinstance(column, Tensor):
+        column = column.tolist()
+    elif hasattr(column, "to_pylist"):  # Arrow
+        column = column.to_pylist()
+    elif hasattr(column, "columns"):  # a data frame, over which a loop would go by column
+        column = np.asarray(column, object).tolist()
+    elif isinstance(column, np.ndarray):
+        column = column.tolist()
+    if not isinstance(column, Iterable) or isinstance(column, str | bytes | Mapping | Set):
+        raise InputError(f"{argument} must be a list with one for each network, not {column!r:.60}.")
+    cells = [_cell(value) for value in column]
     if len(cells) != len(names):
         raise InputError(f"there are {len(names):,} networks and {len(cells):,} {argument}.")
     return cells

@@ -1,3 +1,5 @@
+"""`TrainedPredictor` and `hiddenprobe.load_predictor`."""
+
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,31 +18,46 @@ from hiddenprobe.predictor.model import Predictor
 
 
 class TrainedPredictor:
-    """Made by `load_predictor` or `fit`. Keyword arguments of its calls are architecture settings."""
+    """A fitted method that predicts the label of further networks. `fit` and `load_predictor` make one."""
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
 
     @property
     def classes(self) -> tuple[str, ...] | None:
+        """The names of the classes in the order of the probabilities, or None if the label is a number."""
         return self._predictor.zoo.classes
 
     @property
     def probes(self) -> dict[str, np.ndarray]:
-        """By route: "input", and for the transformer zoos "tokens"."""
+        """A copy of the probes by route: "input", and for the transformer zoos "tokens". It may be empty."""
         return {name: route.copy() for name, route in self._predictor.bank().items()}
 
     def __call__(self, network: Network, **settings: Any) -> float | str:
-        """The predicted number, or the likeliest class."""
+        """Return one network's predicted number, or its likeliest class.
+
+        Args:
+            network: A module, a state dict or a checkpoint's path.
+            **settings: Architecture settings, as for `predict`.
+        """
         return self.predict([network], **settings).values[0].item()
 
     def predict(self, networks: Iterable[Network], **settings: Any) -> Predictions:
+        """Return the predictions for several networks, and warn of each that is unfamiliar.
+
+        Args:
+            networks: Modules, state dicts or checkpoints' paths, from any iterable.
+            **settings: Architecture settings that replace the zoo's. Any that varied in the zoo is required.
+
+        Raises:
+            InputError: Naming a network that cannot be read, or that the predictor does not fit.
+        """
         check_several(networks, "predict takes a list of networks. For one, call the predictor itself.")
         names: list[str] = []
 
         def loaded() -> Iterator[LoadedNetwork]:
-            for place, network in enumerate(networks):
-                names.append(name_of(network, place))
+            for index, network in enumerate(networks):
+                names.append(name_of(network, index))
                 yield load_for(self._predictor, network, names[-1], settings)
 
         predictions = score(self._predictor, loaded())
@@ -48,7 +65,11 @@ class TrainedPredictor:
         return predictions
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the predictor. It replaces another predictor in that folder, and no other file."""
+        """Write the predictor.
+
+        Args:
+            folder: Where to write it. Another predictor there is replaced, and no other file.
+        """
         saved.save(self._predictor, Location.of(folder))
 
 
@@ -59,7 +80,17 @@ def load_predictor(
     method: str | None = None,
     device: torch.device | str = "cpu",
 ) -> TrainedPredictor:
-    """Open a saved predictor. One that was trained with your own `factory` or `method` needs it again."""
+    """Open a saved predictor. Code that the predictor names is never imported, so give your own again.
+
+    Args:
+        folder: What `TrainedPredictor.save` or the train stage wrote.
+        factory: For the family "module", the function that builds a network, or its import path.
+        method: For a method of your own, its "package.module:Class".
+        device: Where to predict.
+
+    Raises:
+        InputError: If the folder holds no predictor that this release reads, or its code is not given.
+    """
     if method is not None and not isinstance(method, str):
         raise InputError(f"method: expected 'module:Class', not {method!r:.60}.")
     device, name = usable_device(device), None if factory is None else module_tracing.name_of(factory)

@@ -1,3 +1,5 @@
+"""`hiddenprobe.trace`: one module's responses to probes."""
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,10 +17,18 @@ from hiddenprobe.networks.trace import Trace
 
 
 def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] | None = None) -> Trace:
-    """Run a copy of `module` in evaluation mode on (N, ...) probes, on the CPU.
+    """Run a copy of a module on probes, in evaluation mode and on the CPU.
 
-    The trace is a batch of one. It has the mean and deviation of each channel of the named `layers`, by
-    default every linear and convolutional one.
+    Args:
+        module: Any module that takes one tensor.
+        probes: (N, ...) inputs, which are run as one batch.
+        layers: The names of the submodules to observe. The default is every linear and convolutional layer.
+
+    Returns:
+        A trace of one network. Its hidden responses are each channel's mean and standard deviation.
+
+    Raises:
+        InputError: If the module cannot be read, or the probes are not finite numbers.
     """
     if not isinstance(module, nn.Module):
         raise InputError(
@@ -27,17 +37,17 @@ def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] 
         )
     probes, factory = _as_tensor(probes), module_tracing.name_of(lambda: module, type(module).__name__)
     try:
-        given = {"family": "module", "factory": factory, "input_shape": probes.shape[1:], "layers": layers}
-        network = read(module, "the module", parse_config(given))
+        config = {"family": "module", "factory": factory, "input_shape": probes.shape[1:], "layers": layers}
+        network = read(module, "the module", parse_config(config))
         with explained(None), exact_float32():
             return forward.trace(batch_of([network]), {"input": probes}, Capture())
     finally:
         module_tracing.forget(factory)
 
 
-def _as_tensor(given: object) -> Tensor:
+def _as_tensor(values: object) -> Tensor:
     try:
-        probes = given if isinstance(given, Tensor) else torch.from_numpy(np.array(given, order="C"))
+        probes = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, order="C"))
         probes = probes.to("cpu", torch.float32)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"probes must be a tensor or an array of numbers ({described(error)}).") from None

@@ -12,19 +12,20 @@ from hiddenprobe.kernels.dropout import Dropout
 
 
 def mlp(*widths: int, activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Sequential:
-    """Affine maps through `widths`, with the activation between them."""
+    """Return linear layers through `widths`, with the activation between them."""
     layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), activation())]
     return nn.Sequential(*layers[:-1])
 
 
 def linear(inputs: int, outputs: int) -> nn.Linear:
-    """Without a bias, so that it commutes with rescaling. It starts out keeping the size of its input."""
+    """Return a linear layer without a bias, which commutes with rescaling and starts out keeping sizes."""
     layer = nn.Linear(inputs, outputs, bias=False)
     nn.init.normal_(layer.weight, std=inputs**-0.5)
     return layer
 
 
-def dropping_mlp(widths: Sequence[int], rate: float) -> nn.Sequential:
+def dropout_mlp(widths: Sequence[int], rate: float) -> nn.Sequential:
+    """Return an MLP with dropout after each ReLU."""
     return mlp(*widths, activation=lambda: nn.Sequential(nn.ReLU(), Dropout(rate)))
 
 
@@ -38,7 +39,7 @@ def run_head(head: nn.Module, features: Tensor, pre_logits: bool = False) -> Ten
 
 
 class BatchNorm(nn.BatchNorm1d):
-    """Over vectors of channels, however many of them lie along the last axis."""
+    """A BatchNorm over vectors of channels, however many of them lie along the last axis."""
 
     def forward(self, values: Tensor) -> Tensor:
         rows = values.reshape(-1, self.num_features)
@@ -83,7 +84,7 @@ class Block(nn.Module):
         nn.init.zeros_(self.mix.bias)
 
     def forward(self, tokens: Tensor, present: Tensor | None = None, keep: int | None = None) -> Tensor:
-        """(B, T, width) -> its first `keep` tokens, updated. Only `present` (B, T) tokens are attended to."""
+        """Update the first `keep` of (B, T, width) tokens, attending only to those `present` (B, T)."""
         query, key, value = (
             self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         )
@@ -104,20 +105,20 @@ class Block(nn.Module):
         return [self.drop(scores.softmax(-1)) @ value]
 
 
-def read_first(blocks: nn.ModuleList, tokens: Tensor, present: Tensor | None) -> Tensor:
-    """The first token after all `blocks`. The last block skips the others, which nothing reads."""
+def first_token_after(blocks: nn.ModuleList, tokens: Tensor, present: Tensor | None) -> Tensor:
+    """Return the first token after all `blocks`. The last block skips the others, which nothing reads."""
     for block in blocks[:-1]:
         tokens = block(tokens, present)
     return blocks[-1](tokens, present, keep=1)[:, 0]
 
 
 def embedding(*shape: int) -> nn.Parameter:
-    """Learned vectors that start small."""
+    """Return learned vectors that start small."""
     return nn.Parameter(0.02 * torch.randn(shape))
 
 
 def masked_softmax(scores: Tensor, present: Tensor | None, dim: int = -1) -> Tensor:
-    """The least finite score stands in for minus infinity, so a row with nothing present stays finite."""
-    return (
-        scores if present is None else scores.masked_fill(~present, torch.finfo(scores.dtype).min)
-    ).softmax(dim)
+    """Return a softmax over the scores that are `present`. A row with none of them stays finite."""
+    if present is not None:
+        scores = scores.masked_fill(~present, torch.finfo(scores.dtype).min)
+    return scores.softmax(dim)

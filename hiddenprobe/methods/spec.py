@@ -30,6 +30,8 @@ SIZES = ("published", "small")
 
 @dataclass(frozen=True)
 class MethodSpec:
+    """A method's name, with any "-cached" suffix, and its resolved settings."""
+
     name: str
     settings: MethodSettings
 
@@ -47,6 +49,7 @@ class MethodSpec:
 
     @property
     def mode(self) -> str:
+        """What the method is trained on: "weights", "cached" traces, or "joint" with its probes."""
         if not isinstance(self.settings, ProbingSettings):
             return "weights"
         return "cached" if self.cached_capture else "joint"
@@ -56,16 +59,17 @@ class MethodSpec:
         return self.mode == "joint" and has_cached_form(type(self.settings))
 
     def dump(self) -> dict[str, Any]:
-        """The settings that take effect."""
+        """Return the settings that take effect."""
         unused = self.settings.ignored_fields | (JOINT_ONLY if self.cached_capture else set())
         return self.settings.model_dump(mode="json", exclude=set(unused))
 
     def keyed(self) -> dict[str, Any]:
-        """Those of them that enter an artifact's key."""
+        """Return the settings that enter an artifact's key."""
         left_out = later_defaults(self.settings)
         return {key: value for key, value in self.dump().items() if left_out.get(key) is not True}
 
     def changed(self, changes: Mapping[str, Any]) -> "MethodSpec":
+        """Return this method with some of its settings changed."""
         return resolve_method(self.name, {"defaults": self.dump(), **changes}) if changes else self
 
     def check(self, key: str, value: object, section: str) -> None:
@@ -73,30 +77,36 @@ class MethodSpec:
         known = self.dump().keys()
         if key not in known:
             raise InputError(f"{section}: {unknown('setting', key, known)}")
-        own = type(self.settings).model_fields[key]
-        parse(create_model("One", __base__=Settings, **{key: (own.annotation, own)}), {key: value}, section)  # type: ignore[call-overload]
+        field = type(self.settings).model_fields[key]
+        parse(
+            create_model("One", __base__=Settings, **{key: (field.annotation, field)}), {key: value}, section
+        )  # type: ignore[call-overload]
 
 
-def has_cached_form(kind: type[MethodSettings]) -> bool:
-    return issubclass(kind, ProbingSettings) and not kind.on_grid
+def has_cached_form(settings_class: type[MethodSettings]) -> bool:
+    return issubclass(settings_class, ProbingSettings) and not settings_class.on_grid
 
 
-def _method_names() -> dict[str, type[MethodSettings]]:
-    """Every method, and each probing method again under its name for cached traces."""
-    cached = {name + CACHED: kind for name, kind in METHODS.items() if has_cached_form(kind)}
+def _classes_by_name() -> dict[str, type[MethodSettings]]:
+    """Return every method, and each probing method again under its name for cached traces."""
+    cached = {
+        name + CACHED: settings_class
+        for name, settings_class in METHODS.items()
+        if has_cached_form(settings_class)
+    }
     return dict(sorted((METHODS | cached).items()))
 
 
 def _settings_class(name: str, section: str) -> type[MethodSettings]:
     if ":" not in name:
-        if name not in (kinds := _method_names()):
-            raise InputError(f"{section}: {unknown('method', name, kinds)}")
-        return kinds[name]
-    kind = getattr(user_code.load(name.removesuffix(CACHED), section), "Settings", ReadoutSettings)
+        if name not in (classes := _classes_by_name()):
+            raise InputError(f"{section}: {unknown('method', name, classes)}")
+        return classes[name]
+    settings_class = getattr(user_code.load(name.removesuffix(CACHED), section), "Settings", ReadoutSettings)
     base = ProbingSettings if name.endswith(CACHED) else MethodSettings
-    if not isinstance(kind, type) or not issubclass(kind, base):
+    if not isinstance(settings_class, type) or not issubclass(settings_class, base):
         raise InputError(f"{section}: its nested class Settings must extend hiddenprobe's ReadoutSettings.")
-    return kind
+    return settings_class
 
 
 def resolve_method(
@@ -106,15 +116,26 @@ def resolve_method(
     section: str = "",
     zoo: ZooProperties | None = None,
 ) -> MethodSpec:
-    """Layer the settings: its defaults for such a `zoo`, `defaults`, the size, `shared`, and its `own`."""
+    """Return the method `name` with its settings.
+
+    From the weakest to the strongest, they are its defaults for such a zoo, the key `defaults`, the key
+    `size`, the shared settings, and the method's other keys.
+
+    Args:
+        name: A registered name or a "package.module:Class", with "-cached" after it for cached traces.
+        own: The keys that the user wrote for this method.
+        shared: Settings for all methods. Those that this one lacks are ignored.
+        section: Where the user wrote the keys, for messages.
+        zoo: What is known of the zoo, which chooses among the method's defaults.
+    """
     section = section or f"methods.{name}"
-    kind, own = _settings_class(name, section), dict(own)
+    settings_class, own = _settings_class(name, section), dict(own)
     size, defaults = own.pop("size", "published"), own.pop("defaults", None) or {}
     if not isinstance(size, str) or size not in SIZES:
         raise InputError(f"{section}: {unknown('size', size, SIZES)}")
     if not isinstance(defaults, Mapping):
         raise InputError(f"{section}.defaults: expected 'key: value' pairs.")
-    keys = kind.model_fields.keys() - kind.ignored_fields
+    keys = settings_class.model_fields.keys() - settings_class.ignored_fields
     for key in own:
         if key not in keys:
             raise InputError(f"{section}: {unknown('key', key, [*keys, 'size', 'defaults'])}")
@@ -125,25 +146,31 @@ def resolve_method(
 
     shared = {key: value for key, value in (shared or {}).items() if key in keys}
     fields: dict[str, Any] = {}
-    cases = zoo.kinds if zoo else []
-    published = [kind.published_on.get(case, {}) for case in cases]
-    small = [kind.small, *(kind.small_on.get(case, {}) for case in cases)] * (size == "small")
+    zoo_kinds = zoo.kinds if zoo else []
+    published = [settings_class.published_on.get(zoo_kind, {}) for zoo_kind in zoo_kinds]
+    small = []
+    if size == "small":
+        small = [settings_class.small, *(settings_class.small_on.get(zoo_kind, {}) for zoo_kind in zoo_kinds)]
     for layer in (*published, defaults, *small, shared, own):
         if layer.get("epochs") is not None or layer.get("steps") is not None:
             fields |= {"epochs": None, "steps": None}  # a length replaces the one below it, in either unit
         fields |= layer
-    return MethodSpec(name, parse(kind, fields, section))
+    return MethodSpec(name, parse(settings_class, fields, section))
 
 
 def check_suits(method: MethodSpec, zoo: ZooProperties) -> None:
+    """Raise InputError, naming the methods that can, if this one cannot read the zoo."""
     if unsupported_reason := method.settings.unsupported_reason(zoo):
-        able = ", ".join(
-            name for name, kind in METHODS.items() if not kind.model_construct().unsupported_reason(zoo)
+        suitable = ", ".join(
+            name
+            for name, settings_class in METHODS.items()
+            if not settings_class.model_construct().unsupported_reason(zoo)
         )
-        raise InputError(f"'{method.name}' cannot read {unsupported_reason}. These can: {able}.")
+        raise InputError(f"'{method.name}' cannot read {unsupported_reason}. These can: {suitable}.")
 
 
 def check_installed(method: MethodSpec) -> None:
+    """Raise InputError if the method needs an optional library that is not installed."""
     if (library := method.settings.library) and not find_spec(library[0]):
         raise InputError(
             f"'{method.name}' needs {library[0]}. In a clone, run: pip install '.[{library[1]}]'"
@@ -156,9 +183,11 @@ def with_matches(methods: Sequence[MethodSpec]) -> list[MethodSpec]:
     for method in methods:
         name = method.settings.match if isinstance(method.settings, SizedSettings) else None
         if isinstance(name, str):
-            able = [key for key, each in by_name.items() if not getattr(each.settings, "match", None)]
-            if name not in able:
-                raise InputError(f"methods.{method.name}.match: {unknown('method to match', name, able)}")
+            matchable = [key for key, other in by_name.items() if not getattr(other.settings, "match", None)]
+            if name not in matchable:
+                raise InputError(
+                    f"methods.{method.name}.match: {unknown('method to match', name, matchable)}"
+                )
             if by_name[name].cached_capture and not method.cached_capture:
                 raise InputError(f"methods.{method.name}.match: a joint method cannot match a cached one.")
             ignored = {*TrainSettings.model_fields, "probe_lr", "probe_min_lr", "probe_seed"}

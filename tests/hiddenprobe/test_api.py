@@ -54,13 +54,16 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
 
 def test_a_fit_learns_and_its_saved_form_predicts_the_same(predictor, saved):
     models, labels = shifted_mlps(40, seed=2)
-    found, loaded = predictor.predict(models), hiddenprobe.load_predictor("predictor")
-    assert kendalltau(labels, found.values).statistic > 0.6
-    assert not found.unfamiliar.any()
-    assert (loaded.predict(models).values == found.values).all()
+    predictions, loaded = predictor.predict(models), hiddenprobe.load_predictor("predictor")
+    assert kendalltau(labels, predictions.values).statistic > 0.6
+    assert not predictions.unfamiliar.any()
+    assert (loaded.predict(models).values == predictions.values).all()
     assert loaded("new/1.pt") == predictor(saved[1]) == predictor(saved[1].state_dict())
-    *_, head = (each for each in predictor._predictor.modules() if isinstance(each, nn.Linear))
-    assert abs(np.corrcoef(head(torch.tensor(found.embeddings)).detach()[:, 0], found.values)[0, 1]) > 0.9999
+    *_, head = (layer for layer in predictor._predictor.modules() if isinstance(layer, nn.Linear))
+    assert (
+        abs(np.corrcoef(head(torch.tensor(predictions.embeddings)).detach()[:, 0], predictions.values)[0, 1])
+        > 0.9999
+    )
 
 
 @pytest.mark.parametrize("method", ["hiddenprobe", "hiddenprobe-cached", "statnn"])
@@ -106,7 +109,9 @@ def test_a_bad_checkpoint_is_named_and_the_others_are_still_scored(saved, tmp_pa
 def test_a_setting_that_varied_in_the_zoo_must_be_given(predictor, saved, tmp_path):
     edit(
         tmp_path / "predictor",
-        lambda it: it["zoo"].update(shared={"family": "mlp"}, varying=["activation", "frequency"]),
+        lambda description: description["zoo"].update(
+            shared={"family": "mlp"}, varying=["activation", "frequency"]
+        ),
     )
     assert "more than one activation" in command("predict", "predictor", "new", expect=2).err
     (tmp_path / "settings.csv").write_text("file,activation\n1.pt,ReLU\n")
@@ -126,9 +131,12 @@ def test_classes_get_probabilities_and_stay_text_in_csv(saved, tmp_path):
     command("predict", "classes", "@a.pt", "--output", "out.csv")
     with open("out.csv") as file:
         (row,) = csv.DictReader(file)
-    chances = {name: float(row[f"probability_{name}"]) for name in ("=1+1", "b")}
-    assert sum(chances.values()) == pytest.approx(1)
-    assert (row["file"], row["prediction"]) == ("'@a.pt", max(chances, key=chances.get).replace("=", "'="))
+    probabilities = {name: float(row[f"probability_{name}"]) for name in ("=1+1", "b")}
+    assert sum(probabilities.values()) == pytest.approx(1)
+    assert (row["file"], row["prediction"]) == (
+        "'@a.pt",
+        max(probabilities, key=probabilities.get).replace("=", "'="),
+    )
 
 
 def edit(folder, change):
@@ -143,9 +151,11 @@ def test_a_predictor_never_imports_code_that_it_names(saved, tmp_path):
     trained = hiddenprobe.fit(models, range(6), MODULE, method="probegen", **QUICK)
     torch.save(models[0].state_dict(), "a.pt")
     traps = {
-        "--factory": lambda it: [it["zoo"][part].update(factory="trap:f") for part in ("largest", "shared")],
-        "--method": lambda it: it.update(method="trap:f"),
-        "damaged": lambda it: it["settings"].update(match="trap:f"),
+        "--factory": lambda description: [
+            description["zoo"][part].update(factory="trap:f") for part in ("largest", "shared")
+        ],
+        "--method": lambda description: description.update(method="trap:f"),
+        "damaged": lambda description: description["settings"].update(match="trap:f"),
     }
     for message, trap in traps.items():
         trained.save(folder := tmp_path / message.strip("-"))
@@ -193,7 +203,7 @@ def test_a_factory_that_computes_something_else_is_refused(tmp_path):
                 hiddenprobe.load_predictor(tmp_path, factory=changed)
 
     # Another CPU rounds differently, which a deep SIREN turns into wholly other numbers.
-    edit(tmp_path, lambda it: it["factory_check"][-1].reverse())
+    edit(tmp_path, lambda description: description["factory_check"][-1].reverse())
     hiddenprobe.load_predictor(tmp_path, factory=deep_siren)
 
 

@@ -46,8 +46,8 @@ def mutations(data, count=150):
     for _ in range(count):
         changed = bytearray(data)
         for _ in range(rng.randint(1, 3)):
-            place = rng.randrange(min(len(data), rng.choice([100, 400, len(data)]))) * rng.choice([1, 1, -1])
-            changed[place] = rng.choice([rng.randrange(256), *b"(){}'\",09\0"])
+            offset = rng.randrange(min(len(data), rng.choice([100, 400, len(data)]))) * rng.choice([1, 1, -1])
+            changed[offset] = rng.choice([rng.randrange(256), *b"(){}'\",09\0"])
         yield bytes(changed) if rng.random() < 0.8 else data[: rng.randrange(len(data))]
 
 
@@ -97,9 +97,9 @@ CHECKPOINTS = {
 }
 
 
-@pytest.mark.parametrize("kind", CHECKPOINTS)
-def test_a_damaged_checkpoint_is_named(predictor, tmp_path, kind):
-    messages = refusals(CHECKPOINTS[kind](), tmp_path / "model", predictor)
+@pytest.mark.parametrize("file_format", CHECKPOINTS)
+def test_a_damaged_checkpoint_is_named(predictor, tmp_path, file_format):
+    messages = refusals(CHECKPOINTS[file_format](), tmp_path / "model", predictor)
     assert len(messages) > 40
     assert all(str(tmp_path / "model") in message for message in messages)
 
@@ -145,10 +145,10 @@ TABLES = {
 }
 
 
-@pytest.mark.parametrize("kind", TABLES)
-def test_a_damaged_table_of_labels_is_named(tmp_path, kind):
+@pytest.mark.parametrize("file_format", TABLES)
+def test_a_damaged_table_of_labels_is_named(tmp_path, file_format):
     messages = refusals(
-        TABLES[kind](), tmp_path / "labels", lambda file: read_label_table(file, ["file", "accuracy"])
+        TABLES[file_format](), tmp_path / "labels", lambda file: read_label_table(file, ["file", "accuracy"])
     )
     assert len(messages) > 10
     assert all(str(tmp_path / "labels") in message for message in messages)
@@ -156,7 +156,8 @@ def test_a_damaged_table_of_labels_is_named(tmp_path, kind):
 
 def test_a_damaged_zoo_table_is_named(tmp_path):
     members = [
-        table.ZooRecord("a", "a", "train", 0.5, m.architecture, m.flat()) for m in alike("mlp", ["tanh"], 1)
+        table.ZooRecord("a", "a", "train", 0.5, module.architecture, module.flat())
+        for module in alike("mlp", ["tanh"], 1)
     ]
     data = arrow.to_parquet(table.zoo_table(members, {})).to_pybytes()
     messages = refusals(

@@ -44,14 +44,16 @@ class Calls(TorchDispatchMode):
 
 def calls_in_a_step(name, batch, zoo):
     padding = choose_padding(Counter(zoo), 2.0)
-    layouts = [layout_of(each.model_dump_json(), padding.slots(each)) for each in batch]
-    networks = NetworkBatch.of(layouts, [np.zeros(each.starts[-1], np.float32) for each in layouts]).to(
+    layouts = [
+        layout_of(architecture.model_dump_json(), padding.slots(architecture)) for architecture in batch
+    ]
+    networks = NetworkBatch.of(layouts, [np.zeros(layout.starts[-1], np.float32) for layout in layouts]).to(
         "meta"
     )
-    info = ZooInfo.of(set(zoo), Regression())
-    predictor = Predictor(resolve_method(name, {"size": "small", "probes": 4}, zoo=info.traits), info).to(
-        "meta"
-    )
+    zoo_info = ZooInfo.of(set(zoo), Regression())
+    predictor = Predictor(
+        resolve_method(name, {"size": "small", "probes": 4}, zoo=zoo_info.traits), zoo_info
+    ).to("meta")
     optimiser, labels = Optimiser(predictor, 10), torch.zeros(len(batch), device="meta")
     take_step(predictor, optimiser, networks, labels)  # the first one also fills caches
     with Calls() as calls:
@@ -63,9 +65,9 @@ def calls_in_a_step(name, batch, zoo):
     ("name", "family"),
     [
         (name, family)
-        for name, kind in METHODS.items()
-        if issubclass(kind, ProbingSettings)
-        for family in kind.families or ONE_OF
+        for name, settings_class in METHODS.items()
+        if issubclass(settings_class, ProbingSettings)
+        for family in settings_class.families or ONE_OF
     ],
 )
 def test_calls_do_not_grow_with_the_batch_and_none_waits_for_the_device(name, family):
@@ -74,9 +76,11 @@ def test_calls_do_not_grow_with_the_batch_and_none_waits_for_the_device(name, fa
     assert not few.keys() & {"_local_scalar_dense", "nonzero", "masked_select", "equal"}
 
 
-@pytest.mark.parametrize(("size", "share"), [(32, 1 / 2), (128, 1 / 5)])
-def test_a_wild_park_batch_takes_far_fewer_convolutions_than_a_loop(size, share):
+@pytest.mark.parametrize(("size", "fraction"), [(32, 1 / 2), (128, 1 / 5)])
+def test_a_wild_park_batch_takes_far_fewer_convolutions_than_a_loop(size, fraction):
     rng = np.random.default_rng(0)
     zoo = [wild_park_cnn(rng) for _ in range(1000)]
     counts = calls_in_a_step("hiddenprobe", zoo[:size], zoo)
-    assert 0 < counts["convolution"] <= share * sum(len(each.layers) for each in zoo[:size])
+    assert (
+        0 < counts["convolution"] <= fraction * sum(len(architecture.layers) for architecture in zoo[:size])
+    )

@@ -82,8 +82,8 @@ def outcome(call):
 def test_any_mix_of_odd_labels_is_refused_or_gives_finite_predictions_of_its_own_kind():
     rng, fitted = random.Random(0), 0
     for _ in range(150):
-        kinds = rng.sample(ODD_LABELS, rng.randint(1, 4))
-        labels = [rng.choice(kinds) for _ in MODELS]
+        choices = rng.sample(ODD_LABELS, rng.randint(1, 4))
+        labels = [rng.choice(choices) for _ in MODELS]
         if predictor := outcome(lambda labels=labels: fit(labels)):
             fitted += 1
             predictions = outcome(lambda predictor=predictor: predictor.predict(MODELS))
@@ -302,8 +302,8 @@ def test_labels_of_any_size_are_learned_and_survive_saving(tmp_path, method, shi
         "lightgbm": {"features": "statistics", "column_share": 1},
     }[method]
     predictor, reference = (
-        hiddenprobe.fit(models[:70], own[:70], TANH, method=method, size="small", **settings)
-        for own in (labels, plain)
+        hiddenprobe.fit(models[:70], fitted_labels[:70], TANH, method=method, size="small", **settings)
+        for fitted_labels in (labels, plain)
     )
     predictor.save(tmp_path)
     values = hiddenprobe.load_predictor(tmp_path).predict(models[70:]).values

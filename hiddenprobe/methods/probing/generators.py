@@ -22,7 +22,7 @@ from hiddenprobe.probes.learned import (
 
 
 def learned_probes(settings: ProbingSettings, architecture: Architecture) -> nn.Module:
-    """A module whose call returns the probes, by route."""
+    """Return a module whose call returns the probes, by route."""
     if settings.on_grid:  # the largest that the count allows
         axes = math.prod(architecture.input_shape)
         return FixedProbes(grid_bank(architecture, grid_side(settings.probes, axes) ** axes))

@@ -4,18 +4,18 @@ import math
 
 from torch import Tensor, nn
 
-KEPT = 8  # a map with a longer side is halved
+MAX_UNPOOLED_SIDE = 8  # a map with a longer side is halved
 
 
 class PictureReader(nn.Module):
-    """(B, colours, side * side), row by row -> (B, width)."""
+    """Two convolutions and a linear layer: (B, colours, side * side), row by row -> (B, width)."""
 
     def __init__(self, colours: int, side: int, channels: int, width: int) -> None:
         super().__init__()
         self.side, self.layers = side, nn.Sequential()
         for inputs, outputs in ((colours, channels), (channels, 2 * channels)):
             self.layers.append(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False))
-            if side > KEPT:
+            if side > MAX_UNPOOLED_SIDE:
                 self.layers.append(nn.MaxPool2d(2, ceil_mode=True))
                 side = math.ceil(side / 2)
             self.layers.extend([nn.BatchNorm2d(outputs), nn.ReLU()])

@@ -17,19 +17,19 @@ def augmented(networks: NetworkBatch, settings: AugmentationSettings, are_inrs: 
     """Return the networks with the random changes that `settings` ask for. Only INRs have inputs to move."""
     if not (settings.move_inputs or settings.noise or settings.entry_dropout):
         return networks
-    parts, offsets, layouts, end = [], np.empty(len(networks), np.int64), list(networks.layouts), 0
+    groups, offsets, layouts, end = [], np.empty(len(networks), np.int64), list(networks.layouts), 0
     for rows, architecture, tensors in networks.alike():
         if settings.move_inputs and are_inrs:
             tensors[:2] = _moved(*tensors[:2])
-        parts.append(torch.cat([_disturbed(each.flatten(1), settings) for each in tensors], 1).flatten())
-        offsets[rows], end = end + architecture.size * np.arange(len(rows)), end + len(parts[-1])
+        groups.append(torch.cat([_disturbed(tensor.flatten(1), settings) for tensor in tensors], 1).flatten())
+        offsets[rows], end = end + architecture.size * np.arange(len(rows)), end + len(groups[-1])
         for row in rows:
             layouts[row] = layout_of(architecture.model_dump_json())
-    return NetworkBatch(torch.cat(parts), offsets, layouts)
+    return NetworkBatch(torch.cat(groups), offsets, layouts)
 
 
 def _moved(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    """The first layer of an INR whose picture is shifted, turned and zoomed."""
+    """Return the first layer of an INR whose picture is shifted, turned and zoomed."""
     shift, angle, zoom = weight.new_empty(len(weight), 4, 1).uniform_(-1, 1).split([2, 1, 1], 1)
     cos, sin = (ANGLE * angle).cos(), (ANGLE * angle).sin()
     turn = torch.cat([torch.cat([cos, -sin], 2), torch.cat([sin, cos], 2)], 1)

@@ -24,7 +24,7 @@ ACTIVATIONS = get_args(Activation)
 
 
 class Wiring(NamedTuple):
-    """On the host. A network's nodes run from its inputs through its hidden layers to its outputs."""
+    """A graph's structure, on the host. A network's nodes run from its inputs to its outputs."""
 
     level: np.ndarray  # (V,): 0 for inputs, and the zoo's greatest depth plus 1 for outputs
     position: np.ndarray  # (V,): one for each input, each hidden layer and each output
@@ -39,7 +39,7 @@ class Wiring(NamedTuple):
 @lru_cache(maxsize=512)
 def _wiring(layout: Layout, depth: int, side: int) -> Wiring:
     network = cast(MlpArchitecture | CnnArchitecture, layout.architecture)
-    where, widths = (
+    indices, widths = (
         layout.views(np.arange(layout.starts[-1])),
         [network.input_shape[0], *network.widths, network.outputs],
     )
@@ -53,55 +53,59 @@ def _wiring(layout: Layout, depth: int, side: int) -> Wiring:
         [0, *(1 + ACTIVATIONS.index(layer.activation) for layer in network.layers), 0], widths
     )
     nodes, edges = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1]), []
-    for at, weight in enumerate(where[::2]):
-        own = weight.shape[2] if weight.ndim == 4 else 1
-        margin = ((side - own) // 2, (side - own + 1) // 2)
-        kernel = np.pad(weight.reshape(-1, own, own), [(0, 0), margin, margin], constant_values=-1)
-        source, target = (each.ravel() for each in np.meshgrid(nodes[at], nodes[at + 1]))
+    for depth_index, weight in enumerate(indices[::2]):
+        kernel_side = weight.shape[2] if weight.ndim == 4 else 1
+        margin = ((side - kernel_side) // 2, (side - kernel_side + 1) // 2)
+        kernel = np.pad(
+            weight.reshape(-1, kernel_side, kernel_side), [(0, 0), margin, margin], constant_values=-1
+        )
+        source, target = (grid.ravel() for grid in np.meshgrid(nodes[depth_index], nodes[depth_index + 1]))
         edges.append((source, target, np.zeros(len(source), bool), kernel.reshape(len(source), -1)))
-    for at, layer in enumerate(network.layers):
+    for depth_index, layer in enumerate(network.layers):
         if (earlier := getattr(layer, "residual", None)) is not None:
-            count = min(widths[at + 1], widths[earlier + 1])
+            count = min(widths[depth_index + 1], widths[earlier + 1])
             edges.append(
                 (
                     nodes[earlier + 1][:count],
-                    nodes[at + 1][:count],
+                    nodes[depth_index + 1][:count],
                     np.ones(count, bool),
                     np.full((count, side**2), -1),
                 )
             )
-    bias = np.concatenate([np.full(widths[0], -1), *where[1::2]])
+    bias = np.concatenate([np.full(widths[0], -1), *indices[1::2]])
     return Wiring(level, position, activation, bias, *map(np.concatenate, zip(*edges, strict=True)))
 
 
 @dataclass(frozen=True)
 class Graph:
+    """A batch's wiring, with its weights on the device."""
+
     wiring: Wiring  # of the whole batch
     sizes: np.ndarray  # (B,): the nodes of each network
     biases: Tensor  # (V, 1)
     kernels: Tensor  # (E, P), centred; a residual connection is a 1 at the centre
     real: Tensor  # (E, P): which positions its kernel has
 
-    def put(self, array: np.ndarray) -> Tensor:
+    def to_device(self, array: np.ndarray) -> Tensor:
         return upload(array, self.biases.device)
 
     @cached_property
     def source(self) -> Tensor:
-        return self.put(self.wiring.source)
+        return self.to_device(self.wiring.source)
 
     @cached_property
     def target(self) -> Tensor:
-        return self.put(self.wiring.target)
+        return self.to_device(self.wiring.target)
 
     def at_level(self, nodes: Tensor, level: int) -> Tensor:
-        """(V, d) -> (B, n d), for the inputs or the outputs."""
-        return nodes.index_select(0, self.put(np.flatnonzero(self.wiring.level == level))).view(
+        """Map (V, d) to (B, n d), for the inputs or the outputs."""
+        return nodes.index_select(0, self.to_device(np.flatnonzero(self.wiring.level == level))).view(
             len(self.sizes), -1
         )
 
 
 class Graphs(nn.Module):
-    """Networks -> a Graph, with each layer's weights and biases scaled by the train split."""
+    """A reader of networks as a Graph, with each layer's weights and biases scaled by the train split."""
 
     def __init__(self, zoo: ZooInfo, standardise: bool = True, centre: bool = True) -> None:
         super().__init__()
@@ -109,7 +113,9 @@ class Graphs(nn.Module):
         self.inputs, self.outputs = zoo.architecture.input_shape[0], zoo.architecture.outputs
         self.top = self.depth + 1  # the level of the outputs
         self.positions = self.inputs + self.depth + self.outputs
-        self.scales = nn.ModuleList(Standardise(self.top + 1, centre) for _ in range(2 * standardise))
+        self.scales = nn.ModuleList()
+        if standardise:  # the biases, then the kernels
+            self.scales.extend(Standardise(self.top + 1, centre) for _ in range(2))
 
     def check_compatible(self, architecture: Architecture) -> None:
         side = max(max(shape[2:], default=1) for shape in architecture.tensors().values())
@@ -119,24 +125,26 @@ class Graphs(nn.Module):
             )
 
     def forward(self, networks: NetworkBatch) -> Graph:
-        parts = [_wiring(layout, self.depth, self.side) for layout in networks.layouts]
-        wiring = Wiring(*map(np.concatenate, zip(*parts, strict=True)))
-        sizes, edges = (np.array([len(part[field]) for part in parts]) for field in (0, -1))
-        first = np.repeat(np.cumsum(sizes) - sizes, edges)
-        wiring = wiring._replace(source=wiring.source + first, target=wiring.target + first)
+        wirings = [_wiring(layout, self.depth, self.side) for layout in networks.layouts]
+        wiring = Wiring(*map(np.concatenate, zip(*wirings, strict=True)))
+        sizes, edges = (np.array([len(member[field]) for member in wirings]) for field in (0, -1))
+        first_node = np.repeat(np.cumsum(sizes) - sizes, edges)
+        wiring = wiring._replace(source=wiring.source + first_node, target=wiring.target + first_node)
         device = networks.values.device
 
         def read(
-            where: np.ndarray, counts: np.ndarray, levels: np.ndarray, which: int
+            indices: np.ndarray, counts: np.ndarray, levels: np.ndarray, scale_index: int
         ) -> tuple[Tensor, Tensor]:
-            real = upload(where >= 0, device)
+            real = upload(indices >= 0, device)
             values = (
-                networks.values[upload(where.clip(0) + np.repeat(networks.offsets, counts)[:, None], device)]
+                networks.values[
+                    upload(indices.clip(0) + np.repeat(networks.offsets, counts)[:, None], device)
+                ]
                 * real
             )
-            return self.scales[which](
-                values, upload(levels[:, None], device), real
-            ) if self.scales else values, real
+            if self.scales:
+                values = self.scales[scale_index](values, upload(levels[:, None], device), real)
+            return values, real
 
         biases, _ = read(wiring.bias[:, None], sizes, wiring.level, 0)
         kernels, real = read(wiring.kernel, edges, wiring.level[wiring.target], 1)
@@ -147,7 +155,7 @@ class Graphs(nn.Module):
 
 
 def replace_rows(values: Tensor, rows: Tensor, replacements: Tensor) -> Tensor:
-    """`index_copy` along the first axis, in the wider of the two types.
+    """Return `index_copy` along the first axis, in the wider of the two types.
 
     The CPU's autocast widens them itself. CUDA's does not, and it gives a norm in float32 where a linear
     layer beside it gives bfloat16.
@@ -156,5 +164,6 @@ def replace_rows(values: Tensor, rows: Tensor, replacements: Tensor) -> Tensor:
     return values.to(dtype).index_copy(0, rows, replacements.to(dtype))
 
 
-def summed(messages: Tensor, into: Tensor, count: int) -> Tensor:
+def sum_by_node(messages: Tensor, into: Tensor, count: int) -> Tensor:
+    """Return the sum of the messages `into` each of `count` nodes."""
     return messages.new_zeros(count, messages.shape[1]).index_add_(0, into, messages)

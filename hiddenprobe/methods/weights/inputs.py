@@ -30,7 +30,7 @@ class Standardise(nn.Module):
     def forward(
         self, values: Tensor, slots: Tensor | int | None = None, real: Tensor | None = None
     ) -> Tensor:
-        """`slots` broadcast to the values, and by default run along their last axis. Unreal ones stay 0."""
+        """Scale the `real` values and zero the others. `slots` broadcast, by default along the last axis."""
         if slots is None:
             slots = torch.arange(len(self.mean), device=values.device)
         if self.observing:
@@ -63,25 +63,25 @@ def observing(model: nn.Module) -> Iterator[list[Standardise]]:
         layer.observing, layer.sums = False, []
 
 
-class Fourier(nn.Module):
-    """(..., inputs) -> (..., 2 waves): sines and cosines of fixed random projections."""
+class FourierFeatures(nn.Module):
+    """Sines and cosines of fixed random projections: (..., inputs) -> (..., 2 frequencies)."""
 
     frequencies: Tensor
 
-    def __init__(self, inputs: int, waves: int, scale: float) -> None:
+    def __init__(self, inputs: int, frequencies: int, scale: float) -> None:
         super().__init__()
-        self.register_buffer("frequencies", 2 * math.pi * scale * torch.randn(inputs, waves))
+        self.register_buffer("frequencies", 2 * math.pi * scale * torch.randn(inputs, frequencies))
 
     def forward(self, values: Tensor) -> Tensor:
         angles = values @ self.frequencies
         return torch.cat([angles.sin(), angles.cos()], -1)
 
 
-def normed(head: nn.Sequential, wanted: bool) -> nn.Sequential:
-    """`head`, behind a BatchNorm without parameters if that is wanted.
+def with_batch_norm(head: nn.Sequential, wanted: bool) -> nn.Sequential:
+    """Return `head`, behind a BatchNorm without parameters if that is wanted.
 
     What is pooled over a thousand weights differs very little between networks, and a bare head takes
-    thousands of steps to notice. Once trained, the norm could be folded into the head's first map.
+    thousands of steps to notice. Once trained, the norm could be folded into the head's first layer.
     """
     size = next(head.parameters()).shape[1]
     return nn.Sequential(BatchNorm(size, eps=1e-7, affine=False), head) if wanted else head

@@ -23,42 +23,53 @@ from hiddenprobe.zoo.properties import tensor_positions
 
 
 class Stack(nn.Module):
-    """Each of the zoo's tensors as (B, ...), with zeros where a network is smaller or lacks it."""
+    """A reader of each of the zoo's tensors as (B, ...), with zeros where a network has less or none."""
 
     def __init__(self, zoo: ZooInfo, exact: bool = False) -> None:
         super().__init__()
         self.shapes, self.exact = zoo.envelope, exact
 
     def check_compatible(self, architecture: Architecture) -> None:
-        own = architecture.tensors()
-        if len(own) > len(self.shapes) or (self.exact and len(own) < len(self.shapes)):
-            raise InputError(f"it has {len(own)} tensors, where the zoo's largest has {len(self.shapes)}")
-        for (name, shape), place in zip(
-            own.items(), tensor_positions(architecture, len(self.shapes)), strict=True
+        shapes = architecture.tensors()
+        if len(shapes) > len(self.shapes) or (self.exact and len(shapes) < len(self.shapes)):
+            raise InputError(f"it has {len(shapes)} tensors, where the zoo's largest has {len(self.shapes)}")
+        for (name, shape), slot in zip(
+            shapes.items(), tensor_positions(architecture, len(self.shapes)), strict=True
         ):
-            room = self.shapes[place]
-            if len(shape) != len(room) or (shape if self.exact else tuple(map(max, shape, room))) != room:
-                raise InputError(f"its '{name}' has shape {shape}, and this method was built for {room}")
+            slot_shape = self.shapes[slot]
+            if (
+                len(shape) != len(slot_shape)
+                or (shape if self.exact else tuple(map(max, shape, slot_shape))) != slot_shape
+            ):
+                raise InputError(
+                    f"its '{name}' has shape {shape}, and this method was built for {slot_shape}"
+                )
 
     def forward(self, networks: NetworkBatch) -> list[Tensor]:
         groups, stacks = networks.alike(), []
         for rows, architecture, tensors in groups:
-            own = dict(zip(tensor_positions(architecture, len(self.shapes)), tensors, strict=True))
+            by_slot = dict(zip(tensor_positions(architecture, len(self.shapes)), tensors, strict=True))
             stacks.append(
                 [
-                    _grown(own[place], shape) if place in own else tensors[0].new_zeros(len(rows), *shape)
-                    for place, shape in enumerate(self.shapes)
+                    _padded_to(by_slot[slot], shape)
+                    if slot in by_slot
+                    else tensors[0].new_zeros(len(rows), *shape)
+                    for slot, shape in enumerate(self.shapes)
                 ]
             )
         if len(stacks) == 1:
             return stacks[0]
         order = upload(np.argsort(np.concatenate([rows for rows, _, _ in groups])), networks.values.device)
-        return [torch.cat(parts).index_select(0, order) for parts in zip(*stacks, strict=True)]
+        return [
+            torch.cat(groups_of_slot).index_select(0, order) for groups_of_slot in zip(*stacks, strict=True)
+        ]
 
 
-def _grown(tensor: Tensor, shape: Shape) -> Tensor:
-    spare = [room - side for room, side in zip(shape, tensor.shape[1:], strict=True)]
-    margins = [(0, each) if axis < 2 else (each // 2, each - each // 2) for axis, each in enumerate(spare)]
+def _padded_to(tensor: Tensor, shape: Shape) -> Tensor:
+    spare = [target_side - side for target_side, side in zip(shape, tensor.shape[1:], strict=True)]
+    margins = [
+        (0, extra) if axis < 2 else (extra // 2, extra - extra // 2) for axis, extra in enumerate(spare)
+    ]
     return (
         functional.pad(tensor, [side for pair in reversed(margins) for side in pair])
         if any(spare)
@@ -72,22 +83,22 @@ class Space(NamedTuple):
     weights: list[Tensor]  # (B, J, K, P c)
     biases: list[Tensor]  # (B, J, c)
 
-    def each(self, function: Callable[[Tensor], Tensor]) -> "Space":
+    def apply(self, function: Callable[[Tensor], Tensor]) -> "Space":
         return Space([*map(function, self.weights)], [*map(function, self.biases)])
 
     def tensors(self) -> Iterator[Tensor]:
         return iter([*self.weights, *self.biases])
 
     def pooled(self, pool: Callable[[Tensor, tuple[int, ...]], Tensor] = torch.mean) -> Tensor:
-        """(B, n): every tensor pooled over its hidden neurons, which no reordering of them then changes."""
+        """Return (B, n): every tensor pooled over its hidden neurons, so that their order does not matter."""
         first, *inner, last = self.weights
-        parts = [pool(first, (1,)), *(pool(each, (1, 2)) for each in inner), pool(last, (2,))]
-        parts += [*(pool(each, (1,)) for each in self.biases[:-1]), self.biases[-1]]
-        return torch.cat([part.flatten(1) for part in parts], 1)
+        pooled = [pool(first, (1,)), *(pool(weight, (1, 2)) for weight in inner), pool(last, (2,))]
+        pooled += [*(pool(bias, (1,)) for bias in self.biases[:-1]), self.biases[-1]]
+        return torch.cat([tensor.flatten(1) for tensor in pooled], 1)
 
 
 class Spaces(nn.Module):
-    """Networks of one shape -> a Space with one channel, and each tensor scaled by the train split."""
+    """A reader of networks of one shape as a Space of one channel, each tensor scaled by the train split."""
 
     def __init__(self, zoo: ZooInfo, standardise: bool = True, centre: bool = True) -> None:
         super().__init__()
@@ -108,8 +119,8 @@ class Spaces(nn.Module):
         if self.scale:
             tensors = [self.scale(tensor, slot) for slot, tensor in enumerate(tensors)]
         return Space(
-            [each.reshape(*each.shape[:3], -1) for each in tensors[::2]],
-            [each[..., None] for each in tensors[1::2]],
+            [tensor.reshape(*tensor.shape[:3], -1) for tensor in tensors[::2]],
+            [tensor[..., None] for tensor in tensors[1::2]],
         )
 
     def by_entry(self, space: Space, function: Callable[[Tensor], Tensor]) -> Space:

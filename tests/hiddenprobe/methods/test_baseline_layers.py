@@ -25,8 +25,8 @@ from hiddenprobe.networks.forward import trace
 from tests.support.zoos import alike, batch_of, info_of, random_cnns
 
 
-def small(name, **own):
-    return resolve_method(name, {"size": "small", **own})
+def small(name, **settings):
+    return resolve_method(name, {"size": "small", **settings})
 
 
 @pytest.mark.parametrize("classes", [None, ("a", "b"), ("a", "b", "c")])
@@ -64,14 +64,14 @@ def run_graph(graph, side, inputs, frequency=1):
 
 
 def test_the_graph_computes_what_its_network_does_residuals_included():
-    same = [
-        each
-        for each in random_cnns(0, 150)
-        if all(2 * layer.padding + 1 == layer.kernel for layer in each.architecture.layers)
+    same_size = [
+        cnn
+        for cnn in random_cnns(0, 150)
+        if all(2 * layer.padding + 1 == layer.kernel for layer in cnn.architecture.layers)
     ]
-    assert any(layer.residual is not None for each in same for layer in each.architecture.layers)
-    graphs, pixel = Graphs(info_of(same), standardise=False), torch.randn(2, dtype=torch.float64)
-    for module in same:
+    assert any(layer.residual is not None for cnn in same_size for layer in cnn.architecture.layers)
+    graphs, pixel = Graphs(info_of(same_size), standardise=False), torch.randn(2, dtype=torch.float64)
+    for module in same_size:
         assert_close(
             run_graph(graphs(batch_of([module])), graphs.side, pixel), module(pixel.view(1, 2, 1, 1))[0][0]
         )
@@ -90,23 +90,23 @@ def test_an_np_layer_entry_by_entry():
     modules = alike("cnn", ["relu"], 1)
     spaces = Spaces(info_of(modules), standardise=False)
     space, layer = spaces(batch_of(modules)), NpLayer(spaces, 1, 2).double()
-    weights, biases = ([each[0] for each in part] for part in space)
-    whole = torch.cat([*(each.mean((0, 1)) for each in weights), *(each.mean(0) for each in biases)])
+    weights, biases = ([tensor[0] for tensor in part] for part in space)
+    whole = torch.cat([*(tensor.mean((0, 1)) for tensor in weights), *(tensor.mean(0) for tensor in biases)])
 
     def neuron(level, j):
         incoming = [weights[level - 1][j].mean(0), biases[level - 1][j]] if level else []
         return torch.cat(incoming + ([weights[level][:, j].mean(0)] if level < 3 else []))
 
-    found = layer(space)
-    for at, (entries, vectors) in enumerate(zip(layer.weights, layer.biases, strict=True)):
-        for j, k in product(*map(range, weights[at].shape[:2])):
+    result = layer(space)
+    for index, (entries, vectors) in enumerate(zip(layer.weights, layer.biases, strict=True)):
+        for j, k in product(*map(range, weights[index].shape[:2])):
             terms = (
-                entries.own(weights[at][j, k]),
-                entries.row(neuron(at + 1, j)),
-                entries.column(neuron(at, k)),
+                entries.own(weights[index][j, k]),
+                entries.row(neuron(index + 1, j)),
+                entries.column(neuron(index, k)),
             )
-            assert_close(found.weights[at][0, j, k], sum(terms) + entries.whole(whole))
-            assert_close(found.biases[at][0, j], vectors.own(neuron(at + 1, j)) + vectors.whole(whole))
+            assert_close(result.weights[index][0, j, k], sum(terms) + entries.whole(whole))
+            assert_close(result.biases[index][0, j], vectors.own(neuron(index + 1, j)) + vectors.whole(whole))
 
 
 def test_ng_gnns_aggregation_node_by_node():
@@ -114,39 +114,57 @@ def test_ng_gnns_aggregation_node_by_node():
     layer, nodes, edges = Messages(3).double(), torch.randn(4, 3).double(), torch.randn(5, 3).double()
     source, target = torch.tensor([[0, 1, 0, 1, 2], [2, 2, 3, 3, 3]])
     degree = torch.tensor([[0], [0], [2], [3]]).double()
-    found = layer(nodes, edges, source, target, degree, degree.log1p())
+    result = layer(nodes, edges, source, target, degree, degree.log1p())
     for node in (2, 3):
         scale, shift = layer.modulation(edges[target == node]).chunk(2, 1)
-        own = scale * (layer.of_target(nodes[node]) + layer.of_source(nodes[source[target == node]])) + shift
-        four = torch.cat([own.mean(0), own.amin(0), own.amax(0), (own.var(0, correction=0) + 1e-5).sqrt()])
-        assert_close(found[node], layer.update(torch.cat([nodes[node], four, four * degree[node].log1p()])))
+        messages = (
+            scale * (layer.of_target(nodes[node]) + layer.of_source(nodes[source[target == node]])) + shift
+        )
+        aggregates = torch.cat(
+            [
+                messages.mean(0),
+                messages.amin(0),
+                messages.amax(0),
+                (messages.var(0, correction=0) + 1e-5).sqrt(),
+            ]
+        )
+        assert_close(
+            result[node],
+            layer.update(torch.cat([nodes[node], aggregates, aggregates * degree[node].log1p()])),
+        )
 
 
 def test_ng_ts_attention_head_by_head():
     torch.manual_seed(0)
     layer = NodeUpdate(small("ng-t").settings).double()
     nodes, pairs = torch.randn(4, 32).double(), torch.randn(4, 4, 8).double()
-    found, (query, key, value) = (
+    result, (query, key, value) = (
         layer(nodes[None], pairs[None], torch.arange(4)[None] < 3),
         layer.of_nodes(nodes).chunk(3, 1),
     )
     for i in range(3):
-        q, k, gate, v = (each(pairs[i, :3]) for each in layer.of_pairs)
-        parts = (each.chunk(2, 1) for each in (query[i] + q, key[:3] + k, value[:3] * gate + v))
-        heard = torch.cat([((a * b).sum(1) / 4).softmax(0) @ c for a, b, c in zip(*parts, strict=True)])
-        assert_close(found[0, i], layer.add(nodes[i], layer.out(heard)))
+        q, k, gate, v = (linear(pairs[i, :3]) for linear in layer.of_pairs)
+        heads = (tensor.chunk(2, 1) for tensor in (query[i] + q, key[:3] + k, value[:3] * gate + v))
+        attended = torch.cat([((a * b).sum(1) / 4).softmax(0) @ c for a, b, c in zip(*heads, strict=True)])
+        assert_close(result[0, i], layer.add(nodes[i], layer.out(attended)))
 
 
 def test_mvprobes_four_views():
     modules = alike("cnn", ["relu"], 1)
     model = build_model(small("mvprobe", layer=1), info_of(modules)).double()
-    x = modules[0].layers[1].weight.flatten(1).T
-    views = [each @ own.weight.T for each, own in zip((x, x @ x.T, x.T, x.T @ x), model.vectors, strict=True)]
-    views = [(each - each.mean()) / (each.var(correction=0) + 1e-8).sqrt() for each in views]
-    parts = [
-        (each.T @ own.weight.T).relu().flatten() for each, own in zip(views, model.projections, strict=True)
+    matrix = modules[0].layers[1].weight.flatten(1).T
+    views = [
+        view @ layer.weight.T
+        for view, layer in zip(
+            (matrix, matrix @ matrix.T, matrix.T, matrix.T @ matrix), model.vectors, strict=True
+        )
     ]
-    assert_close(model(batch_of(modules))[0], model.head(torch.cat(parts)))
+    views = [(view - view.mean()) / (view.var(correction=0) + 1e-8).sqrt() for view in views]
+    projected = [
+        (view.T @ layer.weight.T).relu().flatten()
+        for view, layer in zip(views, model.projections, strict=True)
+    ]
+    assert_close(model(batch_of(modules))[0], model.head(torch.cat(projected)))
 
 
 def test_scales_come_from_the_real_entries_of_each_slot():

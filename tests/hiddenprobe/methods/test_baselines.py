@@ -81,11 +81,11 @@ TABLE = [
     *((name, {"layer": -3}, ["transformer"], "") for name in ("probex", "mvprobe")),
 ]
 CASES = [
-    pytest.param(name, own, zoo, symmetries, id=f"{name} {' '.join(own)} on {zoo}")
-    for name, own, zoos, symmetries in TABLE
+    pytest.param(name, settings, zoo, symmetries, id=f"{name} {' '.join(settings)} on {zoo}")
+    for name, settings, zoos, symmetries in TABLE
     for zoo in zoos
 ]
-every_case = pytest.mark.parametrize(("name", "own", "zoo", "symmetries"), CASES)
+every_case = pytest.mark.parametrize(("name", "settings", "zoo", "symmetries"), CASES)
 # Left alone, trees would not split 16 networks at all.
 UNPRUNED = {"least_rows": 1, "l1": 0, "l2": 0, "column_share": 1}
 
@@ -94,14 +94,14 @@ def examples(modules, labels, dtype=torch.float32):
     return SplitDataset(pa.table({"label": pa.array(labels, pa.float64())}), batch_of(modules).to(dtype).take)
 
 
-def predictor_for(name, own, modules, **shared):
-    zoo, own = info_of(modules), {"size": "small", **own, **(UNPRUNED if name in TREES else {})}
-    return trainer.new_predictor(resolve_method(name, own, shared, zoo=zoo.traits), zoo, None, 0)
+def predictor_for(name, settings, modules, **shared):
+    zoo, settings = info_of(modules), {"size": "small", **settings, **(UNPRUNED if name in TREES else {})}
+    return trainer.new_predictor(resolve_method(name, settings, shared, zoo=zoo.traits), zoo, None, 0)
 
 
 @torch.no_grad()
-def model_for(name, own, modules):
-    predictor, labels = predictor_for(name, own, modules).double(), np.linspace(0, 1, len(modules))
+def model_for(name, settings, modules):
+    predictor, labels = predictor_for(name, settings, modules).double(), np.linspace(0, 1, len(modules))
     if not predictor.model.trains_by_gradient:
         trainer.fit(
             predictor,
@@ -117,15 +117,15 @@ def model_for(name, own, modules):
 
 def test_the_table_has_every_method():
     assert {row[0] for row in TABLE} == {
-        name for name, kind in METHODS.items() if not issubclass(kind, ProbingSettings)
+        name for name, settings_class in METHODS.items() if not issubclass(settings_class, ProbingSettings)
     }
 
 
 @every_case
 @torch.no_grad()
-def test_it_has_its_symmetries_and_no_others(name, own, zoo, symmetries):
+def test_it_has_its_symmetries_and_no_others(name, settings, zoo, symmetries):
     modules = ZOOS[zoo](8)
-    model = model_for(name, own, modules)
+    model = model_for(name, settings, modules)
     before = model(batch_of(modules))
 
     def moves(changed):
@@ -133,17 +133,17 @@ def test_it_has_its_symmetries_and_no_others(name, own, zoo, symmetries):
         assert not 1e-8 < gap < 1e-6, "neither rounding nor a change"
         return gap > 1e-8
 
-    assert moves([permuted(each, rebase=0) for each in modules]) == ("order" not in symmetries)
+    assert moves([permuted(module, rebase=0) for module in modules]) == ("order" not in symmetries)
     if zoo in ONE_SHAPE:
-        twins = [rescaled(each, each.architecture.layers[0].activation != "relu") for each in modules]
+        twins = [rescaled(module, module.architecture.layers[0].activation != "relu") for module in modules]
         probes = torch.randn(2, *modules[0].architecture.input_shape, dtype=torch.float64)
-        assert_close([each(probes)[0] for each in twins], [each(probes)[0] for each in modules])
+        assert_close([module(probes)[0] for module in twins], [module(probes)[0] for module in modules])
         assert moves(twins) == ("scale" not in symmetries)
     if zoo == "transformer" and symmetries:
-        assert moves([permuted(each) for each in modules]) == ("bases" not in symmetries)
+        assert moves([permuted(module) for module in modules]) == ("bases" not in symmetries)
     # Reversing a matrix's entries keeps its statistics, so it is also doubled.
     changed = copy.deepcopy(modules)
-    for tensor in (tensor for each in changed for tensor in each.parameters() if tensor.ndim > 1):
+    for tensor in (tensor for module in changed for tensor in module.parameters() if tensor.ndim > 1):
         tensor.copy_(2 * tensor.flatten().flip(0).view_as(tensor))
     assert moves(changed)
 
@@ -152,26 +152,27 @@ def test_it_has_its_symmetries_and_no_others(name, own, zoo, symmetries):
     "name",
     ["dws", "nfn-np", "nfn-hnp", "nft", "ng-gnn", "ng-t", "dng", "scalegmn", "monomial-nfn", "magep-nfn"],
 )
-@pytest.mark.parametrize("what", ["inputs", "outputs", "one side of a hidden layer"])
+@pytest.mark.parametrize("reordered", ["inputs", "outputs", "one side of a hidden layer"])
 @torch.no_grad()
-def test_an_equivariant_method_sees_a_reordering_that_changes_the_function(name, what):
+def test_an_equivariant_method_sees_a_reordering_that_changes_the_function(name, reordered):
     modules = ZOOS["sine"](3)
     model, changed = (
         model_for(name, {"depth": 4} if "gmn" in name or "ng-" in name else {}, modules),
         copy.deepcopy(modules),
     )
-    for each in changed:
-        layer = {"inputs": each.layers[0], "outputs": each.head}.get(what, each.layers[1])
-        for tensor in layer.parameters() if what == "outputs" else [layer.weight.T]:
+    for module in changed:
+        layer = {"inputs": module.layers[0], "outputs": module.head}.get(reordered, module.layers[1])
+        tensors = layer.parameters() if reordered == "outputs" else [layer.weight.T]
+        for tensor in tensors:
             tensor.copy_(tensor.flip(0))
     assert (model(batch_of(changed)) - model(batch_of(modules))).abs().max() > 1e-9
 
 
 @every_case
 @torch.no_grad()
-def test_padding_and_batch_mates_change_nothing(name, own, zoo, symmetries):
+def test_padding_and_batch_mates_change_nothing(name, settings, zoo, symmetries):
     modules = random_cnns(1, 6) if zoo == "mixed cnn" else ZOOS[zoo](6)  # with residuals
-    model = model_for(name, own, modules)
+    model = model_for(name, settings, modules)
     alone = torch.cat([model(batch_of([module], 1)) for module in modules])
     assert_close(model(batch_of(modules, 1000)), alone, rtol=0, atol=1e-10)
 
@@ -181,11 +182,14 @@ class Learned(Exception):
 
 
 @every_case
-def test_it_overfits_16_networks_and_is_saved_whole(tmp_path, name, own, zoo, symmetries):
+def test_it_overfits_16_networks_and_is_saved_whole(tmp_path, name, settings, zoo, symmetries):
     modules, labels = ZOOS[zoo](16), np.random.default_rng(0).permutation(16) / 15
     shared = {"epochs": 400, "eval_every": 10, "loss": "standardised-mse", "lr": 5e-3, "warmup_steps": 5}
-    own = own | ({"pretraining": 0.1} if name == "nft" else {})
-    predictor, train = predictor_for(name, own, modules, **shared, batch_size=16), examples(modules, labels)
+    settings = settings | ({"pretraining": 0.1} if name == "nft" else {})
+    predictor, train = (
+        predictor_for(name, settings, modules, **shared, batch_size=16),
+        examples(modules, labels),
+    )
     # A forest averages trees that each miss some rows.
     bound = labels.var() * (0.2 if name == "random-forest" else 0.05)
 
@@ -197,15 +201,15 @@ def test_it_overfits_16_networks_and_is_saved_whole(tmp_path, name, own, zoo, sy
         trainer.fit(predictor, train, train, 0, observe=stop_when_learned)
     for file, content in saved.files(predictor).items():
         (tmp_path / file).write_bytes(content)
-    loaded = [LoadedNetwork("", each.architecture, each.flat().astype("float32")) for each in modules]
-    found = score(saved.load(Location.of(tmp_path)), loaded)
-    assert np.mean((found.values - labels) ** 2) < bound
-    assert len(np.unique(found.embeddings, axis=0)) == 16 or name in TREES
+    loaded = [LoadedNetwork("", module.architecture, module.flat().astype("float32")) for module in modules]
+    predictions = score(saved.load(Location.of(tmp_path)), loaded)
+    assert np.mean((predictions.values - labels) ** 2) < bound
+    assert len(np.unique(predictions.embeddings, axis=0)) == 16 or name in TREES
 
 
 @pytest.mark.parametrize(
-    ("name", "own", "zoo", "symmetries"),
-    [(name, own, zoos[-1], None) for name, own, zoos, _ in TABLE if name not in TREES]
+    ("name", "settings", "zoo", "symmetries"),
+    [(name, settings, zoos[-1], None) for name, settings, zoos, _ in TABLE if name not in TREES]
     + [("nft", {}, "sine", None)],
 )
 @pytest.mark.parametrize(
@@ -218,10 +222,10 @@ def test_it_overfits_16_networks_and_is_saved_whole(tmp_path, name, own, zoo, sy
         ),
     ],
 )
-def test_a_step_stays_on_its_device_and_runs_in_bfloat16(name, own, zoo, symmetries, device):
+def test_a_step_stays_on_its_device_and_runs_in_bfloat16(name, settings, zoo, symmetries, device):
     modules = ZOOS[zoo](3)
     disturbed = {"noise": 0.1, "move_inputs": True, "entry_dropout": 0.1, "dropout": 0.1, "amsgrad": True}
-    predictor = predictor_for(name, own, modules, precision="bfloat16", **disturbed).to(device)
+    predictor = predictor_for(name, settings, modules, precision="bfloat16", **disturbed).to(device)
     batch, labels = batch_of(modules).to(torch.float32).to(device), torch.rand(3, device=device)
     optimiser, output_types = Optimiser(predictor, 2), set()
     for layer in predictor.modules():
@@ -234,14 +238,14 @@ def test_a_step_stays_on_its_device_and_runs_in_bfloat16(name, own, zoo, symmetr
         assert output_types == {torch.bfloat16}
 
 
-def size_of(name, architecture, classes=None, **own):
+def size_of(name, architecture, classes=None, **settings):
     zoo = ZooInfo.of([architecture], stored_task(classes))
     with torch.device("meta"):
-        return Predictor(resolve_method(name, own, zoo=zoo.traits), zoo).size
+        return Predictor(resolve_method(name, settings, zoo=zoo.traits), zoo).size
 
 
 @pytest.mark.parametrize(
-    ("name", "own", "count"),
+    ("name", "settings", "count"),
     [
         ("mlp", {}, 42_762),
         ("dws", {}, 552_650),
@@ -249,8 +253,8 @@ def size_of(name, architecture, classes=None, **own):
         ("nft", {"pretraining": 0}, 21_241_610),
     ],
 )
-def test_the_sizes_recorded_for_mnist_inrs(name, own, count):
-    assert size_of(name, siren(1, 0.5), tuple("0123456789"), **own) == count
+def test_the_sizes_recorded_for_mnist_inrs(name, settings, count):
+    assert size_of(name, siren(1, 0.5), tuple("0123456789"), **settings) == count
 
 
 def test_the_sizes_recorded_for_other_zoos():
@@ -259,7 +263,12 @@ def test_the_sizes_recorded_for_other_zoos():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, kind in METHODS.items() if kind.families is None and name not in TREES]
+    "name",
+    [
+        name
+        for name, settings_class in METHODS.items()
+        if settings_class.families is None and name not in TREES
+    ],
 )
 def test_a_method_for_all_families_reads_a_users_own_model(name):
     model = module_tracing.describe("tests.support.models:Attending", "{}", (4, 5), None)
@@ -268,7 +277,7 @@ def test_a_method_for_all_families_reads_a_users_own_model(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "trained", "given", "message"),
+    ("name", "trained", "offered", "message"),
     [
         ("nfn-np", "sine", "mixed mlp", "tensors|was built for"),
         ("mlp", "cnn", "mixed cnn", "tensors|was built for"),
@@ -276,9 +285,9 @@ def test_a_method_for_all_families_reads_a_users_own_model(name):
         ("scalegmn", "sine", "mlp", "its symmetry"),
     ],
 )
-def test_a_predictor_refuses_a_network_that_it_was_not_built_for(name, trained, given, message):
+def test_a_predictor_refuses_a_network_that_it_was_not_built_for(name, trained, offered, message):
     predictor = predictor_for(name, {}, ZOOS[trained](2))
-    other = max(ZOOS[given](3), key=lambda each: each.architecture.size).architecture
+    other = max(ZOOS[offered](3), key=lambda module: module.architecture.size).architecture
     with pytest.raises(InputError, match=f"it does not fit '{name}'.*({message})"):
         predictor.check_compatible(other, "it")
 
@@ -295,5 +304,8 @@ def test_a_predictor_refuses_a_network_that_it_was_not_built_for(name, trained, 
 )
 def test_the_published_lengths_batches_and_rates(names, architecture, training):
     for name in names:
-        own = resolve_method(name, {}, zoo=ZooInfo.of([architecture], Regression()).traits).settings
-        assert (own.epochs, own.steps, own.batch_size, own.lr, own.loss) == (*training, "bce"), name
+        settings = resolve_method(name, {}, zoo=ZooInfo.of([architecture], Regression()).traits).settings
+        assert (settings.epochs, settings.steps, settings.batch_size, settings.lr, settings.loss) == (
+            *training,
+            "bce",
+        ), name

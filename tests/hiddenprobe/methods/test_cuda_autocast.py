@@ -145,8 +145,12 @@ ZOOS = {
     "module": users_own_models(),
 }
 # Every method that takes gradient steps, and then the settings that lead through other code.
-VARIANTS = [(name, {}) for name, kind in METHODS.items() if not issubclass(kind, TreeSettings)]
-VARIANTS += [(f"{name}-cached", {}) for name, kind in METHODS.items() if has_cached_form(kind)]
+VARIANTS = [
+    (name, {}) for name, settings_class in METHODS.items() if not issubclass(settings_class, TreeSettings)
+]
+VARIANTS += [
+    (f"{name}-cached", {}) for name, settings_class in METHODS.items() if has_cached_form(settings_class)
+]
 VARIANTS += [
     ("hiddenprobe", {"generator": "generated", "probes": 34}),
     ("probegen", {"per_probe": 2}),

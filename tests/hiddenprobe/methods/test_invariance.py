@@ -29,9 +29,9 @@ from tests.support.zoos import (
 DRAW = {"mlp": random_mlps, "cnn": random_cnns, "transformer": random_transformers}
 CASES = [
     (name, DRAW[family])
-    for name, kind in METHODS.items()
-    for family in kind.families or DRAW
-    if family in DRAW and issubclass(kind, ProbingSettings)
+    for name, settings_class in METHODS.items()
+    for family in settings_class.families or DRAW
+    if family in DRAW and issubclass(settings_class, ProbingSettings)
 ]
 every_method = pytest.mark.parametrize(("name", "draw"), CASES)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from hiddenprobe.kernels import chunking
 from hiddenprobe.kernels.dropout import dropout
-from hiddenprobe.methods.layers import Block, read_first
+from hiddenprobe.methods.layers import Block, first_token_after
 
 
 def pytorch_twin(block):
@@ -24,11 +24,11 @@ def test_blocks_equal_pytorchs_encoder_layers_under_a_mask(rate, monkeypatch):
     present = torch.arange(7) < torch.tensor([[7], [1], [3], [5]])
     for block in blocks:
         expected = pytorch_twin(block)(expected, src_key_padding_mask=~present)
-    assert_close(read_first(blocks, tokens, present), expected[:, 0])
+    assert_close(first_token_after(blocks, tokens, present), expected[:, 0])
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed(rate):
+def test_dropout_drops_its_fraction_keeps_the_mean_and_follows_the_seed(rate):
     ones = torch.ones(1001, 999)
     torch.manual_seed(0)
     first, second = dropout(ones, rate), dropout(ones, rate)

@@ -33,11 +33,11 @@ def mlp(*layers, inputs=2, frequency=8):
 
 @torch.no_grad()
 def errors(modules, probes, elsewhere, capture):
-    """Each network's error away from the probes, as a share of its picture's deviation."""
-    found = trace(batch_of(modules).to(probes.dtype), {"input": probes}, capture)
-    found = found.stored() if capture.dtype == "float16" else found
+    """Return each network's error away from the probes, in standard deviations of its picture."""
+    traced = trace(batch_of(modules).to(probes.dtype), {"input": probes}, capture)
+    traced = traced.stored() if capture.dtype == "float16" else traced
     truth = torch.stack([module(elsewhere)[0] for module in modules])
-    return (redraw(found, elsewhere).mT - truth).square().mean((1, 2)).sqrt() / truth.std(1).mean(1)
+    return (redraw(traced, elsewhere).mT - truth).square().mean((1, 2)).sqrt() / truth.std(1).mean(1)
 
 
 def test_mixed_networks_are_redrawn_away_from_the_probes():
@@ -51,7 +51,7 @@ def test_mixed_networks_are_redrawn_away_from_the_probes():
 
 def test_a_fitted_siren_needs_more_probes_than_a_layer_has_neurons_and_only_half_precision():
     members = inrs.train(InrBuild(name="x", image_size=28, steps=40), load_data(None, 28), range(4))
-    modules = [plain_module(each.architecture).load_flat(each.weights) for each in members]
+    modules = [plain_module(record.architecture).load_flat(record.weights) for record in members]
     few, enough = (
         errors(modules, points(count, 0, torch.float32), points(500, 1, torch.float32), Capture(site="pre"))
         for count in (16, 48)
@@ -64,8 +64,8 @@ def test_a_fitted_siren_needs_more_probes_than_a_layer_has_neurons_and_only_half
 def test_too_few_probes_still_give_their_own_outputs():
     torch.manual_seed(1)
     module, probes = mlp((16, "sine"), (16, "sine")), points(5, 0)
-    found = trace(batch_of([module]), {"input": probes}, Capture(site="pre"))
-    assert_close(redraw(found, probes).mT, found.output, rtol=0, atol=1e-4)
+    traced = trace(batch_of([module]), {"input": probes}, Capture(site="pre"))
+    assert_close(redraw(traced, probes).mT, traced.output, rtol=0, atol=1e-4)
 
 
 @torch.no_grad()
@@ -90,9 +90,9 @@ def test_only_networks_on_the_plane_have_a_picture():
     with pytest.raises(InputError, match="set 'picture: 0'"):
         build_model(resolve_method("hiddenprobe", {"picture": 8}), solid)
 
-    def draws(zoo, **own):
-        model = build_model(resolve_method("hiddenprobe", own, zoo=zoo.traits), zoo)
-        return any(isinstance(part, PictureReader) for part in model.modules())
+    def draws(zoo, **settings):
+        model = build_model(resolve_method("hiddenprobe", settings, zoo=zoo.traits), zoo)
+        return any(isinstance(layer, PictureReader) for layer in model.modules())
 
     assert draws(flat)
     assert not any([draws(solid), draws(flat, layers=[0]), draws(flat, picture=0)])

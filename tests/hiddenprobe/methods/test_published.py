@@ -92,19 +92,19 @@ def test_probegen_can_be_the_largest_within_hiddenprobes_size():
         built(resolve_method("probegen", {"match": 5}), "mnist-inr")
 
 
-def model_of(name, modules, stir=0.2):
+def model_of(name, modules, noise=0.2):
     torch.manual_seed(0)
     model = (
         build_model(resolve_method(name, {"size": "small", "probes": 3}), info_of(modules)).double().eval()
     )
     for tensor in model.parameters():
-        tensor.data += stir * torch.randn_like(tensor)
+        tensor.data += noise * torch.randn_like(tensor)
     return model
 
 
 def test_the_cnn_form_starts_out_as_probegen():
     modules = random_cnns(0, 4)
-    ours, theirs = model_of("hiddenprobe-cnn", modules, stir=0), model_of("probegen", modules)
+    ours, theirs = model_of("hiddenprobe-cnn", modules, noise=0), model_of("probegen", modules)
     theirs.probes.load_state_dict(ours.probes.state_dict())
     theirs.readout.head.load_state_dict(ours.readout.outputs.state_dict())
     assert_close(ours(batch_of(modules)), theirs(batch_of(modules)))
@@ -139,10 +139,10 @@ def plain_cnn_summary(summary, module, probes):
     angles = torch.tensor(
         [[2**j * math.pi * x for x in (u, v) for j in range(4)] for u in points for v in points]
     ).double()
-    for depth, ((pre, post), conv, own) in enumerate(
+    for depth, ((pre, post), conv, layer) in enumerate(
         zip(hidden, module.layers, module.architecture.layers, strict=True)
     ):
-        kinds = ["relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu", "none"]
+        activations = ["relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu", "none"]
         metadata = [
             depth / max(last, 1),
             (last - depth) / max(last, 1),
@@ -155,7 +155,7 @@ def plain_cnn_summary(summary, module, probes):
             conv.groups,
             *map(math.log2, pre.shape[2:]),
         ]
-        metadata += [own.activation == kind for kind in kinds]
+        metadata += [layer.activation == name for name in activations]
         metadata += [1, 0, 0] if depth == 0 else [0, 0, 1] if depth == last else [0, 1, 0]
         gain, shift = maps.film(maps.metadata(torch.tensor(metadata, dtype=torch.float64))).chunk(2)
         by_probe, statistics = [], []
@@ -163,8 +163,8 @@ def plain_cnn_summary(summary, module, probes):
             tokens, wholes = [], []
             for channel in range(pre.shape[1]):
                 cells, whole = (
-                    torch.cat(each, -1)
-                    for each in zip(
+                    torch.cat(pair, -1)
+                    for pair in zip(
                         map_numbers(pre[probe, channel]), map_numbers(post[probe, channel]), strict=True
                     )
                 )
@@ -179,8 +179,8 @@ def plain_cnn_summary(summary, module, probes):
             pool(summary.probe_pool, torch.stack(by_probe))
             + summary.statistics(torch.stack(statistics).mean(0))
         )
-    x, attention, places = torch.stack(layers), summary.attention, torch.arange(len(layers))
-    bias = summary.distance[(places - places[:, None]).clamp(-4, 4) + 4]
+    x, attention, depths = torch.stack(layers), summary.attention, torch.arange(len(layers))
+    bias = summary.distance[(depths - depths[:, None]).clamp(-4, 4) + 4]
     x = x + attention.out(
         (attention.query(x) @ attention.key(x).T / 4 + bias).softmax(1) @ attention.value(x)
     )

@@ -118,7 +118,7 @@ def test_the_common_defaults_name_every_option():
 
 @pytest.mark.parametrize("size", ROWS)
 @pytest.mark.parametrize(
-    "name", [name for name, kind in METHODS.items() if not issubclass(kind, TreeSettings)]
+    "name", [name for name, settings_class in METHODS.items() if not issubclass(settings_class, TreeSettings)]
 )
 def test_a_method_keeps_its_training_defaults(name, size):
     actual, expected = {}, {}

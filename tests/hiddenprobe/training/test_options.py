@@ -83,7 +83,7 @@ def examples(split, dtype=torch.float32):
 
 
 def plain_optimiser(parameters, lr, min_lr, settings, total_steps, **adamw_options):
-    """AdamW, a scheduler to call at each step, and one to call at each evaluation. Either may be None."""
+    """Return AdamW, a scheduler for each step, and one for each evaluation. Either may be None."""
     optimiser, every_step, plateau = AdamW(parameters, lr, **adamw_options), None, None
     warmup_steps = max(settings.warmup_steps, math.floor(settings.warmup_share * total_steps))
     if warmup_steps:
@@ -103,7 +103,7 @@ def plain_optimiser(parameters, lr, min_lr, settings, total_steps, **adamw_optio
 
 
 def plain_optimisers(model, settings, total_steps):
-    """One for the readout, and one for any probes, which get neither weight decay nor AMSGrad."""
+    """Return one for the readout, and one for any probes, which get neither weight decay nor AMSGrad."""
     readout = getattr(model, "readout", model)
     options = {"weight_decay": settings.weight_decay, "amsgrad": settings.amsgrad}
     groups = [
@@ -154,7 +154,7 @@ def shuffled_batches(settings):
 
 
 def plain_fit(model, settings, dtype):
-    """The learning curve, and the weights of its best row."""
+    """Return the learning curve, and the weights of its best row."""
     train_networks, val_networks = (batch_of(MODULES[split]).to(dtype) for split in (TRAIN, VAL))
     labels = torch.tensor(LABELS[TRAIN], dtype=dtype)
     with observing(model.eval()):  # a model that standardises its inputs measures them here
@@ -199,7 +199,7 @@ def plain_fit(model, settings, dtype):
 
 
 def assert_a_fit_equals_the_plain_loop(predictor, dtype=torch.float64):
-    """Gives the curve: a row of step, learning rate, training loss and validation error."""
+    """Return the curve: a row of step, learning rate, training loss and validation error."""
     predictor, tolerance = predictor.to(dtype), 1e-6 if dtype == torch.float64 else 1e-5
     expected_curve, expected_weights = plain_fit(
         copy.deepcopy(predictor.model), predictor.method.settings, dtype

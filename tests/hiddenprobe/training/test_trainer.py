@@ -31,8 +31,8 @@ def examples(folder, pieces=1, budget=2**40):
     ]
 
 
-def predictor_for(name, seed=0, **own):
-    method = resolve_method(name, {"size": "small", "batch_size": 8, "epochs": 4, **own}, {"probes": 3})
+def predictor_for(name, seed=0, **settings):
+    method = resolve_method(name, {"size": "small", "batch_size": 8, "epochs": 4, **settings}, {"probes": 3})
     zoo = info_of(MODULES)
     return trainer.new_predictor(
         method, zoo, random_bank(zoo.architecture, 3, 0) if method.cached_capture else None, seed
@@ -44,15 +44,15 @@ class Killed(Exception):
 
 
 @pytest.mark.parametrize(
-    "own",
+    "settings",
     [
         {"dropout": 0.2},
         {"ema": 0.9, "schedule": "plateau", "plateau_patience": 0, "eval_every": 2, "warmup_steps": 2},
     ],
 )
-def test_a_fit_stopped_part_way_goes_on_from_its_last_epoch_to_the_same_result(tmp_path, own):
+def test_a_fit_stopped_part_way_goes_on_from_its_last_epoch_to_the_same_result(tmp_path, settings):
     train, val = examples(tmp_path)
-    unbroken = predictor_for("hiddenprobe", **own)
+    unbroken = predictor_for("hiddenprobe", **settings)
     expected = trainer.fit(unbroken, train, val, 0)
     state, seen = Location.of(tmp_path / "state"), []
 
@@ -61,8 +61,8 @@ def test_a_fit_stopped_part_way_goes_on_from_its_last_epoch_to_the_same_result(t
             raise Killed
 
     with pytest.raises(Killed):
-        trainer.fit(predictor_for("hiddenprobe", **own), train, val, 0, state, die)
-    resumed = predictor_for("hiddenprobe", seed=99, **own)
+        trainer.fit(predictor_for("hiddenprobe", **settings), train, val, 0, state, die)
+    resumed = predictor_for("hiddenprobe", seed=99, **settings)
     history = trainer.fit(resumed, train, val, 0, state, lambda history, done: seen.append(done))
 
     assert min(seen) > 0.6

@@ -18,11 +18,11 @@ from hiddenprobe.networks.trace import Trace
 from hiddenprobe.probes.fixed import grid_bank
 
 BANDS = 4  # frequencies in a layer's position code
-SHARE_GAIN = 3  # brings a softmax to about the size of the squashed outputs
+SOFTMAX_GAIN = 3  # brings a softmax to about the size of the squashed outputs
 
 
 class Neurons(nn.Module):
-    """(B, width): the mean and the maximum of a network's tokens, mixed."""
+    """An encoder of a trace as (B, width): the mean and the maximum of a network's tokens, mixed."""
 
     def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
         super().__init__()
@@ -33,17 +33,19 @@ class Neurons(nn.Module):
         self.mix = nn.Linear(2 * width, width)
 
     def forward(self, trace: Trace) -> Tensor:
-        place = self.layer(_position(trace).to(trace.hidden.dtype))
-        tokens = self.token(self.responses(_describe(_squash(trace.hidden))) + place)
+        position = self.layer(_position(trace).to(trace.hidden.dtype))
+        tokens = self.token(self.responses(_describe(_squash(trace.hidden))) + position)
         present = (trace.layer >= 0)[..., None]
         count = present.sum(1)
         mean = (tokens * present).sum(1) / count.clamp(min=1)
         # A network may have none of the observed layers, and so may its whole batch.
-        peak = tokens.masked_fill(~present, -torch.inf).amax(1) if tokens.shape[1] else mean
-        return self.mix(torch.cat([mean, peak.where(count > 0, 0)], 1))
+        maximum = tokens.masked_fill(~present, -torch.inf).amax(1) if tokens.shape[1] else mean
+        return self.mix(torch.cat([mean, maximum.where(count > 0, 0)], 1))
 
 
 class Picture(nn.Module):
+    """An encoder of the picture that an INR draws, as redrawn from its trace."""
+
     points: Tensor
 
     def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
@@ -63,31 +65,31 @@ class HiddenProbe(Model):
         self.neurons = Neurons(settings, shapes)
         self.outputs = mlp(2 * shapes.probes * shapes.outputs, 2 * width, width, activation=nn.GELU)
         self.both = nn.Sequential(Dropout(settings.dropout), nn.Linear(2 * width, width), nn.GELU())
-        drawn = settings.picture and settings.layers is None
-        self.picture = Picture(settings, shapes) if drawn else None
-        self.head = nn.Linear(3 * width if drawn else width, shapes.targets)
+        has_picture = settings.picture and settings.layers is None
+        self.picture = Picture(settings, shapes) if has_picture else None
+        self.head = nn.Linear(3 * width if has_picture else width, shapes.targets)
 
     def forward_features(self, trace: Trace) -> Tensor:
-        outputs = torch.cat([_squash(trace.output), SHARE_GAIN * trace.output.softmax(2)], 2)
+        outputs = torch.cat([_squash(trace.output), SOFTMAX_GAIN * trace.output.softmax(2)], 2)
         features = self.both(torch.cat([self.neurons(trace), self.outputs(outputs.flatten(1))], 1))
         return torch.cat([features, self.picture(trace)], 1) if self.picture else features
 
 
 def _squash(values: Tensor) -> Tensor:
-    """Responses span orders of magnitude across a zoo. This tames them without looking at other networks."""
+    """Return a signed logarithm. Responses span orders of magnitude, and this needs no other network."""
     return values.abs().log1p() * values.detach().sign()
 
 
 def _describe(hidden: Tensor) -> Tensor:
-    """(B, U, R, F) -> (B, U, (R + 4) F): the responses, and their mean, deviation and extremes."""
+    """Map (B, U, R, F) to (B, U, (R + 4) F): the responses, their mean, standard deviation and extremes."""
     mean = hidden.mean(2, keepdim=True)
-    deviation = ((hidden - mean).square().mean(2, keepdim=True) + EPSILON).sqrt()
+    std = ((hidden - mean).square().mean(2, keepdim=True) + EPSILON).sqrt()
     extremes = [hidden.amax(2, keepdim=True), hidden.amin(2, keepdim=True)]
-    return torch.cat([hidden, mean, deviation, *extremes], 2).flatten(2)
+    return torch.cat([hidden, mean, std, *extremes], 2).flatten(2)
 
 
 def _position(trace: Trace) -> Tensor:
-    """(B, U, 4 BANDS): waves of a unit's distance from the input and from the output, for any depth."""
+    """Return (B, U, 4 BANDS) Fourier features of a unit's distance from the input and from the output."""
     distances = torch.stack([trace.layer, trace.depth[:, None] - 1 - trace.layer], -1)
     angles = (distances[..., None] * 2 * 3.0 ** -torch.arange(BANDS, device=distances.device)).flatten(2)
     return torch.cat([angles.sin(), angles.cos()], -1)

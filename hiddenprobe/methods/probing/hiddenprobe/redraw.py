@@ -17,23 +17,25 @@ from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.trace import Trace
 
 RIDGE = 1e-6  # of a neuron's own energy: about what rounding responses to half precision adds to it
-ASLEEP = 1e-3  # a neuron that answers the probes more faintly is not scaled up to the others
+MIN_NORM = 1e-3  # a neuron that answers the probes more faintly is not scaled up to the others
 
 
 @torch.no_grad()
 def redraw(trace: Trace, points: Tensor) -> Tensor:
-    """(B, C, P): the outputs at (P, inputs) points. The trace holds every layer's pre-activations."""
+    """Return the (B, C, P) outputs at (P, inputs) points. The trace holds every layer's pre-activations."""
     mlps = cast(list[MlpArchitecture], trace.architectures)
     drawn = points.new_empty(len(trace.output), trace.output.shape[2], len(points))
     probes, hidden = trace.probes["input"], trace.hidden[..., 0].to(points.dtype)
     with torch.autocast("cuda" if points.is_cuda else "cpu", enabled=False):
         for mlp, rows in grouped(range(len(mlps)), mlps.__getitem__).items():
-            at = upload(rows, points.device)
-            drawn[at] = _carry(mlp, probes, hidden[at], trace.output[at], points)
+            indices = upload(rows, points.device)
+            drawn[indices] = _redraw_group(mlp, probes, hidden[indices], trace.output[indices], points)
     return drawn
 
 
-def _carry(mlp: MlpArchitecture, probes: Tensor, hidden: Tensor, output: Tensor, points: Tensor) -> Tensor:
+def _redraw_group(
+    mlp: MlpArchitecture, probes: Tensor, hidden: Tensor, output: Tensor, points: Tensor
+) -> Tensor:
     # The probes go along with the points, so that each fit undoes the errors of the one before it.
     values = torch.cat([probes, points]).T.expand(len(hidden), -1, -1)
     for layer, pre in zip(mlp.layers, hidden[:, : sum(mlp.widths)].split(mlp.widths, 1), strict=True):
@@ -43,16 +45,16 @@ def _carry(mlp: MlpArchitecture, probes: Tensor, hidden: Tensor, output: Tensor,
 
 
 def _extend(inputs: Tensor, known: Tensor) -> Tensor:
-    """The affine map of (B, K, N + P) inputs that best gives (B, J, N) on the first N, applied to all."""
-    seen = functional.pad(inputs[:, :, : known.shape[2]].double(), (0, 0, 0, 1), value=1)
-    sizes = seen.norm(dim=2, keepdim=True).clamp(min=ASLEEP)
-    seen, wanted = seen / sizes, known.double().mT
+    """Fit an affine map from the first N of (B, K, N + P) inputs to (B, J, N), and apply it to all."""
+    design = functional.pad(inputs[:, :, : known.shape[2]].double(), (0, 0, 0, 1), value=1)
+    norms = design.norm(dim=2, keepdim=True).clamp(min=MIN_NORM)
+    design, targets = design / norms, known.double().mT
     # The two forms give the same map, so take the one with the smaller system.
-    if seen.shape[1] <= seen.shape[2]:
-        maps = _solve(seen @ seen.mT, seen @ wanted)
+    if design.shape[1] <= design.shape[2]:
+        maps = _solve(design @ design.mT, design @ targets)
     else:
-        maps = seen @ _solve(seen.mT @ seen, wanted)
-    maps = (maps / sizes).mT.to(inputs.dtype)
+        maps = design @ _solve(design.mT @ design, targets)
+    maps = (maps / norms).mT.to(inputs.dtype)
     return torch.baddbmm(maps[:, :, -1:], maps[:, :, :-1], inputs)
 
 

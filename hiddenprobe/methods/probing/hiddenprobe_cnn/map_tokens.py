@@ -2,6 +2,7 @@
 
 Once a map's cells are weighted, its token is affine in 36 numbers, and so is the pooled token in their
 average. So only those numbers are computed for each map, and the wide token once for each layer and probe.
+The letters are those of `Trace.by_layer`.
 """
 
 import math
@@ -23,40 +24,53 @@ NAMED_ACTIVATIONS = ("relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu")
 
 @lru_cache(maxsize=2**14)
 def layer_metadata(cnn: CnnArchitecture, size: Shape) -> np.ndarray:
-    """(layers, 23): each convolution's place, shape and activation, for probes of that `size`."""
+    """Return (layers, 23): each convolution's depth, shape and activation, for probes of that `size`."""
     last, rows = len(cnn.layers) - 1, []
     inputs = [cnn.input_shape[0], *cnn.widths]
     for depth, (layer, maps) in enumerate(zip(cnn.layers, cnn.map_sizes(size), strict=True)):
-        place = [depth / max(last, 1), (last - depth) / max(last, 1)]
+        relative_depth = [depth / max(last, 1), (last - depth) / max(last, 1)]
         channels = [math.log2(inputs[depth]), math.log2(layer.width)]
         window = [layer.kernel, layer.kernel, layer.stride, layer.stride, 1, 1, 1]  # no dilation, one group
         activation = [layer.activation == name for name in NAMED_ACTIVATIONS]
         position = [depth == 0, 0 < depth < last, 0 < depth == last]
         rows.append(
-            [*place, *channels, *window, *map(math.log2, maps), *activation, not any(activation), *position]
+            [
+                *relative_depth,
+                *channels,
+                *window,
+                *map(math.log2, maps),
+                *activation,
+                not any(activation),
+                *position,
+            ]
         )
     return np.array(rows, np.float64)
 
 
 def _pool_channels(
-    hidden: Tensor, present: Tensor, of_cells: Tensor, of_places: Tensor, slopes: Tensor
+    hidden: Tensor, present: Tensor, cell_slopes: Tensor, cell_offsets: Tensor, slopes: Tensor
 ) -> list[Tensor]:
-    """(B, 110, L, K, N) -> (B, L, N, 36) pooled numbers, and (B, L, 28) statistics of the whole maps.
+    """Map (B, 110, L, K, N) to (B, L, N, 36) pooled numbers, and (B, L, 28) statistics of the whole maps.
 
-    A cell's score is its numbers times `of_cells` plus `of_places`, and a channel's its numbers times
-    `slopes`. With the maps innermost, every sum here adds whole rows.
+    A cell's score is its numbers times `cell_slopes` plus `cell_offsets`, and a channel's its numbers
+    times `slopes`. With the maps innermost, every sum here adds whole rows.
     """
-    of_cells, of_places, slopes = (each.mT[..., None, None] for each in (of_cells, of_places, slopes))
-    parts = hidden.split([3 * CELLS, GLOBALS // 2] * 2, 1)
-    cells, whole = torch.cat(parts[::2], 1).unflatten(1, (CELL_NUMBERS, CELLS)), torch.cat(parts[1::2], 1)
-    weights = ((cells * of_cells[:, :, None]).sum(1) + of_places).softmax(1)
-    numbers = torch.cat([(cells * weights[:, None]).sum(2), weights, whole], 1)
+    cell_slopes, cell_offsets, slopes = (
+        coefficients.mT[..., None, None] for coefficients in (cell_slopes, cell_offsets, slopes)
+    )
+    chunks = hidden.split([3 * CELLS, GLOBALS // 2] * 2, 1)
+    cells, map_numbers = (
+        torch.cat(chunks[::2], 1).unflatten(1, (CELL_NUMBERS, CELLS)),
+        torch.cat(chunks[1::2], 1),
+    )
+    weights = ((cells * cell_slopes[:, :, None]).sum(1) + cell_offsets).softmax(1)
+    numbers = torch.cat([(cells * weights[:, None]).sum(2), weights, map_numbers], 1)
 
     mask = present[:, None, :, :, None]
-    shares = masked_softmax((numbers * slopes).sum(1, keepdim=True), mask, dim=3)
-    mean = (whole * mask).sum(3) / mask.sum(3).clamp(min=1)
-    top = whole.masked_fill(~mask, -torch.inf).amax(3).masked_fill(~mask[:, :, :, 0], 0)
-    return [(shares * numbers).sum(3).permute(0, 2, 3, 1), torch.cat([mean, top], 1).mean(3).mT]
+    channel_weights = masked_softmax((numbers * slopes).sum(1, keepdim=True), mask, dim=3)
+    mean = (map_numbers * mask).sum(3) / mask.sum(3).clamp(min=1)
+    maximum = map_numbers.masked_fill(~mask, -torch.inf).amax(3).masked_fill(~mask[:, :, :, 0], 0)
+    return [(channel_weights * numbers).sum(3).permute(0, 2, 3, 1), torch.cat([mean, maximum], 1).mean(3).mT]
 
 
 class MapTokens(nn.Module):
@@ -74,8 +88,10 @@ class MapTokens(nn.Module):
         self.register_buffer("waves", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
 
     def forward(self, hidden: Tensor, metadata: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, L, K, N, 110), (B, L, 23) and (B, L, K) channels -> (B, L, N, width) tokens, and (B, L, 28):
-        the mean and the maximum over channels of the whole maps' numbers, averaged over probes."""
+        """Map (B, L, K, N, 110), (B, L, 23) and (B, L, K) channels to (B, L, N, width) tokens and (B, L, 28).
+
+        Those 28 are the mean and maximum over channels of the whole maps' numbers, averaged over probes.
+        """
         gain, shift = self.film(self.metadata(metadata))[:, :, None].chunk(2, -1)
         gain, positions = 1 + gain, self.position(self.waves)
 

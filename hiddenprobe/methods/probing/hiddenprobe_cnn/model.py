@@ -18,7 +18,7 @@ from hiddenprobe.networks.batch import upload
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
 from hiddenprobe.networks.trace import Trace
 
-REACH = 4  # layers further apart than this share one attention bias
+MAX_LAYER_GAP = 4  # layers further apart than this share one attention bias
 
 
 class HiddenSummary(nn.Module):
@@ -29,7 +29,7 @@ class HiddenSummary(nn.Module):
         self.probe = embedding(shapes.probes, width)
         self.probe_pool, self.layer_pool = Pool(width, 16), Pool(width, 16)
         self.statistics = nn.Linear(2 * GLOBALS, width)
-        self.attention, self.distance = Attention(width, 16), nn.Parameter(torch.zeros(2 * REACH + 1))
+        self.attention, self.distance = Attention(width, 16), nn.Parameter(torch.zeros(2 * MAX_LAYER_GAP + 1))
         self.feed = nn.Sequential(nn.LayerNorm(width), low_rank(width, width, 16, nn.GELU()))
         nn.init.zeros_(self.feed.get_parameter("1.2.weight"))
         self.out = low_rank(width, width, 32)
@@ -38,34 +38,48 @@ class HiddenSummary(nn.Module):
         hidden, widths, depths = trace.by_layer()
         cnns, device = cast(list[CnnArchitecture], trace.architectures), hidden.device
         metadata = np.stack(
-            [layer_metadata(cnn, self.size)[own] for cnn, own in zip(cnns, depths, strict=True)]
+            [
+                layer_metadata(cnn, self.size)[kept_layers]
+                for cnn, kept_layers in zip(cnns, depths, strict=True)
+            ]
         )
         channels = upload(np.arange(hidden.shape[2]) < widths[..., None], device)
         layers = channels[..., 0]
         tokens, statistics = self.maps(hidden, upload(metadata, device).to(hidden.dtype), channels)
 
-        x = self.probe_pool(tokens + self.probe) + self.statistics(statistics)
-        gaps = upload((depths[:, None] - depths[..., None]).clip(-REACH, REACH) + REACH, device)
-        x = x + self.attention(x, self.distance[gaps], layers)
-        x = x + self.feed(x)
-        return self.out(self.layer_pool(x, layers)) * layers[:, :1]
+        layer_tokens = self.probe_pool(tokens + self.probe) + self.statistics(statistics)
+        gaps = upload(
+            (depths[:, None] - depths[..., None]).clip(-MAX_LAYER_GAP, MAX_LAYER_GAP) + MAX_LAYER_GAP, device
+        )
+        layer_tokens = layer_tokens + self.attention(layer_tokens, self.distance[gaps], layers)
+        layer_tokens = layer_tokens + self.feed(layer_tokens)
+        return self.out(self.layer_pool(layer_tokens, layers)) * layers[:, :1]
 
 
 class CnnFusion(Model):
     def __init__(self, settings: CnnSettings, shapes: Shapes) -> None:
         super().__init__()
-        width, wide, targets = settings.width, settings.output_width, shapes.targets
-        # Its last map only seeds `head`, but it counts towards the published number of parameters.
-        self.outputs = mlp(shapes.probes * shapes.outputs, *[wide] * 5, targets)
+        width, output_width, targets = settings.width, settings.output_width, shapes.targets
+        # Its last layer only seeds `head`, but it counts towards the published number of parameters.
+        self.outputs = mlp(shapes.probes * shapes.outputs, *[output_width] * 5, targets)
         self.hidden = HiddenSummary(width, shapes)
-        self.from_outputs = nn.Linear(wide, settings.rank, bias=False)
+        self.from_outputs = nn.Linear(output_width, settings.rank, bias=False)
         self.from_hidden = nn.Linear(width, settings.rank, bias=False)
-        self.fuse = mlp(wide + width + settings.rank, 2 * width, width)
-        self.head = nn.Linear(wide + width, targets)
+        self.fuse = mlp(output_width + width + settings.rank, 2 * width, width)
+        self.head = nn.Linear(output_width + width, targets)
         weight, bias = self.outputs[-1].parameters()
         self.head.load_state_dict({"weight": nn.functional.pad(weight, (0, width)), "bias": bias})
 
     def forward_features(self, trace: Trace) -> Tensor:
-        q, z = self.outputs[:-1](trace.output.flatten(1)), self.hidden(trace)
-        fused = self.fuse(torch.cat([q, z, self.from_outputs(q) * self.from_hidden(z)], 1))
-        return torch.cat([q, fused], 1)
+        output_features, hidden_features = self.outputs[:-1](trace.output.flatten(1)), self.hidden(trace)
+        fused = self.fuse(
+            torch.cat(
+                [
+                    output_features,
+                    hidden_features,
+                    self.from_outputs(output_features) * self.from_hidden(hidden_features),
+                ],
+                1,
+            )
+        )
+        return torch.cat([output_features, fused], 1)

@@ -24,7 +24,7 @@ class _Head(nn.Module):
 
 class Attention(_Head):
     def forward(self, tokens: Tensor, bias: Tensor, present: Tensor) -> Tensor:
-        """(B, T, width) tokens, a (B, T, T) bias on their scores, and (B, T) keys that are present."""
+        """Attend among (B, T, width) tokens, with a (B, T, T) bias on the scores, to those `present`."""
         scores = self.query(tokens) @ self.key(tokens).mT * self.scale + bias
         return self.out(masked_softmax(scores, present[:, None]) @ self.value(tokens))
 
@@ -47,6 +47,6 @@ class Pool(_Head):
         return self.out(self.value(average))
 
     def forward(self, tokens: Tensor, present: Tensor | None = None) -> Tensor:
-        """(..., T, width) -> (..., width)."""
+        """Pool (..., T, width) to (..., width)."""
         weights = masked_softmax(tokens @ self.direction(), present)
         return self.finish((weights[..., None, :] @ tokens).squeeze(-2))

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hiddenprobe.methods.base import Model, Shapes
-from hiddenprobe.methods.layers import Block, embedding, mlp, read_first
+from hiddenprobe.methods.layers import Block, embedding, first_token_after, mlp
 from hiddenprobe.methods.probing.hiddenprobe_neurons.settings import NeuronSettings
 from hiddenprobe.networks.trace import Trace
 
@@ -33,11 +33,11 @@ class NeuronTokens(Model):
         present = (
             None if (trace.host_layer >= 0).all() else functional.pad(trace.layer >= 0, (2, 0), value=True)
         )
-        return read_first(self.blocks, tokens, present)
+        return first_token_after(self.blocks, tokens, present)
 
 
 def describe(responses: Tensor) -> Tensor:
-    """(B, U, N) pre-activations -> (B, U, 2 N + 7): themselves, their sines, and seven statistics."""
+    """Map (B, U, N) pre-activations to (B, U, 2 N + 7): themselves, their sines, and seven statistics."""
     statistics = [
         responses.mean(2),
         responses.std(2, correction=int(responses.shape[2] > 1)),

@@ -21,7 +21,7 @@ FAR = 1e15  # where a line that is flat is taken to cross zero
 
 
 class Factored(nn.Module):
-    """An affine map whose matrix is a product of two thin ones, split from a Xavier draw by its SVD."""
+    """A linear layer whose matrix is a product of two thin ones, split from a Xavier draw by its SVD."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -37,23 +37,28 @@ class Factored(nn.Module):
 
 
 class _MeanOfLines(torch.autograd.Function):
-    """(2, B, N): the lines that (B, K, N) responses lie on, evaluated there and averaged over K."""
+    """The lines that (B, K, N) responses lie on, evaluated there and averaged over K, as (2, B, N)."""
 
     @staticmethod
-    def forward(ctx: Any, lines: Tensor, piece: Tensor, responses: Tensor, shares: Tensor) -> Tensor:
+    def forward(ctx: Any, lines: Tensor, piece: Tensor, responses: Tensor, neuron_weights: Tensor) -> Tensor:
         piece = piece.view(1, -1).expand(4, -1)
         slopes, intercepts = lines.gather(1, piece).view(2, 2, *responses.shape)
-        ctx.save_for_backward(lines, piece, responses, shares, slopes)
-        return intercepts.addcmul_(slopes, responses).mul_(shares).sum(2)
+        ctx.save_for_backward(lines, piece, responses, neuron_weights, slopes)
+        return intercepts.addcmul_(slopes, responses).mul_(neuron_weights).sum(2)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        lines, piece, responses, shares, slopes = ctx.saved_tensors
-        of_slopes, of_intercepts = both = slopes.new_empty(2, *slopes.shape)
-        torch.mul(grad.contiguous()[:, :, None], shares, out=of_intercepts)
-        torch.mul(of_intercepts, responses, out=of_slopes)
-        of_responses = (slopes[0] * of_intercepts[0]).addcmul_(slopes[1], of_intercepts[1])
-        return torch.zeros_like(lines).scatter_add_(1, piece, both.view(4, -1)), None, of_responses, None
+        lines, piece, responses, neuron_weights, slopes = ctx.saved_tensors
+        slope_grads, intercept_grads = line_grads = slopes.new_empty(2, *slopes.shape)
+        torch.mul(grad.contiguous()[:, :, None], neuron_weights, out=intercept_grads)
+        torch.mul(intercept_grads, responses, out=slope_grads)
+        response_grads = (slopes[0] * intercept_grads[0]).addcmul_(slopes[1], intercept_grads[1])
+        return (
+            torch.zeros_like(lines).scatter_add_(1, piece, line_grads.view(4, -1)),
+            None,
+            response_grads,
+            None,
+        )
 
 
 class LayerEncoder(nn.Module):
@@ -68,19 +73,19 @@ class LayerEncoder(nn.Module):
         self.first = Factored(1, CHANNELS)
         self.second, self.last = Factored(CHANNELS, CHANNELS), Factored(CHANNELS, 2)
 
-    def forward(self, responses: Tensor, shares: Tensor) -> Tensor:
-        """(B, K, N) responses, and each neuron's (B, K) share of the mean -> (B, N, 2)."""
+    def forward(self, responses: Tensor, neuron_weights: Tensor) -> Tensor:
+        """Map (B, K, N) responses, and each neuron's (B, K) weight in the mean, to (B, N, 2)."""
         with torch.autocast("cuda" if responses.is_cuda else "cpu", enabled=False):
             knots, lines = self._pieces()
             responses = responses.contiguous()
             piece = torch.bucketize(responses.detach(), knots)
             return (
-                _MeanOfLines.apply(lines, piece, responses, shares[..., None]).permute(1, 2, 0)
+                _MeanOfLines.apply(lines, piece, responses, neuron_weights[..., None]).permute(1, 2, 0)
                 + self.last.bias
             )
 
     def _pieces(self) -> tuple[Tensor, Tensor]:
-        """The sorted knots, and (4, pieces): the two slopes and the two intercepts of each piece."""
+        """Return the sorted knots, and (4, pieces): the two slopes and the two intercepts of each piece."""
         first = torch.stack([self.first.matrix()[:, 0], self.first.bias])
         second = self.second.matrix().T
         shift = torch.stack([torch.zeros_like(self.second.bias), self.second.bias])[:, None]
@@ -90,22 +95,22 @@ class LayerEncoder(nn.Module):
             return lines[0] * (ends[1:] + ends[:-1])[:, None] / 2 + lines[1] > 0
 
         def inner(knots: Tensor) -> Tensor:
-            """(2, pieces, CHANNELS): the second layer's lines, before its ReLU."""
+            """Return (2, pieces, CHANNELS): the second layer's lines, before its ReLU."""
             return (first[:, None] * active(first, knots)) @ second + shift
 
         def roots(lines: Tensor) -> Tensor:
             return (-lines[1] / lines[0]).nan_to_num().clamp(-FAR, FAR)
 
         with torch.no_grad():
-            outer = roots(first).sort().values
-            further = roots(inner(outer))
+            outer_knots = roots(first).sort().values
+            inner_knots = roots(inner(outer_knots))
             # A root outside its own piece only splits another in two. That does no harm, and keeps a GPU's
             # shapes fixed, but a CPU finds the piece sooner among fewer.
-            if further.is_cpu:
-                ends = functional.pad(outer, (1, 1), value=FAR)[:, None]
+            if inner_knots.is_cpu:
+                ends = functional.pad(outer_knots, (1, 1), value=FAR)[:, None]
                 ends[0] = -FAR
-                further = further[(ends[:-1] <= further) & (further <= ends[1:])]
-            knots = torch.cat([outer, further.flatten()]).sort().values
+                inner_knots = inner_knots[(ends[:-1] <= inner_knots) & (inner_knots <= ends[1:])]
+            knots = torch.cat([outer_knots, inner_knots.flatten()]).sort().values
         lines = inner(knots)
         return knots, ((lines * active(lines, knots)) @ self.last.matrix().T).mT.flatten(0, 1)
 
@@ -120,13 +125,12 @@ class PerProbe(Model):
     def forward_features(self, trace: Trace) -> Tensor:
         hidden, host_widths, _ = trace.by_layer()
         widths = upload(host_widths, hidden.device)[..., None]
-        shares = (torch.arange(hidden.shape[2], device=hidden.device) < widths).to(
-            hidden.dtype
-        ) / widths.clamp(min=1)
+        is_neuron = torch.arange(hidden.shape[2], device=hidden.device) < widths
+        neuron_weights = is_neuron.to(hidden.dtype) / widths.clamp(min=1)
         layers = hidden.squeeze(-1).unbind(1)
         # A layer that a network lacks reads as zeros.
         features = [
-            encoder(layers[slot], shares[:, slot]) * (widths[:, slot, None] > 0)
+            encoder(layers[slot], neuron_weights[:, slot]) * (widths[:, slot, None] > 0)
             if slot < hidden.shape[1]
             else hidden.new_zeros(*trace.output.shape[:2], 2)
             for slot, encoder in enumerate(self.encoders)

@@ -25,7 +25,7 @@ class ChannelTokens(Model):
         if shapes.layers[-2:] == (depth - 2, depth - 1):
             self.fuse = mlp(2 * width, width, width, activation=nn.GELU).append(nn.LayerNorm(width))
         self.logit, self.probe = nn.Linear(shapes.outputs, width), embedding(shapes.probes, width)
-        self.kinds = embedding(self.views + (self.fuse is None), width)
+        self.kinds = embedding(self.views + 1 if self.fuse is None else self.views, width)
         self.head = TokenHead(
             width,
             settings.heads,

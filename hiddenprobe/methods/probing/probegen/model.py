@@ -1,4 +1,4 @@
-"""ProbeGen (Kahana et al., 2025): six affine maps on the outputs of all probes."""
+"""ProbeGen (Kahana et al., 2025): six linear layers on the outputs of all probes."""
 
 from torch import Tensor, nn
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.layers import dropping_mlp, mlp
+from hiddenprobe.methods.layers import dropout_mlp, mlp
 from hiddenprobe.methods.weights.dng.settings import DngSettings
-from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graphs, summed
-from hiddenprobe.methods.weights.inputs import Fourier, normed
+from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graphs, sum_by_node
+from hiddenprobe.methods.weights.inputs import FourierFeatures, with_batch_norm
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
@@ -18,7 +18,7 @@ from hiddenprobe.zoo.info import ZooInfo
 
 
 class Level(nn.Module):
-    """One layer's own maps. Each position of a kernel is a head; a dense layer has one wide head."""
+    """The layers of one level. Each position of a kernel is a head; a dense layer has one wide head."""
 
     def __init__(self, settings: DngSettings, positions: int, convolves: bool) -> None:
         super().__init__()
@@ -34,44 +34,48 @@ class Dng(WeightModel):
         super().__init__()
         self.graphs, width = Graphs(zoo, settings.standardise), settings.width
         graphs, convolves = self.graphs, zoo.architecture.family == "cnn"
-        self.of_weight, self.of_bias = (Fourier(1, settings.waves, settings.wave_scale) for _ in range(2))
+        self.of_weight, self.of_bias = (
+            FourierFeatures(1, settings.waves, settings.wave_scale) for _ in range(2)
+        )
         self.inputs = nn.Parameter(torch.randn(graphs.inputs, width))
         self.activations = nn.Embedding(1 + len(ACTIVATIONS), width, padding_idx=0)
         self.levels = nn.ModuleList(
-            Level(settings, graphs.side**2, convolves and at < graphs.depth) for at in range(graphs.top)
+            Level(settings, graphs.side**2, convolves and level < graphs.depth) for level in range(graphs.top)
         )
         self.cell = nn.GRUCell(width, width)
-        head = dropping_mlp(
+        head = dropout_mlp(
             [graphs.outputs * width, *[settings.head_width] * 2, zoo.targets], settings.dropout
         )
-        self.head = normed(head, settings.head_norm)
+        self.head = with_batch_norm(head, settings.head_norm)
 
     def check_compatible(self, architecture: Architecture) -> None:
         self.graphs.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph = self.graphs(networks)
-        wiring, put = graph.wiring, graph.put
-        # States are appended level by level, so a node's place is its rank in that order.
+        wiring, to_device = graph.wiring, graph.to_device
+        # States are appended level by level, so a node's row is its rank in that order.
         order = np.argsort(wiring.level, kind="stable")
-        place, states = np.argsort(order), self.inputs.repeat(len(networks), 1)
-        for at, level in enumerate(cast(Iterable[Level], self.levels), 1):
+        state_row, states = np.argsort(order), self.inputs.repeat(len(networks), 1)
+        for number, level in enumerate(cast(Iterable[Level], self.levels), 1):
             nodes, edges = (
-                np.flatnonzero(wiring.level == at),
-                np.flatnonzero(wiring.level[wiring.target] == at),
+                np.flatnonzero(wiring.level == number),
+                np.flatnonzero(wiring.level[wiring.target] == number),
             )
             if not len(nodes):
                 continue
-            kernels, real = graph.kernels[put(edges)], graph.real[put(edges)]
+            kernels, real = graph.kernels[to_device(edges)], graph.real[to_device(edges)]
             if not level.convolves:  # its one weight lies at the centre
                 kernels, real = kernels.sum(1, keepdim=True), real.any(1, keepdim=True)
             gates = (level.of_edge(self.of_weight(kernels[..., None])) * real[..., None]).flatten(1)
             messages = level.join(
-                gates * level.of_state(states).index_select(0, put(place[wiring.source[edges]]))
+                gates * level.of_state(states).index_select(0, to_device(state_row[wiring.source[edges]]))
             )
-            heard = summed(messages, put(place[wiring.target[edges]] - len(states)), len(nodes))
-            own = level.of_bias(self.of_bias(graph.biases[put(nodes)])) + self.activations(
-                put(wiring.activation[nodes])
+            received = sum_by_node(
+                messages, to_device(state_row[wiring.target[edges]] - len(states)), len(nodes)
             )
-            states = torch.cat([states, level.norm(self.cell(own.to(heard.dtype), heard))])
+            node_inputs = level.of_bias(self.of_bias(graph.biases[to_device(nodes)])) + self.activations(
+                to_device(wiring.activation[nodes])
+            )
+            states = torch.cat([states, level.norm(self.cell(node_inputs.to(received.dtype), received))])
         return states[-len(networks) * self.graphs.outputs :].view(len(networks), -1)

@@ -20,7 +20,7 @@ from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 
-class Kind(NamedTuple):
+class TensorAxes(NamedTuple):
     free: tuple[int, ...]  # the layers of neurons that its free axes count
     fixed: int
 
@@ -49,7 +49,7 @@ class SetLinear(nn.Module):
 
 
 class Matrix(nn.Module):
-    """From a matrix between two hidden layers to itself."""
+    """An equivariant map from a matrix between two hidden layers to itself."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -57,20 +57,20 @@ class Matrix(nn.Module):
 
     def forward(self, entries: Tensor) -> Tensor:
         rows, columns = entries.amax(2, keepdim=True), entries.amax(1, keepdim=True)
-        total, row, column, own = self.maps
-        return (total(rows.amax(1, keepdim=True)) + row(rows) + column(columns) + own(entries)) / 4
+        total, row, column, entry = self.maps
+        return (total(rows.amax(1, keepdim=True)) + row(rows) + column(columns) + entry(entries)) / 4
 
 
-def _pooled(tensor: Tensor, kind: Kind, kept: set[int]) -> Tensor:
-    axes = [1 + axis for axis, layer in enumerate(kind.free) if layer not in kept]
+def _pooled(tensor: Tensor, tensor_axes: TensorAxes, kept: set[int]) -> Tensor:
+    axes = [1 + axis for axis, layer in enumerate(tensor_axes.free) if layer not in kept]
     return tensor.amax(axes) if axes else tensor
 
 
 class Layer(nn.Module):
-    def __init__(self, kinds: list[Kind], inputs: int, outputs: int, heads: int | None) -> None:
+    def __init__(self, all_axes: list[TensorAxes], inputs: int, outputs: int, heads: int | None) -> None:
         super().__init__()
 
-        def between(source: Kind, target: Kind) -> nn.Module:
+        def between(source: TensorAxes, target: TensorAxes) -> nn.Module:
             sizes, shared = (
                 (source.fixed * inputs, target.fixed * outputs),
                 len({*source.free} & {*target.free}),
@@ -79,21 +79,21 @@ class Layer(nn.Module):
                 return SetAttention(*sizes, heads) if heads else SetLinear(*sizes)
             return Matrix(*sizes) if shared else nn.Linear(*sizes)
 
-        self.kinds = kinds
-        self.maps = nn.ModuleList(between(source, target) for target in kinds for source in kinds)
+        self.all_axes = all_axes
+        self.maps = nn.ModuleList(between(source, target) for target in all_axes for source in all_axes)
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
         maps, pools, results = iter(self.maps), dict[tuple[int, ...], Tensor](), []
-        for target in self.kinds:
-            parts = []
-            for index, source in enumerate(self.kinds):
+        for target in self.all_axes:
+            terms = []
+            for index, source in enumerate(self.all_axes):
                 shared = {*source.free} & {*target.free}
                 if (key := (index, *sorted(shared))) not in pools:
                     pools[key] = _pooled(tensors[index], source, shared)
                 axes = (slice(None) if layer in shared else None for layer in target.free)
-                parts.append(next(maps)(pools[key])[(slice(None), *axes)])
-            parts.sort(key=Tensor.numel)  # so that only the last sums are as large as a matrix
-            results.append(sum(parts[1:], parts[0]) / len(parts))
+                terms.append(next(maps)(pools[key])[(slice(None), *axes)])
+            terms.sort(key=Tensor.numel)  # so that only the last sums are as large as a matrix
+            results.append(sum(terms[1:], terms[0]) / len(terms))
         return results
 
 
@@ -105,18 +105,27 @@ class Dws(WeightModel):
         inputs, *hidden, outputs = self.spaces.widths
         last = len(hidden)
         weights = [
-            Kind((1,), inputs),
-            *(Kind((at + 1, at), 1) for at in range(1, last)),
-            Kind((last,), outputs),
+            TensorAxes((1,), inputs),
+            *(TensorAxes((index + 1, index), 1) for index in range(1, last)),
+            TensorAxes((last,), outputs),
         ]
-        self.kinds = [*weights, *(Kind((at + 1,), 1) for at in range(last)), Kind((), outputs)]
+        self.all_axes = [
+            *weights,
+            *(TensorAxes((index + 1,), 1) for index in range(last)),
+            TensorAxes((), outputs),
+        ]
         heads = [*[settings.heads] * (settings.depth - 1), 1]
         self.layers = nn.ModuleList(
-            Layer(self.kinds, width if at else 1, width, own if settings.set_layer == "attention" else None)
-            for at, own in enumerate(heads)
+            Layer(
+                self.all_axes,
+                width if index else 1,
+                width,
+                layer_heads if settings.set_layer == "attention" else None,
+            )
+            for index, layer_heads in enumerate(heads)
         )
-        self.norms = nn.ModuleList(BatchNorm(width) for _ in range((settings.depth - 1) * len(self.kinds)))
-        self.head = nn.Linear(width * sum(kind.fixed for kind in self.kinds), zoo.targets)
+        self.norms = nn.ModuleList(BatchNorm(width) for _ in range((settings.depth - 1) * len(self.all_axes)))
+        self.head = nn.Linear(width * sum(tensor_axes.fixed for tensor_axes in self.all_axes), zoo.targets)
 
     def check_compatible(self, architecture: Architecture) -> None:
         self.spaces.check_compatible(architecture)
@@ -134,9 +143,9 @@ class Dws(WeightModel):
         ]
         norms = iter(self.norms)
         for layer in self.layers[:-1]:
-            tensors = [next(norms)(each).relu() for each in layer(tensors)]
+            tensors = [next(norms)(tensor).relu() for tensor in layer(tensors)]
         pooled = (
-            _pooled(each, kind, set())
-            for each, kind in zip(self.layers[-1](tensors), self.kinds, strict=True)
+            _pooled(tensor, tensor_axes, set())
+            for tensor, tensor_axes in zip(self.layers[-1](tensors), self.all_axes, strict=True)
         )
         return torch.cat([*pooled], 1).relu()

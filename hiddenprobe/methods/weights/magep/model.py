@@ -4,17 +4,15 @@ Tensors are (B, c, J, K), and biases (B, c, J, 1), so that products are taken ch
 neurons count from 0, and W[s, t] is the product of the weights from layer t to layer s.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
 from hiddenprobe.kernels.dropout import Dropout
 from hiddenprobe.methods.base import Model
-from hiddenprobe.methods.layers import dropping_mlp, linear
-from hiddenprobe.methods.weights.inputs import Fourier
+from hiddenprobe.methods.layers import dropout_mlp, linear
+from hiddenprobe.methods.weights.inputs import FourierFeatures
 from hiddenprobe.methods.weights.magep.settings import MagepSettings
-from hiddenprobe.methods.weights.monomial.model import MonomialLayer
+from hiddenprobe.methods.weights.monomial.model import MonomialLayer, equivariant_activation
 from hiddenprobe.methods.weights.space import Space, Spaces
 from hiddenprobe.methods.weights.symmetry import BySymmetry
 from hiddenprobe.networks.architecture import Architecture
@@ -23,13 +21,14 @@ from hiddenprobe.zoo.info import ZooInfo
 
 
 class Terms:
-    """A product is divided by the root of the length that it sums over, which a learned map could undo."""
+    """The products of a network's weights, each divided by the root of the length that it sums over."""
 
     def __init__(self, space: Space, through: Tensor, after: Tensor) -> None:
         self.top, self.through, self.after = len(space.weights), through, after
-        self.b = {at: bias.mT[..., None] for at, bias in enumerate(space.biases, 1)}
+        self.b = {layer: bias.mT[..., None] for layer, bias in enumerate(space.biases, 1)}
         self.w = {
-            (at + 1, at): weight.permute(0, 3, 1, 2).contiguous() for at, weight in enumerate(space.weights)
+            (layer + 1, layer): weight.permute(0, 3, 1, 2).contiguous()
+            for layer, weight in enumerate(space.weights)
         }
 
     def product(self, s: int, t: int) -> Tensor:
@@ -38,28 +37,28 @@ class Terms:
         return self.w[s, t]
 
     def round_trips(self, s: int, t: int) -> list[tuple[Tensor, Tensor]]:
-        """WW and bW at (s, t), each as two factors: from layer t to the outputs, and on to layer s."""
+        """Return WW and bW at (s, t), each as two factors: from layer t to the outputs, then to layer s."""
         onward = self.product(self.top, t)
         return [(self.product(s, 0), _times(self.through, onward)), (self.b[s], _times(self.after, onward))]
 
     def between(self, s: int, t: int) -> Tensor:
-        """(B, J, K, 3 c): W, WW and bW."""
+        """Return (B, J, K, 3 c): W, WW and bW."""
         return torch.cat(
             [self.product(s, t), *(_times(*pair) for pair in self.round_trips(s, t))], 1
         ).permute(0, 2, 3, 1)
 
     def carried(self, s: int) -> list[Tensor]:
-        """(B, J, c) each: the earlier biases, carried to layer s."""
+        """Return the earlier biases, each (B, J, c), carried to layer s."""
         return [_times(self.product(s, t), self.b[t])[..., 0].mT for t in range(1, s)]
 
-    def at(self, s: int) -> Tensor:
-        """(B, J, n): all that changes as layer s's biases do."""
+    def bias_terms(self, s: int) -> Tensor:
+        """Return (B, J, n): all that changes as layer s's biases do."""
         return torch.cat([self.b[s][..., 0].mT, *self.carried(s), self.between(s, 0).flatten(2)], 2)
 
     def invariant(self) -> Tensor:
         traces = [(a * b.mT).mean((2, 3)) for s in range(1, self.top) for a, b in self.round_trips(s, s)]
         ends = [self.between(self.top, 0), torch.stack(self.carried(self.top)).sum(0), self.b[self.top]]
-        return torch.cat([*traces, *(each.flatten(1) for each in ends)], 1)
+        return torch.cat([*traces, *(term.flatten(1) for term in ends)], 1)
 
 
 def _times(a: Tensor, b: Tensor) -> Tensor:
@@ -94,14 +93,14 @@ class ProductLayer(nn.Module):
 
     def forward(self, space: Space) -> Space:
         terms, channels = self.last_bias.terms(space), space.biases[0].shape[2]
-        neurons = [terms.at(s) for s in range(1, terms.top)]
+        neurons = [terms.bias_terms(s) for s in range(1, terms.top)]
         columns = self.columns(terms.between(terms.top, terms.top - 1).transpose(1, 2).flatten(2))
         weights = [
             self.rows(neurons[0]).unflatten(2, (-1, channels)),
             *(layer(terms.between(s, s - 1)) for s, layer in enumerate(self.inner, 2)),
             columns.unflatten(2, (-1, channels)).transpose(1, 2),
         ]
-        biases = [layer(own) for layer, own in zip(self.biases, neurons, strict=True)]
+        biases = [layer(layer_terms) for layer, layer_terms in zip(self.biases, neurons, strict=True)]
         return Space(weights, [*biases, self.last_bias(terms).unflatten(1, (-1, channels))])
 
 
@@ -109,19 +108,17 @@ class Branch(Model):
     def __init__(self, settings: MagepSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__()
         self.spaces, channels = Spaces(zoo, centre=False), settings.channels
-        self.fourier = Fourier(1, settings.waves, settings.wave_scale) if settings.waves else None
+        self.fourier = FourierFeatures(1, settings.waves, settings.wave_scale) if settings.waves else None
         self.first = MonomialLayer(self.spaces, 2 * settings.waves or 1, channels, sign, fold=True)
         self.layers = nn.ModuleList(ProductLayer(self.spaces.widths, channels) for _ in range(settings.depth))
-        sines = any("sine" in own for own in zoo.traits.activations)
-        self.activation: Callable[[Tensor], Tensor] = (
-            (torch.sin if sines else torch.tanh) if sign else torch.relu
-        )
+        has_sines = any("sine" in activations for activations in zoo.traits.activations)
+        self.activation = equivariant_activation(sign, has_sines)
         self.drop, self.readout = (
             Dropout(settings.dropout),
             Invariant(self.spaces.widths, channels, settings.width),
         )
         self.head = nn.Sequential(
-            nn.ReLU(), dropping_mlp([settings.width, settings.width, zoo.targets], settings.dropout)
+            nn.ReLU(), dropout_mlp([settings.width, settings.width, zoo.targets], settings.dropout)
         )
 
     def check_compatible(self, architecture: Architecture) -> None:
@@ -131,7 +128,7 @@ class Branch(Model):
         space = self.spaces(networks)
         space = self.first(self.spaces.by_entry(space, self.fourier) if self.fourier else space)
         for layer in self.layers:
-            space = layer(space).each(self.activation).each(self.drop)
+            space = layer(space).apply(self.activation).apply(self.drop)
         return self.readout(self.readout.terms(space))
 
 

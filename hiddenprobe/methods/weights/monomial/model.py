@@ -1,12 +1,14 @@
 """Monomial-NFN (Tran et al., 2024): linear layers that mix only entries which rescale alike."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from hiddenprobe.methods.base import Model
 from hiddenprobe.methods.layers import linear, mlp, run_head
-from hiddenprobe.methods.weights.inputs import normed
+from hiddenprobe.methods.weights.inputs import with_batch_norm
 from hiddenprobe.methods.weights.monomial.settings import MonomialSettings
 from hiddenprobe.methods.weights.nfn.model import NfnBody
 from hiddenprobe.methods.weights.nfn.settings import NfnSettings
@@ -18,7 +20,7 @@ from hiddenprobe.zoo.info import ZooInfo
 
 
 class MonomialLayer(nn.Module):
-    """With `fold`, a kernel's positions become channels for good."""
+    """An equivariant linear layer. With `fold`, a kernel's positions become channels for good."""
 
     def __init__(self, spaces: Spaces, inputs: int, outputs: int, sign: bool, fold: bool = False) -> None:
         super().__init__()
@@ -38,38 +40,48 @@ class MonomialLayer(nn.Module):
     def forward(self, space: Space) -> Space:
         (first, *inner, last), biases, size = *space, self.outputs
         rows = self.rows(torch.cat([first.flatten(2), biases[0]], 2))
-        columns = self.columns(torch.cat([last.transpose(1, 2).flatten(2), *[biases[-2]] * self.joined], 2))
+        columns = last.transpose(1, 2).flatten(2)
+        columns = self.columns(torch.cat([columns, biases[-2]] if self.joined else [columns], 2))
         columns = columns.unflatten(2, (-1, size)).transpose(1, 2)
         weights = [
             rows[..., :-size].unflatten(2, (first.shape[2], -1)),
-            *(layer(each) for layer, each in zip(self.inner, inner, strict=True)),
+            *(layer(tensor) for layer, tensor in zip(self.inner, inner, strict=True)),
             columns[:, : last.shape[1]],
         ]
-        middle = [layer(each) for layer, each in zip(self.biases, biases[1:], strict=False)]
+        middle = [layer(tensor) for layer, tensor in zip(self.biases, biases[1:], strict=False)]
+        if self.joined:
+            middle.append(columns[:, -1])
         final = self.last_bias(biases[-1].flatten(1)).unflatten(1, (-1, size))
-        return Space(weights, [rows[..., -size:], *middle, *[columns[:, -1]] * self.joined, final])
+        return Space(weights, [rows[..., -size:], *middle, final])
+
+
+def equivariant_activation(sign: bool, has_sines: bool) -> Callable[[Tensor], Tensor]:
+    """Return an activation that commutes with a change of sign, or else with one of scale."""
+    if not sign:
+        return torch.relu
+    return torch.sin if has_sines else torch.tanh
 
 
 class Branch(Model):
     def __init__(self, settings: MonomialSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__()
         self.spaces, self.sign = Spaces(zoo, centre=False), sign
-        sines = sign and any("sine" in own for own in zoo.traits.activations)
-        channels = [1, *settings.channels[:-1], 1 if sines else settings.channels[-1]]
+        has_sines = sign and any("sine" in activations for activations in zoo.traits.activations)
+        channels = [1, *settings.channels[:-1], 1 if has_sines else settings.channels[-1]]
         self.layers = chain(
             channels, lambda inputs, outputs: MonomialLayer(self.spaces, inputs, outputs, sign)
         )
-        self.activation = torch.sin if sines else torch.tanh if sign else torch.relu
+        self.activation = equivariant_activation(sign, has_sines)
         self.body = None
-        if sines:  # the sizes of the entries are then the input of an NP network
-            own = NfnSettings(
+        if has_sines:  # the sizes of the entries are then the input of an NP network
+            nfn_settings = NfnSettings(
                 channels=settings.np_channels,
                 waves=0,
                 width=settings.np_width,
                 dropout=0,
                 head_norm=settings.head_norm,
             )
-            self.body = NfnBody(own, self.spaces, zoo.targets)
+            self.body = NfnBody(nfn_settings, self.spaces, zoo.targets)
             return
         tensors = 2 * len(self.spaces.kernels)
         self.gains, self.shifts = (
@@ -77,7 +89,7 @@ class Branch(Model):
             nn.Parameter(torch.zeros(tensors, channels[-1])),
         )
         head = mlp(self.spaces.pooled * channels[-1], settings.width, settings.width, zoo.targets)
-        self.head = normed(head, settings.head_norm)
+        self.head = with_batch_norm(head, settings.head_norm)
 
     def check_compatible(self, architecture: Architecture) -> None:
         self.spaces.check_compatible(architecture)
@@ -85,16 +97,16 @@ class Branch(Model):
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         space = self.spaces(networks)
         for layer in self.layers[:-1]:
-            space = layer(space).each(self.activation)
-        space = self.layers[-1](space).each(torch.abs if self.sign else torch.relu)
+            space = layer(space).apply(self.activation)
+        space = self.layers[-1](space).apply(torch.abs if self.sign else torch.relu)
         if self.body:
             return self.body.encode(space)
         *tensors, last_bias = space.tensors()
         if not self.sign:
-            tensors = [functional.normalize(each, dim=-1) for each in tensors]
+            tensors = [functional.normalize(tensor, dim=-1) for tensor in tensors]
         scaled = [
-            torch.addcmul(shift, each.unflatten(-1, (-1, len(gain))), gain).flatten(-2)
-            for each, gain, shift in zip([*tensors, last_bias], self.gains, self.shifts, strict=True)
+            torch.addcmul(shift, tensor.unflatten(-1, (-1, len(gain))), gain).flatten(-2)
+            for tensor, gain, shift in zip([*tensors, last_bias], self.gains, self.shifts, strict=True)
         ]
         return Space(scaled[: len(space.weights)], scaled[len(space.weights) :]).pooled()
 

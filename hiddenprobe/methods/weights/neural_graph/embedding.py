@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from hiddenprobe.methods.weights.augment import augmented
 from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graph, Graphs, replace_rows
-from hiddenprobe.methods.weights.inputs import Fourier
+from hiddenprobe.methods.weights.inputs import FourierFeatures
 from hiddenprobe.methods.weights.neural_graph.settings import NeuralGraphSettings
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
@@ -35,15 +35,15 @@ class ProbeFeatures(nn.Module):
         )
 
     def forward(self, networks: NetworkBatch, graph: Graph) -> Tensor:
-        found = trace(networks, {"input": self.inputs}, Capture())
+        traced = trace(networks, {"input": self.inputs}, Capture())
         inputs = self.inputs[..., None].flatten(2).mean(2).T.expand(len(networks), -1, -1)
-        values = torch.cat([inputs, found.hidden[..., 0], found.output.mT], 1)
+        values = torch.cat([inputs, traced.hidden[..., 0], traced.output.mT], 1)
         present = np.pad(
-            found.host_layer >= 0, [(0, 0), (inputs.shape[1], found.output.shape[2])], constant_values=True
+            traced.host_layer >= 0, [(0, 0), (inputs.shape[1], traced.output.shape[2])], constant_values=True
         )
-        values = values.flatten(0, 1)[graph.put(np.flatnonzero(present))]
+        values = values.flatten(0, 1)[graph.to_device(np.flatnonzero(present))]
         by_level = torch.stack([layer(values) for layer in self.layers])
-        return by_level[graph.put(graph.wiring.level), graph.put(np.arange(len(values)))]
+        return by_level[graph.to_device(graph.wiring.level), graph.to_device(np.arange(len(values)))]
 
 
 class Embedding(nn.Module):
@@ -54,7 +54,8 @@ class Embedding(nn.Module):
 
         def encoder(inputs: int, outputs: int) -> nn.Sequential:
             return nn.Sequential(
-                Fourier(inputs, settings.waves, settings.wave_scale), nn.Linear(2 * settings.waves, outputs)
+                FourierFeatures(inputs, settings.waves, settings.wave_scale),
+                nn.Linear(2 * settings.waves, outputs),
             )
 
         numbers = self.graphs.side**2 * (3 if settings.reverse_edges else 1)
@@ -72,19 +73,19 @@ class Embedding(nn.Module):
         nodes = self.node_out(nodes + self.probes(networks, graph) if self.probes else nodes)
         nodes = (
             nodes
-            + self.positions(graph.put(wiring.position))
-            + self.activations(graph.put(wiring.activation))
+            + self.positions(graph.to_device(wiring.position))
+            + self.activations(graph.to_device(wiring.activation))
         )
 
         values, source, target = graph.kernels, wiring.source, wiring.target
         if self.settings.reverse_edges:
-            none = torch.zeros_like(values)
-            values = torch.cat([torch.cat([values, none, values], 1), torch.cat([none, values, values], 1)])
+            zeros = torch.zeros_like(values)
+            values = torch.cat([torch.cat([values, zeros, values], 1), torch.cat([zeros, values, values], 1)])
             source, target = np.concatenate([source, target]), np.concatenate([target, source])
         edges = self.edge(torch.cat([values, values.new_zeros(1, values.shape[1])]))
         if self.dense:
-            own = graph.put(
+            dense_rows = graph.to_device(
                 np.flatnonzero(np.maximum(wiring.level[source], wiring.level[target]) == self.graphs.top)
             )
-            edges = replace_rows(edges, own, self.dense(values[own]))
+            edges = replace_rows(edges, dense_rows, self.dense(values[dense_rows]))
         return Embedded(graph, nodes, self.edge_out(edges), source, target)

@@ -7,8 +7,8 @@ from torch.nn import functional
 
 from hiddenprobe.kernels.dropout import Dropout
 from hiddenprobe.methods.layers import mlp
-from hiddenprobe.methods.weights.graph import summed
-from hiddenprobe.methods.weights.inputs import Standardise, normed
+from hiddenprobe.methods.weights.graph import sum_by_node
+from hiddenprobe.methods.weights.inputs import Standardise, with_batch_norm
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.neural_graph.embedding import Embedding
 from hiddenprobe.methods.weights.neural_graph.settings import NgGnnSettings
@@ -20,7 +20,7 @@ from hiddenprobe.zoo.info import ZooInfo
 class Messages(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        # One affine map of both ends, applied to the few nodes rather than to the many edges.
+        # One linear layer on both ends, applied to the few nodes rather than to the many edges.
         self.of_target, self.of_source = nn.Linear(width, width), nn.Linear(width, width, bias=False)
         self.modulation = nn.Linear(width, 2 * width)
         self.update = nn.Sequential(nn.Linear(9 * width, width), nn.Linear(width, width))
@@ -31,13 +31,13 @@ class Messages(nn.Module):
         scale, shift = self.modulation(edges).chunk(2, 1)
         ends = self.of_target(nodes).index_select(0, target) + self.of_source(nodes).index_select(0, source)
         messages, count = torch.addcmul(shift, scale, ends), degree.clamp(min=1)
-        mean = summed(messages, target, len(nodes)) / count
-        variance = summed(messages.square(), target, len(nodes)) / count - mean.square()
+        mean = sum_by_node(messages, target, len(nodes)) / count
+        variance = sum_by_node(messages.square(), target, len(nodes)) / count - mean.square()
         extremes = [
             messages.new_zeros(mean.shape).scatter_reduce(
-                0, target[:, None].expand_as(messages), messages, how, include_self=False
+                0, target[:, None].expand_as(messages), messages, reduction, include_self=False
             )
-            for how in ("amin", "amax")
+            for reduction in ("amin", "amax")
         ]
         aggregates = torch.cat([mean, *extremes, (variance.relu() + 1e-5).sqrt()], 1)
         return self.update(torch.cat([nodes, aggregates, aggregates * gain], 1))
@@ -63,17 +63,17 @@ class NgGnn(WeightModel):
         self.layers = nn.ModuleList(Messages(width) for _ in range(settings.depth))
         self.between = nn.ModuleList(Between(width, settings.dropout) for _ in range(settings.depth - 1))
         head = mlp(zoo.architecture.outputs * width, width, width, zoo.targets)
-        self.head = normed(head, settings.head_norm)
+        self.head = with_batch_norm(head, settings.head_norm)
 
     def check_compatible(self, architecture: Architecture) -> None:
         self.embedding.graphs.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph, nodes, edges, *ends = self.embedding(networks)
-        degree = graph.put(np.bincount(ends[1], minlength=len(nodes))[:, None]).to(graph.biases.dtype)
+        degree = graph.to_device(np.bincount(ends[1], minlength=len(nodes))[:, None]).to(graph.biases.dtype)
         self.degrees(degree.log1p())  # only so that it learns their mean over the train split
         gain = degree.log1p() / self.degrees.mean.clamp(min=np.log(2) / 2)
-        edges, (source, target) = edges[:-1], map(graph.put, ends)
+        edges, (source, target) = edges[:-1], map(graph.to_device, ends)
         for layer, between in zip(self.layers, [*self.between, None], strict=True):
             nodes = layer(nodes, edges, source, target, degree, gain)
             if between:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from hiddenprobe.kernels.chunking import in_chunks
 from hiddenprobe.kernels.dropout import Dropout
 from hiddenprobe.methods.layers import masked_softmax, mlp
-from hiddenprobe.methods.weights.inputs import normed
+from hiddenprobe.methods.weights.inputs import with_batch_norm
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.neural_graph.embedding import Embedding
 from hiddenprobe.methods.weights.neural_graph.settings import NgTSettings
@@ -21,7 +21,7 @@ from hiddenprobe.zoo.info import ZooInfo
 
 
 class Residuals(nn.Module):
-    """Add an update and then an MLP's, normalising after each."""
+    """Two post-norm residual connections: of a given update, and then of an MLP."""
 
     def __init__(self, width: int, inner: int, dropout: float) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class NodeUpdate(nn.Module):
 
     def forward(self, nodes: Tensor, pairs: Tensor, present: Tensor) -> Tensor:
         query, key, value = self.of_nodes(nodes).chunk(3, 2)
-        to_query, to_key, gate, to_value = (each(pairs) for each in self.of_pairs)
+        to_query, to_key, gate, to_value = (layer(pairs) for layer in self.of_pairs)
         products = (query[:, :, None] + to_query) * (key[:, None] + to_key)
         # Sums over a head's few channels, and copies to them, are far quicker as products with a matrix.
         heads = torch.eye(self.heads, dtype=nodes.dtype, device=nodes.device).repeat_interleave(
@@ -55,8 +55,8 @@ class NodeUpdate(nn.Module):
         weights = masked_softmax(
             products @ (heads * query.shape[2] ** -0.5), present[:, None, :, None], dim=2
         )
-        heard = ((weights @ heads.T) * torch.addcmul(to_value, value[:, None], gate)).sum(2)
-        return self.add(nodes, self.out(heard))
+        attended = ((weights @ heads.T) * torch.addcmul(to_value, value[:, None], gate)).sum(2)
+        return self.add(nodes, self.out(attended))
 
 
 class PairUpdate(nn.Module):
@@ -80,26 +80,30 @@ class NgT(WeightModel):
         self.nodes = nn.ModuleList(NodeUpdate(settings) for _ in range(settings.depth))
         self.pairs = nn.ModuleList(PairUpdate(settings) for _ in range(settings.depth - 1))
         head = mlp(zoo.architecture.outputs * settings.width, settings.head_width, zoo.targets)
-        self.head = normed(head, settings.head_norm)
+        self.head = with_batch_norm(head, settings.head_norm)
 
     def check_compatible(self, architecture: Architecture) -> None:
         self.embedding.graphs.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph, nodes, edges, source, target = self.embedding(networks)
-        batch, most = len(networks), graph.sizes.max()
-        present = np.arange(most) < graph.sizes[:, None]
-        places = np.flatnonzero(present)
-        dense = nodes.new_zeros(present.size, nodes.shape[1]).index_copy(0, graph.put(places), nodes)
+        batch, max_nodes = len(networks), graph.sizes.max()
+        present = np.arange(max_nodes) < graph.sizes[:, None]
+        node_rows = np.flatnonzero(present)
+        dense = nodes.new_zeros(present.size, nodes.shape[1]).index_copy(0, graph.to_device(node_rows), nodes)
         # Added, because a residual connection may join two nodes that a weight also does.
-        where = graph.put(places[target] * most + places[source] % most)
-        pairs = edges[-1].repeat(present.size * most, 1).index_add(0, where, edges[:-1] - edges[-1])
-        stacked = dense.view(batch, most, -1), pairs.view(batch, most, most, -1), graph.put(present)
-        (dense,) = in_chunks(self._layers, int(most**2 * self.inner * 2), *stacked)
-        return graph.at_level(dense.flatten(0, 1)[graph.put(places)], self.embedding.graphs.top)
+        pair_rows = graph.to_device(node_rows[target] * max_nodes + node_rows[source] % max_nodes)
+        pairs = edges[-1].repeat(present.size * max_nodes, 1).index_add(0, pair_rows, edges[:-1] - edges[-1])
+        stacked = (
+            dense.view(batch, max_nodes, -1),
+            pairs.view(batch, max_nodes, max_nodes, -1),
+            graph.to_device(present),
+        )
+        (dense,) = in_chunks(self._layers, int(max_nodes**2 * self.inner * 2), *stacked)
+        return graph.at_level(dense.flatten(0, 1)[graph.to_device(node_rows)], self.embedding.graphs.top)
 
     def _layers(self, nodes: Tensor, pairs: Tensor, present: Tensor) -> list[Tensor]:
-        for of_nodes, of_pairs in zip(self.nodes, [*self.pairs, None], strict=True):
-            nodes = of_nodes(nodes, pairs, present)
-            pairs = of_pairs(nodes, pairs) if of_pairs else pairs
+        for node_update, pair_update in zip(self.nodes, [*self.pairs, None], strict=True):
+            nodes = node_update(nodes, pairs, present)
+            pairs = pair_update(nodes, pairs) if pair_update else pairs
         return [nodes]

@@ -11,8 +11,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.methods.layers import dropping_mlp, embedding, run_head
-from hiddenprobe.methods.weights.inputs import Fourier, normed
+from hiddenprobe.methods.layers import dropout_mlp, embedding, run_head
+from hiddenprobe.methods.weights.inputs import FourierFeatures, with_batch_norm
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.nfn.settings import NfnSettings
 from hiddenprobe.methods.weights.space import Space, Spaces, chain
@@ -24,7 +24,7 @@ CODE = 13  # channels of a position
 
 
 def _neurons(space: Space) -> list[Tensor]:
-    """In each of the L + 1 layers, a neuron's mean incoming weight, bias and mean outgoing weight."""
+    """Return, for all L + 1 layers, a neuron's mean incoming weight, bias and mean outgoing weight."""
     incoming = [[], *([weight.mean(2), bias] for weight, bias in zip(*space, strict=True))]
     outgoing = [*([weight.mean(1)] for weight in space.weights), []]
     return [torch.cat(before + after, 2) for before, after in zip(incoming, outgoing, strict=True)]
@@ -33,16 +33,16 @@ def _neurons(space: Space) -> list[Tensor]:
 def _neuron_sizes(kernels: Sequence[int]) -> list[int]:
     return [
         before + after
-        for before, after in zip([0, *(each + 1 for each in kernels)], [*kernels, 0], strict=True)
+        for before, after in zip([0, *(kernel + 1 for kernel in kernels)], [*kernels, 0], strict=True)
     ]
 
 
 def _means(space: Space) -> Tensor:
-    return torch.cat([each.flatten(1, -2).mean(1) for each in space.tensors()], 1)
+    return torch.cat([tensor.flatten(1, -2).mean(1) for tensor in space.tensors()], 1)
 
 
 class Entries(nn.Module):
-    """A weight from itself, the two neurons that it joins, and the whole network."""
+    """A layer that updates a weight from itself, the two neurons that it joins, and the whole network."""
 
     def __init__(self, sizes: Sequence[int], outputs: int) -> None:
         super().__init__()
@@ -57,11 +57,11 @@ class Entries(nn.Module):
 
 
 class Vectors(nn.Module):
-    """Something of a neuron's own, from that neuron and the whole network."""
+    """A layer that gives each neuron a vector, from that neuron and the whole network."""
 
-    def __init__(self, own: int, whole: int, outputs: int) -> None:
+    def __init__(self, neuron_size: int, whole: int, outputs: int) -> None:
         super().__init__()
-        self.own, self.whole = nn.Linear(own, outputs), nn.Linear(whole, outputs)
+        self.own, self.whole = nn.Linear(neuron_size, outputs), nn.Linear(whole, outputs)
 
     def forward(self, neurons: Tensor, whole: Tensor) -> Tensor:
         return self.own(neurons) + self.whole(whole)[:, None]
@@ -74,9 +74,10 @@ class NpLayer(nn.Module):
         whole = sum(kernels) + len(kernels)
         self.weights = nn.ModuleList(
             Entries(
-                [inputs * size for size in (kernel, neurons[at + 1], neurons[at], whole)], kernel * outputs
+                [inputs * size for size in (kernel, neurons[index + 1], neurons[index], whole)],
+                kernel * outputs,
             )
-            for at, kernel in enumerate(kernels)
+            for index, kernel in enumerate(kernels)
         )
         self.biases = nn.ModuleList(Vectors(inputs * size, inputs * whole, outputs) for size in neurons[1:])
         shapes = [
@@ -84,26 +85,31 @@ class NpLayer(nn.Module):
             (spaces.widths[-1], 1, inputs),
             (spaces.widths[-1], inputs),
         ]
-        self.positions = nn.ParameterList(embedding(*shape) for shape in shapes * learned_positions)
+        self.positions = nn.ParameterList()
+        if learned_positions:
+            self.positions.extend(embedding(*shape) for shape in shapes)
 
     def forward(self, space: Space) -> Space:
         if self.positions:
-            (first, *inner, last), biases, (of_inputs, of_outputs, of_biases) = *space, self.positions
+            (first, *inner, last), biases, (input_codes, output_codes, bias_codes) = *space, self.positions
             space = Space(
-                [first + of_inputs, *inner, last + of_outputs], [*biases[:-1], biases[-1] + of_biases]
+                [first + input_codes, *inner, last + output_codes], [*biases[:-1], biases[-1] + bias_codes]
             )
         neurons, whole = _neurons(space), _means(space)
         return Space(
             [
-                layer(space.weights[at], neurons[at + 1], neurons[at], whole)
-                for at, layer in enumerate(self.weights)
+                layer(space.weights[index], neurons[index + 1], neurons[index], whole)
+                for index, layer in enumerate(self.weights)
             ],
-            [layer(own, whole) for layer, own in zip(self.biases, neurons[1:], strict=True)],
+            [
+                layer(layer_neurons, whole)
+                for layer, layer_neurons in zip(self.biases, neurons[1:], strict=True)
+            ],
         )
 
 
 class HnpLayer(nn.Module):
-    """A map that is given a whole row or column is not also given its mean, which would add nothing."""
+    """An HNP layer. A linear layer that is given a whole row or column is not also given its mean."""
 
     def __init__(self, spaces: Spaces, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -112,7 +118,9 @@ class HnpLayer(nn.Module):
         full = _neuron_sizes(kernels)[1:-1]
         full[0] += row
         full[-1] += column
-        lean = [size - kernels[0] * (at == 0) - (at == count - 2) for at, size in enumerate(full)]
+        lean = list(full)
+        lean[0] -= kernels[0]
+        lean[-1] -= 1
         whole = inputs * (sum(kernels) + count + row + 2 * column)
         self.first, self.last = (
             Vectors(inputs * lean[0], whole, row * outputs),
@@ -120,9 +128,10 @@ class HnpLayer(nn.Module):
         )
         self.inner = nn.ModuleList(
             Entries(
-                [inputs * kernels[at], inputs * full[at], inputs * full[at - 1], whole], kernels[at] * outputs
+                [inputs * kernels[index], inputs * full[index], inputs * full[index - 1], whole],
+                kernels[index] * outputs,
             )
-            for at in range(1, count - 1)
+            for index in range(1, count - 1)
         )
         self.biases = nn.ModuleList(Vectors(inputs * size, whole, outputs) for size in lean)
         self.last_bias = nn.Linear(whole, column * outputs)
@@ -140,10 +149,13 @@ class HnpLayer(nn.Module):
             neurons[-1] = torch.cat([neurons[-1], columns], 2)
         weights = [
             self.first(lean[0], whole).unflatten(2, (first.shape[2], -1)),
-            *(layer(inner[at], full[at + 1], full[at], whole) for at, layer in enumerate(self.inner)),
+            *(
+                layer(inner[index], full[index + 1], full[index], whole)
+                for index, layer in enumerate(self.inner)
+            ),
             self.last(lean[-1], whole).unflatten(2, (last.shape[1], -1)).transpose(1, 2),
         ]
-        biases = [layer(own, whole) for layer, own in zip(self.biases, lean, strict=True)]
+        biases = [layer(layer_neurons, whole) for layer, layer_neurons in zip(self.biases, lean, strict=True)]
         return Space(weights, [*biases, self.last_bias(whole).unflatten(1, (last.shape[1], -1))])
 
 
@@ -152,21 +164,21 @@ def _with_codes(space: Space, kernels: Sequence[int]) -> Space:
 
     def code(count: int) -> Tensor:
         like = space.biases[0]
-        place = torch.linspace(-1, 1, count, dtype=like.dtype, device=like.device)[:, None]
-        angles = math.pi * place * torch.linspace(1, 5, CODE // 2, dtype=like.dtype, device=like.device)
-        return torch.cat([place, angles.sin(), angles.cos()], 1)
+        position = torch.linspace(-1, 1, count, dtype=like.dtype, device=like.device)[:, None]
+        angles = math.pi * position * torch.linspace(1, 5, CODE // 2, dtype=like.dtype, device=like.device)
+        return torch.cat([position, angles.sin(), angles.cos()], 1)
 
-    def joined(tensor: Tensor, own: Tensor) -> Tensor:
-        return torch.cat([tensor, own.expand(*tensor.shape[:-1], CODE)], -1)
+    def joined(tensor: Tensor, tensor_code: Tensor) -> Tensor:
+        return torch.cat([tensor, tensor_code.expand(*tensor.shape[:-1], CODE)], -1)
 
-    inputs, outputs, nothing = code(space.weights[0].shape[2]), code(space.biases[-1].shape[1]), 0 * code(1)
-    codes = [inputs[:, None], *[nothing] * (len(kernels) - 2), outputs[:, None, None]]
+    inputs, outputs, no_code = code(space.weights[0].shape[2]), code(space.biases[-1].shape[1]), 0 * code(1)
+    codes = [inputs[:, None], *[no_code] * (len(kernels) - 2), outputs[:, None, None]]
     weights = [
-        joined(weight.unflatten(3, (positions, -1)), own).flatten(3)
-        for weight, positions, own in zip(space.weights, kernels, codes, strict=True)
+        joined(weight.unflatten(3, (positions, -1)), tensor_code).flatten(3)
+        for weight, positions, tensor_code in zip(space.weights, kernels, codes, strict=True)
     ]
     return Space(
-        weights, [*(joined(bias, nothing) for bias in space.biases[:-1]), joined(space.biases[-1], outputs)]
+        weights, [*(joined(bias, no_code) for bias in space.biases[:-1]), joined(space.biases[-1], outputs)]
     )
 
 
@@ -176,24 +188,24 @@ class NfnBody(nn.Module):
     def __init__(self, settings: NfnSettings, spaces: Spaces, targets: int) -> None:
         super().__init__()
         self.by_entry, self.kernels = spaces.by_entry, spaces.kernels
-        self.fourier = Fourier(1, settings.waves, settings.wave_scale) if settings.waves else None
+        self.fourier = FourierFeatures(1, settings.waves, settings.wave_scale) if settings.waves else None
         self.codes = not settings.hidden_only and settings.positions == "waves"
-        channels = [(2 * settings.waves or 1) + CODE * self.codes, *settings.channels]
+        channels = [(2 * settings.waves or 1) + (CODE if self.codes else 0), *settings.channels]
         if settings.hidden_only:
             self.layers = chain(channels, lambda *sizes: HnpLayer(spaces, *sizes))
         else:
             self.layers = chain(
                 channels, lambda inputs, outputs: NpLayer(spaces, inputs, outputs, not self.codes)
             )
-        head = dropping_mlp([spaces.pooled * channels[-1], *[settings.width] * 2, targets], settings.dropout)
-        self.head = normed(head, settings.head_norm)
+        head = dropout_mlp([spaces.pooled * channels[-1], *[settings.width] * 2, targets], settings.dropout)
+        self.head = with_batch_norm(head, settings.head_norm)
 
     def encode(self, space: Space) -> Tensor:
         """Return the invariant features that `head` takes."""
         space = self.by_entry(space, self.fourier) if self.fourier else space
         space = _with_codes(space, self.kernels) if self.codes else space
         for layer in self.layers:
-            space = layer(space).each(torch.relu)
+            space = layer(space).apply(torch.relu)
         return space.pooled()
 
 

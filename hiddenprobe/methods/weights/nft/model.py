@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hiddenprobe.kernels.dropout import Dropout
-from hiddenprobe.methods.layers import Block, embedding, mlp, read_first
-from hiddenprobe.methods.weights.inputs import Fourier
+from hiddenprobe.methods.layers import Block, embedding, first_token_after, mlp
+from hiddenprobe.methods.weights.inputs import FourierFeatures
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.nft.settings import NftSettings
 from hiddenprobe.methods.weights.space import Space, Spaces
@@ -27,14 +27,14 @@ DRAWN_WIDTH, DRAWN_FREQUENCY = 32, 30  # of the SIREN that draws a patch
 
 
 def _attend(members: Tensor, heads: int) -> Tensor:
-    """(B, members, neurons, 3 d) -> (B, members, neurons, d). A member is one vector over all its neurons."""
+    """Map (B, members, neurons, 3 d) to (B, members, neurons, d). A member attends as one vector."""
     query, key, value = members.unflatten(3, (3, heads, -1)).permute(3, 0, 4, 1, 2, 5).flatten(4)
     attended = functional.scaled_dot_product_attention(query, key, value)
     return attended.unflatten(3, (members.shape[2], -1)).permute(0, 2, 3, 1, 4).flatten(3)
 
 
 class WeightBlock(nn.Module):
-    """It holds a bias as a weight with one input, (B, J, 1, d)."""
+    """A transformer block over a network's tensors. It holds a bias as a weight with one input, (B, J, 1, d)."""
 
     def __init__(self, count: int, settings: NftSettings) -> None:
         super().__init__()
@@ -51,23 +51,26 @@ class WeightBlock(nn.Module):
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
         count = len(tensors) // 2
-        mapped = [self.qkv(norm(each)) for norm, each in zip(self.norms, tensors, strict=True)]
-        means = torch.stack([each.mean((1, 2)) for each in mapped], 1)[:, :, None]
-        heard = list(_attend(means, self.heads)[:, :, None].unbind(1))
+        mapped = [self.qkv(norm(tensor)) for norm, tensor in zip(self.norms, tensors, strict=True)]
+        means = torch.stack([tensor.mean((1, 2)) for tensor in mapped], 1)[:, :, None]
+        attended = list(_attend(means, self.heads)[:, :, None].unbind(1))
         for layer in range(count + 1):
             # The neurons of a layer index the columns of what enters it, and the rows of what leaves it.
             sides = {layer - 1: (1, 2), count + layer - 1: (1, 2)} if layer else {}
-            sides |= {layer: (1, 1)} if layer < count else {}
-            members = [mapped[at].transpose(*axes) for at, axes in sides.items()]
-            parts = _attend(torch.cat(members, 1), self.heads).split([each.shape[1] for each in members], 1)
-            for (at, axes), part in zip(sides.items(), parts, strict=True):
-                heard[at] = heard[at] + part.transpose(*axes)
-        tensors = [each + self.drop(own) for each, own in zip(tensors, heard, strict=True)]
-        return [each + self.drop(feed(each)) for each, feed in zip(tensors, self.feeds, strict=True)]
+            if layer < count:
+                sides[layer] = (1, 1)
+            members = [mapped[index].transpose(*axes) for index, axes in sides.items()]
+            parts = _attend(torch.cat(members, 1), self.heads).split(
+                [tensor.shape[1] for tensor in members], 1
+            )
+            for (index, axes), part in zip(sides.items(), parts, strict=True):
+                attended[index] = attended[index] + part.transpose(*axes)
+        tensors = [tensor + self.drop(update) for tensor, update in zip(tensors, attended, strict=True)]
+        return [tensor + self.drop(feed(tensor)) for tensor, feed in zip(tensors, self.feeds, strict=True)]
 
 
 class Latents(nn.Module):
-    """Learned queries attend to all entries, with one head, and pass a gated feed-forward layer."""
+    """Learned queries that attend to all entries, with one head, and pass a gated feed-forward layer."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -97,9 +100,9 @@ class Encoder(nn.Module):
         super().__init__()
         self.spaces, width = Spaces(zoo, settings.standardise), settings.width
         kernels, widths = self.spaces.kernels, self.spaces.widths
-        self.fourier = Fourier(1, width // 2, settings.wave_scale)
+        self.fourier = FourierFeatures(1, width // 2, settings.wave_scale)
         self.folds = nn.ModuleList(
-            nn.Linear(each * width, width) if each > 1 else nn.Identity() for each in kernels
+            nn.Linear(positions * width, width) if positions > 1 else nn.Identity() for positions in kernels
         )
         self.kinds = embedding(2 * len(kernels), width)
         self.inputs, self.outputs = embedding(widths[0], width), embedding(widths[-1], 1, width)
@@ -108,17 +111,17 @@ class Encoder(nn.Module):
 
     def forward(self, networks: NetworkBatch) -> Tensor:
         space: Space = self.spaces.by_entry(self.spaces(networks), self.fourier)
-        weights = [fold(each) for fold, each in zip(self.folds, space.weights, strict=True)]
-        tensors = [*weights, *(each[:, :, None] for each in space.biases)]
+        weights = [fold(tensor) for fold, tensor in zip(self.folds, space.weights, strict=True)]
+        tensors = [*weights, *(tensor[:, :, None] for tensor in space.biases)]
         codes = list(self.kinds)
-        for at, own in ((0, self.inputs), (len(weights) - 1, self.outputs), (-1, self.outputs)):
-            codes[at] = codes[at] + own
-        tensors = self.blocks([each + code for each, code in zip(tensors, codes, strict=True)])
-        return self.latents(torch.cat([each.flatten(1, 2) for each in tensors], 1))
+        for index, position_code in ((0, self.inputs), (len(weights) - 1, self.outputs), (-1, self.outputs)):
+            codes[index] = codes[index] + position_code
+        tensors = self.blocks([tensor + code for tensor, code in zip(tensors, codes, strict=True)])
+        return self.latents(torch.cat([tensor.flatten(1, 2) for tensor in tensors], 1))
 
 
 class Decoder(nn.Module):
-    """Each latent becomes the weights of a SIREN, which draws one patch."""
+    """A hypernetwork that turns each latent into the weights of a SIREN, which draws one patch."""
 
     points: Tensor
 
@@ -142,9 +145,9 @@ class Decoder(nn.Module):
         self.weights.get_parameter("2.weight").data *= 0.1
 
     def forward(self, latents: Tensor) -> Tensor:
-        """(B, patches, pixels, outputs). The frequency is part of the hidden layers' weights."""
+        """Return (B, patches, pixels, outputs). The frequency is part of the hidden layers' weights."""
         flat = (self.start + self.weights(latents)).split([math.prod(shape) for shape in self.shapes], 2)
-        *hidden, last = (each.unflatten(2, shape) for each, shape in zip(flat, self.shapes, strict=True))
+        *hidden, last = (chunk.unflatten(2, shape) for chunk, shape in zip(flat, self.shapes, strict=True))
         values = self.points
         for matrix in hidden:
             values = (values @ matrix[:, :, :-1] + matrix[:, :, -1:]).sin()
@@ -154,18 +157,21 @@ class Decoder(nn.Module):
 class Nft(WeightModel):
     def __init__(self, settings: NftSettings, zoo: ZooInfo) -> None:
         super().__init__()
-        self.encoder, wide = Encoder(settings, zoo), settings.classifier_width
+        self.encoder, classifier_width = Encoder(settings, zoo), settings.classifier_width
         self.pretraining_fraction = settings.pretraining if zoo.architecture.input_shape == (2,) else 0
         if not self.pretraining_fraction:
             self.head = mlp(GRID**2 * settings.width, zoo.targets)
             return
         self.decoder = Decoder(settings.width, settings.side, zoo.architecture.outputs)
-        self.widen, self.positions = nn.Linear(settings.width, wide), embedding(GRID**2, wide)
+        self.widen, self.positions = (
+            nn.Linear(settings.width, classifier_width),
+            embedding(GRID**2, classifier_width),
+        )
         self.blocks = nn.ModuleList(
-            Block(wide, settings.heads, 4 * wide, nn.GELU, settings.dropout)
+            Block(classifier_width, settings.heads, 4 * classifier_width, nn.GELU, settings.dropout)
             for _ in range(settings.classifier_depth)
         )
-        self.head = mlp(wide, wide, zoo.targets)
+        self.head = mlp(classifier_width, classifier_width, zoo.targets)
 
     def pretraining_loss(self, networks: NetworkBatch) -> Tensor:
         picture = trace(networks, {"input": self.decoder.points.flatten(0, 1)}, Capture(layers=())).output
@@ -180,4 +186,4 @@ class Nft(WeightModel):
         self.encoder.eval()
         with torch.no_grad():
             latents = self.encoder(networks)
-        return read_first(self.blocks, self.widen(latents) + self.positions, None)
+        return first_token_after(self.blocks, self.widen(latents) + self.positions, None)

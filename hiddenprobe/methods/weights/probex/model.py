@@ -17,7 +17,7 @@ from hiddenprobe.zoo.info import ZooInfo
 
 
 class OneMatrix(nn.Module):
-    """Networks -> (B, rows, columns). A kernel becomes (inputs times positions, outputs)."""
+    """A reader of one (B, rows, columns) matrix. A kernel becomes (inputs times positions, outputs)."""
 
     def __init__(self, layer: int, zoo: ZooInfo) -> None:
         super().__init__()
@@ -50,7 +50,7 @@ class ProbeX(WeightModel):
         )
 
     def sides(self, rows: int, columns: int) -> list[tuple[int, int]]:
-        """For each view, the length of a probing vector and of its response."""
+        """Return, for each view, the length of a probing vector and of its response."""
         return [(columns, rows)]
 
     def views(self, matrix: Tensor) -> list[Tensor]:
@@ -65,7 +65,7 @@ class ProbeX(WeightModel):
 
 
 class MvProbe(ProbeX):
-    """Probes the matrix, its transpose and both Gram matrices."""
+    """ProbeX on the matrix, its transpose and both Gram matrices."""
 
     def sides(self, rows: int, columns: int) -> list[tuple[int, int]]:
         return [(columns, rows), (rows, rows), (rows, columns), (columns, columns)]

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from hiddenprobe.kernels.dropout import Dropout
 from hiddenprobe.methods.base import Model
 from hiddenprobe.methods.layers import linear
-from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graph, Graphs, replace_rows, summed
+from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graph, Graphs, replace_rows, sum_by_node
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.scalegmn.settings import ScaleGmnSettings
 from hiddenprobe.methods.weights.symmetry import BySymmetry
@@ -29,8 +29,8 @@ def _mlp(inputs: int, inner: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, inner), nn.LayerNorm(inner), nn.SiLU(), nn.Linear(inner, outputs))
 
 
-class Canon(nn.Module):
-    """What is left of a state without its scale or sign."""
+class Canonicalise(nn.Module):
+    """A map of a state that no change of its scale or sign affects."""
 
     def __init__(self, settings: ScaleGmnSettings, width: int, sign: bool) -> None:
         super().__init__()
@@ -48,12 +48,14 @@ class Canon(nn.Module):
 
 
 class Gated(nn.Module):
-    """A linear map under a gate that the symmetry cannot change. Inputs and outputs, which have none, gate
-    on their raw state."""
+    """A linear layer under a gate that the symmetry cannot change.
+
+    The `outer` nodes, a network's inputs and outputs, have no symmetry and gate on their raw state.
+    """
 
     def __init__(self, settings: ScaleGmnSettings, inputs: int, sign: bool) -> None:
         super().__init__()
-        self.linear, self.canon = linear(inputs, settings.width), Canon(settings, inputs, sign)
+        self.linear, self.canon = linear(inputs, settings.width), Canonicalise(settings, inputs, sign)
         self.hidden, self.outer = (_mlp(inputs, settings.inner, settings.width) for _ in range(2))
 
     def forward(self, states: Tensor, outer: Tensor) -> Tensor:
@@ -70,7 +72,7 @@ class Direction(nn.Module):
         self.of_edge, self.of_node = linear(width, width), linear(width, width)
         self.message, self.last = Gated(settings, width, sign), last
         if not last:
-            self.canon, self.edge = Canon(settings, width, sign), linear(width, width)
+            self.canon, self.edge = Canonicalise(settings, width, sign), linear(width, width)
             self.ends, self.gate = nn.Linear(width, 2 * settings.inner), _mlp(1, settings.inner, width)[1:]
 
     def forward(
@@ -88,34 +90,37 @@ class Direction(nn.Module):
             edges = self.edge(edges) * self.gate(
                 of_source.index_select(0, source) + of_target.index_select(0, target)
             )
-        return summed(messages, target, len(nodes)), edges
+        return sum_by_node(messages, target, len(nodes)), edges
 
 
 class Layer(nn.Module):
     def __init__(self, settings: ScaleGmnSettings, sign: bool, last: bool) -> None:
         super().__init__()
-        self.directions = nn.ModuleList(
-            Direction(settings, sign, last, bool(way) and not sign) for way in range(1 + settings.backward)
-        )
-        self.update = Gated(settings, (2 + settings.backward) * settings.width, sign)
+        self.directions = nn.ModuleList([Direction(settings, sign, last, reciprocal=False)])
+        if settings.backward:
+            self.directions.append(Direction(settings, sign, last, reciprocal=not sign))
+        self.update = Gated(settings, (1 + len(self.directions)) * settings.width, sign)
         self.skip = linear(settings.width, settings.width) if settings.skips else None
         self.drop = Dropout(0 if last else settings.dropout)
 
     def forward(
         self, nodes: Tensor, outer: Tensor, edges: list[Tensor], ends: list[tuple[Tensor, ...]]
     ) -> tuple[Tensor, list[Tensor]]:
-        heard = [
-            way(nodes, outer, own, *where)
-            for way, own, where in zip(self.directions, edges, ends, strict=True)
-        ]
-        updated = self.update(torch.cat([nodes, *(total for total, _ in heard)], 1), outer)
-        return self.drop(updated + self.skip(nodes) if self.skip else updated), [own for _, own in heard]
+        received, updated_edges = [], []
+        for direction, direction_edges, direction_ends in zip(self.directions, edges, ends, strict=True):
+            messages, new_edges = direction(nodes, outer, direction_edges, *direction_ends)
+            received.append(messages)
+            updated_edges.append(new_edges)
+        updated = self.update(torch.cat([nodes, *received], 1), outer)
+        return self.drop(updated + self.skip(nodes) if self.skip else updated), updated_edges
 
 
 def _in_phase(graph: Graph, networks: NetworkBatch) -> Graph:
     """Move each sine's bias within a quarter period of 0. Half a period flips its outgoing weights."""
-    frequency = np.repeat([getattr(each, "frequency", 1) for each in networks.architectures], graph.sizes)
-    sines = graph.put(
+    frequency = np.repeat(
+        [getattr(architecture, "frequency", 1) for architecture in networks.architectures], graph.sizes
+    )
+    sines = graph.to_device(
         (frequency * (graph.wiring.activation == 1 + ACTIVATIONS.index("sine")) / math.pi)[:, None]
     ).to(graph.biases)
     turns = (graph.biases * sines).round()
@@ -127,19 +132,19 @@ class Branch(Model):
     def __init__(self, settings: ScaleGmnSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__()
         self.graphs, self.sign, width = Graphs(zoo, standardise=False), sign, settings.width
-        graphs, ways = self.graphs, 1 + settings.backward
+        graphs, directions = self.graphs, 2 if settings.backward else 1
         self.scales = nn.ModuleList(Standardise(graphs.top + 1, centre=False) for _ in range(2))
         self.node, self.edges = (
             linear(1, width),
-            nn.ModuleList(linear(graphs.side**2, width) for _ in range(ways)),
+            nn.ModuleList(linear(graphs.side**2, width) for _ in range(directions)),
         )
         self.positions = nn.Embedding(graphs.positions, width)
         self.edge_positions = nn.Embedding(graphs.positions, width) if settings.edge_positions else None
         self.layers = nn.ModuleList(
-            Layer(settings, sign, at == settings.depth - 1) for at in range(settings.depth)
+            Layer(settings, sign, index == settings.depth - 1) for index in range(settings.depth)
         )
         self.hidden = (
-            nn.Sequential(Canon(settings, width, sign), _mlp(width, settings.inner, width))
+            nn.Sequential(Canonicalise(settings, width, sign), _mlp(width, settings.inner, width))
             if settings.full_readout
             else None
         )
@@ -152,24 +157,25 @@ class Branch(Model):
                 for level, count in ends.items()
             }
         )
-        self.head = _mlp(
-            width * (2 if projected else sum(ends.values()) + bool(self.hidden)), settings.inner, zoo.targets
-        )
+        head_vectors = 2 if projected else sum(ends.values())
+        if self.hidden:
+            head_vectors += 1
+        self.head = _mlp(width * head_vectors, settings.inner, zoo.targets)
 
     def check_compatible(self, architecture: Architecture) -> None:
         self.graphs.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph = _in_phase(self.graphs(networks), networks)
-        wiring, put = graph.wiring, graph.put
+        wiring, to_device = graph.wiring, graph.to_device
         is_outer = (wiring.level == 0) | (wiring.level == self.graphs.top)
-        level, outer = put(wiring.level[:, None]), put(np.flatnonzero(is_outer))
+        level, outer = to_device(wiring.level[:, None]), to_device(np.flatnonzero(is_outer))
         biases, kernels = (
             self.scales[0](graph.biases, level),
             self.scales[1](graph.kernels, level[graph.target], graph.real),
         )
-        nodes, positions = self.node(biases + (level == 0)), self.positions(put(wiring.position))
-        nodes = torch.where(put(is_outer[:, None]), nodes + positions, nodes * positions)
+        nodes, positions = self.node(biases + (level == 0)), self.positions(to_device(wiring.position))
+        nodes = torch.where(to_device(is_outer[:, None]), nodes + positions, nodes * positions)
 
         # Backwards an edge must change by q_j / q_i, as a sign already does and a scale's reciprocal does.
         squares = kernels.square().sum(1, keepdim=True)
@@ -177,18 +183,29 @@ class Branch(Model):
         edges = [embed(values) for embed, values in zip(self.edges, (kernels, reverse), strict=False)]
         if self.edge_positions:
             # The edges of an input or an output have their own; all others go by their layer.
-            place = wiring.position[np.where(wiring.level[wiring.source] == 0, wiring.source, wiring.target)]
-            edges = [each * self.edge_positions(put(place)) for each in edges]
+            edge_position = wiring.position[
+                np.where(wiring.level[wiring.source] == 0, wiring.source, wiring.target)
+            ]
+            edges = [states * self.edge_positions(to_device(edge_position)) for states in edges]
         pairs = [(wiring.source, wiring.target), (wiring.target, wiring.source)][: len(edges)]
-        ends = [(put(source), put(target), put(np.flatnonzero(is_outer[target]))) for source, target in pairs]
+        ends = [
+            (to_device(source), to_device(target), to_device(np.flatnonzero(is_outer[target])))
+            for source, target in pairs
+        ]
         for layer in self.layers:
             nodes, edges = layer(nodes, outer, edges, ends)
 
-        read = [project(graph.at_level(nodes, int(at))) for at, project in self.ends.items()]
+        features = [
+            project(graph.at_level(nodes, int(end_level))) for end_level, project in self.ends.items()
+        ]
         if self.hidden:
             owner = np.repeat(np.arange(len(networks)), graph.sizes)[~is_outer]
-            read.append(summed(self.hidden(nodes[put(np.flatnonzero(~is_outer))]), put(owner), len(networks)))
-        return torch.cat(read, 1)
+            features.append(
+                sum_by_node(
+                    self.hidden(nodes[to_device(np.flatnonzero(~is_outer))]), to_device(owner), len(networks)
+                )
+            )
+        return torch.cat(features, 1)
 
 
 class ScaleGmn(BySymmetry):

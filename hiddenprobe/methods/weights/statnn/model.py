@@ -19,7 +19,7 @@ STATISTICS = 7
 
 
 def statistics(tensors: Tensor) -> Tensor:
-    """(B, ...) -> (B, 7): mean, unbiased variance, and the quartiles from the least to the greatest."""
+    """Map (B, ...) to (B, 7): mean, unbiased variance, and the quartiles from the least to the greatest."""
     values = tensors.reshape(len(tensors), -1)
     variance = values.var(1, correction=int(values.shape[1] > 1))
     levels = torch.linspace(0, 1, 5, dtype=values.dtype, device=values.device)
@@ -27,7 +27,7 @@ def statistics(tensors: Tensor) -> Tensor:
 
 
 class Statistics(nn.Module):
-    """(B, size): those of each tensor in turn, and then zeros for a network with fewer."""
+    """A reader of (B, size) statistics: those of each tensor in turn, then zeros for a network with fewer."""
 
     def __init__(self, zoo: ZooInfo) -> None:
         super().__init__()
@@ -45,8 +45,8 @@ class Statistics(nn.Module):
     def forward(self, networks: NetworkBatch) -> Tensor:
         features = networks.values.new_zeros(len(networks), self.size)
         for rows, _, tensors in networks.alike():
-            own = torch.cat([statistics(tensor) for tensor in tensors], 1)
-            features[upload(rows, own.device), : own.shape[1]] = own
+            group_features = torch.cat([statistics(tensor) for tensor in tensors], 1)
+            features[upload(rows, group_features.device), : group_features.shape[1]] = group_features
         return features
 
 

@@ -36,21 +36,21 @@ class Weights(NamedTuple):
     narrow_bias: Tensor  # (B, c, D)
 
     def whole(self) -> Tensor:
-        """(B, c (D D + 3 D + 2)): all that no symmetry of the block changes."""
-        parts = [
+        """Return (B, c (D D + 3 D + 2)): all that no symmetry of the block changes."""
+        products = [
             self.query @ self.key.mT,
             (self.value @ self.mix).sum(3),
             self.narrow.sum(2),
             self.narrow_bias,
         ]
         totals = [self.widen.sum((2, 3)), self.widen_bias.sum(2)]
-        return torch.cat([each.flatten(1) for each in (*parts, *totals)], 1)
+        return torch.cat([term.flatten(1) for term in (*products, *totals)], 1)
 
 
 def _linear(inputs: int, outputs: int, bias: bool = False, of_sums: bool = True) -> nn.Linear:
-    """Xavier's deviation, squared for a term that reads sums, which keeps it small."""
-    layer, deviation = nn.Linear(inputs, outputs, bias), math.sqrt(2 / (inputs + outputs))
-    nn.init.normal_(layer.weight, std=deviation**2 if of_sums else deviation)
+    """Return a linear layer with Xavier's standard deviation, squared to keep a term `of_sums` small."""
+    layer, std = nn.Linear(inputs, outputs, bias), math.sqrt(2 / (inputs + outputs))
+    nn.init.normal_(layer.weight, std=std**2 if of_sums else std)
     return layer
 
 
@@ -59,7 +59,7 @@ def _channels(layer: nn.Module, tensor: Tensor) -> Tensor:
 
 
 class Equivariant(nn.Module):
-    """From one channel to `channels`."""
+    """An equivariant layer from one channel to `channels`."""
 
     def __init__(self, width: int, channels: int) -> None:
         super().__init__()
@@ -77,8 +77,8 @@ class Equivariant(nn.Module):
     def forward(self, block: Weights) -> Weights:
         whole, channels = block.whole(), self.channels
         projected = [
-            layer(each[:, 0].mT).unflatten(2, (channels, -1)).permute(0, 2, 3, 1)
-            for layer, each in zip(self.projections, block[:3], strict=True)
+            layer(tensor[:, 0].mT).unflatten(2, (channels, -1)).permute(0, 2, 3, 1)
+            for layer, tensor in zip(self.projections, block[:3], strict=True)
         ]
         mix = _channels(self.mix, block.mix) + _channels(self.mix_rows, block.mix.sum(3, keepdim=True))
         units = torch.cat([block.widen.sum(2)[..., None], block.widen_bias[..., None], block.narrow], 3)[:, 0]
@@ -92,8 +92,8 @@ class Equivariant(nn.Module):
             _channels(self.widen, block.widen) + self.widen_rows(rows).mT[..., None] + units[:, :, None, :, 0]
         )
         last = self.narrow_bias(whole).unflatten(1, (channels, -1))
-        fed = [each.relu() for each in (widen, units[..., 1], units[..., 2:], last)]
-        return Weights._make([*projected, mix, *fed])
+        feed_forward = [tensor.relu() for tensor in (widen, units[..., 1], units[..., 2:], last)]
+        return Weights._make([*projected, mix, *feed_forward])
 
 
 class TransformerNfn(WeightModel):

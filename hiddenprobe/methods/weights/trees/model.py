@@ -21,7 +21,7 @@ TABLES = ("roots", "feature", "threshold", "branches", "value", "offset")
 
 
 class Trees(Model):
-    """All trees' nodes lie in one table. A leaf is its own child, and tree t adds to target t mod targets."""
+    """One table of all trees' nodes. A leaf is its own child, and tree t adds to target t mod targets."""
 
     trains_by_gradient = False
 
@@ -74,9 +74,8 @@ class Trees(Model):
         tables = roots, feature.astype(np.int64), rounded, children.astype(np.int64), value, ensemble.offset
         device = self.roots.device if hasattr(self, "roots") else None
         for name, table in zip(TABLES, tables, strict=True):
-            self.register_buffer(
-                name, torch.tensor(table.astype(np.float32) if table.dtype == float else table, device=device)
-            )
+            stored = table.astype(np.float32) if table.dtype == float else table
+            self.register_buffer(name, torch.tensor(stored, device=device))
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
         for name in TABLES:  # their sizes are only known once the trees are grown
