@@ -78,9 +78,8 @@ class MethodSpec:
         if key not in known:
             raise InputError(f"{section}: {unknown('setting', key, known)}")
         field = type(self.settings).model_fields[key]
-        parse(
-            create_model("One", __base__=Settings, **{key: (field.annotation, field)}), {key: value}, section
-        )  # type: ignore[call-overload]
+        definitions: dict[str, Any] = {key: (field.annotation, field)}
+        parse(create_model("OneSetting", __base__=Settings, **definitions), {key: value}, section)
 
 
 def has_cached_form(settings_class: type[MethodSettings]) -> bool:

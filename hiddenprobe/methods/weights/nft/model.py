@@ -34,7 +34,7 @@ def _attend(members: Tensor, heads: int) -> Tensor:
 
 
 class WeightBlock(nn.Module):
-    """A transformer block over a network's tensors. It holds a bias as a weight with one input, (B, J, 1, d)."""
+    """A transformer block over tensors. It holds a bias as a weight with one input, (B, J, 1, d)."""
 
     def __init__(self, count: int, settings: NftSettings) -> None:
         super().__init__()
