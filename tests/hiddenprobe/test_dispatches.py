@@ -55,7 +55,8 @@ def calls_in_a_step(name, batch, zoo):
         resolve_method(name, {"size": "small", "probes": 4}, zoo=zoo_info.traits), zoo_info
     ).to("meta")
     optimiser, labels = Optimiser(predictor, 10), torch.zeros(len(batch), device="meta")
-    take_step(predictor, optimiser, networks, labels)  # the first one also fills caches
+    with torch.no_grad():
+        predictor(networks, labels)  # the first forward pass also fills caches
     with Calls() as calls:
         take_step(predictor, optimiser, networks, labels)
     return calls.counts

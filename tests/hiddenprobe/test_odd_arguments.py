@@ -5,6 +5,7 @@ import random
 import re
 import warnings
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -291,26 +292,33 @@ def test_labels_that_may_not_be_meant_as_classes_bring_a_warning():
         fit(list(map(str, LABELS)))
 
 
-@pytest.mark.parametrize(("shift", "span"), [(1.7e9, 50), (90, 10), (-3, 1e39), (0, 1e-12)])
-@pytest.mark.parametrize("method", ["hiddenprobe", "statnn", "lightgbm"])
-def test_labels_of_any_size_are_learned_and_survive_saving(tmp_path, method, shift, span):
+SCALE_SETTINGS = {
+    "hiddenprobe": {"probes": 4, "width": 16, "epochs": 8, "batch_size": 16, "lr": 0.01},
+    "statnn": {"epochs": 12, "lr": 0.01},
+    "lightgbm": {"features": "statistics", "column_share": 1},
+}
+
+
+@cache
+def fit_on_scaled_labels(method, shift, span):
+    """Return the predictor, and 30 further networks with their labels."""
     models, labels = shifted_mlps(100)
-    plain, labels = np.array(labels), shift + span * np.array(labels)
-    settings = {
-        "hiddenprobe": {"probes": 4, "width": 16, "epochs": 8, "batch_size": 16, "lr": 0.01},
-        "statnn": {"epochs": 12, "lr": 0.01},
-        "lightgbm": {"features": "statistics", "column_share": 1},
-    }[method]
-    predictor, reference = (
-        hiddenprobe.fit(models[:70], fitted_labels[:70], TANH, method=method, size="small", **settings)
-        for fitted_labels in (labels, plain)
-    )
+    labels, settings = shift + span * np.array(labels), SCALE_SETTINGS[method]
+    predictor = hiddenprobe.fit(models[:70], labels[:70], TANH, method=method, size="small", **settings)
+    return predictor, models[70:], labels[70:]
+
+
+@pytest.mark.parametrize(("shift", "span"), [(1.7e9, 50), (90, 10), (-3, 1e39), (0, 1e-12)])
+@pytest.mark.parametrize("method", SCALE_SETTINGS)
+def test_labels_of_any_size_are_learned_and_survive_saving(tmp_path, method, shift, span):
+    predictor, models, labels = fit_on_scaled_labels(method, shift, span)
+    reference, _, unscaled_labels = fit_on_scaled_labels(method, 0, 1)
     predictor.save(tmp_path)
-    values = hiddenprobe.load_predictor(tmp_path).predict(models[70:]).values
-    assert values.tolist() == predictor.predict(models[70:]).values.tolist()
-    assert kendalltau(values, labels[70:]).statistic > 0.5
-    usual_error = np.abs(reference.predict(models[70:]).values - plain[70:]).mean()
-    assert np.abs(values - labels[70:]).mean() / span < usual_error + 0.03
+    values = hiddenprobe.load_predictor(tmp_path).predict(models).values
+    assert values.tolist() == predictor.predict(models).values.tolist()
+    assert kendalltau(values, labels).statistic > 0.5
+    usual_error = np.abs(reference.predict(models).values - unscaled_labels).mean()
+    assert np.abs(values - labels).mean() / span < usual_error + 0.03
 
 
 @pytest.mark.parametrize("method", ["hiddenprobe", "hiddenprobe-cached", "probegen", "statnn"])

@@ -57,7 +57,7 @@ TABLE = [
     *((name, {}, ALL, "") for name in TREES),
     *((name, {"features": "statistics"}, ["mixed cnn"], "order") for name in TREES),
     ("dws", {}, ["sine"], "order"),
-    ("dws", {"set_layer": "linear"}, ["mlp"], "order"),
+    ("dws", {"set_layer": "linear", "depth": 2}, ["mlp"], "order"),
     ("nfn-np", {"waves": 3, "wave_scale": 0.1}, ["sine"], "order"),
     ("nfn-np", {}, ["cnn"], "order"),
     ("nfn-hnp", {}, ["sine", "cnn"], "order"),
@@ -231,7 +231,9 @@ def test_a_step_stays_on_its_device_and_runs_in_bfloat16(name, settings, zoo, sy
     for layer in predictor.modules():
         if isinstance(layer, torch.nn.Linear):
             layer.register_forward_hook(lambda layer, inputs, output: output_types.add(output.dtype))
-    losses = [trainer.take_step(predictor, optimiser, batch, labels) for _ in range(2)]
+    # A second step shows that the first left finite weights, or is the first after pretraining.
+    steps = 1 if device == "meta" and not optimiser.pretraining else 2
+    losses = [trainer.take_step(predictor, optimiser, batch, labels) for _ in range(steps)]
     assert {loss.device.type for loss in losses} == {device}
     if device != "meta":  # which has neither values nor autocast
         assert torch.stack(losses).isfinite().all()

@@ -32,7 +32,7 @@ def test_trees_start_no_thread_on_macos_and_still_do_elsewhere():
     systems = ["Darwin"] if sys.platform == "darwin" else ["Darwin", "Linux"]
     result = subprocess.run(
         [sys.executable, "-c", COUNT_THREADS, *systems],
-        env=os.environ | {"OMP_NUM_THREADS": "2"},
+        env=os.environ | {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"},
         capture_output=True,
         text=True,
     )

@@ -3,6 +3,7 @@
 import copy
 import math
 import shutil
+from functools import cache
 from typing import get_args
 
 import numpy as np
@@ -198,6 +199,13 @@ def plain_fit(model, settings, dtype):
     return np.array(curve), checkpoints[max(checkpoints)]
 
 
+@cache
+def plain_curve(dtype, **settings):
+    predictor = new_predictor(settings).to(dtype)
+    curve, _ = plain_fit(predictor.model, predictor.method.settings, dtype)
+    return curve
+
+
 def assert_a_fit_equals_the_plain_loop(predictor, dtype=torch.float64):
     """Return the curve: a row of step, learning rate, training loss and validation error."""
     predictor, tolerance = predictor.to(dtype), 1e-6 if dtype == torch.float64 else 1e-5
@@ -224,8 +232,7 @@ def test_an_option_does_what_pytorch_does(option, value, others):
     curve = assert_a_fit_equals_the_plain_loop(new_predictor(BASE | others | {option: value}), dtype)
 
     # The value must change the curve by more than the tolerance, or ignoring it would pass too.
-    without = new_predictor(BASE | others).to(dtype)
-    other_curve, _ = plain_fit(without.model, without.method.settings, dtype)
+    other_curve = plain_curve(dtype, **BASE | others)
     assert curve.shape != other_curve.shape or not np.allclose(curve, other_curve, rtol=2e-5, atol=0)
 
 
