@@ -103,10 +103,8 @@ def fit(
             )
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)
-        all_networks, table = (
-            batch_of(zoo_networks).to(device),
-            pa.table({"model_id": zoo_names, "label": targets}),
-        )
+        all_networks = batch_of(zoo_networks).to(device)
+        table = pa.table({"model_id": zoo_names, "label": targets})
 
         def examples(split: str) -> SplitDataset:
             rows = np.flatnonzero(np.array(splits) == split)

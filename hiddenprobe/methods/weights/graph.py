@@ -39,10 +39,8 @@ class Wiring(NamedTuple):
 @lru_cache(maxsize=512)
 def _wiring(layout: Layout, depth: int, side: int) -> Wiring:
     network = cast(MlpArchitecture | CnnArchitecture, layout.architecture)
-    indices, widths = (
-        layout.views(np.arange(layout.starts[-1])),
-        [network.input_shape[0], *network.widths, network.outputs],
-    )
+    indices = layout.views(np.arange(layout.starts[-1]))
+    widths = [network.input_shape[0], *network.widths, network.outputs]
     level = np.repeat([*range(len(widths) - 1), depth + 1], widths)
     position = widths[0] + level - 1
     position[: widths[0]], position[-widths[-1] :] = (
@@ -99,9 +97,8 @@ class Graph:
 
     def at_level(self, nodes: Tensor, level: int) -> Tensor:
         """Map (V, d) to (B, n d), for the inputs or the outputs."""
-        return nodes.index_select(0, self.to_device(np.flatnonzero(self.wiring.level == level))).view(
-            len(self.sizes), -1
-        )
+        rows = self.to_device(np.flatnonzero(self.wiring.level == level))
+        return nodes.index_select(0, rows).view(len(self.sizes), -1)
 
 
 class Graphs(nn.Module):
@@ -127,8 +124,9 @@ class Graphs(nn.Module):
     def forward(self, networks: NetworkBatch) -> Graph:
         wirings = [_wiring(layout, self.depth, self.side) for layout in networks.layouts]
         wiring = Wiring(*map(np.concatenate, zip(*wirings, strict=True)))
-        sizes, edges = (np.array([len(member[field]) for member in wirings]) for field in (0, -1))
-        first_node = np.repeat(np.cumsum(sizes) - sizes, edges)
+        sizes = np.array([len(member.level) for member in wirings])
+        edge_counts = np.array([len(member.source) for member in wirings])
+        first_node = np.repeat(np.cumsum(sizes) - sizes, edge_counts)
         wiring = wiring._replace(source=wiring.source + first_node, target=wiring.target + first_node)
         device = networks.values.device
 
@@ -136,18 +134,14 @@ class Graphs(nn.Module):
             indices: np.ndarray, counts: np.ndarray, levels: np.ndarray, scale_index: int
         ) -> tuple[Tensor, Tensor]:
             real = upload(indices >= 0, device)
-            values = (
-                networks.values[
-                    upload(indices.clip(0) + np.repeat(networks.offsets, counts)[:, None], device)
-                ]
-                * real
-            )
+            flat_indices = indices.clip(0) + np.repeat(networks.offsets, counts)[:, None]
+            values = networks.values[upload(flat_indices, device)] * real
             if self.scales:
                 values = self.scales[scale_index](values, upload(levels[:, None], device), real)
             return values, real
 
         biases, _ = read(wiring.bias[:, None], sizes, wiring.level, 0)
-        kernels, real = read(wiring.kernel, edges, wiring.level[wiring.target], 1)
+        kernels, real = read(wiring.kernel, edge_counts, wiring.level[wiring.target], 1)
         skips = upload(
             wiring.skip[:, None] & (np.arange(self.side**2) == (self.side - 1) // 2 * (self.side + 1)), device
         )

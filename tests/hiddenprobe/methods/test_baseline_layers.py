@@ -138,10 +138,8 @@ def test_ng_ts_attention_head_by_head():
     torch.manual_seed(0)
     layer = NodeUpdate(small("ng-t").settings).double()
     nodes, pairs = torch.randn(4, 32).double(), torch.randn(4, 4, 8).double()
-    result, (query, key, value) = (
-        layer(nodes[None], pairs[None], torch.arange(4)[None] < 3),
-        layer.of_nodes(nodes).chunk(3, 1),
-    )
+    result = layer(nodes[None], pairs[None], torch.arange(4)[None] < 3)
+    (query, key, value) = layer.of_nodes(nodes).chunk(3, 1)
     for i in range(3):
         q, k, gate, v = (linear(pairs[i, :3]) for linear in layer.of_pairs)
         heads = (tensor.chunk(2, 1) for tensor in (query[i] + q, key[:3] + k, value[:3] * gate + v))

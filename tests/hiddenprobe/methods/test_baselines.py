@@ -156,10 +156,8 @@ def test_it_has_its_symmetries_and_no_others(name, settings, zoo, symmetries):
 @torch.no_grad()
 def test_an_equivariant_method_sees_a_reordering_that_changes_the_function(name, reordered):
     modules = ZOOS["sine"](3)
-    model, changed = (
-        model_for(name, {"depth": 4} if "gmn" in name or "ng-" in name else {}, modules),
-        copy.deepcopy(modules),
-    )
+    model = model_for(name, {"depth": 4} if "gmn" in name or "ng-" in name else {}, modules)
+    changed = copy.deepcopy(modules)
     for module in changed:
         layer = {"inputs": module.layers[0], "outputs": module.head}.get(reordered, module.layers[1])
         tensors = layer.parameters() if reordered == "outputs" else [layer.weight.T]
@@ -186,10 +184,8 @@ def test_it_overfits_16_networks_and_is_saved_whole(tmp_path, name, settings, zo
     modules, labels = ZOOS[zoo](16), np.random.default_rng(0).permutation(16) / 15
     shared = {"epochs": 400, "eval_every": 10, "loss": "standardised-mse", "lr": 5e-3, "warmup_steps": 5}
     settings = settings | ({"pretraining": 0.1} if name == "nft" else {})
-    predictor, train = (
-        predictor_for(name, settings, modules, **shared, batch_size=16),
-        examples(modules, labels),
-    )
+    predictor = predictor_for(name, settings, modules, **shared, batch_size=16)
+    train = examples(modules, labels)
     # A forest averages trees that each miss some rows.
     bound = labels.var() * (0.2 if name == "random-forest" else 0.05)
 

@@ -193,10 +193,8 @@ def test_the_cnn_form_equals_a_token_for_every_map():
     readout, probes = model.readout, model.probes()["input"]
     expected = []
     for module in modules:
-        q, z = (
-            readout.outputs[:-1](module(probes)[0].flatten()),
-            plain_cnn_summary(readout.hidden, module, probes),
-        )
+        q = readout.outputs[:-1](module(probes)[0].flatten())
+        z = plain_cnn_summary(readout.hidden, module, probes)
         fused = readout.fuse(torch.cat([q, z, readout.from_outputs(q) * readout.from_hidden(z)]))
         expected.append(readout.head(torch.cat([q, fused])))
     assert_close(model(batch_of(modules)), torch.stack(expected), rtol=1e-5, atol=1e-5)

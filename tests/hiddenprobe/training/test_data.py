@@ -75,11 +75,9 @@ def test_methods_with_the_same_features_share_them():
 def test_the_least_recently_used_features_make_room(monkeypatch):
     monkeypatch.setattr(data, "MAX_FEATURE_SETS", 2)
     split, reads = counting_split()
-    first, second, third = (
-        model_of("statnn"),
-        model_of("lightgbm"),
-        model_of("lightgbm", features="statistics"),
-    )
+    first = model_of("statnn")
+    second = model_of("lightgbm")
+    third = model_of("lightgbm", features="statistics")
     for model in (first, second, first, third, first):
         split.prepared_for(model)
     assert split.nbytes == features_for(split, first).nbytes + features_for(split, third).nbytes

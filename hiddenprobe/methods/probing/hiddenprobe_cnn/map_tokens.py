@@ -59,10 +59,8 @@ def _pool_channels(
         coefficients.mT[..., None, None] for coefficients in (cell_slopes, cell_offsets, slopes)
     )
     chunks = hidden.split([3 * CELLS, GLOBALS // 2] * 2, 1)
-    cells, map_numbers = (
-        torch.cat(chunks[::2], 1).unflatten(1, (CELL_NUMBERS, CELLS)),
-        torch.cat(chunks[1::2], 1),
-    )
+    cells = torch.cat(chunks[::2], 1).unflatten(1, (CELL_NUMBERS, CELLS))
+    map_numbers = torch.cat(chunks[1::2], 1)
     weights = ((cells * cell_slopes[:, :, None]).sum(1) + cell_offsets).softmax(1)
     numbers = torch.cat([(cells * weights[:, None]).sum(2), weights, map_numbers], 1)
 

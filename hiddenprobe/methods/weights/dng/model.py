@@ -58,10 +58,8 @@ class Dng(WeightModel):
         order = np.argsort(wiring.level, kind="stable")
         state_row, states = np.argsort(order), self.inputs.repeat(len(networks), 1)
         for number, level in enumerate(cast(Iterable[Level], self.levels), 1):
-            nodes, edges = (
-                np.flatnonzero(wiring.level == number),
-                np.flatnonzero(wiring.level[wiring.target] == number),
-            )
+            nodes = np.flatnonzero(wiring.level == number)
+            edges = np.flatnonzero(wiring.level[wiring.target] == number)
             if not len(nodes):
                 continue
             kernels, real = graph.kernels[to_device(edges)], graph.real[to_device(edges)]
@@ -74,8 +72,7 @@ class Dng(WeightModel):
             received = sum_by_node(
                 messages, to_device(state_row[wiring.target[edges]] - len(states)), len(nodes)
             )
-            node_inputs = level.of_bias(self.of_bias(graph.biases[to_device(nodes)])) + self.activations(
-                to_device(wiring.activation[nodes])
-            )
+            biases = level.of_bias(self.of_bias(graph.biases[to_device(nodes)]))
+            node_inputs = biases + self.activations(to_device(wiring.activation[nodes]))
             states = torch.cat([states, level.norm(self.cell(node_inputs.to(received.dtype), received))])
         return states[-len(networks) * self.graphs.outputs :].view(len(networks), -1)

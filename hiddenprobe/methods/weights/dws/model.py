@@ -71,10 +71,8 @@ class Layer(nn.Module):
         super().__init__()
 
         def between(source: TensorAxes, target: TensorAxes) -> nn.Module:
-            sizes, shared = (
-                (source.fixed * inputs, target.fixed * outputs),
-                len({*source.free} & {*target.free}),
-            )
+            sizes = (source.fixed * inputs, target.fixed * outputs)
+            shared = len({*source.free} & {*target.free})
             if shared == 1:
                 return SetAttention(*sizes, heads) if heads else SetLinear(*sizes)
             return Matrix(*sizes) if shared else nn.Linear(*sizes)
@@ -131,9 +129,9 @@ class Dws(WeightModel):
         self.spaces.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
-        (first, *inner, last), biases = self.spaces(
-            augmented(networks, self.settings, self.are_inrs) if self.training else networks
-        )
+        if self.training:
+            networks = augmented(networks, self.settings, self.are_inrs)
+        (first, *inner, last), biases = self.spaces(networks)
         tensors = [
             first.flatten(2),
             *inner,

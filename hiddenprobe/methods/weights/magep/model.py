@@ -113,10 +113,8 @@ class Branch(Model):
         self.layers = nn.ModuleList(ProductLayer(self.spaces.widths, channels) for _ in range(settings.depth))
         has_sines = any("sine" in activations for activations in zoo.traits.activations)
         self.activation = equivariant_activation(sign, has_sines)
-        self.drop, self.readout = (
-            Dropout(settings.dropout),
-            Invariant(self.spaces.widths, channels, settings.width),
-        )
+        self.drop = Dropout(settings.dropout)
+        self.readout = Invariant(self.spaces.widths, channels, settings.width)
         self.head = nn.Sequential(
             nn.ReLU(), dropout_mlp([settings.width, settings.width, zoo.targets], settings.dropout)
         )

@@ -84,10 +84,8 @@ class Branch(Model):
             self.body = NfnBody(nfn_settings, self.spaces, zoo.targets)
             return
         tensors = 2 * len(self.spaces.kernels)
-        self.gains, self.shifts = (
-            nn.Parameter(torch.ones(tensors, channels[-1])),
-            nn.Parameter(torch.zeros(tensors, channels[-1])),
-        )
+        self.gains = nn.Parameter(torch.ones(tensors, channels[-1]))
+        self.shifts = nn.Parameter(torch.zeros(tensors, channels[-1]))
         head = mlp(self.spaces.pooled * channels[-1], settings.width, settings.width, zoo.targets)
         self.head = with_batch_norm(head, settings.head_norm)
 

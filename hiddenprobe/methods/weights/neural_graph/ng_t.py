@@ -39,10 +39,8 @@ class NodeUpdate(nn.Module):
         self.heads, inner = settings.heads, settings.attention_width
         self.of_nodes = nn.Linear(settings.width, 3 * inner, bias=False)
         self.of_pairs = nn.ModuleList(nn.Linear(settings.edge_width, inner, bias=False) for _ in range(4))
-        self.out, self.add = (
-            nn.Linear(inner, settings.width),
-            Residuals(settings.width, settings.node_inner, settings.dropout),
-        )
+        self.out = nn.Linear(inner, settings.width)
+        self.add = Residuals(settings.width, settings.node_inner, settings.dropout)
 
     def forward(self, nodes: Tensor, pairs: Tensor, present: Tensor) -> Tensor:
         query, key, value = self.of_nodes(nodes).chunk(3, 2)

@@ -122,10 +122,8 @@ class HnpLayer(nn.Module):
         lean[0] -= kernels[0]
         lean[-1] -= 1
         whole = inputs * (sum(kernels) + count + row + 2 * column)
-        self.first, self.last = (
-            Vectors(inputs * lean[0], whole, row * outputs),
-            Vectors(inputs * lean[-1], whole, column * outputs),
-        )
+        self.first = Vectors(inputs * lean[0], whole, row * outputs)
+        self.last = Vectors(inputs * lean[-1], whole, column * outputs)
         self.inner = nn.ModuleList(
             Entries(
                 [inputs * kernels[index], inputs * full[index], inputs * full[index - 1], whole],

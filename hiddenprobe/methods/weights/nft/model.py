@@ -39,10 +39,8 @@ class WeightBlock(nn.Module):
     def __init__(self, count: int, settings: NftSettings) -> None:
         super().__init__()
         width, self.heads = settings.width, settings.heads
-        self.norms, self.qkv = (
-            nn.ModuleList(nn.LayerNorm(width) for _ in range(2 * count)),
-            nn.Linear(width, 3 * width),
-        )
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2 * count))
+        self.qkv = nn.Linear(width, 3 * width)
         self.feeds = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(width), mlp(width, 4 * width, width, activation=nn.GELU))
             for _ in range(2 * count)
@@ -77,18 +75,14 @@ class Latents(nn.Module):
         self.queries = nn.Parameter(torch.randn(GRID**2, width))
         self.query_norm, self.entry_norm, self.feed_norm = (nn.LayerNorm(width) for _ in range(3))
         self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))
-        self.out, self.widen, self.narrow = (
-            nn.Linear(width, width),
-            nn.Linear(width, 8 * width),
-            nn.Linear(4 * width, width),
-        )
+        self.out = nn.Linear(width, width)
+        self.widen = nn.Linear(width, 8 * width)
+        self.narrow = nn.Linear(4 * width, width)
 
     def forward(self, entries: Tensor) -> Tensor:
         # Keys and values are linear, so they are applied to the few queries and not to the many entries.
-        entries, directions = (
-            self.entry_norm(entries),
-            self.query(self.query_norm(self.queries)) @ self.key.weight,
-        )
+        entries = self.entry_norm(entries)
+        directions = self.query(self.query_norm(self.queries)) @ self.key.weight
         weights = (directions @ entries.mT * entries.shape[2] ** -0.5).softmax(2)
         latents = self.queries + self.out(self.value(weights @ entries))
         values, gates = self.widen(self.feed_norm(latents)).chunk(2, 2)
@@ -163,10 +157,8 @@ class Nft(WeightModel):
             self.head = mlp(GRID**2 * settings.width, zoo.targets)
             return
         self.decoder = Decoder(settings.width, settings.side, zoo.architecture.outputs)
-        self.widen, self.positions = (
-            nn.Linear(settings.width, classifier_width),
-            embedding(GRID**2, classifier_width),
-        )
+        self.widen = nn.Linear(settings.width, classifier_width)
+        self.positions = embedding(GRID**2, classifier_width)
         self.blocks = nn.ModuleList(
             Block(classifier_width, settings.heads, 4 * classifier_width, nn.GELU, settings.dropout)
             for _ in range(settings.classifier_depth)

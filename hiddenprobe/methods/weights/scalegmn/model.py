@@ -134,10 +134,8 @@ class Branch(Model):
         self.graphs, self.sign, width = Graphs(zoo, standardise=False), sign, settings.width
         graphs, directions = self.graphs, 2 if settings.backward else 1
         self.scales = nn.ModuleList(Standardise(graphs.top + 1, centre=False) for _ in range(2))
-        self.node, self.edges = (
-            linear(1, width),
-            nn.ModuleList(linear(graphs.side**2, width) for _ in range(directions)),
-        )
+        self.node = linear(1, width)
+        self.edges = nn.ModuleList(linear(graphs.side**2, width) for _ in range(directions))
         self.positions = nn.Embedding(graphs.positions, width)
         self.edge_positions = nn.Embedding(graphs.positions, width) if settings.edge_positions else None
         self.layers = nn.ModuleList(
@@ -170,10 +168,8 @@ class Branch(Model):
         wiring, to_device = graph.wiring, graph.to_device
         is_outer = (wiring.level == 0) | (wiring.level == self.graphs.top)
         level, outer = to_device(wiring.level[:, None]), to_device(np.flatnonzero(is_outer))
-        biases, kernels = (
-            self.scales[0](graph.biases, level),
-            self.scales[1](graph.kernels, level[graph.target], graph.real),
-        )
+        biases = self.scales[0](graph.biases, level)
+        kernels = self.scales[1](graph.kernels, level[graph.target], graph.real)
         nodes, positions = self.node(biases + (level == 0)), self.positions(to_device(wiring.position))
         nodes = torch.where(to_device(is_outer[:, None]), nodes + positions, nodes * positions)
 

@@ -68,10 +68,8 @@ class Equivariant(nn.Module):
         self.mix, self.mix_rows = _linear(1, channels, of_sums=False), _linear(1, channels)
         self.widen, self.widen_rows = _linear(1, channels, of_sums=False), _linear(width + 1, channels)
         # Of a unit: its incoming weights, its bias, and its D outgoing weights.
-        self.of_units, self.of_whole = (
-            _linear(unit, channels * unit),
-            _linear(whole, channels * unit, bias=True),
-        )
+        self.of_units = _linear(unit, channels * unit)
+        self.of_whole = _linear(whole, channels * unit, bias=True)
         self.narrow_bias = _linear(whole, channels * width, bias=True)
 
     def forward(self, block: Weights) -> Weights:

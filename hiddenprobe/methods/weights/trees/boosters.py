@@ -130,17 +130,14 @@ def _from_xgboost(booster: Any, problem: Problem) -> Ensemble:
         columns = (
             tree[name] for name in ("split_indices", "split_conditions", "left_children", "right_children")
         )
-        trees.append(
-            [
-                # It goes left below a threshold, not at it. A leaf's value lies in the threshold's place.
-                Node(0, 0, index, index, number)
-                if left < 0
-                else Node(
-                    feature, float(np.nextafter(np.float32(number), np.float32(-np.inf))), left, right, 0
-                )
-                for index, (feature, number, left, right) in enumerate(zip(*columns, strict=True))
-            ]
-        )
+        nodes = []
+        for index, (feature, condition, left, right) in enumerate(zip(*columns, strict=True)):
+            if left < 0:  # a leaf, whose value lies in the threshold's place
+                nodes.append(Node(0, 0, index, index, condition))
+            else:  # XGBoost goes left below a threshold, not at it
+                threshold = float(np.nextafter(np.float32(condition), np.float32(-np.inf)))
+                nodes.append(Node(feature, threshold, left, right, 0))
+        trees.append(nodes)
     # What it adds to the trees' sum is stored in a form that depends on the objective, so it is measured.
     row = xgboost.DMatrix(problem.train[0][:1], nthread=problem.threads)
     leaves = booster.predict(row, pred_leaf=True).astype(int).ravel()
