@@ -19,6 +19,9 @@ class TokenHead(nn.Module):
         self.head = mlp(3 * width, width, targets, activation=nn.GELU)
         self.pool_summary = pool_summary
 
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.head(self.encode(tokens))
+
     def encode(self, tokens: Tensor) -> Tensor:
         """Map (B, tokens, width) to the (B, 3 width) that `head` takes."""
         tokens = self.encoder(torch.cat([self.summary.expand(len(tokens), 1, -1), tokens], 1))
