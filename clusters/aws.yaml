@@ -1,4 +1,4 @@
-# A CPU head with GPU workers that come and go. Replace each CHANGE-ME, build the image from
+# A CPU head node with autoscaling GPU workers. Replace each CHANGE-ME, build the image from
 # clusters/Dockerfile, and run: ray up clusters/aws.yaml
 # runbooks/submit-a-job.md has the command that submits a job of the right size for these workers.
 cluster_name: hiddenprobe
@@ -9,7 +9,7 @@ auth_mode: token  # `ray up` copies ~/.ray/auth_token to every node
 provider:
   type: aws
   region: us-east-1
-  cache_stopped_nodes: false  # its default security group admits SSH alone
+  cache_stopped_nodes: false  # Ray's default security group admits only SSH
 
 auth:
   ssh_user: ubuntu
@@ -35,8 +35,8 @@ available_node_types:
       # An Ubuntu image in this region with Docker, NVIDIA's container toolkit and driver 580 or later, such
       # as a current "Deep Learning Base OSS Nvidia Driver GPU AMI". Ray's default has CUDA 11.2.
       ImageId: &image CHANGE-ME
-      # Its role needs AmazonEC2FullAccess, iam:PassRole on the workers' role, and to read and write the
-      # bucket. Ray's default role lacks iam:PassRole, so it cannot start a worker that has a role.
+      # The head's role needs AmazonEC2FullAccess, iam:PassRole on the workers' role, and to read and write
+      # the bucket. Ray's default role lacks iam:PassRole, so it cannot start a worker that has a role.
       IamInstanceProfile: {Name: CHANGE-ME}
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
@@ -51,7 +51,7 @@ available_node_types:
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
 
-# The image has everything. Left out, these would be Ray's defaults, which install other versions over it.
+# The image has every package. Keep these lists empty: Ray's default commands would install other versions.
 setup_commands: []
 head_setup_commands: []
 worker_setup_commands: []

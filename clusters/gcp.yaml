@@ -1,4 +1,4 @@
-# A CPU head with GPU workers that come and go. Replace each CHANGE-ME, build the image from
+# A CPU head node with autoscaling GPU workers. Replace each CHANGE-ME, build the image from
 # clusters/Dockerfile, and run: ray up clusters/gcp.yaml
 # runbooks/submit-a-job.md has the command that submits a job of the right size for these workers.
 cluster_name: hiddenprobe
@@ -33,7 +33,7 @@ available_node_types:
     node_config:
       machineType: n2-standard-8
       serviceAccounts:
-        # Needs the workers' roles on the bucket, of which Ray's default account lacks storage.buckets.get.
+        # The head needs the workers' bucket roles. Ray's default account lacks storage.buckets.get.
         # To start workers, it also needs roles/compute.admin and roles/iam.serviceAccountUser.
         - email: CHANGE-ME
           scopes: &scopes [https://www.googleapis.com/auth/cloud-platform]
@@ -53,12 +53,12 @@ available_node_types:
       disks: *disks
       scheduling: {onHostMaintenance: TERMINATE}
       serviceAccounts:
-        # On the bucket, needs roles/storage.objectAdmin, and roles/storage.legacyBucketReader for
-        # storage.buckets.get, without which Ray Train cannot make a folder.
+        # A worker needs roles/storage.objectAdmin and roles/storage.legacyBucketReader on the bucket. The
+        # second grants storage.buckets.get, without which Ray Train cannot make a folder.
         - email: CHANGE-ME
           scopes: *scopes
 
-# The image has everything. Left out, these would be Ray's defaults, which install other versions over it.
+# The image has every package. Keep these lists empty: Ray's default commands would install other versions.
 setup_commands: []
 head_setup_commands: []
 worker_setup_commands: []

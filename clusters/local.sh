@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A Ray head and an MLflow server on this machine, bound to 127.0.0.1, until Ctrl-C.
+# Run a Ray head and an MLflow server on this machine, bound to 127.0.0.1, until Ctrl-C.
 # Usage: clusters/local.sh [FOLDER]    Then, in another shell: source FOLDER/env
 set -euo pipefail
 
@@ -12,7 +12,7 @@ env_names='RAY_AUTH_MODE RAY_AUTH_TOKEN_PATH RAY_API_SERVER_ADDRESS RAY_ENABLE_W
 env_names+=' RAY_USAGE_STATS_ENABLED RAY_USAGE_STATS_REPORT_URL MLFLOW_DISABLE_TELEMETRY'
 env_names+=' MLFLOW_MODEL_CATALOG_URI MLFLOW_TRACKING_URI HIDDENPROBE_ROOT'
 
-# Only files from an earlier run of this script are replaced. Two of them can be told by what they hold.
+# Replace only files that an earlier run of this script wrote. Two are recognised by their content.
 is_plain_file() { [ -f "$1" ] && [ ! -L "$1" ]; }
 wrote_bootstrap() { is_plain_file "$bootstrap" && [ "$(cat "$bootstrap")" = "$bootstrap_text" ]; }
 wrote_env() {
@@ -39,7 +39,7 @@ mkdir -p "$folder/home"
 # With this file in its home folder, the head does not ask cloud metadata services who hosts it.
 echo "$bootstrap_text" >"$bootstrap"
 
-# These names, in this order, are $env_names.
+# Keep these names, and their order, the same as in $env_names.
 printf 'export %s=%q\n' \
   RAY_AUTH_MODE token \
   RAY_AUTH_TOKEN_PATH "$folder/token" \

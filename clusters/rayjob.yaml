@@ -22,8 +22,8 @@ kind: RayJob
 metadata:
   name: hiddenprobe
 spec:
-  # No GPU worker is up when the job starts, so it cannot measure one. Keep these sizes within the limits
-  # of the group below, and memory_mb under half of its memory.
+  # No GPU node is up when the job starts, so the run cannot choose its workers' resources from one. Keep
+  # these values within the limits of the worker group below, and memory_mb under half of its memory.
   entrypoint: >-
     python -m pipeline run cifar10-wp --set sweep.preset=paper
     --set resources.wait_for_autoscaling=true

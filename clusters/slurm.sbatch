@@ -11,7 +11,7 @@
 # With hiddenprobe on the path:
 #   HIDDENPROBE_ROOT=/shared/runs MLFLOW_TRACKING_URI=http://host:5000 \
 #     sbatch clusters/slurm.sbatch cifar10-wp --set sweep.preset=paper
-# A job that is requeued or submitted again resumes.
+# A job that is requeued or submitted again resumes where it stopped.
 # To use --mem-per-cpu or --mem-per-gpu, remove --mem above.
 set -euo pipefail
 
@@ -25,7 +25,7 @@ export RAY_AUTH_TOKEN_PATH
 trap 'rm -f "$RAY_AUTH_TOKEN_PATH"' EXIT
 od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >"$RAY_AUTH_TOKEN_PATH"
 
-# Ray measures the whole node and not this job's share of it, so it is told the share.
+# Ray would plan with the whole node, so tell it the CPUs, GPUs and memory that this job was given.
 gpus=${SLURM_GPUS_ON_NODE:-0}
 if [ -n "${SLURM_MEM_PER_CPU:-}" ]; then
   memory_mb=$((SLURM_MEM_PER_CPU * SLURM_CPUS_PER_TASK))
