@@ -49,7 +49,9 @@ def page() -> str:
         if not family.no_folder_reason:
             blocks += [f"### Family `{name}`", _table(family.config_class, family.config_class.model_fields)]
             if columns := family.config_class.columns:
-                blocks.append(f"A column of the label table may set {', '.join(f'`{key}`' for key in columns)}.")
+                blocks.append(
+                    f"A column of the label table may set {', '.join(f'`{key}`' for key in columns)}."
+                )
     blocks += [
         "## Methods",
         "Every method also takes the keys of [`train`](#train), `size` (`published` or `small`) and `defaults`.",
@@ -75,7 +77,11 @@ def _method(method: type[MethodSettings]) -> Iterator[str]:
     fields = {key: field for key, field in method.model_fields.items() if key not in method.ignored_fields}
     if keys := [key for key in fields if key not in shared]:
         yield _table(method, keys)
-    changed = {key: fields[key].default for key in fields if key in shared and fields[key].default != shared[key].default}
+    changed = {
+        key: fields[key].default
+        for key in fields
+        if key in shared and fields[key].default != shared[key].default
+    }
     cases = {
         "Its own defaults for shared keys": changed,
         **{f"On `{kind}` zoos": values for kind, values in method.published_on.items()},
@@ -90,7 +96,9 @@ def _method(method: type[MethodSettings]) -> Iterator[str]:
 
 
 def _table(settings_class: type[BaseModel], keys: Collection[str], expand: bool = True) -> str:
-    return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *_rows(settings_class, keys, "", expand)])
+    return "\n".join(
+        ["| Key | Default | Meaning |", "|---|---|---|", *_rows(settings_class, keys, "", expand)]
+    )
 
 
 def _rows(settings_class: type[BaseModel], keys: Collection[str], prefix: str, expand: bool) -> Iterator[str]:
