@@ -16,8 +16,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from pipeline.planning.nodes import Node
-from stages.support.resources import Resources, fit_request
+from stages.support.resources import Machine, Resources, fit_request
 from tests.support.commands import REPOSITORY, background, hiddenprobe
 
 CLUSTERS = REPOSITORY / "clusters"
@@ -162,9 +161,9 @@ def command_and_worker(platform):
         (group,) = job["spec"]["rayClusterSpec"]["workerGroupSpecs"]
         limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
         memory = int(limits["memory"].removesuffix("Gi")) * GIB
-        worker = Node(int(limits["cpu"]), int(limits["nvidia.com/gpu"]), memory)
+        worker = Machine(int(limits["cpu"]), int(limits["nvidia.com/gpu"]), memory)
         return shlex.split(job["spec"]["entrypoint"]), worker
-    machines = {"g5.2xlarge": Node(8, 1, 32 * GIB), "g2-standard-8": Node(8, 1, 32 * GIB)}
+    machines = {"g5.2xlarge": Machine(8, 1, 32 * GIB), "g2-standard-8": Machine(8, 1, 32 * GIB)}
     config = node_config(launcher_config(platform), "gpu")
     return runbook_command("wait_for_autoscaling"), machines[
         config.get("InstanceType") or config["machineType"]
@@ -180,7 +179,7 @@ def test_a_job_that_starts_with_no_gpu_node_plans_and_asks_for_most_of_one(platf
     settings = {"train": {}, "trace": {}}
     for section, name, value in re.findall(r"resources\.(train|trace)\.(\w+)=(\S+)", " ".join(arguments)):
         settings[section][name] = yaml.safe_load(value)
-    resources, head = Resources(**settings), Node(4, 0, 16 * GIB)
+    resources, head = Resources(**settings), Machine(4, 0, 16 * GIB)
     train = fit_request(resources.train, "train", [head], wait=True)
     trace = fit_request(resources.trace, "trace", [head], wait=True)
     for request in (train, trace):
