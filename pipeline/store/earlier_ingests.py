@@ -61,7 +61,8 @@ def _holds(earlier: Node, artifact: Artifact, ingest: Node) -> bool:
         or old_architecture != folder.zoo.architecture.given()
     ):
         return False
-    if artifact.folder.sizes() != {name: file.size for name, file in artifact.files.items()}:
+    sizes = artifact.folder.sizes()
+    if any(sizes.get(name) != file.size for name, file in artifact.files.items()):
         return False
 
     files, setting_columns = artifact.starting("zoo-"), folder.zoo.architecture.columns

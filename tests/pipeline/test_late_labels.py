@@ -151,3 +151,8 @@ def test_a_released_root_keeps_its_tables_when_a_label_changes(tmp_path, monkeyp
     Path(zoo["labels"]).write_bytes(original)
     assert set(states().values()) == {"done"}
     sys.modules.pop("golden_code", None)
+
+
+def test_a_stray_file_beside_the_tables_does_not_cost_a_new_ingest(project):
+    Path(project.paths()["ingest"], ".DS_Store").touch()
+    assert project.not_done("zoo.target=sparse") == {*FITS, "report"}
