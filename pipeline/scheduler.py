@@ -89,7 +89,8 @@ class Scheduler:
 
     def _watch(self) -> None:
         for pooled in self.running.values():
-            pooled.watch()
+            with suppress(OSError):  # progress is only shown, so a failed read must not fail the job
+                pooled.watch()
 
     def _poll(self, job: Job[Any]) -> None:
         try:

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -106,8 +106,7 @@ def _calling_meanwhile(watch: Callable[[], None]) -> Iterator[None]:
 
     def repeat() -> None:
         while not stop.wait(WATCH_SECONDS):
-            with suppress(OSError):
-                watch()
+            watch()
 
     thread = threading.Thread(target=repeat, daemon=True)
     thread.start()

@@ -11,6 +11,7 @@ import pytest
 from hiddenprobe.core.storage import Location
 from pipeline.terminal import Terminal
 from pipeline.tracking.mlflow_runs import Runs
+from stages.support.worker_job import WorkerJob
 from tests.support.commands import TINY, Project, mlflow_runs
 
 SWEPT = [
@@ -132,3 +133,13 @@ def test_every_fit_ends_while_mlflow_is_stuck_and_all_are_tracked_afterwards(fin
     assert not stuck_in_vain
     _, runs = mlflow_runs(f"sqlite:///{finished.root}/mlflow.db")
     assert [run.info.status for run in runs] == ["FINISHED"] * (2 + 4 + 2)
+
+
+def test_a_fit_outlives_a_failure_to_read_its_progress(finished, monkeypatch):
+    def unreadable(job):
+        raise OSError("the store timed out")
+
+    monkeypatch.setattr(WorkerJob, "watch", unreadable)
+    flags = ["seeds=[5]", "methods={statnn: {size: small}}"]
+    finished.run_on_ray("--until=train", *flags)
+    assert finished.not_done(*flags) == {"report"}
