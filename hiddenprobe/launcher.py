@@ -1,4 +1,4 @@
-"""The start of the `hiddenprobe` command.
+"""The entry point of the `hiddenprobe` command.
 
 `pipeline` and `stages` are common names, so it checks that they are this project's before importing them.
 """
@@ -11,8 +11,8 @@ from pathlib import Path
 
 from hiddenprobe.core.errors import InputError
 
-# A file by which each package is told from a user's own of that name.
-LANDMARKS = {"hiddenprobe": "launcher.py", "stages": "support/shards.py", "pipeline": "planning/nodes.py"}
+# A file that tells each of this project's packages from a user's package of the same name.
+MARKER_FILES = {"hiddenprobe": "launcher.py", "stages": "support/shards.py", "pipeline": "planning/nodes.py"}
 
 
 def check_not_shadowed(packages: Sequence[str], folders: Sequence[str]) -> None:
@@ -21,7 +21,7 @@ def check_not_shadowed(packages: Sequence[str], folders: Sequence[str]) -> None:
         spec = PathFinder.find_spec(package, list(folders))
         if spec and spec.origin:
             file = Path(spec.origin)
-            if file.stem != "__init__" or not (file.parent / LANDMARKS[package]).exists():
+            if file.stem != "__init__" or not (file.parent / MARKER_FILES[package]).exists():
                 raise InputError(
                     f"{file} shadows hiddenprobe's own package '{package}'. "
                     "Rename it, or work in another folder."

@@ -25,7 +25,7 @@ from stages.support.stage import Curve, Job, Trial
 
 
 class Runner:
-    """It is also the `Context` that stages are given."""
+    """One run of an experiment. It is also the `Context` that stages are given."""
 
     def __init__(
         self,
@@ -62,9 +62,8 @@ class Runner:
             stack.callback(self._delete_scratch)
             stack.enter_context(lease(self.scratch, refuse))  # tells `gc` that a run is at work
             stack.enter_context(self.tracker.in_background(nodes))
-            if sections := list(
-                dict.fromkeys(filter(None, (node.stage.needs(node.config) for node in pending)))
-            ):
+            needs = (node.stage.needs(node.config) for node in pending)
+            if sections := list(dict.fromkeys(filter(None, needs))):
                 if self.choice.on_ray:
                     self.log(f"Connecting to Ray. Its log goes to {self.log_file}")
                 files = [Location.of(file) for node in pending for file in node.reads]
@@ -83,7 +82,7 @@ class Runner:
         self.tracker.follow(self.scheduler.nodes[job], job.work.name, curve, trial)
 
     def _run_phases(self, pending: Sequence[Node], nodes: Sequence[Node]) -> None:
-        """A phase is one stage, or all the consecutive stages that share the pool of workers."""
+        """Run phase after phase. A phase is one stage, or consecutive stages that share the pool."""
         phases = [
             list(phase) for _, phase in groupby(pending, lambda node: node.uses_pool or node.stage.name)
         ]
@@ -94,7 +93,7 @@ class Runner:
                 lines = [f"{name} failed: {failure.message}" for name, failure in failures.items()]
                 if len(lines) > 5:
                     lines[5:] = [f"... and {len(lines) - 5} more."]
-                if all(failure.mistake for failure in failures.values()):
+                if all(failure.is_input_error for failure in failures.values()):
                     raise InputError("\n".join(lines))
                 raise RunError(
                     "\n".join([*lines, f"Finished work is kept. The details are in {self.log_file}"])

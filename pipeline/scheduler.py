@@ -14,7 +14,7 @@ from pipeline.terminal import Terminal
 from pipeline.tracking.tracker import Tracker
 from stages.support.failures import Failure
 from stages.support.stage import Context, Job, PooledJob, Success
-from stages.support.units import in_time
+from stages.support.units import format_duration
 
 logger = logging.getLogger(__name__)
 
@@ -23,13 +23,8 @@ class Scheduler:
     def __init__(
         self, context: Context, index: ArtifactIndex, terminal: Terminal, tracker: Tracker, force: bool
     ) -> None:
-        self.context, self.index, self.terminal, self.tracker, self.force = (
-            context,
-            index,
-            terminal,
-            tracker,
-            force,
-        )
+        self.context, self.index, self.force = context, index, force
+        self.terminal, self.tracker = terminal, tracker
         self.nodes: dict[Job[Any], Node] = {}
         self.running: dict[Job[Any], PooledJob] = {}
         self.unfinished: set[Node] = set()
@@ -113,7 +108,7 @@ class Scheduler:
         self.index.refresh(node)
         note = f"; {success.summary.note}" if success.summary.note else ""
         self.terminal.end_progress(job.name)
-        self.terminal.log(f"{job.name}: done in {in_time(success.seconds)}{note}", "green")
+        self.terminal.log(f"{job.name}: done in {format_duration(success.seconds)}{note}", "green")
         self.tracker.send(node)
 
     def _fail(self, job: Job[Any], failure: Failure) -> None:

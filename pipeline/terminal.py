@@ -59,7 +59,7 @@ class Terminal:
     def working(self, log_file: Path, capture_output: bool = True) -> Iterator[None]:
         """Show progress, and write the log to `log_file`.
 
-        With `capture_output`, so goes all else that is printed, down to native code and child processes.
+        With `capture_output`, all else that is printed goes there too, even by native code and children.
         """
         log_file.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:

@@ -35,15 +35,15 @@ class PadConfig(Settings):
 
 
 @dataclass(frozen=True)
-class PadJob:
+class PadSpec:
     pad: PadConfig
     forward: str
     holdout: Holdout | None = None
 
 
-def run(job: Job[PadJob], context: Context) -> PadSummary:
+def run(job: Job[PadSpec], context: Context) -> PadSummary:
     config, source = job.config, ZooSummary.of(job.inputs["zoo"])
-    files = job.inputs["zoo"].starting("zoo-")
+    files = job.inputs["zoo"].locations("zoo-")
     labels = _labels(job, files)
     architectures: Counter[Architecture] = Counter()
     shards = {}
@@ -76,8 +76,8 @@ def run(job: Job[PadJob], context: Context) -> PadSummary:
     )
 
 
-def _labels(job: Job[PadJob], files: Sequence[Location]) -> pa.Table:
-    """Every network's group, split and label, checked and with the holdout applied."""
+def _labels(job: Job[PadSpec], files: Sequence[Location]) -> pa.Table:
+    """Return every network's group, split and label, checked and with the holdout applied."""
     if job.labels:
         return job.labels.join(arrow.read(files, table.SCHEMA, ["model_id", "architecture"]))
     holdout, columns = job.config.holdout, table.LABELS.names

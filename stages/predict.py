@@ -34,11 +34,13 @@ class CheckpointFile(NamedTuple):
 
 
 Networks = Sequence[CheckpointFile] | Location  # the second is a file of a zoo table
-Scored = tuple[pa.Table, list[str]]  # and why each of the others was refused
+Scored = tuple[pa.Table, list[str]]  # the scores, and a message for each network that was refused
 
 
 @dataclass(frozen=True)
-class PredictJob:
+class PredictSpec:
+    """A saved predictor, with the import paths of any user code that it needs."""
+
     predictor: Location
     factory: str | None
     method: str | None
@@ -75,9 +77,9 @@ def score_networks(predictor: Predictor, networks: Networks, embeddings: bool) -
     columns["unfamiliar"] = predictions.unfamiliar
     if embeddings:
         columns["embedding"] = arrow.lists(list(predictions.embeddings), pa.float32())
-    meaningless = overflowed(predictions)
-    refused += [f"{names[row]}: {OVERFLOWS}." for row in np.flatnonzero(meaningless)]
-    return pa.table(columns, metadata=SCORES.metadata).filter(~meaningless), refused
+    has_overflowed = overflowed(predictions)
+    refused += [f"{names[row]}: {OVERFLOWS}." for row in np.flatnonzero(has_overflowed)]
+    return pa.table(columns, metadata=SCORES.metadata).filter(~has_overflowed), refused
 
 
 def _loaders(predictor: Predictor, networks: Networks) -> Iterator[partial[LoadedNetwork]]:
@@ -92,8 +94,8 @@ def _loaders(predictor: Predictor, networks: Networks) -> Iterator[partial[Loade
         )
 
 
-def score_in_shards(job: Job[PredictJob], context: Context, shards: Sequence[Networks]) -> Iterator[Scored]:
-    """Each shard's result, in order. Those in the job's work folder are not scored again."""
+def score_in_shards(job: Job[PredictSpec], context: Context, shards: Sequence[Networks]) -> Iterator[Scored]:
+    """Yield each shard's result, in order. Those in the job's work folder are not scored again."""
     items = {f"{index:06d}": networks for index, networks in enumerate(shards)}
     function = WithSetup(partial(_set_up, job.config))
     for receipt in run_shards(job, context, function, items, "trace", publish=False).values():
@@ -106,7 +108,7 @@ def score_in_shards(job: Job[PredictJob], context: Context, shards: Sequence[Net
         yield rows, receipt.facts["refused"]
 
 
-def _set_up(config: PredictJob, worker: Worker) -> ShardFunction:
+def _set_up(config: PredictSpec, worker: Worker) -> ShardFunction:
     predictor = config.load().to(worker.device)
 
     def score_shard(name: str, networks: Networks, output: Output) -> Facts:

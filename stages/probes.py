@@ -33,7 +33,11 @@ class ProbesConfig(Settings):
         description="Probes in the bank. If given, it also sets every joint method's `probes`.",
     )
     seed: NonNegativeInt = Field(0, description="Draws a random bank, or seeds the fit of a learned one.")
-    file: UserPath | None = Field(None, description="A `.npy` array with one probe along its first axis.")
+    file: UserPath | None = Field(
+        None,
+        description="A `.npy` array whose first axis counts probes: (N, d), (N, C, H, W), "
+        "or (N, tokens, width).",
+    )
     method: str = Field("hiddenprobe", description="The method whose fit makes a learned bank.")
     size: Literal["published", "small"] = Field("small", description="That method's size.")
     epochs: PositiveInt = Field(3, description="The length of that fit.")
@@ -45,21 +49,21 @@ class ProbesConfig(Settings):
         return self
 
     def in_effect(self) -> dict[str, object]:
-        """The settings that this kind reads, the file aside."""
+        """Return the settings that this kind of bank reads, except `file`."""
         used = {"random": {"count", "seed"}, "grid": {"count"}, "file": set(), "learned": {"count", "seed"}}
         return keyed(self, include={"kind", *used[self.kind]})
 
 
 @dataclass(frozen=True)
-class ProbesJob:
+class ProbesSpec:
     probes: ProbesConfig
-    learner: MethodSpec | None
+    bank_method: MethodSpec | None  # whose fit makes a learned bank
 
 
-def run(job: Job[ProbesJob], context: Context) -> ProbesSummary | WorkerJob:
+def run(job: Job[ProbesSpec], context: Context) -> ProbesSummary | WorkerJob:
     config = job.config.probes
-    if job.config.learner:
-        fit = Fit.of(job, context, job.config.learner, config.seed, ("train", "val"))
+    if job.config.bank_method:
+        fit = Fit.of(job, context, job.config.bank_method, config.seed, ("train", "val"))
         return WorkerJob(job, context, partial(_learn, fit), fit)
     architecture = PadSummary.of(job.inputs["pad"]).zoo.architecture
     if config.file:
@@ -82,4 +86,4 @@ def _store(bank: fixed.Bank, kind: str, output: Output) -> ProbesSummary:
     return ProbesSummary(kind=kind, count=count, note=f"{count} probes ({kind})")
 
 
-STAGE = Stage("probes", 1, run, needs=lambda config: "train" if config.learner else None)
+STAGE = Stage("probes", 1, run, needs=lambda config: "train" if config.bank_method else None)

@@ -16,18 +16,18 @@ from stages.support.fits import BANK_FILE
 from stages.support.shards import Facts, ShardFunction, WithSetup, run_shards, write_parts
 from stages.support.stage import Context, Job, Stage
 from stages.support.summaries import PadSummary, TraceSummary
-from stages.support.units import in_bytes
+from stages.support.units import format_bytes
 from stages.support.worker import Worker
 
 
 def run(job: Job[Capture], context: Context) -> TraceSummary:
     pad, bank = job.inputs["pad"], job.inputs["probes"].folder / BANK_FILE
     cost = _disk_cost(job.config, fixed.from_bytes(bank.read()), PadSummary.of(pad))
-    context.log(f"{job.name}: will take about {in_bytes(cost)} of disk")
+    context.log(f"{job.name}: will take about {format_bytes(cost)} of disk")
     check_space(job.work, cost)
 
     function = WithSetup(partial(_set_up, job.config, bank, context.resources.trace.batch_size))
-    shards = {file.name.removesuffix(".parquet"): file for file in pad.starting("")}
+    shards = {file.name.removesuffix(".parquet"): file for file in pad.locations()}
     facts = [receipt.facts for receipt in run_shards(job, context, function, shards, "trace").values()]
     if warning := devices.unused_gpu_warning(context.executor.request("trace"), facts[-1]["device"]):
         context.log(f"{job.name}: {warning}")
@@ -38,7 +38,7 @@ def run(job: Job[Capture], context: Context) -> TraceSummary:
         span_seconds=max(shard["ended"] for shard in facts) - min(shard["began"] for shard in facts),
         devices=sorted({shard["device"] for shard in facts}),
         gpu_ids=sorted({gpu for shard in facts for gpu in shard["gpu_ids"]}),
-        note=f"{job.output.rows(''):,} traces in {in_bytes(size)}",
+        note=f"{job.output.rows(''):,} traces in {format_bytes(size)}",
     )
 
 

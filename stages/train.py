@@ -11,7 +11,7 @@ from hiddenprobe.probes import fixed
 from hiddenprobe.zoo.table import HOLDOUT, SPLITS
 from stages.support.files import Output
 from stages.support.fits import BANK_FILE, Fit
-from stages.support.scoring import in_brief, score_splits
+from stages.support.scoring import describe_scores, score_splits
 from stages.support.stage import Context, Job, Stage
 from stages.support.summaries import FitSummary, SweepSummary
 from stages.support.worker import Worker
@@ -19,12 +19,12 @@ from stages.support.worker_job import WorkerJob
 
 
 @dataclass(frozen=True)
-class TrainJob:
+class TrainSpec:
     method: MethodSpec
     seed: int
 
 
-def run(job: Job[TrainJob], context: Context) -> WorkerJob:
+def run(job: Job[TrainSpec], context: Context) -> WorkerJob:
     method = job.config.method
     if "sweep" in job.inputs:
         method = method.changed(SweepSummary.of(job.inputs["sweep"]).chosen)
@@ -42,7 +42,9 @@ def _train_and_score(fit: Fit, label_remarks: list[str] | None, output: Output, 
     if bank := predictor.bank():
         output.write(BANK_FILE, fixed.to_bytes(bank))
 
-    empty = "".join(f"; the {split} split is empty" for split in ("val", "test") if split not in scores)
+    empty_splits = "".join(
+        f"; the {split} split is empty" for split in ("val", "test") if split not in scores
+    )
     return FitSummary(
         method=fit.method.name,
         mode=fit.method.mode,
@@ -55,7 +57,7 @@ def _train_and_score(fit: Fit, label_remarks: list[str] | None, output: Output, 
         parameters=predictor.size,
         train_seconds=history.seconds,
         label_remarks=label_remarks,
-        note=in_brief(scores, predictor.task.metric) + empty,
+        note=describe_scores(scores, predictor.task.metric) + empty_splits,
     )
 
 

@@ -12,7 +12,7 @@ from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo.info import ZooInfo
 from stages.support.files import Output
 from stages.support.labelled_zoo import LabelledZoo
-from stages.support.scoring import in_brief, score_splits
+from stages.support.scoring import describe_scores, score_splits
 from stages.support.stage import Context, Job, Stage
 from stages.support.summaries import ScoresSummary
 from stages.support.worker import SplitFiles, Worker
@@ -23,25 +23,25 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class TransferJob:
+class TransferSpec:
     name: str  # that the experiment gives the other zoo
     # The user's code that the predictor needs, as the experiment names it.
     factory: str | None
     method: str | None
 
 
-def run(job: Job[TransferJob], context: Context) -> WorkerJob:
+def run(job: Job[TransferSpec], context: Context) -> WorkerJob:
     zoo = LabelledZoo.of(job, context)
     test = zoo.split("test", job.inputs["pad"])
     return WorkerJob(job, context, partial(_score, job.config, job.inputs["train"].folder, zoo.info, test))
 
 
 def _score(
-    config: TransferJob, fit: Location, zoo: ZooInfo, test: SplitFiles, output: Output, worker: Worker
+    config: TransferSpec, fit_folder: Location, zoo: ZooInfo, test: SplitFiles, output: Output, worker: Worker
 ) -> ScoresSummary:
     from hiddenprobe.predictor import saved
 
-    predictor = saved.load(fit / "predictor", config.factory, config.method).to(worker.device)
+    predictor = saved.load(fit_folder / "predictor", config.factory, config.method).to(worker.device)
     section = f"transfer.{config.name}"
     predictor.check_compatible(zoo.architecture, section)
     if zoo.task != predictor.task:
@@ -51,7 +51,7 @@ def _score(
     for architecture in {architecture for batch in batches for architecture in batch.architectures}:
         predictor.check_compatible(architecture, f"a network of {section}")
     scores = score_splits(predictor, [(f"transfer:{config.name}", dataset)], output)
-    return ScoresSummary(scores=scores, note=in_brief(scores, predictor.task.metric))
+    return ScoresSummary(scores=scores, note=describe_scores(scores, predictor.task.metric))
 
 
 STAGE = Stage("transfer", 1, run, needs=lambda config: "train")

@@ -14,15 +14,15 @@ FROM_ARCHITECTURE = ("depth", "activation")
 
 
 class Holdout(Settings):
-    """The groups in which some network has one of `values` in `column` leave train, val and test."""
+    """Groups to move out of train, val and test, and to score as the split `holdout`."""
 
-    column: str = Field(description="A column of the zoo table, or `depth` or `activation`.")
+    column: str = Field(description="A column of the zoo table, `depth`, or `activation` (of any layer).")
     values: tuple[bool | float | str, ...] = Field(
         min_length=1, description="A group is held out if one of its networks has any of these."
     )
 
     def source_column(self, available: Sequence[str]) -> str:
-        """The column of the zoo table that it reads, which must be among those `available`."""
+        """Return the column of the zoo table that it reads, which must be among those `available`."""
         if self.column in FROM_ARCHITECTURE:
             return "architecture"
         scalars = [name for name in available if name != "weights"]
@@ -33,7 +33,7 @@ class Holdout(Settings):
         return self.column
 
     def apply(self, rows: pa.Table) -> pa.Table:
-        """The `rows` of a whole zoo, with the held-out groups moved to a split of their own."""
+        """Return the `rows` of a whole zoo, with the held-out groups moved to a split of their own."""
         import pyarrow.compute as pc
 
         column = rows[self.source_column(rows.column_names)]

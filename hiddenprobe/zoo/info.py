@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Collection, Sequence
+from statistics import mode
 from typing import Any
 
 from hiddenprobe.core.errors import InputError
@@ -19,21 +19,25 @@ from hiddenprobe.zoo.properties import ZooProperties, envelope
 
 
 def signature(architecture: Architecture) -> str:
-    """What all the networks of a zoo must share, in words."""
+    """Describe the inputs and outputs, which all the networks of a zoo must share."""
     return f"inputs of shape {list(architecture.input_shape)} and {architecture.outputs} outputs"
 
 
 def check_alike(networks: Sequence[tuple[str, str]]) -> None:
-    """Given architecture network's name and signature, name one that differs from most."""
-    usual = Counter(shapes for _, shapes in networks).most_common(1)
-    for name, shapes in networks:
-        if shapes != usual[0][0]:
+    """Given each network's name and signature, raise InputError for one that differs from most."""
+    if not networks:
+        return
+    usual = mode(network_signature for _, network_signature in networks)
+    for name, network_signature in networks:
+        if network_signature != usual:
             raise InputError(
-                f"{name} has {shapes}, where most have {usual[0][0]}. All must take the same probes."
+                f"{name} has {network_signature}, where most have {usual}. All must take the same probes."
             )
 
 
 class ZooInfo(Settings):
+    """A zoo's shapes and task. Manifests and predictors store it, so its field names never change."""
+
     # The architecture with the most tensors. All share its family, input shape and outputs.
     largest: dict[str, Any]
     max_depth: int
@@ -58,14 +62,16 @@ class ZooInfo(Settings):
         configs: Collection[ArchitectureConfig] = (),
         forward: str = "trained",
     ) -> ZooInfo:
-        kinds = sorted(
+        signatures = sorted(
             {
                 (architecture.family, architecture.input_shape, architecture.outputs)
                 for architecture in architectures
             }
         )
-        if len(kinds) != 1:
-            raise InputError(f"a zoo needs one (family, input shape, outputs), but this one has {kinds[:4]}.")
+        if len(signatures) != 1:
+            raise InputError(
+                f"a zoo needs one (family, input shape, outputs), but this one has {signatures[:4]}."
+            )
         largest = max(
             architectures,
             key=lambda architecture: (
@@ -99,7 +105,7 @@ class ZooInfo(Settings):
 
     @property
     def targets(self) -> int:
-        """The number of outputs that a model has for architecture network."""
+        """The number of outputs that a model has for each network."""
         return self.task.outputs
 
     @property
@@ -112,5 +118,5 @@ class ZooInfo(Settings):
         return parse_config(self.shared, "the predictor's architecture")
 
     def stored(self) -> dict[str, Any]:
-        """The JSON that manifests and predictors hold."""
+        """Return the JSON that manifests and predictors hold."""
         return self.model_dump(mode="json", exclude=None if self.task_name else {"task_name"})

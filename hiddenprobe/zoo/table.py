@@ -41,7 +41,7 @@ class ZooRecord:
 
 
 def zoo_table(records: Sequence[ZooRecord], extras: Mapping[str, pa.DataType]) -> pa.Table:
-    """The declared `extras` keep every shard on one schema, whatever values it happens to hold."""
+    """Build a zoo table. Declaring the types of `extras` keeps all shards on one schema."""
     columns = {name: [getattr(record, name) for record in records] for name in IDENTITY_COLUMNS}
     columns["architecture"] = [record.architecture.model_dump_json() for record in records]
     columns["weights"] = arrow.lists([record.weights for record in records], pa.float32())
@@ -50,7 +50,7 @@ def zoo_table(records: Sequence[ZooRecord], extras: Mapping[str, pa.DataType]) -
 
 
 def networks_in(file: Location) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Each row's id, architecture and weights, from a table that a user names."""
+    """Yield each row's id, architecture and weights, from a table that a user names."""
     try:
         for rows in arrow.read_groups(file, SCHEMA, ["model_id", "architecture", "weights"]):
             yield from zip(rows[0].to_pylist(), rows[1].to_pylist(), arrow.rows_of(rows[2]), strict=True)
@@ -59,7 +59,7 @@ def networks_in(file: Location) -> Iterator[tuple[str, str, np.ndarray]]:
 
 
 def with_labels(table: pa.Table, labels: pa.Table) -> pa.Table:
-    """The `table`, with the group, split and label of each `model_id` that `labels` lists."""
+    """Return `table`, with the group, split and label replaced for each `model_id` in `labels`."""
     import pyarrow.compute as pc
 
     rows = pc.index_in(table["model_id"], labels["model_id"].combine_chunks())

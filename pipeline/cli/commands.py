@@ -75,14 +75,14 @@ def run(
     from pipeline.store.roots import open_root
     from pipeline.terminal import Terminal
 
-    selection, choice = Selection(only, start, until), ExecutorChoice(executor, address)
-    loaded, terminal = load(experiment, overrides or ()), Terminal()
-    index = ArtifactIndex(open_root(root), loaded.name)
-    earlier = EarlierIngests(index.root, forced=force and "ingest" in selection.stages)
-    nodes = selection.pick(make_plan(loaded, earlier.choose), index)
-    runner = Runner(loaded, index, terminal, choice, force)
+    selection, executor_choice = Selection(only, start, until), ExecutorChoice(executor, address)
+    config, terminal = load(experiment, overrides or ()), Terminal()
+    index = ArtifactIndex(open_root(root), config.name)
+    earlier_ingests = EarlierIngests(index.root, forced=force and "ingest" in selection.stages)
+    nodes = selection.pick(make_plan(config, earlier_ingests.choose), index)
+    runner = Runner(config, index, terminal, executor_choice, force)
     pending = runner.pending(nodes)
-    for warning in checks.review(nodes, pending, index, dry_run):
+    for warning in checks.check_inputs(nodes, pending, index, dry_run):
         terminal.log(f"warning: {warning}", "yellow")
     if pending:
         views.show_plan(terminal, index, nodes, pending)
@@ -109,9 +109,9 @@ def status(
     from pipeline.store.roots import open_root
     from pipeline.terminal import Terminal
 
-    loaded = load(experiment, overrides or ())
-    index = ArtifactIndex(open_root(root), loaded.name)
-    states = views.status_of(make_plan(loaded, EarlierIngests(index.root).choose), index)
+    config = load(experiment, overrides or ())
+    index = ArtifactIndex(open_root(root), config.name)
+    states = views.status_of(make_plan(config, EarlierIngests(index.root).choose), index)
     if as_json:
         print(json.dumps(states, indent=1))
     else:
@@ -145,7 +145,7 @@ def predict(
     from pipeline.cli.predict import PredictArguments, run_predict
     from pipeline.config.yaml_config import parse_override
 
-    changes = dict(map(parse_override, overrides or ()))
+    architecture_overrides = dict(map(parse_override, overrides or ()))
     run_predict(
         PredictArguments(
             predictor,
@@ -154,7 +154,7 @@ def predict(
             overwrite,
             factory,
             method,
-            changes,
+            architecture_overrides,
             settings,
             embeddings,
             distributed,
@@ -177,7 +177,7 @@ def recover(
     probes: Annotated[int | None, typer.Option(min=1, max=65_536, help="Use exactly this many.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="Recover this many of a zoo's networks.")] = 3,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Draws the probes.")] = 0,
-    epsilon: Annotated[float, typer.Option(help="Theorem 11's share of inputs that may disagree.")] = 0.01,
+    epsilon: Annotated[float, typer.Option(help="Theorem 11's fraction of inputs that may disagree.")] = 0.01,
     delta: Annotated[float, typer.Option(help="Theorem 11's chance of failing.")] = 0.01,
     figures: Annotated[
         str | None, typer.Option(metavar="DIR", help="Instead, redraw the paper's Figures 4 to 6 on Ray.")
@@ -207,7 +207,7 @@ def gc(
     from pipeline.store.roots import open_root
     from pipeline.terminal import Terminal
 
-    views.show_garbage(Terminal(), gc.collect(open_root(root), delete), delete)
+    views.show_abandoned(Terminal(), gc.collect(open_root(root), delete), delete)
 
 
 @app.command("list")

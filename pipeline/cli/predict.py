@@ -25,13 +25,13 @@ from pipeline.store.roots import driver_folder, open_root
 from pipeline.terminal import Terminal
 from stages import predict
 from stages.executors.on_ray import RayExecutor
-from stages.predict import Networks, PredictJob, Scored
+from stages.predict import Networks, PredictSpec, Scored
 from stages.support.failures import RemoteFailure
 from stages.support.files import Output
 from stages.support.resources import Resources
 from stages.support.stage import Job
 
-NAMED = 20  # networks that a warning or an error lists
+MAX_NAMED = 20  # networks that a warning or an error lists
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class PredictArguments:
     overwrite: bool
     factory: str | None
     method: str | None
-    changes: Mapping[str, Any]
+    overrides: Mapping[str, Any]
     settings: str | None
     embeddings: bool
     distributed: bool
@@ -50,19 +50,21 @@ class PredictArguments:
 
 
 def run_predict(arguments: PredictArguments) -> None:
-    """What can be scored is, and then any refusal is an error."""
-    output, terminal = _output(arguments), Terminal()
+    """Score every network that can be scored, and then raise InputError if any could not."""
+    output, terminal = _checked_output(arguments), Terminal()
     user_code.search([Path.cwd()])
-    job_config = PredictJob(
+    spec = PredictSpec(
         Location.of(arguments.predictor), arguments.factory, arguments.method, arguments.embeddings
     )
-    predictor = job_config.load()
+    predictor = spec.load()
     if arguments.embeddings and not list(predictor.parameters()):
         raise InputError(f"--embeddings: '{predictor.method.name}' makes none.")
     config = predictor.zoo.config
-    changed_config(config, arguments.changes, "--set")
-    sheet = read_label_table(expand_home(arguments.settings), ["file"]) if arguments.settings else None
-    shards, warnings = find_networks(arguments.paths, arguments.changes, sheet, config.family)
+    changed_config(config, arguments.overrides, "--set")
+    settings_table = (
+        read_label_table(expand_home(arguments.settings), ["file"]) if arguments.settings else None
+    )
+    shards, warnings = find_networks(arguments.paths, arguments.overrides, settings_table, config.family)
     if arguments.factory and not config.import_path:
         warnings.append(f"--factory is not used: the predictor reads the family {config.family}.")
     if arguments.method and not predictor.method.import_path:
@@ -71,17 +73,19 @@ def run_predict(arguments: PredictArguments) -> None:
         print(f"warning: {warning}", file=sys.stderr)
     with ExitStack() as stack:
         if arguments.distributed and output:
-            results = _on_ray(job_config, shards, output, arguments.address, terminal, stack)
+            results = _score_on_ray(spec, shards, output, arguments.address, terminal, stack)
         else:
             results = [predict.score_networks(predictor, shard, arguments.embeddings) for shard in shards]
         if tables := [rows for rows, _ in results if len(rows)]:
             _show(pa.concat_tables(tables), output, terminal)
     if refused := [reason for _, reasons in results for reason in reasons]:
-        more = [f"... and {len(refused) - NAMED:,} more."] * (len(refused) > NAMED)
-        raise InputError("\n".join([f"{len(refused):,} could not be scored:", *refused[:NAMED], *more]))
+        lines = [f"{len(refused):,} could not be scored:", *refused[:MAX_NAMED]]
+        if len(refused) > MAX_NAMED:
+            lines.append(f"... and {len(refused) - MAX_NAMED:,} more.")
+        raise InputError("\n".join(lines))
 
 
-def _output(arguments: PredictArguments) -> Location | None:
+def _checked_output(arguments: PredictArguments) -> Location | None:
     name = (arguments.output or "").lower()
     if arguments.distributed and not name.endswith(".parquet"):
         raise InputError("--distributed needs --output FILE.parquet, on storage that every node sees.")
@@ -94,14 +98,16 @@ def _output(arguments: PredictArguments) -> Location | None:
     if not name.endswith((".csv", ".parquet")):
         raise InputError(f"--output: '{arguments.output}' must end in .csv or .parquet.")
     output = Location.of(arguments.output)
-    for given in [*arguments.paths, *filter(None, [arguments.settings])]:
-        if str(output) == (given if "://" in given else str(absolute_path(given))):
+    for path in [*arguments.paths, *filter(None, [arguments.settings])]:
+        if str(output) == (path if "://" in path else str(absolute_path(path))):
             raise InputError(f"--output: {output} is one of the inputs.")
     check_replaceable(output, arguments.overwrite)
     return output
 
 
 class _Context:
+    """The `Context` for scoring, which has no root and no tracker."""
+
     def __init__(self, terminal: Terminal, scratch: Location) -> None:
         self.terminal, self.scratch, self.resources = terminal, scratch, Resources()
         self.executor = RayExecutor(self.resources, scratch)
@@ -116,32 +122,33 @@ class _Context:
         """Scoring has no learning curve."""
 
 
-def _on_ray(
-    job_config: PredictJob,
+def _score_on_ray(
+    spec: PredictSpec,
     shards: list[Networks],
     output: Location,
     address: str | None,
     terminal: Terminal,
     stack: ExitStack,
 ) -> list[Scored]:
-    """Finished pieces wait beside the output, so the same command goes on from them after a crash."""
-    paths = [each.path for shard in shards if not isinstance(shard, Location) for each in shard]
-    weights = job_config.predictor / "weights.safetensors"
-    prints = fingerprints(list(filter(os.path.isfile, paths)), "predict")  # a worker names any other
-    stamp = digest([job_config, digest(weights.read()), shards, prints])
+    """Score on Ray. Finished shards wait beside the output, so the same command resumes after a crash."""
+    paths = [checkpoint.path for shard in shards if not isinstance(shard, Location) for checkpoint in shard]
+    weights = spec.predictor / "weights.safetensors"
+    # A path that is no file is left for a worker to refuse by name.
+    file_digests = fingerprints(list(filter(os.path.isfile, paths)), "predict")
+    stamp = digest([spec, digest(weights.read()), shards, file_digests])
     work = open_root(f"{output}.work-{stamp}")
     log = driver_folder(work) / "predict.log"
-    job = Job("predict", job_config, {}, Output(work), work)
+    job = Job("predict", spec, {}, Output(work), work)
     try:
         with terminal.working(log), connection.connect(address):
-            first = [path for path in paths[:1] if path.is_file() and printable(path) == str(path)]
-            preflight.check_nodes_see(work, work, [weights, *map(Location.of, first)])
+            first_checkpoint = [path for path in paths[:1] if path.is_file() and printable(path) == str(path)]
+            preflight.check_nodes_see(work, work, [weights, *map(Location.of, first_checkpoint)])
             results = list(predict.score_in_shards(job, _Context(terminal, work), shards))
     except RemoteFailure as error:
         with log.open("a") as file:
             file.write(error.failure.details)
-        kind = InputError if error.failure.mistake else RunError
-        raise kind(f"{error}\nFinished work is kept in {work}. The details are in {log}") from None
+        error_class = InputError if error.failure.is_input_error else RunError
+        raise error_class(f"{error}\nFinished work is kept in {work}. The details are in {log}") from None
     stack.push(lambda failed, *_: None if failed else work.delete())
     return results
 
@@ -149,14 +156,16 @@ def _on_ray(
 def _show(rows: pa.Table, output: Location | None, terminal: Terminal) -> None:
     from hiddenprobe.predictor.inference import UNFAMILIAR
 
-    odd = rows["file"].filter(rows["unfamiliar"]).to_pylist()
-    for name in odd[:NAMED] + [f"each of {len(odd) - NAMED:,} more"] * (len(odd) > NAMED):
+    unfamiliar = rows["file"].filter(rows["unfamiliar"]).to_pylist()
+    if len(unfamiliar) > MAX_NAMED:
+        unfamiliar[MAX_NAMED:] = [f"each of {len(unfamiliar) - MAX_NAMED:,} more"]
+    for name in unfamiliar:
         print(f"warning: {name} {UNFAMILIAR}.", file=sys.stderr)
     if not output:
         shown = rows.drop_columns("unfamiliar")
         digits = 12 if rows["prediction"].type == pa.float64() else 4
         cells = (
-            [f"{each:.{digits}g}" if isinstance(each, float) else each for each in row.values()]
+            [f"{cell:.{digits}g}" if isinstance(cell, float) else cell for cell in row.values()]
             for row in shown.to_pylist()
         )
         terminal.table([shown.column_names, *cells])

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +45,7 @@ def redraw(folder: str, seeds: int, address: str | None) -> None:
 
 def recover(
     path: str,
-    changes: Mapping[str, Any],
+    overrides: Mapping[str, Any],
     probes: int | None,
     limit: int,
     seed: int,
@@ -55,44 +55,48 @@ def recover(
     if not (0 < epsilon < 1 and 0 < delta < 1):
         raise InputError("--epsilon and --delta must lie between 0 and 1.")
     user_code.search([Path.cwd()])
-    terminal, config = Terminal(), parse_config({"family": "mlp", **changes}, "--set")
+    terminal, config = Terminal(), parse_config({"family": "mlp", **overrides}, "--set")
     shards, warnings = find_networks([path])
     for warning in warnings:
         terminal.log(f"warning: {warning}")
-    architectures = Counter(each for shard in shards for each in _architectures(shard, config))
+    architectures = Counter(
+        architecture for shard in shards for architecture in _architectures(shard, config)
+    )
     terminal.table(_count_table(architectures, epsilon, delta))
     terminal.log(
         f"Theorem 11 promises agreement on all but {epsilon:g} of the inputs, with probability "
         f"{1 - delta:g}. The others promise the same function, for almost all probes; 2 and 5 also for "
         "almost all weights."
     )
-    if not all(isinstance(each, MlpArchitecture) for each in architectures):
+    if not all(isinstance(architecture, MlpArchitecture) for architecture in architectures):
         terminal.log("Only MLPs are recovered here: the paper has no algorithm for this family.")
         return
-    tried = [_recover(terminal, each, probes, seed) for each in islice(_networks(shards, config), limit)]
-    if len(tried) < architectures.total():
+    recovered = [
+        _recover(terminal, network, probes, seed) for network in islice(_networks(shards, config), limit)
+    ]
+    if len(recovered) < architectures.total():
         terminal.log(
-            f"\nThat was the first {len(tried):,} of {architectures.total():,} networks; see --limit."
+            f"\nThat was the first {len(recovered):,} of {architectures.total():,} networks; see --limit."
         )
-    if not all(tried):
-        raise RecoveryError(f"{tried.count(False)} of {len(tried)} could not be recovered.")
+    if not all(recovered):
+        raise RecoveryError(f"{recovered.count(False)} of {len(recovered)} could not be recovered.")
 
 
 def _architectures(shard: Networks, config: ArchitectureConfig) -> Iterator[Architecture]:
     if isinstance(shard, Location):
         return map(parse_architecture, arrow.read([shard], table.SCHEMA, ["architecture"])[0].to_pylist())
-    return (each.architecture for each in _networks([shard], config))
+    return (network.architecture for network in _networks([shard], config))
 
 
 def _networks(shards: list[Networks], config: ArchitectureConfig) -> Iterator[LoadedNetwork]:
     for shard in shards:
         if isinstance(shard, Location):
             yield from (
-                LoadedNetwork(name, parse_architecture(text), own)
-                for name, text, own in table.networks_in(shard)
+                LoadedNetwork(name, parse_architecture(text), weights)
+                for name, text, weights in table.networks_in(shard)
             )
         else:
-            yield from (read(each.path, each.name, config) for each in shard)
+            yield from (read(checkpoint.path, checkpoint.name, config) for checkpoint in shard)
 
 
 def _count_table(architectures: Counter[Architecture], epsilon: float, delta: float) -> list[list[str]]:
@@ -101,31 +105,39 @@ def _count_table(architectures: Counter[Architecture], epsilon: float, delta: fl
         for row, count in enumerate(probe_counts(architecture, epsilon, delta)):
             by_row[row].append((count, networks))
     rows = [["theorem", "sees", "probes", "assumes", "holds"]]
-    for own in by_row.values():
-        first, numbers = own[0][0], sorted({count.probes for count, _ in own if count.probes})
-        span = " to ".join(f"{number:,}" for number in dict.fromkeys(numbers[:1] + numbers[-1:]))
-        meeting, unmet = sum(n for count, n in own if not count.unmet), max(count.unmet for count, _ in own)
+    for counts in by_row.values():
+        first, probe_numbers = counts[0][0], sorted({count.probes for count, _ in counts if count.probes})
+        span = " to ".join(f"{number:,}" for number in dict.fromkeys(probe_numbers[:1] + probe_numbers[-1:]))
+        meeting, unmet = (
+            sum(networks for count, networks in counts if not count.unmet),
+            max(count.unmet for count, _ in counts),
+        )
         holds = f"for {meeting:,} of {architectures.total():,}" if meeting else f"no: {unmet}"
         rows.append([str(first.theorem), first.sees, span or "-", first.assumes, holds if unmet else "yes"])
     return rows
 
 
-def _recover(terminal: Terminal, network: LoadedNetwork, asked: int | None, seed: int) -> bool:
+def _recover(terminal: Terminal, network: LoadedNetwork, probe_count: int | None, seed: int) -> bool:
     """Treat the network as hidden: recover it from its trace alone, and then compare."""
     mlp, tensors = network.architecture, batch_of([network]).to(torch.float64).tensors(0)
     assert isinstance(mlp, MlpArchitecture)
-    truth = list(zip(tensors[::2], tensors[1::2], strict=True))
-    names: list[str] = [layer.activation for layer in mlp.layers]
-    least, generator = max(*mlp.input_shape, *mlp.widths) + 1, torch.Generator().manual_seed(seed)
-    counts = [asked] if asked else [least * 2**doubling for doubling in range(DOUBLINGS)]
-    sites = [False, True] if set(names) <= INVERSES.keys() else [True]
-    for before, count in ((before, count) for before in sites for count in counts):
+    true_layers = list(zip(tensors[::2], tensors[1::2], strict=True))
+    activations: list[str] = [layer.activation for layer in mlp.layers]
+    fewest_probes, generator = max(*mlp.input_shape, *mlp.widths) + 1, torch.Generator().manual_seed(seed)
+    counts = [probe_count] if probe_count else [fewest_probes * 2**doubling for doubling in range(DOUBLINGS)]
+    sites = [False, True] if set(activations) <= INVERSES.keys() else [True]
+    for pre_activations, count in product(sites, counts):
         probes = 2 * torch.rand(count, *mlp.input_shape, dtype=torch.float64, generator=generator) - 1
-        responses, outputs = respond(mlp, truth, probes, before)
+        responses, outputs = respond(mlp, true_layers, probes, pre_activations)
         outputs = outputs - mlp.output_shift
         try:
-            found = recover_mlp(
-                probes, responses, names, outputs=outputs, pre_activations=before, frequency=mlp.frequency
+            recovery = recover_mlp(
+                probes,
+                responses,
+                activations,
+                outputs=outputs,
+                pre_activations=pre_activations,
+                frequency=mlp.frequency,
             )
             break
         except RecoveryError as error:
@@ -134,26 +146,34 @@ def _recover(terminal: Terminal, network: LoadedNetwork, asked: int | None, seed
         terminal.log(f"\n{network.name}: not recovered with {counts[-1]:,} probes: {reason}")
         return False
 
-    terminal.log(
-        f"\n{network.name}: recovered from the {'pre-' * before}activations on {count:,} probes in [-1, 1]."
-    )
+    site = "pre-activations" if pre_activations else "activations"
+    terminal.log(f"\n{network.name}: recovered from the {site} on {count:,} probes in [-1, 1].")
     rows = [["layer", "rank", "condition number", "largest error in a weight"]]
-    for number, (report, ours, theirs) in enumerate(zip(found.reports, found.layers, truth, strict=True), 1):
-        gap = max(float((a - b).abs().max()) for a, b in zip(ours, theirs, strict=True))
+    for number, (report, recovered_layer, true_layer) in enumerate(
+        zip(recovery.reports, recovery.layers, true_layers, strict=True), 1
+    ):
+        largest_error = max(
+            float((a - b).abs().max()) for a, b in zip(recovered_layer, true_layer, strict=True)
+        )
         rows.append(
-            [str(number), f"{report.rank} of {report.needed}", f"{report.condition:.1e}", f"{gap:.1e}"]
+            [
+                str(number),
+                f"{report.rank} of {report.needed}",
+                f"{report.condition:.1e}",
+                f"{largest_error:.1e}",
+            ]
         )
     terminal.table(rows)
-    wider = 6 * torch.rand(512, *mlp.input_shape, dtype=torch.float64, generator=generator) - 3
+    test_inputs = 6 * torch.rand(512, *mlp.input_shape, dtype=torch.float64, generator=generator) - 3
+
+    true_outputs = respond(mlp, true_layers, test_inputs)[1]
 
     def error_of(architecture: MlpArchitecture, layers: Layers) -> str:
-        return (
-            f"{(respond(architecture, layers, wider)[1] - respond(mlp, truth, wider)[1]).square().mean():.1e}"
-        )
+        return f"{(respond(architecture, layers, test_inputs)[1] - true_outputs).square().mean():.1e}"
 
-    line = f"Mean squared error on [-3, 3]: {error_of(mlp, found.layers)}"
+    line = f"Mean squared error on [-3, 3]: {error_of(mlp, recovery.layers)}"
     if mlp.size <= COMPARED_UP_TO:
-        fitted = fit_mlp_outputs(probes, outputs, list(mlp.widths), names, seed=seed).layers
+        fitted = fit_mlp_outputs(probes, outputs, list(mlp.widths), activations, seed=seed).layers
         line += (
             f"; fitted to the outputs alone, {error_of(mlp.model_copy(update={'frequency': 1.0}), fitted)}"
         )

@@ -31,7 +31,7 @@ def check_replaceable(file: Location, overwrite: bool) -> None:
 
 
 def _holds_only_scores(file: Location) -> bool:
-    """A table to which the user has added a column, such as the true labels, is theirs."""
+    """Return whether `file` has only the columns of `predict`, and none that the user added."""
     if _is_parquet(file):
         columns = arrow.column_names(file) if arrow.has_format(file, SCORES) else []
     else:
@@ -41,11 +41,11 @@ def _holds_only_scores(file: Location) -> bool:
             columns = next(csv.reader(io.StringIO(start, newline="")), [])
         except csv.Error:
             return False
-    known = re.compile(r"probability_.*|unfamiliar|embedding(_\d+)?", re.DOTALL)
+    score_column = re.compile(r"probability_.*|unfamiliar|embedding(_\d+)?", re.DOTALL)
     return (
         columns[:2] == ["file", "prediction"]
         and "unfamiliar" in columns
-        and all(map(known.fullmatch, columns[2:]))
+        and all(map(score_column.fullmatch, columns[2:]))
     )
 
 

@@ -25,12 +25,12 @@ class Selection:
 
     @property
     def stages(self) -> list[str]:
-        config_ = list(STAGES)
-        first, last = self.only or self.start or config_[0], self.only or self.until or config_[-1]
-        return config_[config_.index(first) : config_.index(last) + 1]
+        names = list(STAGES)
+        first, last = self.only or self.start or names[0], self.only or self.until or names[-1]
+        return names[names.index(first) : names.index(last) + 1]
 
     def pick(self, plan: Plan, index: ArtifactIndex) -> list[Node]:
-        """The selected nodes. What they read from earlier stages must be done."""
+        """Return the selected nodes. What they read from earlier stages must be done."""
         named = {self.only, self.start, self.until}
         asked = with_upstream(node for node in plan.optional if node.stage.name in named)
         wanted = [node for node in plan.nodes if node not in plan.optional or node in asked]
@@ -41,8 +41,10 @@ class Selection:
         lacking = [node for node in with_upstream(nodes) if node not in nodes and index[node].state != "done"]
         if lacking:
             listed = ", ".join(f"{node.name} ({index[node].state})" for node in lacking[:6])
+            if len(lacking) > 6:
+                listed += ", ..."
             raise InputError(
-                f"'{nodes[0].stage.name}' needs what is not done: {listed}{', ...' * (len(lacking) > 6)}. "
+                f"'{nodes[0].stage.name}' needs what is not done: {listed}. "
                 f"Run with --until {self.stages[-1]} alone to make that too."
             )
         return nodes

@@ -1,4 +1,4 @@
-"""What `run`, `status` and `list` print."""
+"""What `run`, `status`, `gc` and `list` print."""
 
 import shlex
 from collections.abc import Sequence
@@ -12,12 +12,12 @@ from hiddenprobe.zoo.catalog import ZOOS
 from pipeline.config import yaml_config
 from pipeline.planning.nodes import Node
 from pipeline.planning.plan import Plan
-from pipeline.store.gc import Findings
+from pipeline.store.gc import GcReport
 from pipeline.store.index import ArtifactIndex
 from pipeline.terminal import Terminal
 from pipeline.tracking.tracker import Tracker
 from stages.support.summaries import ReportSummary
-from stages.support.units import in_bytes
+from stages.support.units import format_bytes
 
 
 def show_plan(
@@ -51,8 +51,8 @@ def show_results(terminal: Terminal, index: ArtifactIndex, nodes: Sequence[Node]
         terminal.log(f"Output   {artifact.folder}")
     terminal.log(f"Root     {index.root}")
     if last.stage.name in ("sweep", "train", "transfer", "report"):
-        command = f"mlflow ui --backend-store-uri {shlex.quote(tracker.shown)}"
-        terminal.log(f"MLflow   {command if tracker.database else tracker.shown}")
+        command = f"mlflow ui --backend-store-uri {shlex.quote(tracker.shown_uri)}"
+        terminal.log(f"MLflow   {command if tracker.database else tracker.shown_uri}")
 
 
 def status_of(plan: Plan, index: ArtifactIndex) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def status_of(plan: Plan, index: ArtifactIndex) -> dict[str, Any]:
                 "state": status.state,
                 "reason": status.reason,
                 "path": str(artifact.folder) if artifact else None,
-                "files": [str(file) for file in artifact.starting("")] if artifact else [],
+                "files": [str(file) for file in artifact.locations()] if artifact else [],
             }
         )
         if artifact and status.state == "done" and node.stage.name == "train":
@@ -83,40 +83,46 @@ def show_status(terminal: Terminal, status: dict[str, Any]) -> None:
     terminal.table([["artifact", "state", "where, or why not"], *rows])
 
 
-def show_garbage(terminal: Terminal, findings: Findings, deleted: bool) -> None:
-    for why, places in findings.kept.items():
-        terminal.log(remark(why, [printable(str(place)) for place in places]))
-    found = findings.garbage
-    if not found:
+def show_abandoned(terminal: Terminal, report: GcReport, deleted: bool) -> None:
+    for reason, locations in report.kept.items():
+        terminal.log(remark(reason, [printable(str(location)) for location in locations]))
+    abandoned = report.abandoned
+    if not abandoned:
         terminal.log("Nothing is abandoned.")
         return
     terminal.table(
-        [["folder", "what", "size"], *([str(each.folder), each.kind, in_bytes(each.size)] for each in found)]
+        [
+            ["folder", "what", "size"],
+            *([str(item.folder), item.description, format_bytes(item.size)] for item in abandoned),
+        ]
     )
-    total = in_bytes(sum(each.size for each in found))
+    total = format_bytes(sum(item.size for item in abandoned))
     terminal.log(f"Deleted {total}." if deleted else f"Nothing was deleted. Add --delete to free {total}.")
 
 
 def show_catalog(terminal: Terminal) -> None:
-    def about(kind: type) -> str:
-        return (kind.__doc__ or "").strip().splitlines()[0]
+    def about(settings_class: type) -> str:
+        return (settings_class.__doc__ or "").strip().splitlines()[0]
 
     experiments = [
         [name, yaml_config.read(file)["description"]] for name, file in yaml_config.packaged().items()
     ]
     terminal.table([["experiment", ""], *experiments])
     terminal.table(
-        [["zoo", "family", ""], *([name, kind.family, about(kind)] for name, kind in ZOOS.items())]
+        [
+            ["zoo", "family", ""],
+            *([name, settings_class.family, about(settings_class)] for name, settings_class in ZOOS.items()),
+        ]
     )
     methods = [
         [
-            name + "[-cached]" * has_cached_form(kind),
-            ", ".join(kind.families or ["all"]),
-            kind.symmetry,
-            kind.source,
-            about(kind),
+            f"{name}[-cached]" if has_cached_form(settings_class) else name,
+            ", ".join(settings_class.families or ["all"]),
+            settings_class.symmetry,
+            settings_class.source,
+            about(settings_class),
         ]
-        for name, kind in METHODS.items()
+        for name, settings_class in METHODS.items()
     ]
     terminal.table([["method", "families", "invariant to", "source", ""], *methods])
     terminal.log(f"Missing, for want of a specification: {', '.join(MISSING)}.")

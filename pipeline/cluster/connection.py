@@ -16,21 +16,21 @@ from pipeline.cluster.temporary import cluster_folder
 from pipeline.environment import environment
 
 logger = logging.getLogger(__name__)
-STARTS = 3  # on a loaded machine, Ray gives up waiting for its own processes
+START_ATTEMPTS = 3  # on a loaded machine, Ray gives up waiting for its own processes
 
 # Ray reads these when it is imported.
-QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled:"}
+NO_USAGE_STATS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled:"}
 
 
 def private_head_environment(home: Path) -> dict[str, str]:
-    """The environment for starting a head that binds to 127.0.0.1 and contacts no other address.
+    """Return the environment for starting a head that binds to 127.0.0.1 and contacts no other address.
 
     Even with usage statistics off, a head asks three cloud metadata services who hosts it, unless it finds
     a cluster file in its home folder. So `home` stands in while it starts, and holds its token too.
     """
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     values = {
-        **QUIET,
+        **NO_USAGE_STATS,
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -56,7 +56,7 @@ def connect(address: str | None) -> Iterator[None]:
     check_not_shadowed(["hiddenprobe", "stages"], [os.getcwd()])
     with ExitStack() as stack:
         folder = stack.enter_context(cluster_folder()) if address == "local" else None
-        values = private_head_environment(folder) if folder else dict(QUIET)
+        values = private_head_environment(folder) if folder else dict(NO_USAGE_STATS)
         values.pop("HOME", None)
         stack.enter_context(environment(values))
         import ray
@@ -77,15 +77,15 @@ def _start_embedded(folder: Path) -> None:
     import ray
 
     # Without an address, Train's helpers would ask whichever cluster last started here.
-    workers = {"env_vars": {"HOME": str(Path.home()), "RAY_ADDRESS": "local"}}
-    for tries in range(1, STARTS + 1):
+    runtime_env = {"env_vars": {"HOME": str(Path.home()), "RAY_ADDRESS": "local"}}
+    for attempt in range(1, START_ATTEMPTS + 1):
         try:
             with environment({"HOME": str(folder)}):
                 # Only receipts pass through the object store.
                 ray.init(
                     "local",
                     include_dashboard=False,
-                    runtime_env=workers,
+                    runtime_env=runtime_env,
                     object_store_memory=2**29,
                     _temp_dir=str(folder),
                 )
@@ -95,5 +95,5 @@ def _start_embedded(folder: Path) -> None:
             for log in folder.glob("session_latest/logs/*.err"):  # the folder does not outlast the run
                 logger.error("The end of %s:\n%s", log.name, log.read_text(errors="replace")[-4000:])
             ray.shutdown()
-            if tries == STARTS:
-                raise RunError(f"Ray did not start in {STARTS} tries: {error}") from error
+            if attempt == START_ATTEMPTS:
+                raise RunError(f"Ray did not start in {START_ATTEMPTS} tries: {error}") from error

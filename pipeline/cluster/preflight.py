@@ -11,39 +11,39 @@ TIMEOUT_SECONDS = 120
 
 
 def check_nodes_see(scratch: Location, root: Location, files: Sequence[Location]) -> None:
-    """Every node that takes work must see `scratch`, which lies under the root, and the user's `files`."""
+    """Raise InputError unless every node that takes work sees the root's `scratch` and the `files`."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     here = ray.get_runtime_context().get_node_id()
     nodes = [
-        each
-        for each in ray.nodes()
-        if each["Alive"] and each["Resources"].get("CPU") and each["NodeID"] != here
+        node
+        for node in ray.nodes()
+        if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here
     ]
     if not nodes:
         return
     wanted = {f"the root {root}": shared_root.write_mark(scratch)} | {str(file): file for file in files}
-    look = ray.remote(num_cpus=0, max_retries=0)(shared_root.first_unseen)
+    first_unseen = ray.remote(num_cpus=0, max_retries=0)(shared_root.first_unseen)
     answers = [
-        look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-            wanted
-        )
+        first_unseen.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        ).remote(wanted)
         for node in nodes
     ]
     ray.wait(answers, num_returns=len(answers), timeout=TIMEOUT_SECONDS)
-    faults = []
+    problems = []
     for node, answer in zip(nodes, answers, strict=True):
         try:
             unseen = ray.get(answer, timeout=1)
-            fault = unseen and f"cannot see {unseen}"
+            problem = unseen and f"cannot see {unseen}"
         except ray.exceptions.RayError as error:
-            fault = f"could not be asked ({str(error).strip().splitlines()[-1][:200]})"
-        if fault:
+            problem = f"could not be asked ({str(error).strip().splitlines()[-1][:200]})"
+        if problem:
             name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']}, id {node['NodeID'][:8]})"
-            faults.append(f"the node {name} {fault}.")
-    if faults:
-        raise InputError("\n".join([*faults[:5], shared_root.ADVICE]))
+            problems.append(f"the node {name} {problem}.")
+    if problems:
+        raise InputError("\n".join([*problems[:5], shared_root.ADVICE]))
 
 
 def check_gpu_works(request: Request) -> None:
@@ -54,9 +54,9 @@ def check_gpu_works(request: Request) -> None:
         return
     answer = ray.remote(num_cpus=0, num_gpus=request.gpus, max_calls=1)(devices.gpu_fault).remote()
     try:
-        fault = ray.get(answer, timeout=TIMEOUT_SECONDS)
+        problem = ray.get(answer, timeout=TIMEOUT_SECONDS)
     except ray.exceptions.RayError:
         ray.cancel(answer)
         return
-    if fault:
-        raise RunError(fault)
+    if problem:
+        raise RunError(problem)

@@ -31,19 +31,41 @@ from stages.sweep.config import Search, SweepConfig
 PATH_KEYS = re.compile(r"probes\.file|(zoo|transfer\.[^.]+)\.(source|data|labels)")
 
 
-class _Sections(Settings):
-    description: str | None = None
-    zoo: dict[str, Any]
-    pad: PadConfig = PadConfig()
-    probes: ProbesConfig = ProbesConfig()
-    methods: dict[str, dict[str, Any] | None] = Field({"hiddenprobe": {}}, min_length=1)
-    train: TrainSettings = TrainSettings()
-    seeds: tuple[Annotated[int, Field(ge=0, lt=2**32, strict=True)], ...] = Field((0,), min_length=1)
-    sweep: SweepConfig | None = None
-    study: Study | None = None
-    holdout: Holdout | None = None
-    transfer: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], dict[str, Any]] = Field(default_factory=dict)
-    resources: Resources = Resources()
+class ExperimentFile(Settings):
+    """The top-level keys of an experiment file. Only `zoo` is required."""
+
+    description: str | None = Field(None, description="Free text, which `hiddenprobe list` shows.")
+    zoo: dict[str, Any] = Field(
+        description="The networks and their labels: a zoo's `name` with its settings, or the name alone."
+    )
+    pad: PadConfig = Field(PadConfig(), description="How far networks are padded to share layer shapes.")
+    probes: ProbesConfig = Field(ProbesConfig(), description="The fixed bank, which cached methods read.")
+    methods: dict[str, dict[str, Any] | None] = Field(
+        {"hiddenprobe": {}},
+        min_length=1,
+        description="The methods to fit, each with its own settings; or a list of their names.",
+    )
+    train: TrainSettings = Field(
+        TrainSettings(), description="Training settings for every method. A method's own outrank them."
+    )
+    seeds: tuple[Annotated[int, Field(ge=0, lt=2**32, strict=True)], ...] = Field(
+        (0,), min_length=1, description="Each method is fitted once with each seed."
+    )
+    sweep: SweepConfig | None = Field(
+        None, description="A search for each method's settings, on the validation split."
+    )
+    study: Study | None = Field(None, description="Repeats the experiment at several values of one setting.")
+    holdout: Holdout | None = Field(
+        None, description="Takes some groups out of the three splits, and scores them as the split `holdout`."
+    )
+    transfer: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], dict[str, Any]] = Field(
+        default_factory=dict,
+        description="Further zoos of the same family, by names of your own. Every fit is scored on their "
+        "test splits, as `transfer:<name>`.",
+    )
+    resources: Resources = Field(
+        Resources(), description="The size and number of each stage's workers. Changing them redoes nothing."
+    )
 
     @field_validator("seeds")
     @classmethod
@@ -60,7 +82,7 @@ class Setup:
     zoo: ZooSettings
     pad: PadConfig
     probes: ProbesConfig
-    learner: MethodSpec | None  # of a learned bank
+    bank_method: MethodSpec | None  # whose fit makes a learned bank
     methods: tuple[MethodSpec, ...]
     seeds: tuple[int, ...]
     searches: Mapping[str, Search]  # by method
@@ -84,12 +106,18 @@ def load(experiment: str, overrides: Sequence[str] = ()) -> Experiment:
     document = _spelled_out(yaml_config.read(file))
     for key, value in map(yaml_config.parse_override, overrides):
         document = _spelled_out(yaml_config.with_values(document, {key: value}))
-        given = yaml_config.flatten({key: value})
+        changed = yaml_config.flatten({key: value})
         study = document.get("study")
-        if isinstance(study, dict) and str(study.get("setting")) in given:  # asks for that one value
-            document = yaml_config.with_values(document, {"study.values": [given[study["setting"]]]})
-        paths = {k: v for k, v in given.items() if PATH_KEYS.fullmatch(k) and isinstance(v, str)}
-        document = yaml_config.with_values(document, {k: str(absolute_path(v)) for k, v in paths.items()})
+        if isinstance(study, dict) and str(study.get("setting")) in changed:  # asks for that one value
+            document = yaml_config.with_values(document, {"study.values": [changed[study["setting"]]]})
+        paths = {
+            name: path
+            for name, path in changed.items()
+            if PATH_KEYS.fullmatch(name) and isinstance(path, str)
+        }
+        document = yaml_config.with_values(
+            document, {name: str(absolute_path(path)) for name, path in paths.items()}
+        )
     try:
         return _resolve(file.stem, document, file.parent)
     except InputError as error:
@@ -111,40 +139,45 @@ def _spelled_out(document: Document) -> Document:
 
 
 def _resolve(name: str, document: Document, base: Path) -> Experiment:
-    sections = parse(_Sections, document, base=base)
+    sections = parse(ExperimentFile, document, base=base)
     if not (study := sections.study):
         return Experiment(name, None, {None: _setup(sections, base)}, sections.resources)
     setups: dict[str | None, Setup] = {
-        value: _setup(parse(_Sections, variant, base=base), base)
+        value: _setup(parse(ExperimentFile, variant, base=base), base)
         for value, variant in study.variants(document)
     }
     return Experiment(name, study.setting, setups, sections.resources)
 
 
-def _setup(sections: _Sections, base: Path) -> Setup:
+def _setup(sections: ExperimentFile, base: Path) -> Setup:
     zoo = _zoo(sections.zoo, base)
-    probes, traits = sections.probes, zoo.properties()
+    probes, properties = sections.probes, zoo.properties()
     shared = sections.train.model_dump(exclude_unset=True)
     if "count" in probes.model_fields_set:
         shared["probes"] = probes.count
     methods = [
-        resolve_method(method, own or {}, shared, zoo=traits) for method, own in sections.methods.items()
+        resolve_method(method, settings or {}, shared, zoo=properties)
+        for method, settings in sections.methods.items()
     ]
-    learner = None
+    bank_method = None
     if probes.kind == "learned":
-        own = {"size": probes.size, "epochs": probes.epochs}
-        learner = resolve_method(probes.method, own, {"probes": probes.count}, "probes.method", traits)
-        if not learner.learns_probes:
+        settings = {"size": probes.size, "epochs": probes.epochs}
+        bank_method = resolve_method(
+            probes.method, settings, {"probes": probes.count}, "probes.method", properties
+        )
+        if not bank_method.learns_probes:
             raise InputError(
                 f"probes.method: '{probes.method}' learns no probes. Use 'hiddenprobe' or 'probegen'."
             )
-    for method in (*methods, *filter(None, [learner])):
-        check_suits(method, traits)
+    for method in (*methods, *filter(None, [bank_method])):
+        check_suits(method, properties)
         check_installed(method)
     methods = with_matches(methods)
     searches = _searches(sections.sweep, methods) if sections.sweep else {}
-    further = {name: _zoo(section, base, f"transfer.{name}") for name, section in sections.transfer.items()}
-    for name, other in further.items():
+    transfer_zoos = {
+        name: _zoo(section, base, f"transfer.{name}") for name, section in sections.transfer.items()
+    }
+    for name, other in transfer_zoos.items():
         if other.network_family != zoo.network_family:
             raise InputError(
                 f"transfer.{name}: its family is {other.network_family}, "
@@ -154,19 +187,20 @@ def _setup(sections: _Sections, base: Path) -> Setup:
         zoo,
         sections.pad,
         probes,
-        learner,
+        bank_method,
         tuple(methods),
         sections.seeds,
         searches,
         sections.holdout,
-        further,
+        transfer_zoos,
     )
 
 
 def _searches(sweep: SweepConfig, methods: Sequence[MethodSpec]) -> dict[str, Search]:
     names = [method.name for method in methods]
-    for name in sweep.spaces.keys() - set(names):
-        raise InputError(f"sweep.spaces: {unknown('method of this experiment', name, names)}")
+    for name in sweep.spaces:
+        if name not in names:
+            raise InputError(f"sweep.spaces: {unknown('method of this experiment', name, names)}")
     return {method.name: search for method in methods if (search := sweep.of(method))}
 
 

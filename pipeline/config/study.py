@@ -12,30 +12,34 @@ from pipeline.config.yaml_config import Document
 
 
 class Study(Settings):
-    setting: str = Field(pattern=r"^(zoo|pad|probes|methods|train|holdout)\.\S+$")  # a dotted key
-    values: list[Any] = Field(min_length=1, max_length=100)
-    # Further dotted keys to set at some of the values.
-    also: dict[float | str, dict[str, Any]] = Field(default_factory=dict)
+    setting: str = Field(
+        pattern=r"^(zoo|pad|probes|methods|train|holdout)\.\S+$",
+        description="The dotted key to vary, such as `probes.count`. Naming it in `--set` runs one value.",
+    )
+    values: list[Any] = Field(min_length=1, max_length=100, description="The values to run it at.")
+    also: dict[float | str, dict[str, Any]] = Field(
+        default_factory=dict, description="By value: further dotted keys to set there."
+    )
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        if len(set(map(shown, self.values))) != len(self.values):
+        if len(set(map(as_text, self.values))) != len(self.values):
             raise ValueError("a value is listed twice.")
         return self
 
     def variants(self, document: Document) -> Iterator[tuple[str, Document]]:
-        """Each value as text, with the experiment at that value."""
+        """Yield each value as text, with the experiment at that value."""
         methods = document.get("methods") or {}
         for value in self.values:
             further = self.also.get(value, {}) if isinstance(value, int | float | str) else {}
             # Settings for a method that has been taken out of the experiment must not bring it back.
             kept = {
-                key: each
-                for key, each in further.items()
+                key: further_value
+                for key, further_value in further.items()
                 if not key.startswith("methods.") or key.split(".")[1] in methods
             }
-            yield shown(value), yaml_config.with_values(document, {self.setting: value, **kept})
+            yield as_text(value), yaml_config.with_values(document, {self.setting: value, **kept})
 
 
-def shown(value: Any) -> str:
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)

@@ -21,7 +21,7 @@ Document = dict[str, Any]
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        """PyYAML would keep the last of two equal keys, and so drop a setting in silence."""
+        """Refuse a repeated key. PyYAML would keep the last, and silently drop a setting."""
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
@@ -38,19 +38,19 @@ def packaged() -> dict[str, Path]:
 
 
 def find(experiment: str) -> Path:
-    """A YAML file, or a packaged experiment's name."""
+    """Return the file of an experiment, given its path or a packaged one's name."""
     file = expand_home(experiment)
     if os.path.isfile(file):
         return file.resolve()
     if experiment in packaged():
         return packaged()[experiment]
     if file.suffix in (".yaml", ".yml") or len(file.parts) > 1:
-        beside = (
+        siblings = (
             glob.glob(os.path.join(glob.escape(str(file.parent)), "*.y*ml"))
             if os.path.isdir(file.parent)
             else []
         )
-        raise InputError(unknown("experiment", experiment, [*beside, *packaged()]))
+        raise InputError(unknown("experiment", experiment, [*siblings, *packaged()]))
     raise InputError(unknown("experiment", experiment, packaged()))
 
 
@@ -74,11 +74,11 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
 
 
 def _copied(value: Any, budget: Iterator[int]) -> Any:
-    """A copy in which aliases share nothing, so that overriding one leaves the others alone."""
+    """Return a copy in which aliases share nothing, so that overriding one leaves the others alone."""
     next(budget)
     if isinstance(value, dict):
-        return {key: _copied(each, budget) for key, each in value.items()}
-    return [_copied(each, budget) for each in value] if isinstance(value, list) else value
+        return {key: _copied(item, budget) for key, item in value.items()}
+    return [_copied(item, budget) for item in value] if isinstance(value, list) else value
 
 
 def read(file: Path) -> Document:
@@ -101,7 +101,7 @@ def parse_override(text: str) -> tuple[str, Any]:
 
 
 def with_values(document: Document, values: Mapping[str, Any]) -> Document:
-    """A copy of `document` with each dotted key set."""
+    """Return a copy of `document` with each dotted key set."""
     document = copy.deepcopy(document)
     for key, value in values.items():
         *parents, last = key.split(".")
@@ -117,7 +117,7 @@ def with_values(document: Document, values: Mapping[str, Any]) -> Document:
 
 
 def flatten(document: Mapping[str, Any], prefix: str = "") -> Document:
-    """Nested settings by dotted key."""
+    """Return nested settings by dotted key."""
     flat: Document = {}
     for key, value in document.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}

@@ -10,28 +10,30 @@ from hiddenprobe.core.errors import InputError
 # Planning must be quick, so a larger file is known by its size, its time and its two ends.
 HASHED_WHOLE = 32 * 2**20
 FOLDER_HASHED_WHOLE = 256 * 2**20
-END = 2**12
+END_BYTES = 2**12
 
 
 def fingerprint(file: Path, setting: str, whole_up_to: int = HASHED_WHOLE) -> str:
+    """Return a digest of `file`. An error names the `setting` that led to it."""
     try:
-        status = file.stat()
+        stat = file.stat()
         with file.open("rb") as stream:
-            if status.st_size <= whole_up_to:
+            if stat.st_size <= whole_up_to:
                 return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
-            head = stream.read(END)
-            stream.seek(max(0, status.st_size - END))
-            stamp = f"{status.st_size} {status.st_mtime_ns}".encode()
+            head = stream.read(END_BYTES)
+            stream.seek(max(0, stat.st_size - END_BYTES))
+            stamp = f"{stat.st_size} {stat.st_mtime_ns}".encode()
             return hashlib.sha256(stamp + head + stream.read()).hexdigest()[:16]
     except OSError as error:
         raise InputError(f"{setting}: cannot read {file}: {error.strerror}.") from None
 
 
 def fingerprints(files: Sequence[Path], setting: str) -> list[str]:
-    small = sum(file.stat().st_size for file in files) <= FOLDER_HASHED_WHOLE
-    return [fingerprint(file, setting, FOLDER_HASHED_WHOLE * small) for file in files]
+    total_bytes = sum(file.stat().st_size for file in files)
+    whole_up_to = FOLDER_HASHED_WHOLE if total_bytes <= FOLDER_HASHED_WHOLE else 0
+    return [fingerprint(file, setting, whole_up_to) for file in files]
 
 
 def code_fingerprint(name: str, setting: str) -> str:
-    """Of the module in "package.module:name", and of the file that defines the name if that is another."""
+    """Fingerprint the module in "package.module:name", and any other file that defines the name."""
     return "+".join(fingerprint(file, setting) for file in user_code.source_files(name, setting))

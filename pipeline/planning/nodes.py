@@ -56,7 +56,7 @@ class Node:
 
 
 def with_upstream(nodes: Iterable[Node]) -> list[Node]:
-    """`nodes` and all that they are made from, once each, in the order of the stages."""
+    """Return `nodes` and all that they are made from, once each, in the order of the stages."""
     visited: dict[Node, None] = {}
 
     def visit(node: Node) -> None:

@@ -29,21 +29,21 @@ class Plan:
 
 
 def make_plan(experiment: Experiment, choose_ingest: Callable[[Node], Node] = lambda node: node) -> Plan:
-    """`choose_ingest` may replace a folder's `ingest` by one that the root already holds."""
+    """Plan the experiment. `choose_ingest` may replace a folder's `ingest` by one that the root holds."""
     sources = Sources(choose_ingest)
     planner = _Planner(experiment, sources)
-    if experiment.studied:  # again, so that only what differs between values is named for one
-        everywhere = {key for key, count in planner.keys.items() if count >= len(experiment.setups)}
-        planner = _Planner(experiment, sources, everywhere)
+    if experiment.studied:  # again, so that a shared artifact is not named after one value
+        shared_keys = {key for key, count in planner.keys.items() if count >= len(experiment.setups)}
+        planner = _Planner(experiment, sources, shared_keys)
     needed = with_upstream(
         node for node in planner.nodes.values() if node.stage in (train.STAGE, transfer.STAGE)
     )
     config = ReportConfig(title=experiment.name, studied=experiment.studied, cases=tuple(planner.cases))
     # As text, so that the order of the fits, which is that of the table, is part of the key.
     settings = {"report": {"layout": config.model_dump_json(exclude=later_defaults(config))}}
-    final = Node(report.STAGE, "report", config, settings, {node.name: node for node in needed})
-    nodes = with_upstream([*planner.nodes.values(), final])
-    return Plan(tuple(nodes), frozenset(nodes) - {*needed, final})
+    report_node = Node(report.STAGE, "report", config, settings, {node.name: node for node in needed})
+    nodes = with_upstream([*planner.nodes.values(), report_node])
+    return Plan(tuple(nodes), frozenset(nodes) - {*needed, report_node})
 
 
 class _Planner:
@@ -85,7 +85,7 @@ class _Planner:
                     inputs[f"trace {index}"] = traces[capture]
             for fit in self._fits(setup, method, inputs, labelling):
                 fits[fit.name] = tuple(
-                    self._transfer(fit, transfer.TransferJob(name, factory, method.import_path), *other).name
+                    self._transfer(fit, transfer.TransferSpec(name, factory, method.import_path), *other).name
                     for name, other in other_zoos.items()
                 )
         return Case(
@@ -100,18 +100,18 @@ class _Planner:
     def _fits(
         self, setup: Setup, method: MethodSpec, inputs: dict[str, Node], labelling: Labelling
     ) -> Iterator[Node]:
-        """The method's fit for each seed, after its sweep if it has one."""
-        settings, tags = {"methods": {method.name: _described(method)}}, {"method": method.name}
+        """Yield the method's fit for each seed, after its sweep if it has one."""
+        settings, tags = {"methods": {method.name: _key_settings(method)}}, {"method": method.name}
         if search := setup.searches.get(method.name):
             sweep_settings = settings | {"sweep": keyed(search.config, exclude={"preset", "spaces"})}
             node = Node(sweep.STAGE, f"sweep {method.name}", search, sweep_settings, inputs, tags)
             inputs = inputs | {"sweep": self.add(labelling.apply(node))}
         for seed in setup.seeds:
-            name, config = f"train {method.name} seed {seed}", train.TrainJob(method, seed)
+            name, config = f"train {method.name} seed {seed}", train.TrainSpec(method, seed)
             node = Node(train.STAGE, name, config, {**settings, "seed": seed}, inputs, {**tags, "seed": seed})
             yield self.add(labelling.apply(node))
 
-    def _transfer(self, fit: Node, config: transfer.TransferJob, padded: Node, labelling: Labelling) -> Node:
+    def _transfer(self, fit: Node, config: transfer.TransferSpec, padded: Node, labelling: Labelling) -> Node:
         name = f"transfer {fit.tags['method']} seed {fit.tags['seed']} to {config.name}"
         inputs, tags = {"train": fit, "pad": padded}, {**fit.tags, "zoo": config.name}
         return self.add(
@@ -131,33 +131,35 @@ class _Planner:
             settings["holdout"] = keyed(holdout)
         inputs = {"zoo": self.sources.node(zoo, suffix, self.add)}
         # The labels only choose which file a network goes to, and so stay out of the key.
-        job = pad.PadJob(config, zoo.forward, holdout)
-        return self.add(Node(pad.STAGE, f"pad{suffix}", job, settings, inputs, labels=labelling.labels))
+        spec = pad.PadSpec(config, zoo.forward, holdout)
+        return self.add(Node(pad.STAGE, f"pad{suffix}", spec, settings, inputs, labels=labelling.labels))
 
     def _bank(self, setup: Setup, padded: Node, labelling: Labelling) -> Node:
-        config, learner = setup.probes, setup.learner
+        config, bank_method = setup.probes, setup.bank_method
         settings = config.in_effect()
         if config.file:
             settings["file"] = fingerprint(config.file, "probes.file")
-        if learner:
-            settings |= {"method": learner.name, **_described(learner)}
+        if bank_method:
+            settings |= {"method": bank_method.name, **_key_settings(bank_method)}
         node = Node(
-            probes.STAGE, "probes", probes.ProbesJob(config, learner), {"probes": settings}, {"pad": padded}
+            probes.STAGE,
+            "probes",
+            probes.ProbesSpec(config, bank_method),
+            {"probes": settings},
+            {"pad": padded},
         )
-        return self.add(labelling.apply(node) if learner else node)
+        return self.add(labelling.apply(node) if bank_method else node)
 
     def _traces(self, setup: Setup, padded: Node, bank: Node) -> dict[Capture, Node]:
-        """A dataset for each distinct capture, named after its first reader when there are several."""
+        """Return a trace for each distinct capture. All but the first are named after a method."""
         readers: dict[Capture, str] = {}
         for method in setup.methods:
             for index, capture in enumerate(_captures(setup, method)):
                 readers.setdefault(capture, method.name + (f" ({index + 1})" if index else ""))
         nodes = {}
         for index, (capture, reader) in enumerate((readers or {Capture(): ""}).items()):
-            name, settings = (
-                f"trace for {reader}" if index else "trace",
-                {"capture": keyed(capture)},
-            )
+            name = f"trace for {reader}" if index else "trace"
+            settings = {"capture": keyed(capture)}
             nodes[capture] = self.add(
                 Node(trace.STAGE, name, capture, settings, {"pad": padded, "probes": bank})
             )
@@ -169,6 +171,6 @@ def _captures(setup: Setup, method: MethodSpec) -> list[Capture]:
     return search.captures() if search else list(filter(None, [method.cached_capture]))
 
 
-def _described(method: MethodSpec) -> dict[str, object]:
+def _key_settings(method: MethodSpec) -> dict[str, object]:
     code = {"code": code_fingerprint(method.import_path, "methods")} if method.import_path else {}
     return method.keyed() | code

@@ -27,7 +27,7 @@ LABEL_SETTINGS = {"target", "task", "decimal", "val_share", "test_share", "seed"
 
 @dataclass(frozen=True)
 class Labelling:
-    """What a node that learns from a zoo's labels, or is scored on them, gains. Only a folder's are apart."""
+    """What a folder's labels add to a node that reads them. It is empty for any other zoo."""
 
     labels: FolderLabels | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -40,7 +40,7 @@ class Labelling:
 
 
 class Sources:
-    """Looks at each file once, however many values of a study ask."""
+    """The maker of those nodes. It reads each file once, however many values a study has."""
 
     def __init__(self, choose_ingest: Callable[[Node], Node]) -> None:
         self.choose_ingest = choose_ingest
@@ -48,7 +48,7 @@ class Sources:
         self.ingests: dict[str, Node] = {}  # of folders, by their settings
 
     def node(self, zoo: ZooSettings, suffix: str, add: Add) -> Node:
-        """The node whose artifact is the zoo table."""
+        """Return the node whose artifact is the zoo table."""
         if isinstance(zoo, FolderZoo):
             return add(replace(self.folder_ingest(zoo), name=f"ingest{suffix}"))
         settings = keyed(zoo, exclude={"forward", "source", "mirror"})
@@ -88,7 +88,7 @@ class Sources:
             return settings
         if missing := [name for name in names if not (zoo.source / name).is_file()]:
             raise InputError(
-                f"zoo.source: {zoo.source} has no {missing[0]}. It needs:{fetch.where_from(zoo)}"
+                f"zoo.source: {zoo.source} has no {missing[0]}. It needs:{fetch.describe_sources(zoo)}"
             )
         return settings | {
             "mirror": None,
@@ -97,7 +97,7 @@ class Sources:
 
 
 def _ingest_node(folder: FolderIndex) -> Node:
-    """Its key holds the checkpoints and how to read each of them, and nothing of their labels."""
+    """Return a folder's `ingest`. Its key holds the checkpoints and their configs, and no labels."""
     zoo = folder.zoo
     files = [zoo.source / entry.name for entry in folder.entries]
     configs = {id(entry.config): entry.config for entry in folder.entries}  # rows share a few of them

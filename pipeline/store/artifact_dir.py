@@ -54,7 +54,7 @@ class ArtifactDir:
         self.folder = root / stage / key
 
     def manifest(self) -> Manifest | None:
-        """None if it is absent or damaged."""
+        """Return the manifest, or None if it is absent or damaged."""
         file = self.folder / "manifest.json"
         manifest = file.read_json()
         if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
@@ -67,7 +67,7 @@ class ArtifactDir:
         return manifest if {"inputs", "work"} <= manifest.keys() else None
 
     def work(self) -> dict[str, Any] | None:
-        """The `folder` that an unfinished attempt resumes from, and the commits of its `inputs`."""
+        """Return the `folder` that an unfinished attempt resumes from, with its `inputs`' commits."""
         work = (self.folder / "work.json").read_json()
         if isinstance(work, dict) and "inputs" in work and re.fullmatch(r"work-\w+", str(work.get("folder"))):
             return work
@@ -85,7 +85,7 @@ class ArtifactDir:
         return failure.get("message") if isinstance(failure, dict) else None
 
     def open_job(self, node: Node, inputs: Mapping[str, Artifact], force: bool) -> Job[Any]:
-        """A new attempt, with the work left by an earlier one if that read the very same inputs."""
+        """Start an attempt. It resumes an earlier one's work if that read the very same inputs."""
         work = self.work()
         if force or not work or work["inputs"] != _commits(inputs):
             work = {"folder": f"work-{_new_id()}", "inputs": _commits(inputs)}

@@ -17,6 +17,7 @@ from pipeline.store.first_release import as_first_released
 from stages.ingest.rejects import REJECTS
 from stages.support.files import Artifact
 
+# The settings of a folder zoo, besides its architecture, that decide what its table holds.
 SAME_SETTINGS = ("name", "max_member_mb", "code")
 
 
@@ -65,7 +66,7 @@ def _holds(earlier: Node, artifact: Artifact, ingest: Node) -> bool:
     if any(sizes.get(name) != file.size for name, file in artifact.files.items()):
         return False
 
-    files, setting_columns = artifact.starting("zoo-"), folder.zoo.architecture.columns
+    files, setting_columns = artifact.locations("zoo-"), folder.zoo.architecture.columns
     columns = [name for name in arrow.column_names(files[0]) if name in setting_columns]
     stored = {
         row["model_id"]: row for row in arrow.read(files, table.SCHEMA, ["model_id", *columns]).to_pylist()

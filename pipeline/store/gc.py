@@ -24,102 +24,102 @@ BOOKKEEPING = re.compile(r"(manifest|work|failure|tracked-[0-9a-f]{12})\.json|lo
 FOREIGN = "left alone, since nothing shows that hiddenprobe made them"
 
 
-class Garbage(NamedTuple):
+class AbandonedFolder(NamedTuple):
     folder: Location
-    kind: str
+    description: str
     size: int
 
 
 @dataclass
-class Findings:
-    garbage: list[Garbage] = field(default_factory=list)
-    # What was not looked into, under a few words that say why.
+class GcReport:
+    abandoned: list[AbandonedFolder] = field(default_factory=list)
+    # What was not looked into, by reason.
     kept: dict[str, list[Location]] = field(default_factory=dict)
 
-    def take(self, folder: Location, kind: str, delete: bool) -> None:
-        self.garbage.append(Garbage(folder, kind, sum(folder.sizes().values())))
+    def discard(self, folder: Location, description: str, delete: bool) -> None:
+        self.abandoned.append(AbandonedFolder(folder, description, sum(folder.sizes().values())))
         if delete:
             folder.delete()
 
-    def keep(self, place: Location, why: str) -> None:
-        self.kept.setdefault(why, []).append(place)
+    def keep(self, location: Location, reason: str) -> None:
+        self.kept.setdefault(reason, []).append(location)
 
 
-def collect(root: Location, delete: bool) -> Findings:
-    """Committed artifacts, and the work that a run would resume from, are never garbage.
+def collect(root: Location, delete: bool) -> GcReport:
+    """Find the abandoned folders under `root`. Without `delete`, nothing is written.
 
-    Without `delete`, nothing is written.
+    Committed artifacts, and the work that a run would resume from, are never among them.
     """
     if not root.exists():
         raise InputError(f"--root: there is nothing at {root}.")
-    findings = Findings()
-    scratches, slots = list(_scratches(root, findings)), list(_slots(root, findings))
-    if not scratches and not slots:
+    report = GcReport()
+    scratches, directories = list(_scratches(root, report)), list(_artifact_dirs(root, report))
+    if not scratches and not directories:
         raise InputError(f"--root: {root} is not a root: it holds nothing that 'hiddenprobe run' made.")
     running = [scratch for scratch in scratches if is_held(scratch)]
     if running and delete:  # it may be reading an attempt that has since been superseded
         raise InputError(f"a run is working under {root}. Delete after it ends.")
     for scratch in scratches:
         if scratch not in running:
-            findings.take(scratch, "scratch of a killed run", delete)
-    for directory in slots:
-        _sweep(directory, findings, delete)
-    return findings
+            report.discard(scratch, "scratch of a killed run", delete)
+    for directory in directories:
+        _collect_in(directory, report, delete)
+    return report
 
 
-def _scratches(root: Location, findings: Findings) -> Iterator[Location]:
+def _scratches(root: Location, report: GcReport) -> Iterator[Location]:
     for folder in (root / "scratch").children():
         if _is_folder_named(folder, SCRATCH) and was_leased(folder):
             yield folder
         else:
-            findings.keep(folder, FOREIGN)
+            report.keep(folder, FOREIGN)
 
 
-def _slots(root: Location, findings: Findings) -> Iterator[ArtifactDir]:
+def _artifact_dirs(root: Location, report: GcReport) -> Iterator[ArtifactDir]:
     for stage in STAGES:
         for folder in (root / stage).children():
             directory = ArtifactDir(root, stage, folder.name)
             if not KEY.fullmatch(folder.name) or folder.size() is not None:
-                findings.keep(folder, FOREIGN)
+                report.keep(folder, FOREIGN)
             elif manifest := directory.manifest():
                 if (manifest["stage"], manifest.get("key")) == (stage, folder.name):
                     yield directory
                 else:
-                    findings.keep(folder, FOREIGN)
+                    report.keep(folder, FOREIGN)
             elif (folder / "manifest.json").exists():
-                findings.keep(folder, "left alone, since no whole manifest says which attempt was committed")
+                report.keep(folder, "left alone, since no whole manifest says which attempt was committed")
             elif directory.work():
                 yield directory
             elif any(not BOOKKEEPING.fullmatch(child.name) for child in folder.children()):
-                findings.keep(folder, FOREIGN)
+                report.keep(folder, FOREIGN)
 
 
-def _sweep(directory: ArtifactDir, findings: Findings, delete: bool) -> None:
+def _collect_in(directory: ArtifactDir, report: GcReport, delete: bool) -> None:
     for child in directory.folder.children():
         if not _is_folder_named(child, ATTEMPT_OR_WORK) and not BOOKKEEPING.fullmatch(child.name):
-            findings.keep(child, FOREIGN)
+            report.keep(child, FOREIGN)
     if not _abandoned(directory):
         return
     with suppress(Busy):
         if not is_held(directory.folder):
             with lease(directory.folder, refuse) if delete else nullcontext():
-                for folder, kind in _abandoned(directory):
-                    findings.take(folder, kind, delete)
+                for folder, description in _abandoned(directory):
+                    report.discard(folder, description, delete)
             return
-    findings.keep(directory.folder, "left alone, since a run is working on them")
+    report.keep(directory.folder, "left alone, since a run is working on them")
 
 
 def _abandoned(directory: ArtifactDir) -> list[tuple[Location, str]]:
     in_use = {(directory.manifest() or {}).get("attempt"), (directory.work() or {}).get("folder")}
-    kinds = {"attempt": "abandoned or superseded attempt", "work": "work that no run will resume"}
+    descriptions = {"attempt": "abandoned or superseded attempt", "work": "work that no run will resume"}
     return [
-        (child, kinds[child.name.partition("-")[0]])
+        (child, descriptions[child.name.partition("-")[0]])
         for child in directory.folder.children()
         if child.name not in in_use and _is_folder_named(child, ATTEMPT_OR_WORK)
     ]
 
 
-def _is_folder_named(place: Location, pattern: re.Pattern[str]) -> bool:
-    """A run makes no links, so one is the user's whatever its name."""
-    is_link = place.is_local and os.path.islink(place.path)
-    return bool(pattern.fullmatch(place.name)) and not is_link and place.size() is None
+def _is_folder_named(location: Location, pattern: re.Pattern[str]) -> bool:
+    """Return whether it is a folder, and no link, with such a name. A run makes no links."""
+    is_link = location.is_local and os.path.islink(location.path)
+    return bool(pattern.fullmatch(location.name)) and not is_link and location.size() is None

@@ -53,12 +53,12 @@ class ArtifactIndex:
         directory = self.directory(node)
         manifest = directory.manifest()
         artifact = directory.artifact(manifest) if manifest else None
-        fault = self._fault(node, manifest, artifact) if manifest and artifact else None
-        if artifact and not fault:
+        problem = self._invalid_reason(node, manifest, artifact) if manifest and artifact else None
+        if artifact and not problem:
             status = Status("done", artifact=artifact)
         elif failure := directory.failure():
             status = Status("failed", failure, artifact)
-        elif reason := fault or self._change(node):
+        elif reason := problem or self._describe_change(node):
             status = Status("stale", reason, artifact)
         else:
             status = Status("missing")
@@ -70,39 +70,39 @@ class ArtifactIndex:
 
     def remember(self, nodes: Iterable[Node]) -> None:
         """Record the settings behind those of `nodes` that are done."""
-        made = {
+        records = {
             node.name: {
                 "key": node.key,
                 "settings": flatten(node.settings),
-                "inputs": {role: each.key for role, each in node.inputs.items()},
+                "inputs": {role: upstream.key for role, upstream in node.inputs.items()},
                 **({"evidence": node.evidence} if node.evidence else {}),
             }
             for node in nodes
             if self[node].state == "done"
         }
-        is_news = any(
-            self.last.get(name, {}).get(fact) != entry.get(fact)
-            for name, entry in made.items()
-            for fact in ("key", "evidence")
+        has_changed = any(
+            self.last.get(name, {}).get(field) != record.get(field)
+            for name, record in records.items()
+            for field in ("key", "evidence")
         )
-        if is_news and not self.file_is_foreign:
-            self.file.write_json({"format_version": RECORD_VERSION, "artifacts": self.last | made})
+        if has_changed and not self.file_is_foreign:
+            self.file.write_json({"format_version": RECORD_VERSION, "artifacts": self.last | records})
 
-    def _fault(self, node: Node, manifest: Manifest, artifact: Artifact) -> str | None:
+    def _invalid_reason(self, node: Node, manifest: Manifest, artifact: Artifact) -> str | None:
         sizes = artifact.folder.sizes()
         for name, stored in artifact.files.items():
             if sizes.get(name) != stored.size:
                 return f"{artifact.folder / name} is {'damaged' if name in sizes else 'gone'}"
-        for role, each in node.inputs.items():
-            status = self[each]
+        for role, upstream in node.inputs.items():
+            status = self[upstream]
             if status.state != "done" or not status.artifact:
-                return f"its input '{each.name}' is {status.state}"
+                return f"its input '{upstream.name}' is {status.state}"
             if status.artifact.commit != manifest["inputs"].get(role):
-                return f"its input '{each.name}' was made anew"
+                return f"its input '{upstream.name}' was made anew"
         return None
 
-    def _change(self, node: Node) -> str | None:
-        """What differs from the experiment's last run."""
+    def _describe_change(self, node: Node) -> str | None:
+        """Say which settings or inputs differ from the experiment's last run, if any."""
         last = self.last.get(node.name)
         if not last or last["key"] == node.key:
             return None
@@ -117,14 +117,12 @@ class ArtifactIndex:
         ]
         if changes:
             return "; ".join(changes[:3]) + (f"; and {len(changes) - 3} more" if len(changes) > 3 else "")
-        for role, each in node.inputs.items():
-            if last["inputs"].get(role) != each.key:
-                return f"its input '{each.name}' changed"
-        return (
-            "its list of inputs changed"
-            if old != new
-            else f"this release has a new '{node.stage.name}' stage"
-        )
+        for role, upstream in node.inputs.items():
+            if last["inputs"].get(role) != upstream.key:
+                return f"its input '{upstream.name}' changed"
+        if old != new:
+            return "its list of inputs changed"
+        return f"this release has a new '{node.stage.name}' stage"
 
 
 def _short(value: object) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from hiddenprobe.core.storage import Location
 
-BEAT_SECONDS = 5.0
+HEARTBEAT_SECONDS = 5.0
 # A lease in an object store lapses when its file has not been rewritten for this long, by the store's clock.
 LAPSE_SECONDS = 30.0
 
@@ -23,14 +23,14 @@ class Busy(Exception):
 
 
 def refuse() -> None:
-    """An `on_wait` for those who would rather not."""
+    """Raise Busy. As a lease's `on_wait`, it gives up rather than waits."""
     raise Busy
 
 
 @contextmanager
 def lease(folder: Location, on_wait: Callable[[], None]) -> Iterator[None]:
     """Hold `folder`. If another run does, call `on_wait` once and wait for it."""
-    with (_locked if folder.is_local else _announced)(folder, on_wait):
+    with (_file_lock if folder.is_local else _object_store_lease)(folder, on_wait):
         yield
 
 
@@ -54,8 +54,8 @@ def was_leased(folder: Location) -> bool:
 
 
 @contextmanager
-def _locked(folder: Location, on_wait: Callable[[], None]) -> Iterator[None]:
-    """The kernel frees this the moment that its holder dies."""
+def _file_lock(folder: Location, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Hold a lock, which the kernel frees the moment that its holder dies."""
     import filelock
 
     Path(folder.path).mkdir(parents=True, exist_ok=True)
@@ -72,34 +72,38 @@ def _locked(folder: Location, on_wait: Callable[[], None]) -> Iterator[None]:
 
 
 @contextmanager
-def _announced(folder: Location, on_wait: Callable[[], None]) -> Iterator[None]:
+def _object_store_lease(folder: Location, on_wait: Callable[[], None]) -> Iterator[None]:
     """Write a claim and then look for others. Of two that claim at once, at least one sees the other."""
     claims = folder / "leases"
-    own, waited = claims / uuid.uuid4().hex, False
+    claim, waited = claims / uuid.uuid4().hex, False
     while True:
-        own.write(b"")
+        claim.write(b"")
         times = claims.times()
-        if all(times[own.name] - each > LAPSE_SECONDS for name, each in times.items() if name != own.name):
+        if all(
+            times[claim.name] - written > LAPSE_SECONDS
+            for name, written in times.items()
+            if name != claim.name
+        ):
             break
-        own.delete()
+        claim.delete()
         if not waited:
             on_wait()
             waited = True
-        time.sleep(random.uniform(0.1, 0.4) * BEAT_SECONDS)
+        time.sleep(random.uniform(0.1, 0.4) * HEARTBEAT_SECONDS)
 
     stop = threading.Event()
 
     def beat() -> None:
-        while not stop.wait(BEAT_SECONDS):
+        while not stop.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):
-                own.write(b"")
+                claim.write(b"")
 
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
+    heartbeat = threading.Thread(target=beat, daemon=True)
+    heartbeat.start()
     try:
         yield
     finally:
         stop.set()
-        heart.join()
+        heartbeat.join()
         with suppress(OSError):
-            own.delete()
+            claim.delete()

@@ -24,7 +24,7 @@ def open_root(name: str) -> Location:
 
 
 def driver_folder(root: Location) -> Path:
-    """The folder for logs and the SQLite store, which cannot live in an object store."""
+    """Return the folder for logs and the SQLite store, which cannot live in an object store."""
     if root.is_local:
         return Path(root.path)
     return platformdirs.user_data_path("hiddenprobe") / hashlib.sha256(str(root).encode()).hexdigest()[:12]

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import hiddenprobe
 from hiddenprobe.core.storage import Location
@@ -46,20 +46,30 @@ def create_database(file: Path) -> None:
         Location.of(file).write(Path(folder, "new.db").read_bytes())
 
 
-class Runs:
+class ZooDataset(NamedTuple):
+    """The zoo table that a run was made from."""
+
+    name: str
+    digest: str
+    uri: str
+
+
+class MlflowRuns:
+    """The runs of one MLflow experiment. It remembers what they hold, so that nothing is sent twice."""
+
     def __init__(self, uri: str, experiment: str, artifacts: Path | None) -> None:
         mlflow = import_mlflow()
         self.uri = uri
-        self.ids: dict[str, str] = {}  # by identity; the others are by run
+        self.ids: dict[str, str] = {}  # by identity; the next two are by run id
         self.points: dict[str, set[tuple[str, int]]] = {}
         self.statuses: dict[str, str] = {}
         self.client = mlflow.MlflowClient(uri)
-        found = self.client.get_experiment_by_name(experiment)
-        if found and found.lifecycle_stage == "deleted":
-            self.client.restore_experiment(found.experiment_id)
+        existing = self.client.get_experiment_by_name(experiment)
+        if existing and existing.lifecycle_stage == "deleted":
+            self.client.restore_experiment(existing.experiment_id)
         location = artifacts.as_uri() if artifacts else None
         self.experiment_id = (
-            found.experiment_id if found else self.client.create_experiment(experiment, location)
+            existing.experiment_id if existing else self.client.create_experiment(experiment, location)
         )
 
     def open(
@@ -67,48 +77,50 @@ class Runs:
         identity: str,
         name: str,
         params: Mapping[str, Any],
-        zoo: tuple[str, str, str],
+        zoo: ZooDataset,
         parent: str | None = None,
     ) -> str:
-        """The id of the run with this identity, which is made if there is none."""
+        """Return the id of the run with this identity, which is made if there is none."""
         from mlflow.entities import Dataset, DatasetInput, InputTag
 
         if identity not in self.ids:
-            found = self.client.search_runs(
+            matches = self.client.search_runs(
                 [self.experiment_id], f"tags.`{ID_TAG}` = '{identity}'", max_results=1
             )
             tags = {ID_TAG: identity} | ({"mlflow.parentRunId": parent} if parent else {})
-            run = found[0] if found else self.client.create_run(self.experiment_id, tags=tags, run_name=name)
-            own = run.info.run_id
-            self.points[own] = {
+            run = (
+                matches[0]
+                if matches
+                else self.client.create_run(self.experiment_id, tags=tags, run_name=name)
+            )
+            run_id = run.info.run_id
+            self.points[run_id] = {
                 (metric, point.step)
                 for metric in run.data.metrics
-                for point in self.client.get_metric_history(own, metric)
+                for point in self.client.get_metric_history(run_id, metric)
             }
-            self.statuses[own] = run.info.status
-            self.add_params(own, {key: value for key, value in params.items() if key not in run.data.params})
+            self.statuses[run_id] = run.info.status
+            self.add_params(
+                run_id, {key: value for key, value in params.items() if key not in run.data.params}
+            )
             if not (run.inputs and run.inputs.dataset_inputs):
-                dataset = Dataset(
-                    zoo[0],
-                    zoo[1],
-                    zoo[2].partition("://")[0] if "://" in zoo[2] else "local",
-                    json.dumps({"uri": zoo[2]}),
-                )
+                scheme = zoo.uri.partition("://")[0] if "://" in zoo.uri else "local"
+                dataset = Dataset(zoo.name, zoo.digest, scheme, json.dumps({"uri": zoo.uri}))
                 self.client.log_inputs(
-                    own, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
+                    run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
                 )
-            self.ids[identity] = own
+            self.ids[identity] = run_id
         return self.ids[identity]
 
-    def add_params(self, run: str, params: Mapping[str, Any]) -> None:
+    def add_params(self, run_id: str, params: Mapping[str, Any]) -> None:
         from mlflow.entities import Param
 
         if params:
             self.client.log_batch(
-                run, params=[Param(key, str(value)[:6000]) for key, value in params.items()]
+                run_id, params=[Param(key, str(value)[:6000]) for key, value in params.items()]
             )
 
-    def log(self, run: str, rows: Sequence[Mapping[str, Any]]) -> None:
+    def log(self, run_id: str, rows: Sequence[Mapping[str, Any]]) -> None:
         """Add the points of `rows` that the run lacks."""
         from mlflow.entities import Metric
 
@@ -117,25 +129,25 @@ class Runs:
             Metric(name, value, now, row["step"])
             for row in rows
             for name, value in row.items()
-            if name != "step" and value is not None and (name, row["step"]) not in self.points[run]
+            if name != "step" and value is not None and (name, row["step"]) not in self.points[run_id]
         ]
         if points:
-            self.client.log_batch(run, metrics=points)
-            self.points[run] |= {(point.key, point.step) for point in points}
+            self.client.log_batch(run_id, metrics=points)
+            self.points[run_id] |= {(point.key, point.step) for point in points}
 
-    def log_predictor(self, run: str, artifact: Artifact) -> None:
+    def log_predictor(self, run_id: str, artifact: Artifact) -> None:
         import mlflow
         import mlflow.pyfunc
 
-        if "hiddenprobe.model" in self.client.get_run(run).data.tags:
+        if "hiddenprobe.model" in self.client.get_run(run_id).data.tags:
             return
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "predictor")
             folder.mkdir()
-            for file in artifact.starting("predictor/"):
+            for file in artifact.locations("predictor/"):
                 (folder / file.name).write_bytes(file.read())
             # Logging a model has no form that takes a client.
-            with environment({"MLFLOW_TRACKING_URI": self.uri}), mlflow.start_run(run):
+            with environment({"MLFLOW_TRACKING_URI": self.uri}), mlflow.start_run(run_id):
                 mlflow.log_artifacts(str(folder), "predictor")
                 model = mlflow.pyfunc.log_model(
                     name="model",
@@ -149,9 +161,9 @@ class Runs:
                 )
                 mlflow.set_tag("hiddenprobe.model", model.model_uri)
 
-    def close(self, run: str, status: str, failure: str | None = None) -> None:
-        if self.statuses[run] != status:
+    def close(self, run_id: str, status: str, failure: str | None = None) -> None:
+        if self.statuses[run_id] != status:
             if failure:
-                self.client.set_tag(run, "hiddenprobe.failure", failure[:4000])
-            self.client.set_terminated(run, status)
-            self.statuses[run] = status
+                self.client.set_tag(run_id, "hiddenprobe.failure", failure[:4000])
+            self.client.set_terminated(run_id, status)
+            self.statuses[run_id] = status

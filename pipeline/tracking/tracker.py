@@ -21,7 +21,7 @@ from pipeline.planning.nodes import Node, with_upstream
 from pipeline.store.index import ArtifactIndex
 from pipeline.store.lease import lease
 from pipeline.store.roots import driver_folder
-from pipeline.tracking.mlflow_runs import Runs, create_database, import_mlflow
+from pipeline.tracking.mlflow_runs import MlflowRuns, ZooDataset, create_database, import_mlflow
 from stages.support.failures import Failure
 from stages.support.stage import Curve, Trial
 from stages.support.summaries import FitSummary, SweepSummary
@@ -29,11 +29,11 @@ from stages.support.summaries import FitSummary, SweepSummary
 logger = logging.getLogger(__name__)
 PAUSE_SECONDS = 60  # after a failed call, before the next
 TRACKED = ("sweep", "train")
-ENDINGS = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
+MLFLOW_STATUSES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
 
 
 def destination(uri: str, experiment: str) -> str:
-    """A name for the mark which says that an artifact has been sent there."""
+    """Name a store and experiment, for the file that marks an artifact as sent there."""
     return hashlib.sha256(f"{uri} {experiment}".encode()).hexdigest()[:12]
 
 
@@ -41,25 +41,27 @@ class Tracker:
     def __init__(self, index: ArtifactIndex, experiment: str, log: Callable[[str], None]) -> None:
         self.index, self.experiment, self.log = index, experiment, log
         self.folder = driver_folder(index.root)
-        chosen = os.environ.get("MLFLOW_TRACKING_URI")
-        self.database: Path | None = None if chosen else self.folder / "mlflow.db"
-        self.uri = chosen or f"sqlite:///{self.database}"
-        self.shown = re.sub(r"//[^/@]*@", "//", self.uri)  # without any password
-        self.fresh = self.database is not None and not self.database.exists()
-        self.runs: Runs | None = None
+        configured_uri = os.environ.get("MLFLOW_TRACKING_URI")
+        self.database: Path | None = None if configured_uri else self.folder / "mlflow.db"
+        self.uri = configured_uri or f"sqlite:///{self.database}"
+        self.shown_uri = re.sub(r"//[^/@]*@", "//", self.uri)  # without any password
+        self.is_new_store = self.database is not None and not self.database.exists()
+        self.runs: MlflowRuns | None = None
         self.sent: set[Node] = set()
         self.failed_at: float | None = None
         self.thread = ThreadPoolExecutor(1, "tracking")
-        self.queued: dict[Hashable, Callable[[Runs], None]] = {}
+        self.queued: dict[Hashable, Callable[[MlflowRuns], None]] = {}
 
     def unsent(self, nodes: Iterable[Node]) -> list[Node]:
-        """The finished fits and sweeps that this tracking store does not have yet."""
+        """Return the finished fits and sweeps that this tracking store does not have yet."""
 
         def lacks(node: Node) -> bool:
             artifact = self.index[node].artifact
             if node.stage.name not in TRACKED or self.index[node].state != "done" or not artifact:
                 return False
-            return node not in self.sent and (self.fresh or self._mark(node).read_json() != artifact.commit)
+            return node not in self.sent and (
+                self.is_new_store or self._mark(node).read_json() != artifact.commit
+            )
 
         return list(filter(lacks, nodes))
 
@@ -99,7 +101,7 @@ class Tracker:
         if self.unsent([node]):
             self._enqueue((node, "end"), partial(self._send, node))
 
-    def _enqueue(self, subject: Hashable, action: Callable[[Runs], None]) -> None:
+    def _enqueue(self, subject: Hashable, action: Callable[[MlflowRuns], None]) -> None:
         """An action replaces any that still waits for the same `subject`, so a slow store gets no backlog."""
         self.queued[subject] = action
         self.thread.submit(self._attempt_queued, subject)
@@ -115,21 +117,21 @@ class Tracker:
             self.failed_at -= PAUSE_SECONDS
         for node in self.unsent(nodes):
             self._attempt(partial(self._send, node))
-        if left := self.unsent(nodes):
-            self.log(f"MLflow still lacks {len(left)} of the results. Run this again to send them.")
+        if unsent := self.unsent(nodes):
+            self.log(f"MLflow still lacks {len(unsent)} of the results. Run this again to send them.")
 
-    def _send(self, node: Node, runs: Runs) -> None:
+    def _send(self, node: Node, runs: MlflowRuns) -> None:
         directory = self.index.directory(node)
         manifest = directory.manifest() or {}
         artifact, work = directory.artifact(manifest), manifest["work"]
-        run = self._open(runs, node, work)
+        run_id = self._open(runs, node, work)
         if node.stage.name == "sweep":
             sweep = SweepSummary.of(artifact)
             for row in (artifact.folder / "trials.json").read_json()["trials"]:
                 curve = row.pop("curve")
                 self._send_trial(runs, node, work, Trial(**row), curve)
-            runs.add_params(run, flatten({"chosen": {"trial": sweep.chosen_trial, **sweep.chosen}}))
-            runs.log(run, [{"step": 0, f"best_val_{sweep.metric}": sweep.score}])
+            runs.add_params(run_id, flatten({"chosen": {"trial": sweep.chosen_trial, **sweep.chosen}}))
+            runs.log(run_id, [{"step": 0, f"best_val_{sweep.metric}": sweep.score}])
         else:
             fit = FitSummary.of(artifact)
             final = {
@@ -138,21 +140,21 @@ class Tracker:
                 for name, value in scores.items()
             }
             final |= {"parameters": fit.parameters, "train_seconds": fit.train_seconds, "step": fit.best_step}
-            runs.log(run, [*(artifact.folder / "curve.json").read_json()["curve"], final])
-        runs.log_predictor(run, artifact)
-        runs.close(run, "FINISHED")
+            runs.log(run_id, [*(artifact.folder / "curve.json").read_json()["curve"], final])
+        runs.log_predictor(run_id, artifact)
+        runs.close(run_id, "FINISHED")
         self._mark(node).write_json(artifact.commit)
         self.sent.add(node)
 
-    def _send_trial(self, runs: Runs, node: Node, work: str, trial: Trial, curve: Curve) -> None:
+    def _send_trial(self, runs: MlflowRuns, node: Node, work: str, trial: Trial, curve: Curve) -> None:
         identity, parent = f"{node.key}/{work}/{trial.number}", self._open(runs, node, work)
         params = {**node.tags, "trial": trial.number, **trial.settings}
-        run = runs.open(identity, f"trial {trial.number}", params, self._zoo(node), parent)
-        runs.log(run, [*curve, {"step": 0, "score": trial.score}])
-        if trial.state in ENDINGS:
-            runs.close(run, ENDINGS[trial.state], trial.error)
+        run_id = runs.open(identity, f"trial {trial.number}", params, self._zoo(node), parent)
+        runs.log(run_id, [*curve, {"step": 0, "score": trial.score}])
+        if trial.state in MLFLOW_STATUSES:
+            runs.close(run_id, MLFLOW_STATUSES[trial.state], trial.error)
 
-    def _open(self, runs: Runs, node: Node, work: str) -> str:
+    def _open(self, runs: MlflowRuns, node: Node, work: str) -> str:
         method, params = node.config.method, dict[str, Any]()
         for upstream in with_upstream([node]):
             params |= {
@@ -165,16 +167,15 @@ class Tracker:
         params |= {**node.tags, "mode": method.mode, **(method.dump() if node.stage.name == "train" else {})}
         return runs.open(f"{node.key}/{work}", node.name.removeprefix("train "), params, self._zoo(node))
 
-    def _zoo(self, node: Node) -> tuple[str, str, str]:
-        """The name, digest and place of the zoo table that the node is made from."""
+    def _zoo(self, node: Node) -> ZooDataset:
         source = node.inputs["pad"].inputs["zoo"]
         zoo = source.config.zoo if isinstance(source.config, FolderIndex) else source.config
-        return zoo.name, source.key, str(self.index.artifacts({"zoo": source})["zoo"].folder)
+        return ZooDataset(zoo.name, source.key, str(self.index.artifacts({"zoo": source})["zoo"].folder))
 
     def _mark(self, node: Node) -> Location:
         return self.index.directory(node).folder / f"tracked-{destination(self.uri, self.experiment)}.json"
 
-    def _attempt(self, action: Callable[[Runs], None]) -> None:
+    def _attempt(self, action: Callable[[MlflowRuns], None]) -> None:
         if self.failed_at is not None and time.monotonic() - self.failed_at < PAUSE_SECONDS:
             return
         try:
@@ -183,12 +184,14 @@ class Tracker:
                 if self.database and not (self.database.exists() and self.database.stat().st_size):
                     create_database(self.database)
                 artifacts = self.folder / "mlartifacts" if self.database else None
-                self.runs = self.runs or Runs(self.uri, self.experiment, artifacts)
+                self.runs = self.runs or MlflowRuns(self.uri, self.experiment, artifacts)
                 action(self.runs)
         except Exception as error:
             logger.exception("A call to MLflow failed.")
             if self.failed_at is None:
-                cause = Failure.of(error).message.replace(self.uri, self.shown)[:160]
-                self.log(f"MLflow at {self.shown} failed ({cause}). The work goes on, and nothing is lost.")
+                cause = Failure.of(error).message.replace(self.uri, self.shown_uri)[:160]
+                self.log(
+                    f"MLflow at {self.shown_uri} failed ({cause}). The work goes on, and nothing is lost."
+                )
             # What it remembers of the store may no longer be so.
             self.failed_at, self.runs = time.monotonic(), None

@@ -70,13 +70,13 @@ class TaskQueue:
             died = (
                 f"its worker died {MAX_STARTS} times in one epoch: pre-empted, or killed for lack of memory."
             )
-            self.task_done(group, task.last_failure or Failure(died, outside=True))
+            self.task_done(group, task.last_failure or Failure(died, is_external=True))
         return "closed" if self.closed else "wait"
 
     def note_failure(self, group: str, failure: Failure) -> None:
         """Remember why a group is about to start its task again. The task's own fault outranks others."""
         task = self.running.get(group)
-        if task and (not task.last_failure or task.last_failure.outside):
+        if task and (not task.last_failure or task.last_failure.is_external):
             task.last_failure = failure
 
     def task_done(self, group: str, result: Any) -> None:

@@ -58,7 +58,7 @@ def work_through_queue(
             if distributed.world_size() > 1 and not isinstance(error, InputError | RunError):
                 call_queue("note_failure", result)
                 raise
-            try_again = result.outside and is_out_of_memory(error)
+            try_again = result.is_external and is_out_of_memory(error)
         if try_again:  # the next claim gives the same task, until the queue gives it up
             logger.warning("Memory ran out, perhaps through a neighbour. Trying again: %s", result.message)
             call_queue("note_failure", result)
@@ -75,5 +75,5 @@ def _set_up(worker: Worker, mark: Location) -> Failure | None:
         logger.info("Started a training worker on %s.", worker.device)
         check_sees(mark)
     except (InputError, RunError) as error:
-        return replace(Failure.of(error), outside=True)
+        return replace(Failure.of(error), is_external=True)
     return None

@@ -15,34 +15,34 @@ from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.published.sources import Source
-from stages.fetch.checks import Check
+from stages.fetch.checks import FileCheck
 from stages.support.files import Output, check_space
 from stages.support.resources import FetchWorkers
 from stages.support.shards import run_shards
 from stages.support.stage import Context, Job, Stage
 from stages.support.summaries import FetchSummary
-from stages.support.units import in_bytes
+from stages.support.units import format_bytes
 from stages.support.worker import Worker
 
 if TYPE_CHECKING:
-    from stages.fetch.download import Remote
+    from stages.fetch.download import RemoteFile
 
 
 def sources_of(zoo: PublishedZoo) -> list[Source]:
     if not zoo.mirror:
         return list(zoo.files)
-    return [replace(each, urls=(f"{zoo.mirror.rstrip('/')}/{quote(each.name)}",)) for each in zoo.files]
+    return [replace(source, urls=(f"{zoo.mirror.rstrip('/')}/{quote(source.name)}",)) for source in zoo.files]
 
 
-def where_from(zoo: PublishedZoo) -> str:
-    return "".join(f"\n  {each.name}  from {each.urls[0]}" for each in zoo.files)
+def describe_sources(zoo: PublishedZoo) -> str:
+    return "".join(f"\n  {source.name}  from {source.urls[0]}" for source in zoo.files)
 
 
 def run(job: Job[PublishedZoo], context: Context) -> FetchSummary:
     records = _check_users_files(job, context) if job.config.source else _download(job, context)
     job.output.write("sources.json", json.dumps({"format_version": 1, "files": records}, indent=1).encode())
-    size, known = (sum(record[fact] for record in records.values()) for fact in ("size", "verified"))
-    note = f"{in_bytes(size)}; {known} of {len(records)} files checked against a published digest"
+    size, verified = (sum(record[field] for record in records.values()) for field in ("size", "verified"))
+    note = f"{format_bytes(size)}; {verified} of {len(records)} files checked against a published digest"
     return FetchSummary(files=records, note=note)
 
 
@@ -51,33 +51,34 @@ def _check_users_files(job: Job[PublishedZoo], context: Context) -> dict[str, An
     for index, source in enumerate(job.config.files):
         file = Location.of(job.config.source or "") / source.name
         context.progress(job, index / len(job.config.files), f"checking {source.name}")
-        check = Check(source, file.size() or 0, job.config.verify)
+        check = FileCheck(source, file.size() or 0, job.config.verify)
         deque(check.watch(file.chunks()), maxlen=0)
-        if fault := check.fault():
-            raise InputError(f"{file}: {fault}.")
+        if problem := check.problem():
+            raise InputError(f"{file}: {problem}.")
         records[source.name] = check.record()
     return records
 
 
 def _download(job: Job[PublishedZoo], context: Context) -> dict[str, Any]:
-    zoo, policy = job.config, context.resources.fetch
-    advice = (
-        f"Run again to resume. Or put these in one folder, and add --set zoo.source=FOLDER:{where_from(zoo)}"
-    )
-    remotes = {source: _find(source, policy, advice) for source in sources_of(zoo)}
+    zoo, settings = job.config, context.resources.fetch
+    advice = f"Run again to resume. Or put these in one folder, and add --set zoo.source=FOLDER:{describe_sources(zoo)}"
+    remotes = {source: _inspect(source, settings, advice) for source in sources_of(zoo)}
     total = sum(remote.size or 0 for remote in remotes.values())
-    context.log(f"{job.name}: {in_bytes(total)} to download")
+    context.log(f"{job.name}: {format_bytes(total)} to download")
     check_space(job.work, 2 * total)  # the parts, and the files that they are joined into
 
-    shards = {
-        source: _parts(source, remote, int(policy.part_mb * 2**20) or 1) for source, remote in remotes.items()
+    shards_by_source = {
+        source: _parts(source, remote, int(settings.part_mb * 2**20) or 1)
+        for source, remote in remotes.items()
     }
-    everything = dict(chain.from_iterable(each.items() for each in shards.values()))
-    receipts = run_shards(job, context, partial(_get, policy, advice), everything, "fetch", publish=False)
+    all_shards = dict(chain.from_iterable(file_shards.items() for file_shards in shards_by_source.values()))
+    receipts = run_shards(
+        job, context, partial(_download_part, settings, advice), all_shards, "fetch", publish=False
+    )
 
     records: dict[str, Any] = {}
     request = context.executor.request("fetch")
-    for source, names in shards.items():
+    for source, names in shards_by_source.items():
         context.progress(job, 1, f"joining and checking {source.name}")
         parts = [receipts[name].output for name in names]
         join = partial(_join, zoo.verify, advice, Output(job.output.folder))
@@ -93,43 +94,51 @@ def _join(
 ) -> tuple[Output, dict[str, Any]]:
     """Join one file's parts into `output`, and check the whole."""
     source, parts = download
-    check = Check(source, sum(part.files["part"].size for part in parts), verify)
+    check = FileCheck(source, sum(part.files["part"].size for part in parts), verify)
     chunks = chain.from_iterable((part.folder / "part").chunks() for part in parts)
     output.write_chunks(source.name, check.watch(chunks))
-    if fault := check.fault():
+    if problem := check.problem():
         for part in parts:  # so that the next run does not resume from bad bytes
             part.folder.delete()
-        raise RunError(f"{source.name}: {fault}. {advice}")
+        raise RunError(f"{source.name}: {problem}. {advice}")
     return output, check.record()
 
 
-def _find(source: Source, policy: FetchWorkers, advice: str) -> Remote:
+def _inspect(source: Source, settings: FetchWorkers, advice: str) -> RemoteFile:
     from stages.fetch.download import Client, HostError
 
     causes = []
     for url in source.urls:
         try:
-            return Client(policy).inspect(url)
+            return Client(settings).inspect(url)
         except HostError as error:
             causes.append(str(error).rstrip("."))
     raise RunError(f"cannot download {source.name}: {'; '.join(causes)}. {advice}")
 
 
-def _parts(source: Source, remote: Remote, step: int) -> dict[str, tuple[str, Remote, range | None]]:
-    """Parts are named by the file's version, so those of an older one are never reused."""
+def _parts(
+    source: Source, remote: RemoteFile, part_bytes: int
+) -> dict[str, tuple[str, RemoteFile, range | None]]:
+    """Return a file's parts. Their names hold its version, so those of an older one are never reused."""
     stem = f"{source.name}-{hashlib.sha256(f'{remote.size} {remote.etag}'.encode()).hexdigest()[:8]}"
     if not remote.ranges or not remote.size:
         return {stem: (source.name, remote, None)}
-    spans = [range(start, min(start + step, remote.size)) for start in range(0, remote.size, step)]
+    spans = [
+        range(start, min(start + part_bytes, remote.size)) for start in range(0, remote.size, part_bytes)
+    ]
     return {f"{stem}-{span.start}-{span.stop}": (source.name, remote, span) for span in spans}
 
 
-def _get(
-    policy: FetchWorkers, advice: str, name: str, shard: tuple[str, Remote, range | None], output: Output
+def _download_part(
+    settings: FetchWorkers,
+    advice: str,
+    name: str,
+    shard: tuple[str, RemoteFile, range | None],
+    output: Output,
 ) -> None:
     from stages.fetch.download import Client, HostError
 
-    (file, remote, span), client = shard, Client(policy)
+    (file, remote, span), client = shard, Client(settings)
     try:
         if span:
             output.write("part", client.part(remote, span.start, span.stop))

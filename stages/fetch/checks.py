@@ -1,4 +1,4 @@
-"""Whether a file is what its name says, and the one that was published."""
+"""Check that a file has the format that its name says, and the digest that was published."""
 
 import hashlib
 import re
@@ -12,8 +12,8 @@ _TEXT = rb"(\xef\xbb\xbf)?\s*"
 MAGIC = {"zip": rb"PK", "tar": _TAR, "xz": _TAR, "json": _TEXT + rb"\{", "csv": _TEXT + rb"\d"}
 
 
-class Check:
-    """Watches a file's bytes go by."""
+class FileCheck:
+    """The check of one file. Stream its bytes through `watch`, and then ask for any `problem`."""
 
     def __init__(self, source: Source, size: int, verify: bool) -> None:
         self.source, self.head, self.size = source, b"", size
@@ -27,17 +27,17 @@ class Check:
     def watch(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
             self.head += chunk[: 512 - len(self.head)]
-            for each in self.hashes.values():
-                each.update(chunk)
+            for hasher in self.hashes.values():
+                hasher.update(chunk)
             yield chunk
 
-    def fault(self) -> str | None:
-        kind = self.source.name.rpartition(".")[2]
-        if not re.match(MAGIC[kind], self.head, re.DOTALL):
-            return f"it is not a .{kind} file: it begins {self.head[:24]!r}"
-        if self.expected and (found := self.hashes[self.expected[0]].hexdigest()) != self.expected[1]:
+    def problem(self) -> str | None:
+        suffix = self.source.name.rpartition(".")[2]
+        if not re.match(MAGIC[suffix], self.head, re.DOTALL):
+            return f"it is not a .{suffix} file: it begins {self.head[:24]!r}"
+        if self.expected and (actual := self.hashes[self.expected[0]].hexdigest()) != self.expected[1]:
             return (
-                f"its {self.expected[0]} digest is {found}, not the published {self.expected[1]} "
+                f"its {self.expected[0]} digest is {actual}, not the published {self.expected[1]} "
                 "(for a subset or a miniature, set zoo.verify=false)"
             )
         return None

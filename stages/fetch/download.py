@@ -20,9 +20,9 @@ from hiddenprobe import __version__
 from hiddenprobe.core.errors import RunError
 from stages.support.resources import FetchWorkers
 
-CHUNK = 2**16
+CHUNK_BYTES = 2**16
 MAX_PAGE_BYTES = 2**20
-MAX_PAUSE = 600  # seconds
+MAX_PAUSE_SECONDS = 600
 FIRST_BYTES = "bytes=0-511"
 # Zenodo has refused clients that go by the default name of their HTTP library.
 USER_AGENT = f"hiddenprobe/{__version__}"
@@ -36,6 +36,8 @@ class HostError(RunError):
 
 
 class _Transient(HostError):
+    """A failure that is worth a retry, after any `pause` that the host asked for."""
+
     def __init__(self, message: str, pause: float = 0) -> None:
         super().__init__(message)
         self.pause = pause
@@ -69,10 +71,12 @@ _renewals: dict[uuid.UUID, Confirmation] = {}
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteFile:
+    """What a host says about a file."""
+
     url: str
     size: int | None
-    ranges: bool
+    ranges: bool  # whether the host serves byte ranges
     etag: str | None
     confirmation: Confirmation | None
 
@@ -88,13 +92,13 @@ class _Page(HTMLParser):
         self.feed(html)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        given = {name: value or "" for name, value in attrs}
-        if tag == "form" and given.get("id") == "download-form":
-            self.action, self.inside = given.get("action", ""), tag
-        elif tag == "p" and "uc-error-subcaption" in given.get("class", ""):
+        attributes = {name: value or "" for name, value in attrs}
+        if tag == "form" and attributes.get("id") == "download-form":
+            self.action, self.inside = attributes.get("action", ""), tag
+        elif tag == "p" and "uc-error-subcaption" in attributes.get("class", ""):
             self.inside = tag
-        elif tag == "input" and self.inside == "form" and given.get("type") == "hidden":
-            self.fields[given.get("name", "")] = given.get("value", "")
+        elif tag == "input" and self.inside == "form" and attributes.get("type") == "hidden":
+            self.fields[attributes.get("name", "")] = attributes.get("value", "")
 
     def handle_endtag(self, tag: str) -> None:
         self.inside = "" if tag == self.inside else self.inside
@@ -108,15 +112,15 @@ def looks_like_a_page(head: bytes) -> bool:
 
 
 class Client:
-    def __init__(self, policy: FetchWorkers) -> None:
-        self.policy, self.session = policy, requests.Session()
+    def __init__(self, settings: FetchWorkers) -> None:
+        self.settings, self.session = settings, requests.Session()
         self.session.headers["Accept-Encoding"] = "identity"
         self.session.headers["User-Agent"] = USER_AGENT
 
-    def inspect(self, url: str) -> Remote:
+    def inspect(self, url: str) -> RemoteFile:
         """Find how large the file is, and whether its host serves parts of it."""
 
-        def ask() -> Remote:
+        def ask() -> RemoteFile:
             confirmation = None
             try:
                 response, _ = self._get(url, FIRST_BYTES)
@@ -126,20 +130,20 @@ class Client:
             with response:
                 if response.status_code == 206:
                     _, size = _content_range(response)
-                    return Remote(url, size, size is not None, response.headers.get("ETag"), confirmation)
+                    return RemoteFile(url, size, size is not None, response.headers.get("ETag"), confirmation)
                 length = response.headers.get("Content-Length", "")
                 is_files_size = length.isdecimal() and "Content-Encoding" not in response.headers
-                return Remote(url, int(length) if is_files_size else None, False, None, confirmation)
+                return RemoteFile(url, int(length) if is_files_size else None, False, None, confirmation)
 
         return self.retrying(ask)
 
-    def part(self, remote: Remote, start: int, stop: int) -> bytes:
-        """A range of the file. After a break it asks only for what it lacks."""
+    def part(self, remote: RemoteFile, start: int, stop: int) -> bytes:
+        """Download a range of the file. After a break it asks only for what it lacks."""
         data = bytearray()
 
-        def more() -> None:
-            at = start + len(data)
-            response, chunks = self._open(remote, f"bytes={at}-{stop - 1}")
+        def fetch_rest() -> None:
+            offset = start + len(data)
+            response, chunks = self._open(remote, f"bytes={offset}-{stop - 1}")
             with response:
                 # A host that sends the whole file after all has what is wanted further on.
                 position, size = _content_range(response) if response.status_code == 206 else (0, remote.size)
@@ -148,7 +152,7 @@ class Client:
                     response.headers.get("ETag", remote.etag),
                 ):
                     raise HostError("the file changed on its host during the download; run again")
-                if position > at:
+                if position > offset:
                     raise _Transient("it sent another range than the one asked for")
                 for chunk in chunks:
                     data.extend(chunk[max(0, start + len(data) - position) : stop - position])
@@ -157,17 +161,17 @@ class Client:
                         return
             raise _Transient("the connection closed early")
 
-        self.retrying(more, progress=lambda: len(data))
+        self.retrying(fetch_rest, progress=lambda: len(data))
         return bytes(data)
 
-    def whole(self, remote: Remote) -> Iterator[bytes]:
-        """The file as one stream. Consume it within `retrying`."""
+    def whole(self, remote: RemoteFile) -> Iterator[bytes]:
+        """Yield the file as one stream. Consume it within `retrying`."""
         response, chunks = self._open(remote, None)
         with response:
             yield from chunks
 
     def retrying(self, attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
-        """Repeat with back-off. A try that made progress starts the count again."""
+        """Repeat `attempt` with back-off. A try that made progress starts the count again."""
         failures = 0
         while True:
             before = progress()
@@ -176,14 +180,14 @@ class Client:
             except (_Transient, requests.RequestException) as error:
                 failures = 1 if progress() > before else failures + 1
                 cause = str(error) if isinstance(error, _Transient) else type(error).__name__
-                asked = error.pause if isinstance(error, _Transient) else 0
-                if asked > MAX_PAUSE:
-                    raise HostError(f"{cause}, and it asks for a pause of {asked:,.0f} s") from None
-                if failures > self.policy.retries:
+                asked_pause = error.pause if isinstance(error, _Transient) else 0
+                if asked_pause > MAX_PAUSE_SECONDS:
+                    raise HostError(f"{cause}, and it asks for a pause of {asked_pause:,.0f} s") from None
+                if failures > self.settings.retries:
                     raise HostError(f"{cause}, after {failures} tries") from None
-                time.sleep(max(asked, min(60, self.policy.backoff * 2 ** (failures - 1))))
+                time.sleep(max(asked_pause, min(60, self.settings.backoff * 2 ** (failures - 1))))
 
-    def _open(self, remote: Remote, span: str | None) -> Opened:
+    def _open(self, remote: RemoteFile, span: str | None) -> Opened:
         """Ask for the file with the confirmation that `inspect` got, or a new one if that has expired."""
         if remote.confirmation is not None:
             opened = self._get_confirmed(remote, remote.confirmation, span)
@@ -198,8 +202,8 @@ class Client:
                 _renewals[remote.confirmation.id] = Confirmation(form.address, self.session.cookies.copy())
             return self._get(form.address, span)
 
-    def _get_confirmed(self, remote: Remote, original: Confirmation, span: str | None) -> Opened | None:
-        """The response, or None if the host seems not to honour the confirmation any more."""
+    def _get_confirmed(self, remote: RemoteFile, original: Confirmation, span: str | None) -> Opened | None:
+        """Return the response, or None if the host seems not to honour the confirmation any more."""
         confirmation = _renewals.get(original.id, original)
         self.session.cookies.update(confirmation.cookies)
         try:
@@ -216,9 +220,9 @@ class Client:
             return None
 
     def _get(self, address: str, span: str | None) -> Opened:
-        """The response and its bytes. A refusal or a web page raises."""
+        """Return the response and its bytes. A refusal or a web page raises HostError."""
         response = self.session.get(
-            address, headers={"Range": span} if span else {}, stream=True, timeout=self.policy.timeout
+            address, headers={"Range": span} if span else {}, stream=True, timeout=self.settings.timeout
         )
         status = response.status_code
         if status not in (200, 206):
@@ -228,15 +232,15 @@ class Client:
             if status in (408, 425, 429) or status >= 500:
                 raise _Transient(f"HTTP {status}", _retry_after(response))
             raise HostError(f"HTTP {status}")
-        chunks = response.iter_content(CHUNK)
+        chunks = response.iter_content(CHUNK_BYTES)
         head = next(chunks, b"")
         from_start = status == 200 or _content_range(response)[0] == 0
         if not (from_start and looks_like_a_page(head)):
             return response, chain([head], chunks)
         with response:
             if status == 206:  # only the first bytes of the page came
-                chunks = self.session.get(address, stream=True, timeout=self.policy.timeout).iter_content(
-                    CHUNK
+                chunks = self.session.get(address, stream=True, timeout=self.settings.timeout).iter_content(
+                    CHUNK_BYTES
                 )
                 head = b""
             while len(head) < MAX_PAGE_BYTES and (chunk := next(chunks, b"")):
@@ -249,10 +253,10 @@ class Client:
 
 
 def _content_range(response: requests.Response) -> tuple[int, int | None]:
-    found = re.fullmatch(r"bytes (\d+)-\d+/(?:(\d+)|\*)", response.headers.get("Content-Range", "").strip())
-    if not found:
+    match = re.fullmatch(r"bytes (\d+)-\d+/(?:(\d+)|\*)", response.headers.get("Content-Range", "").strip())
+    if not match:
         raise _Transient("it sent a part without saying which")
-    return int(found[1]), int(found[2]) if found[2] else None
+    return int(match[1]), int(match[2]) if match[2] else None
 
 
 def _retry_after(response: requests.Response) -> float:

@@ -24,45 +24,45 @@ ERRORS = arrow.versioned(
 )
 
 
-class Study(NamedTuple):
-    figure: int
+class FigureSpec(NamedTuple):
+    number: int  # in the paper
     title: str
-    counts: Sequence[int]
+    counts: Sequence[int]  # of probes
     drawn_at: int | None = None  # the number of probes at which a recovered function is also drawn
 
 
-STUDIES = {
-    "tanh": Study(4, "tanh MLP", (2, 3, 4, 5, 6, 8, 16, 32, 64, 128), 8),
-    "relu": Study(5, "sawtooth ReLU MLP", (4, 8, 16, 24, 32, 48, 64, 128), 64),
-    "attention": Study(6, "attention stack", (5, 6, 7, 8, 9, 10, 12, 15, 18, 21, 26, 31, 40)),
+FIGURES = {
+    "tanh": FigureSpec(4, "tanh MLP", (2, 3, 4, 5, 6, 8, 16, 32, 64, 128), 8),
+    "relu": FigureSpec(5, "sawtooth ReLU MLP", (4, 8, 16, 24, 32, 48, 64, 128), 64),
+    "attention": FigureSpec(6, "attention stack", (5, 6, 7, 8, 9, 10, 12, 15, 18, 21, 26, 31, 40)),
 }
 
 
-class Key(NamedTuple):
+class TrialKey(NamedTuple):
     network: str
-    sees: str
+    sees: str  # "hidden" or "outputs"
     probes: int
     seed: int
 
 
-def _trial(key: Key) -> Any:
+def _trial(key: TrialKey) -> Any:
     import torch
 
     from hiddenprobe.recovery import trials
 
     torch.set_num_threads(1)
     arguments = key.sees == "hidden", key.probes, key.seed
-    found = (
+    result = (
         trials.attention_trial(*arguments)
         if key.network == "attention"
         else trials.mlp_trial(key.network, *arguments)
     )
-    return found._asdict()
+    return result._asdict()
 
 
 def check_replaceable(folder: Location) -> None:
-    """Files with the figures' names are an earlier redrawing's only if its table lies beside them."""
-    names = ["errors.parquet", *(f"figure-{study.figure}.png" for study in STUDIES.values())]
+    """Refuse to replace files with the figures' names, unless an earlier `errors.parquet` is there."""
+    names = ["errors.parquet", *(f"figure-{spec.number}.png" for spec in FIGURES.values())]
     taken = [folder / name for name in names if (folder / name).exists()]
     if taken and not arrow.has_format(folder / names[0], ERRORS):
         raise InputError(
@@ -71,16 +71,16 @@ def check_replaceable(folder: Location) -> None:
 
 
 def redraw(folder: Location, seeds: int, progress: Callable[[float], None]) -> list[list[str]]:
-    """Write a picture for each figure and `errors.parquet`, and give the table of probe counts."""
+    """Write a picture for each figure and `errors.parquet`, and return the table of probe counts."""
     import ray
 
     from stages.figures.drawing import draw
 
     task = ray.remote(num_cpus=1)(_trial)
     keys = [
-        Key(name, *rest)
-        for name, study in reversed(STUDIES.items())  # the slowest first
-        for rest in product(("outputs", "hidden"), study.counts, range(seeds))
+        TrialKey(name, *rest)
+        for name, spec in reversed(FIGURES.items())  # the slowest first
+        for rest in product(("outputs", "hidden"), spec.counts, range(seeds))
     ]
     waiting, results = {task.remote(key): key for key in keys}, {}
     while waiting:
@@ -89,20 +89,24 @@ def redraw(folder: Location, seeds: int, progress: Callable[[float], None]) -> l
         progress(len(results) / len(keys))
     rows = [key._asdict() | {"error": results[key]["error"]} for key in sorted(keys)]
     (folder / "errors.parquet").write(arrow.to_parquet(pa.Table.from_pylist(rows, ERRORS)))
-    for name, study in STUDIES.items():
-        (folder / f"figure-{study.figure}.png").write(draw(name, study, seeds, results))
+    for name, spec in FIGURES.items():
+        (folder / f"figure-{spec.number}.png").write(draw(name, spec, seeds, results))
     table = [["network", "sees", "first exact at, by seed", "most seeds exact from"]]
-    return table + [_counts(name, sees, seeds, results) for name in STUDIES for sees in ("hidden", "outputs")]
+    return table + [_counts(name, sees, seeds, results) for name in FIGURES for sees in ("hidden", "outputs")]
 
 
-def _counts(name: str, sees: str, seeds: int, results: Mapping[Key, Any]) -> list[str]:
-    counts = STUDIES[name].counts
+def _counts(name: str, sees: str, seeds: int, results: Mapping[TrialKey, Any]) -> list[str]:
+    counts = FIGURES[name].counts
     exact = {
-        count: [results[Key(name, sees, count, seed)]["error"] < RECOVERED for seed in range(seeds)]
+        count: [results[TrialKey(name, sees, count, seed)]["error"] < RECOVERED for seed in range(seeds)]
         for count in counts
     }
-    firsts = [next((str(count) for count in counts if exact[count][seed]), "never") for seed in range(seeds)]
+    first_exact = [
+        next((str(count) for count in counts if exact[count][seed]), "never") for seed in range(seeds)
+    ]
     steady = (
-        count for count in counts if all(2 * sum(exact[more]) > seeds for more in counts if more >= count)
+        count
+        for count in counts
+        if all(2 * sum(exact[larger]) > seeds for larger in counts if larger >= count)
     )
-    return [STUDIES[name].title, sees, ", ".join(firsts), str(next(steady, "never"))]
+    return [FIGURES[name].title, sees, ", ".join(first_exact), str(next(steady, "never"))]

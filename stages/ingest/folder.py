@@ -1,4 +1,4 @@
-"""A user's own checkpoints. By default every labelled one must be usable."""
+"""Ingest a user's own checkpoints. By default every labelled one must be usable."""
 
 import hashlib
 from collections import defaultdict
@@ -15,7 +15,7 @@ from hiddenprobe.core.keys import digest
 from hiddenprobe.io.states import in_batches, read_state
 from hiddenprobe.networks.registry import network_from_state_dict
 from hiddenprobe.tasks.registry import task_fields
-from hiddenprobe.zoo.folder.index import Entry, FolderIndex
+from hiddenprobe.zoo.folder.index import FolderEntry, FolderIndex
 from hiddenprobe.zoo.folder.labels import FolderLabels
 from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.info import check_alike, signature
@@ -37,12 +37,12 @@ class KeptNetwork(NamedTuple):
 
 
 def run(job: Job[FolderIndex], context: Context) -> ZooSummary:
-    folder, zoo, size = job.config, job.config.zoo, context.resources.ingest.shard_size
+    folder, zoo, shard_size = job.config, job.config.zoo, context.resources.ingest.shard_size
     # Shards are named for the labels too, so that a resumed run never mixes two sets of them.
-    labels = digest(FolderLabels(folder).identity())
-    stamp = digest([labels, [entry.extras for entry in folder.entries]])[:8]
-    batches = in_batches(folder.entries, lambda entry: zoo.source / entry.name, size)
-    shards = {f"{stamp}-{size}-{index:06d}": entries for index, entries in enumerate(batches)}
+    labels_digest = digest(FolderLabels(folder).identity())
+    stamp = digest([labels_digest, [entry.extras for entry in folder.entries]])[:8]
+    batches = in_batches(folder.entries, lambda entry: zoo.source / entry.name, shard_size)
+    shards = {f"{stamp}-{shard_size}-{index:06d}": entries for index, entries in enumerate(batches)}
     receipts = run_shards(
         job, context, partial(_ingest, zoo, folder.extra_types()), shards, "ingest"
     ).values()
@@ -58,7 +58,7 @@ def run(job: Job[FolderIndex], context: Context) -> ZooSummary:
         if len(rejects) > 3:
             lines.append(f"  All are listed in {job.work / 'rejects.parquet'}")
         if kept:
-            lines.append("To go on without them, set zoo.max_rejected to the share that may be left out.")
+            lines.append("To go on without them, set zoo.max_rejected to the fraction that may be left out.")
         raise InputError("\n".join(lines))
     check_alike([(network.name, network.signature) for network in kept])
     warnings = _checkpoint_remarks(kept, rejects)
@@ -69,8 +69,8 @@ def run(job: Job[FolderIndex], context: Context) -> ZooSummary:
     return ZooSummary(
         **task_fields(folder.task),
         blueprints=[config.given() for config in folder.configs()],
-        remarks=FolderLabels(folder).remarks() + warnings,  # planning has shown the first
-        labels=labels,
+        remarks=FolderLabels(folder).remarks() + warnings,
+        labels=labels_digest,
         note=f"{len(kept):,} networks, and {len(rejects):,} rejected",
     )
 
@@ -86,7 +86,11 @@ def _checkpoint_remarks(kept: Sequence[KeptNetwork], rejects: Sequence[Reject]) 
 
 
 def _ingest(
-    zoo: FolderZoo, extras: Mapping[str, pa.DataType], name: str, entries: Sequence[Entry], output: Output
+    zoo: FolderZoo,
+    extras: Mapping[str, pa.DataType],
+    name: str,
+    entries: Sequence[FolderEntry],
+    output: Output,
 ) -> Facts:
     records, rejects = [], []
     for entry in entries:

@@ -1,4 +1,4 @@
-"""A published zoo's archive, of which a small share may be unusable."""
+"""Ingest a published zoo's archive, of which a small fraction may be unusable."""
 
 import math
 from collections import Counter, defaultdict
@@ -22,7 +22,7 @@ from stages.support.shards import Facts, run_shards, write_parts
 from stages.support.stage import Context, Job
 from stages.support.summaries import ZooSummary
 
-Counts = dict[str, Counter[str]]  # by kind, and then by split or reason
+Counts = dict[str, Counter[str]]  # by outcome, such as "kept", and then by split or reason
 
 
 def _reader(zoo: PublishedZoo) -> ModuleType:
@@ -32,23 +32,24 @@ def _reader(zoo: PublishedZoo) -> ModuleType:
 def run(job: Job[PublishedZoo], context: Context) -> ZooSummary:
     zoo = job.config
     folder = Location.of(zoo.source) if zoo.source else job.inputs["fetch"].folder
-    files, size = [folder / source.name for source in zoo.files], context.resources.ingest.shard_size
+    files, shard_size = [folder / source.name for source in zoo.files], context.resources.ingest.shard_size
     context.progress(job, 0, f"listing {files[0].name}")
-    survey = _reader(zoo).survey(zoo, files, size)
-    shards = {f"{size}-{index:06d}": piece for index, piece in enumerate(survey.pieces)}
+    survey = _reader(zoo).survey(zoo, files, shard_size)
+    shards = {f"{shard_size}-{index:06d}": shard for index, shard in enumerate(survey.pieces)}
     receipts = run_shards(job, context, partial(_ingest, zoo, files), shards, "ingest").values()
 
     counts: Counts = defaultdict(Counter)
     rejects = [Reject(*fields) for receipt in receipts for fields in receipt.facts["rejects"]]
     tallies = [tally for receipt in receipts for tally in receipt.facts["tallies"]]
-    for kind, what, count in [*survey.tallies, *tallies]:
-        counts[kind] += Counter({what: count})
+    for outcome, detail, count in [*survey.tallies, *tallies]:
+        counts[outcome] += Counter({detail: count})
     counts["rejected"].update(reject.reason for reject in rejects)
-    for kind in ("kept", "rejected", "skipped", "oddities"):
-        if counts[kind]:
-            order = SPLITS if kind == "kept" else sorted(counts[kind])
+    for outcome in ("kept", "rejected", "skipped", "oddities"):
+        if counts[outcome]:
+            order = SPLITS if outcome == "kept" else sorted(counts[outcome])
             context.log(
-                f"{job.name}: {kind}: " + "; ".join(f"{counts[kind][what]:,} {what}" for what in order)
+                f"{job.name}: {outcome}: "
+                + "; ".join(f"{counts[outcome][detail]:,} {detail}" for detail in order)
             )
 
     table = reject_table(rejects)
@@ -63,9 +64,9 @@ def run(job: Job[PublishedZoo], context: Context) -> ZooSummary:
         )
     if not kept:
         raise InputError(f"{files[0]} holds no network of {zoo.name} that its settings keep.")
-    listed = counts["kept"] + Counter(reject.split for reject in rejects)
+    by_split = counts["kept"] + Counter(reject.split for reject in rejects)
     warnings = (
-        check_counts(zoo, {**listed, "networks": listed.total(), **counts["size"]}) if zoo.verify else []
+        check_counts(zoo, {**by_split, "networks": by_split.total(), **counts["size"]}) if zoo.verify else []
     )
     for warning in warnings:
         context.log(f"{job.name}: warning: {warning}")
@@ -74,47 +75,47 @@ def run(job: Job[PublishedZoo], context: Context) -> ZooSummary:
     return ZooSummary(
         classes=zoo.classes,
         complete=zoo.verify and not warnings,
-        counts={kind: dict(counter) for kind, counter in counts.items()},
+        counts={outcome: dict(counter) for outcome, counter in counts.items()},
         note=f"{kept:,} networks, and {len(rejects):,} rejected",
     )
 
 
-def check_counts(zoo: PublishedZoo, found: Mapping[str, int]) -> list[str]:
-    """Refuse a zoo that misses a confirmed count. Returns a warning for each other one that it misses."""
+def check_counts(zoo: PublishedZoo, counts: Mapping[str, int]) -> list[str]:
+    """Raise InputError if a confirmed count is missed, and return a warning for each unconfirmed one."""
     warnings = []
-    for what, least, most, confirmed in zoo.counts:
-        if not least <= found.get(what, 0) <= most:
-            expected = f"{least:,}" if least == most else f"{least:,} to {most:,}"
-            text = f"the count of '{what}' is {found.get(what, 0):,}, where {zoo.name} has {expected}"
+    for name, lowest, highest, confirmed in zoo.counts:
+        if not lowest <= counts.get(name, 0) <= highest:
+            expected = f"{lowest:,}" if lowest == highest else f"{lowest:,} to {highest:,}"
+            text = f"the count of '{name}' is {counts.get(name, 0):,}, where {zoo.name} has {expected}"
             if confirmed:
                 raise InputError(f"{text}. For a subset or a miniature, set zoo.verify=false.")
             warnings.append(f"{text} (an unconfirmed figure).")
     return warnings
 
 
-def _ingest(zoo: PublishedZoo, files: Files, name: str, piece: Any, output: Output) -> Facts:
+def _ingest(zoo: PublishedZoo, files: Files, name: str, shard: Any, output: Output) -> Facts:
     reader = _reader(zoo)
     tallies: Counter[tuple[str, str]] = Counter()
     rejects: list[Reject] = []
 
     def tables(findings: Iterable[Finding]) -> Iterator[pa.Table]:
         records: list[ZooRecord] = []
-        for found in findings:
-            if isinstance(found, Tally):
-                tallies[found.kind, found.what] += found.number
-            elif isinstance(found, Reject):
-                rejects.append(found)
-            elif not math.isfinite(found.label):
+        for finding in findings:
+            if isinstance(finding, Tally):
+                tallies[finding.kind, finding.what] += finding.number
+            elif isinstance(finding, Reject):
+                rejects.append(finding)
+            elif not math.isfinite(finding.label):
                 rejects.append(
-                    Reject(found.model_id, found.split, "bad label", "it is missing or not finite")
+                    Reject(finding.model_id, finding.split, "bad label", "it is missing or not finite")
                 )
             else:
-                tallies["kept", found.split] += 1
-                records.append(found)
+                tallies["kept", finding.split] += 1
+                records.append(finding)
             if len(records) == 256:
                 yield zoo_table(records, reader.EXTRAS)
                 records = []
         yield zoo_table(records, reader.EXTRAS)
 
-    write_parts(output, f"zoo-{name}", tables(reader.read(zoo, files, piece)))
+    write_parts(output, f"zoo-{name}", tables(reader.read(zoo, files, shard)))
     return {"tallies": [[*key, count] for key, count in tallies.items()], "rejects": rejects}

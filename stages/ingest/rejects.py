@@ -1,3 +1,5 @@
+"""`rejects.parquet`, which lists what `ingest` left out and why."""
+
 from collections.abc import Iterable
 
 import pyarrow as pa

@@ -13,14 +13,16 @@ def run(job: Job[ReportConfig], context: Context) -> ReportSummary:
     table = tables.headline_table(job.config, job.inputs, fits)
     notes = tables.notes(job.config, job.inputs, fits)
     job.output.write("results.parquet", tables.results(job.config, fits))
-    entries = differences.entries_of(job.config, fits)
-    gaps = differences.table(job.config, entries)
-    job.output.write("differences.parquet", differences.stored(differences.every_pair(entries)))
-    text = tables.markdown(f"# {tables.plain(job.config.title)}", table, notes)
-    if gaps:
-        text += "\n" + tables.markdown("## Differences", gaps, [differences.CAPTION])
+    scores = differences.scores_by_case(job.config, fits)
+    difference_table = differences.table(job.config, scores)
+    job.output.write("differences.parquet", differences.stored(differences.every_pair(scores)))
+    text = tables.markdown(f"# {tables.escape_markdown(job.config.title)}", table, notes)
+    if difference_table:
+        text += "\n" + tables.markdown("## Differences", difference_table, [differences.CAPTION])
     job.output.write("results.md", text.encode())
-    job.output.write("report.html", page.render(job.config, job.inputs, fits, table, notes, gaps).encode())
+    job.output.write(
+        "report.html", page.render(job.config, job.inputs, fits, table, notes, difference_table).encode()
+    )
     return ReportSummary(table=table, notes=notes)
 
 

@@ -1,3 +1,5 @@
+"""What the planner tells the report. Users type none of it."""
+
 from hiddenprobe.core.settings import Settings
 
 
@@ -15,5 +17,5 @@ class Case(Settings):
 
 class ReportConfig(Settings):
     title: str
-    studied: str | None
+    studied: str | None  # the setting that a study varies
     cases: tuple[Case, ...]

@@ -12,7 +12,7 @@ import pyarrow as pa
 from hiddenprobe.core import arrow
 from hiddenprobe.tasks.bootstrap import LEVEL, RESAMPLES, Resamples
 from stages.report.config import ReportConfig
-from stages.report.tables import Fitted, Table, by_method, mean_and_error
+from stages.report.tables import ReportedFit, TextTable, by_method, mean_and_error
 
 DIFFERENCES = arrow.versioned(
     "differences",
@@ -30,12 +30,12 @@ CAPTION = (
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
-    """A method at one value of the study."""
+class MethodScores:
+    """A method's test scores at one value of the study."""
 
-    fits: Sequence[Fitted]
-    resamples: Resamples  # shared by the entries with the same test split
-    drawn: np.ndarray  # its mean score in each draw
+    fits: Sequence[ReportedFit]
+    resamples: Resamples  # shared by the methods with the same test split
+    draws: np.ndarray  # its mean score over seeds, in each bootstrap draw
 
     @property
     def method(self) -> str:
@@ -48,98 +48,115 @@ class Entry:
 
 @dataclass(frozen=True)
 class Difference:
-    entry: Entry
-    other: Entry
+    """The `first` method's test score, minus the `second`'s."""
+
+    first: MethodScores
+    second: MethodScores
 
     @property
     def paired(self) -> bool:
         """Whether both were tested on the same networks."""
-        return self.entry.resamples is self.other.resamples
+        return self.first.resamples is self.second.resamples
 
     @property
     def size(self) -> float:
-        return mean_and_error(self.entry.fits, "test")[0] - mean_and_error(self.other.fits, "test")[0]
+        return mean_and_error(self.first.fits, "test")[0] - mean_and_error(self.second.fits, "test")[0]
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        return self.entry.resamples.interval(self.entry.drawn - self.other.drawn)
+        return self.first.resamples.interval(self.first.draws - self.second.draws)
 
 
-def entries_of(config: ReportConfig, fits: Sequence[Fitted]) -> list[list[Entry]]:
-    """For each value of the study, its methods. There are none where the test split is empty."""
-    splits: dict[bytes, Resamples] = {}
+def scores_by_case(config: ReportConfig, fits: Sequence[ReportedFit]) -> list[list[MethodScores]]:
+    """Return each method's scores, at each value of the study. An empty test split gives none."""
+    resamples: dict[bytes, Resamples] = {}
     scored: dict[str, tuple[Resamples, np.ndarray]] = {}  # by commit, since a study's values share fits
 
-    def score(fit: Fitted) -> tuple[Resamples, np.ndarray]:
+    def score(fit: ReportedFit) -> tuple[Resamples, np.ndarray]:
         if fit.artifact.commit not in scored:
             rows = pl.read_parquet((fit.artifact.folder / "predictions.parquet").read()).filter(split="test")
-            split = rows.select("model_id", "group", "label").hash_rows().to_numpy().tobytes()
-            if split not in splits:
-                splits[split] = Resamples(rows["group"].rank("dense").to_numpy())
+            split_hash = rows.select("model_id", "group", "label").hash_rows().to_numpy().tobytes()
+            if split_hash not in resamples:
+                resamples[split_hash] = Resamples(rows["group"].rank("dense").to_numpy())
             columns = rows["label"].to_numpy(), rows["prediction"].to_numpy()
-            scored[fit.artifact.commit] = splits[split], splits[split].scores(*columns, fit.task)
+            scored[fit.artifact.commit] = (
+                resamples[split_hash],
+                resamples[split_hash].scores(*columns, fit.task),
+            )
         return scored[fit.artifact.commit]
 
     return [
         [
-            Entry(own, score(own[0])[0], np.mean([score(fit)[1] for fit in own], 0))
-            for own in by_method(fits, case).values()
-            if "test" in own[0].scores and len(fits) > len(own)
+            MethodScores(
+                method_fits, score(method_fits[0])[0], np.mean([score(fit)[1] for fit in method_fits], 0)
+            )
+            for method_fits in by_method(fits, case).values()
+            if "test" in method_fits[0].scores and len(fits) > len(method_fits)
         ]
         for case in config.cases
     ]
 
 
-def every_pair(cases: Sequence[Sequence[Entry]]) -> list[Difference]:
-    """Within each value of the study, and from each value to the next if they test on the same networks."""
+def every_pair(cases: Sequence[Sequence[MethodScores]]) -> list[Difference]:
+    """Pair the methods within each value of the study and with the next, if they share a test split."""
     pairs = [pair for case in cases for pair in combinations(case, 2)]
     pairs += [pair for neighbours in pairwise(cases) for pair in product(*neighbours)]
-    return [each for each in starmap(Difference, pairs) if each.paired]
+    return [difference for difference in starmap(Difference, pairs) if difference.paired]
 
 
 def stored(differences: Sequence[Difference]) -> pa.Table:
     rows = [
         (
-            *(each.entry.method, each.entry.value, each.other.method, each.other.value),
-            each.entry.fits[0].summary.metric,
-            None if math.isnan(each.size) else each.size,
-            *(each.interval or (None, None)),
-            each.entry.resamples.groups,
+            *(
+                difference.first.method,
+                difference.first.value,
+                difference.second.method,
+                difference.second.value,
+            ),
+            difference.first.fits[0].summary.metric,
+            None if math.isnan(difference.size) else difference.size,
+            *(difference.interval or (None, None)),
+            difference.first.resamples.groups,
         )
-        for each in differences
+        for difference in differences
     ]
     return pa.Table.from_pylist([dict(zip(DIFFERENCES.names, row, strict=True)) for row in rows], DIFFERENCES)
 
 
-def _worth_showing(studied: str | None, cases: Sequence[Sequence[Entry]]) -> Iterator[Difference]:
-    """The first method against the rest, and the rest against ProbeGen: with as many probes, then more."""
-    controls = [next((e for e in case if e.fits[0].summary.paper_name == "ProbeGen"), None) for case in cases]
-    for case, control, following in zip(cases, controls, [*controls[1:], None], strict=True):
+def _worth_showing(studied: str | None, cases: Sequence[Sequence[MethodScores]]) -> Iterator[Difference]:
+    """Compare the first method with the rest, and the rest with ProbeGen at as many probes and more."""
+    probegens = [
+        next((scores for scores in case if scores.fits[0].summary.paper_name == "ProbeGen"), None)
+        for case in cases
+    ]
+    for case, probegen, next_probegen in zip(cases, probegens, [*probegens[1:], None], strict=True):
         yield from (Difference(case[0], other) for other in case[1:])
-        if control and control is not case[0]:
-            yield from (Difference(entry, control) for entry in case[1:] if entry is not control)
-        if following and studied == "probes.count":
+        if probegen and probegen is not case[0]:
+            yield from (Difference(scores, probegen) for scores in case[1:] if scores is not probegen)
+        if next_probegen and studied == "probes.count":
             probing = (
-                entry for entry in case if entry.fits[0].summary.mode != "weights" and entry is not control
+                scores
+                for scores in case
+                if scores.fits[0].summary.mode != "weights" and scores is not probegen
             )
-            yield from (Difference(entry, following) for entry in probing)
+            yield from (Difference(scores, next_probegen) for scores in probing)
 
 
-def table(config: ReportConfig, cases: Sequence[Sequence[Entry]]) -> Table:
-    """Empty if there is nothing to compare."""
+def table(config: ReportConfig, cases: Sequence[Sequence[MethodScores]]) -> TextTable:
+    """Return the differences that are worth showing. The table is empty if there are none."""
 
-    def named(entry: Entry) -> str:
-        return f"{entry.method} at {entry.value}" if config.studied else entry.method
+    def named(scores: MethodScores) -> str:
+        return f"{scores.method} at {scores.value}" if config.studied else scores.method
 
     rows = [
         [
-            named(each.entry),
-            named(each.other),
-            "undefined" if math.isnan(each.size) else f"{each.size:+.3f}",
-            "{:+.3f} to {:+.3f}".format(*each.interval) if each.interval else "undefined",
-            f"{each.entry.resamples.groups:,}",
+            named(difference.first),
+            named(difference.second),
+            "undefined" if math.isnan(difference.size) else f"{difference.size:+.3f}",
+            "{:+.3f} to {:+.3f}".format(*difference.interval) if difference.interval else "undefined",
+            f"{difference.first.resamples.groups:,}",
         ]
-        for each in _worth_showing(config.studied, cases)
-        if each.paired
+        for difference in _worth_showing(config.studied, cases)
+        if difference.paired
     ]
     return [["method", "minus", "difference", f"{LEVEL:.0%} interval", "test groups"], *rows] if rows else []

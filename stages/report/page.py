@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from stages.report import differences, paper, plots
 from stages.report.config import ReportConfig
-from stages.report.tables import Fitted, Table, by_method
+from stages.report.tables import ReportedFit, TextTable, by_method
 from stages.support.files import Artifact
 from stages.support.summaries import Summary
 
@@ -19,14 +19,14 @@ from stages.support.summaries import Summary
 def render(
     config: ReportConfig,
     inputs: Mapping[str, Artifact],
-    fits: Sequence[Fitted],
-    table: Table,
+    fits: Sequence[ReportedFit],
+    table: TextTable,
     notes: Sequence[str],
-    gaps: Table,
+    difference_table: TextTable,
 ) -> str:
-    first = config.cases[0]
-    methods = by_method(fits, first)
-    where = f" At {config.studied} = {first.value}." if config.studied else ""
+    first_case = config.cases[0]
+    methods = by_method(fits, first_case)
+    where = f" At {config.studied} = {first_case.value}." if config.studied else ""
     # Without parse_math, a dollar sign in a user's name would be read as a formula.
     with matplotlib.rc_context(
         {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
@@ -63,9 +63,9 @@ def render(
         ]
         figures = [(title, caption, _png(figure)) for title, caption, figure in sections if figure]
     steps = [
-        (name, Summary.of(each).note)
-        for name, each in inputs.items()
-        if each.stage not in ("train", "transfer")
+        (name, Summary.of(artifact).note)
+        for name, artifact in inputs.items()
+        if artifact.stage not in ("train", "transfer")
     ]
     template = jinja2.Environment(autoescape=True).from_string(
         (files(__package__) / "page.html").read_text("utf-8")
@@ -74,12 +74,12 @@ def render(
         title=config.title,
         table=table,
         notes=notes,
-        gaps=gaps,
-        gaps_caption=differences.CAPTION,
+        differences=difference_table,
+        differences_caption=differences.CAPTION,
         figures=figures,
         steps=steps,
         quoted=paper.table(config, inputs),
-        settings={method: own[0].summary.settings for method, own in methods.items()},
+        settings={method: method_fits[0].summary.settings for method, method_fits in methods.items()},
     )
 
 

@@ -1,4 +1,4 @@
-"""The paper's figures, which stand beside ours only when the zoo is the complete published one."""
+"""The paper's scores, which the report quotes only when the zoo is the complete published one."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -21,12 +21,12 @@ def _name(case: Case) -> str:
 
 
 def scores(case: Case, inputs: Mapping[str, Artifact]) -> dict[str, str]:
-    """The printed scores by method, or none."""
+    """Return the paper's scores by method, or none if they do not apply to this zoo."""
     return _printed().get(_name(case), {}) if ZooSummary.of(inputs[case.source]).complete else {}
 
 
 def table(config: ReportConfig, inputs: Mapping[str, Artifact]) -> list[list[str]]:
-    columns = {_name(case): found for case in config.cases if (found := scores(case, inputs))}
+    columns = {_name(case): printed for case in config.cases if (printed := scores(case, inputs))}
     methods = dict.fromkeys(method for column in columns.values() for method in column)
     rows = [[method, *(column.get(method, "") for column in columns.values())] for method in methods]
     return [["method", *columns], *rows] if rows else []

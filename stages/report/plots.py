@@ -14,16 +14,17 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from hiddenprobe.probes import fixed
 from stages.report.config import ReportConfig
-from stages.report.tables import Fitted, by_method, mean_and_error, task_of
+from stages.report.tables import ReportedFit, by_method, mean_and_error, task_of
 from stages.support.files import Artifact
 from stages.support.fits import BANK_FILE
-from stages.support.units import in_time
+from stages.support.summaries import SweepSummary
+from stages.support.units import format_duration
 
 WIDTH = 10  # inches
 MAX_POINTS = 4000
 MAX_PICTURES = 32
 
-Methods = Mapping[str, Sequence[Fitted]]
+Methods = Mapping[str, Sequence[ReportedFit]]
 
 
 def _panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
@@ -32,17 +33,19 @@ def _panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-def study(config: ReportConfig, fits: Sequence[Fitted]) -> Figure | None:
+def study(config: ReportConfig, fits: Sequence[ReportedFit]) -> Figure | None:
     if len(config.cases) < 2:
         return None
     figure, (axes,) = _panels(1, 1, 3.8)
     cases = [by_method(fits, case) for case in config.cases]
     for method in dict.fromkeys(fit.summary.method for fit in fits):
         points = [
-            (at, *mean_and_error(case[method], "test")) for at, case in enumerate(cases) if method in case
+            (position, *mean_and_error(case[method], "test"))
+            for position, case in enumerate(cases)
+            if method in case
         ]
-        places, means, errors = np.array(points).T
-        axes.errorbar(places, means, np.nan_to_num(errors), marker="o", capsize=3, label=method)
+        positions, means, errors = np.array(points).T
+        axes.errorbar(positions, means, np.nan_to_num(errors), marker="o", capsize=3, label=method)
     axes.set_xticks(range(len(cases)), [str(case.value) for case in config.cases])
     axes.set(xlabel=config.studied, ylabel=f"test {fits[0].task.metric_title}")
     figure.legend(loc="outside right center", frameon=False)
@@ -53,13 +56,13 @@ def costs(methods: Methods) -> Figure | None:
     if len(methods) < 2:
         return None
     figure, panels = _panels(2, 2, 3.8 + 0.2 * (len(methods) // 5))
-    for axes, fact, label in zip(
+    for axes, field, label in zip(
         panels, ("train_seconds", "parameters"), ("training seconds", "parameters"), strict=True
     ):
         for index, (method, fits) in enumerate(methods.items()):
             mean, error = mean_and_error(fits, "test")
             style: dict[str, Any] = {"color": f"C{index}", "marker": "os^"[index // 10 % 3], "linestyle": ""}
-            cost = np.mean([getattr(fit.summary, fact) for fit in fits])
+            cost = np.mean([getattr(fit.summary, field) for fit in fits])
             axes.errorbar(
                 cost, mean, np.nan_to_num(error), **style, label=method if axes is panels[0] else None
             )
@@ -70,23 +73,24 @@ def costs(methods: Methods) -> Figure | None:
 
 
 def _plain_ticks(axis: Axis) -> None:
-    """For a logarithmic axis, whose own labels are formulas."""
+    """Label a logarithmic axis with plain numbers, since the page does not render formulas."""
     axis.set_major_locator(LogLocator(subs=(1, 3)))
     axis.set_major_formatter(EngFormatter(sep="") if axis.get_view_interval()[0] > 100 else "{x:g}")
     axis.set_minor_formatter(NullFormatter())
 
 
 def sweeps(inputs: Mapping[str, Artifact]) -> Figure | None:
-    swept = {name: each for name, each in inputs.items() if each.stage == "sweep"}
+    swept = {name: artifact for name, artifact in inputs.items() if artifact.stage == "sweep"}
     if not swept:
         return None
     figure, panels = _panels(len(swept), min(3, len(swept)), 2.8)
     for axes, (name, artifact) in zip(panels, swept.items(), strict=True):
-        trials, summary = pl.read_parquet((artifact.folder / "trials.parquet").read()), artifact.summary
+        trials = pl.read_parquet((artifact.folder / "trials.parquet").read())
+        summary = SweepSummary.of(artifact)
         for state, marker in {"finished": "o", "stopped": "x"}.items():
-            own = trials.filter(state=state)
-            axes.scatter(own["trial"], own["score"].to_numpy(), marker=marker, s=22, color="0.45")
-        axes.scatter([summary["chosen_trial"]], np.array([summary["score"]], float), s=60, color="C3")
+            rows = trials.filter(state=state)
+            axes.scatter(rows["trial"], rows["score"].to_numpy(), marker=marker, s=22, color="0.45")
+        axes.scatter([summary.chosen_trial], np.array([summary.score], float), s=60, color="C3")
         axes.set(xlabel="trial", ylabel=f"validation {task_of(artifact).metric_title}")
         axes.set_title(name.removeprefix("sweep "), fontsize=10)
         axes.locator_params("x", integer=True)
@@ -94,7 +98,7 @@ def sweeps(inputs: Mapping[str, Artifact]) -> Figure | None:
 
 
 def curves(methods: Methods) -> Figure:
-    figure, (loss, score) = _panels(2, 2, 3.6)
+    figure, (loss_axes, score_axes) = _panels(2, 2, 3.6)
     for index, (method, fits) in enumerate(methods.items()):
         task = fits[0].task
         for fit in fits:
@@ -105,16 +109,18 @@ def curves(methods: Methods) -> Figure:
                 "linestyle": ("-", "--", ":")[index // 10 % 3],
                 "marker": ".",
             }
-            loss.plot(
+            loss_axes.plot(
                 epochs,
                 [row["train_loss"] for row in curve],
                 **style,
                 label=method if fit is fits[0] else None,
             )
-            score.plot(epochs, np.array([row.get(f"val_{task.metric}") for row in curve], float), **style)
-    loss.set(xlabel="epoch", ylabel="training loss (each method's own)", yscale="log")
-    _plain_ticks(loss.yaxis)
-    score.set(xlabel="epoch", ylabel=f"validation {task.metric_title}")
+            score_axes.plot(
+                epochs, np.array([row.get(f"val_{task.metric}") for row in curve], float), **style
+            )
+    loss_axes.set(xlabel="epoch", ylabel="training loss (each method's own)", yscale="log")
+    _plain_ticks(loss_axes.yaxis)
+    score_axes.set(xlabel="epoch", ylabel=f"validation {task.metric_title}")
     figure.legend(loc="outside upper center", ncols=min(5, len(methods)), frameon=False)
     return figure
 
@@ -142,7 +148,7 @@ def predicted_against_true(methods: Methods) -> Figure:
 
 
 def probes(methods: Methods) -> Figure | None:
-    """A panel for each route of each method's first seed."""
+    """Draw a panel for each route of each method's first seed."""
     routes = [
         (f"{method}: {len(route)} {_origin(fits[0])} ({name})", route)
         for method, fits in methods.items()
@@ -151,11 +157,11 @@ def probes(methods: Methods) -> Figure | None:
     ]
     if not routes:
         return None
-    points = routes[0][1].shape[1:] == (2,)
-    figure, panels = _panels(len(routes), *((3, 3.4) if points else (2, 2.8)))
+    is_planar = routes[0][1].shape[1:] == (2,)
+    figure, panels = _panels(len(routes), *((3, 3.4) if is_planar else (2, 2.8)))
     for axes, (title, route) in zip(panels, routes, strict=True):
         axes.set_title(title, fontsize=10)
-        if points:
+        if is_planar:
             axes.scatter(route[:, 0], route[:, 1], s=12)
             axes.set_aspect("equal")
         else:
@@ -164,14 +170,13 @@ def probes(methods: Methods) -> Figure | None:
     return figure
 
 
-def _origin(fit: Fitted) -> str:
-    return (
-        "learned" if "generator" in fit.summary.settings else "fixed"
-    )  # it lists only those that took effect
+def _origin(fit: ReportedFit) -> str:
+    # The summary lists only the settings that took effect, and a cached fit has no generator.
+    return "learned" if "generator" in fit.summary.settings else "fixed"
 
 
 def _contact_sheet(route: np.ndarray) -> np.ndarray:
-    """Probes as pictures, eight to a row, on one scale from 0 to 1."""
+    """Tile probes as pictures, eight to a row, on one scale from 0 to 1."""
     if route.ndim == 4:
         pictures = route.transpose(0, 2, 3, 1) if route.shape[1] == 3 else route.mean(1)
     else:
@@ -188,7 +193,7 @@ def stage_times(artifacts: Iterable[Artifact]) -> Figure:
         seconds.update({artifact.stage: artifact.seconds})
     figure, (axes,) = _panels(1, 1, 0.8 + 0.32 * len(seconds))
     bars = axes.barh(list(seconds), list(seconds.values()), color="0.45")
-    axes.bar_label(bars, [in_time(value) for value in seconds.values()], padding=4)
+    axes.bar_label(bars, [format_duration(value) for value in seconds.values()], padding=4)
     axes.invert_yaxis()
     axes.margins(x=0.08)
     axes.set_xlabel("seconds")

@@ -17,7 +17,7 @@ from stages.report import paper
 from stages.report.config import Case, ReportConfig
 from stages.support.files import Artifact
 from stages.support.summaries import FitSummary, ScoresSummary, ZooSummary
-from stages.support.units import in_time
+from stages.support.units import format_duration
 
 RESULTS = arrow.versioned(
     "results",
@@ -35,16 +35,16 @@ RESULTS = arrow.versioned(
 )
 FORWARDS = {"trained": "the function that was trained", "probegen": "as ProbeGen's code runs it"}
 
-Table = list[list[str]]  # the header, then the rows
+TextTable = list[list[str]]  # the header, then the rows
 
 
 def task_of(artifact: Artifact) -> Task:
-    """The task of a fit or a sweep, as its predictor records it."""
+    """Return the task of a fit or a sweep, as its predictor records it."""
     return ZooInfo(**(artifact.folder / "predictor/predictor.json").read_json()["zoo"]).task
 
 
 @dataclass(frozen=True)
-class Fitted:
+class ReportedFit:
     """A fit, at one value of the study."""
 
     artifact: Artifact
@@ -63,27 +63,30 @@ class Fitted:
         return self.scores.get(split, {}).get(metric or self.summary.metric)
 
 
-def fits_of(config: ReportConfig, inputs: Mapping[str, Artifact]) -> list[Fitted]:
+def fits_of(config: ReportConfig, inputs: Mapping[str, Artifact]) -> list[ReportedFit]:
     def scores(*names: str) -> dict[str, Any]:
         return {
-            split: each for name in names for split, each in ScoresSummary.of(inputs[name]).scores.items()
+            split: by_metric
+            for name in names
+            for split, by_metric in ScoresSummary.of(inputs[name]).scores.items()
         }
 
     return [
-        Fitted(inputs[name], case, scores(name, *more))
+        ReportedFit(inputs[name], case, scores(name, *transfers))
         for case in config.cases
-        for name, more in case.fits.items()
+        for name, transfers in case.fits.items()
     ]
 
 
-def by_method(fits: Sequence[Fitted], case: Case) -> dict[str, list[Fitted]]:
-    own = [fit for fit in fits if fit.case == case]
-    return {
-        fit.summary.method: [each for each in own if each.summary.method == fit.summary.method] for fit in own
-    }
+def by_method(fits: Sequence[ReportedFit], case: Case) -> dict[str, list[ReportedFit]]:
+    fits_by_method: dict[str, list[ReportedFit]] = {}
+    for fit in fits:
+        if fit.case == case:
+            fits_by_method.setdefault(fit.summary.method, []).append(fit)
+    return fits_by_method
 
 
-def results(config: ReportConfig, fits: Sequence[Fitted]) -> pa.Table:
+def results(config: ReportConfig, fits: Sequence[ReportedFit]) -> pa.Table:
     rows = [
         (
             fit.summary.method,
@@ -102,48 +105,55 @@ def results(config: ReportConfig, fits: Sequence[Fitted]) -> pa.Table:
     return pa.Table.from_pylist([dict(zip(RESULTS.names, row, strict=True)) for row in rows], RESULTS)
 
 
-def mean_and_error(fits: Sequence[Fitted], split: str, metric: str | None = None) -> tuple[float, float]:
-    """A metric's mean over seeds, and its standard error. NaN where either is undefined."""
+def mean_and_error(fits: Sequence[ReportedFit], split: str, metric: str | None = None) -> tuple[float, float]:
+    """Return a metric's mean over seeds and its standard error, each NaN where it is undefined."""
     values = np.array([fit.score(split, metric) for fit in fits], float)
     return values.mean(), values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
 
 
-def _cell(fits: Sequence[Fitted], split: str, metric: str | None = None) -> str:
+def _cell(fits: Sequence[ReportedFit], split: str, metric: str | None = None) -> str:
     mean, error = mean_and_error(fits, split, metric)
-    return (
-        "undefined" if math.isnan(mean) else f"{mean:.3f}" + ("" if math.isnan(error) else f" ± {error:.3f}")
-    )
+    if math.isnan(mean):
+        return "undefined"
+    return f"{mean:.3f}" if math.isnan(error) else f"{mean:.3f} ± {error:.3f}"
 
 
-def headline_table(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[Fitted]) -> Table:
+def headline_table(
+    config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]
+) -> TextTable:
     rows = []
     for case in config.cases:
         quoted = paper.scores(case, inputs)
-        for method, own in by_method(fits, case).items():
-            first = own[0]
+        for method, method_fits in by_method(fits, case).items():
+            first = method_fits[0]
             row = {
                 config.studied or "": case.value,
                 "method": method,
                 "mode": first.summary.mode,
-                "seeds": str(len(own)),
+                "seeds": str(len(method_fits)),
             }
-            row[f"test {first.task.metric_title}"] = _cell(own, "test")
+            row[f"test {first.task.metric_title}"] = _cell(method_fits, "test")
             if "roc_auc" in first.scores.get("test", {}):
-                row["test ROC AUC"] = _cell(own, "test", "roc_auc")
+                row["test ROC AUC"] = _cell(method_fits, "test", "roc_auc")
             # The paper learns its probes, so a cached fit has no figure there.
             row["paper (quoted)"] = (
                 quoted.get(first.summary.paper_name or "") if first.summary.mode != "cached" else None
             )
-            row |= {split: _cell(own, split) for split in first.scores if split not in ("val", "test")}
-            row["validation"], row["parameters"] = _cell(own, "val"), f"{first.summary.parameters:,}"
-            row["training"] = in_time(sum(fit.summary.train_seconds for fit in own) / len(own))
+            row |= {
+                split: _cell(method_fits, split) for split in first.scores if split not in ("val", "test")
+            }
+            row["validation"], row["parameters"] = _cell(method_fits, "val"), f"{first.summary.parameters:,}"
+            row["training"] = format_duration(
+                sum(fit.summary.train_seconds for fit in method_fits) / len(method_fits)
+            )
             rows.append(row)
-    header = list(dict.fromkeys(name for row in rows for name in row if any(each.get(name) for each in rows)))
+    filled = {name for row in rows for name, cell in row.items() if cell}
+    header = list(dict.fromkeys(name for row in rows for name in row if name in filled))
     return [header, *([row.get(name) or "" for name in header] for row in rows)]
 
 
-def notes(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[Fitted]) -> list[str]:
-    """What a reader must know to take the table the right way."""
+def notes(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]) -> list[str]:
+    """Return the caveats that are printed under the table of scores."""
     lines = []
     for case in config.cases:
         source = inputs[case.source]
@@ -177,12 +187,11 @@ def notes(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[F
     return list(dict.fromkeys(lines))
 
 
-def plain(text: str) -> str:
-    """`text`, with nothing left that Markdown would act on."""
+def escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&#])", r"\\\1", " ".join(text.split()))
 
 
-def markdown(heading: str, table: Table, notes: Sequence[str]) -> str:
-    rows = [f"| {' | '.join(map(plain, row))} |" for row in table]
+def markdown(heading: str, table: TextTable, notes: Sequence[str]) -> str:
+    rows = [f"| {' | '.join(map(escape_markdown, row))} |" for row in table]
     rows.insert(1, "|" + "---|" * len(table[0]))
-    return "\n\n".join([heading, "\n".join(rows), *map(plain, notes)]) + "\n"
+    return "\n\n".join([heading, "\n".join(rows), *map(escape_markdown, notes)]) + "\n"

@@ -1,1 +1,1 @@
-"""What stages share: their contract with the runner, and the two ways they use Ray."""
+"""What stages share: their interface to the runner, and the means to run shards and fits."""

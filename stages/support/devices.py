@@ -30,7 +30,7 @@ def use_cpus(count: int) -> None:
 
 
 def gpu_fault() -> str | None:
-    """Why this worker cannot use the GPU that it was given, and what to do; None if it can."""
+    """Return why this worker cannot use its GPU, and what to do about it; None if it can."""
     from hiddenprobe.core.devices import cuda_fault
 
     if fault := cuda_fault():
@@ -55,7 +55,7 @@ def has_gpu_to_itself(device: torch.device) -> bool:
 
 
 def claim_device(request: Request) -> torch.device:
-    """This worker's GPU, if it was given one, and otherwise its share of the CPU."""
+    """Set this worker's threads, and return its GPU if it was given one, or else the CPU."""
     import torch
 
     use_cpus(request.cpus)
@@ -72,7 +72,7 @@ def claim_device(request: Request) -> torch.device:
 
 
 def data_budget(request: Request, device: torch.device) -> float:
-    """Bytes that a worker's data may take."""
+    """Return the bytes that a worker's data may take."""
     import torch
 
     if device.type != "cuda":

@@ -11,10 +11,10 @@ from hiddenprobe.core.errors import InputError, RunError
 @dataclass(frozen=True)
 class Failure:
     message: str
-    mistake: bool = False  # whether it is the user's, rather than the run's
+    is_input_error: bool = False  # whether it is the user's mistake
     details: str = ""  # the traceback
     # Whether the cause lay outside the work, as in storage, a node or a neighbour, so a retry may succeed.
-    outside: bool = False
+    is_external: bool = False
 
     @classmethod
     def of(cls, error: BaseException) -> Failure:

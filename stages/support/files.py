@@ -14,7 +14,7 @@ import pyarrow as pa
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import RunError
 from hiddenprobe.core.storage import Location
-from stages.support.units import in_bytes
+from stages.support.units import format_bytes
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Artifact:
     summary: Mapping[str, Any]  # as stored; read it through its class in `summaries`
     seconds: float
 
-    def starting(self, prefix: str) -> tuple[Location, ...]:
-        """Its files whose names start with `prefix`."""
+    def locations(self, prefix: str = "") -> tuple[Location, ...]:
+        """Return its files whose names start with `prefix`, in order of name."""
         return tuple(self.folder / name for name in sorted(self.files) if name.startswith(prefix))
 
 
@@ -72,9 +72,9 @@ class Output:
 
 def check_space(work: Location, needed: int) -> None:
     """Fail now if a local root lacks room for `needed` bytes, less what `work` already holds."""
-    if work.is_local:
-        free = shutil.disk_usage(Path(work.path).parent).free + sum(work.sizes().values())
-        if needed > free:
-            raise RunError(
-                f"it needs {in_bytes(needed)} under {Path(work.path).parent}, where {in_bytes(free)} is free."
-            )
+    if not work.is_local:
+        return
+    parent = Path(work.path).parent
+    free = shutil.disk_usage(parent).free + sum(work.sizes().values())
+    if needed > free:
+        raise RunError(f"it needs {format_bytes(needed)} under {parent}, where {format_bytes(free)} is free.")

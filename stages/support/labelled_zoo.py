@@ -36,7 +36,7 @@ class LabelledZoo:
     def split(self, name: str, tables: Artifact, capture: Capture | None = None) -> SplitFiles:
         """Where that split lies among `tables`, which are padded networks or else traces under `capture`."""
         if self.joined is None:
-            return SplitFiles(tables.starting(f"{name}-"), capture)
+            return SplitFiles(tables.locations(f"{name}-"), capture)
         ids, labels = self.joined[name]
         files = tuple(
             file for file, stored in _ids_by_file(tables, capture).items() if not ids.isdisjoint(stored)
@@ -51,7 +51,7 @@ def _join(pad: Artifact, labels: FolderLabels | None, scratch: Location) -> Labe
         return LabelledZoo(summary.zoo, summary.splits)
     import pyarrow.compute as pc
 
-    rows = labels.join(arrow.read(pad.starting(""), padded.SCHEMA, ["model_id", "architecture"]))
+    rows = labels.join(arrow.read(pad.locations(), padded.SCHEMA, ["model_id", "architecture"]))
     architectures = {parse_architecture(text) for text in rows["architecture"].unique().to_pylist()}
     info = ZooInfo.of(architectures, labels.folder.task, labels.folder.configs(), summary.zoo.forward)
     folder, joined = scratch / f"labels-{uuid.uuid4().hex[:8]}", {}
@@ -67,4 +67,4 @@ def _ids_by_file(tables: Artifact, capture: Capture | None) -> dict[Location, li
     from hiddenprobe.zoo import traces
 
     schema = traces.schema(capture) if capture else padded.SCHEMA
-    return {file: arrow.read([file], schema, ["model_id"])[0].to_pylist() for file in tables.starting("")}
+    return {file: arrow.read([file], schema, ["model_id"])[0].to_pylist() for file in tables.locations()}

@@ -81,18 +81,22 @@ class TrainWorkers(DeviceWorkers):
 
 
 class Resources(Settings):
+    """The `resources` section. Changing it redoes nothing."""
+
     wait_for_autoscaling: bool = Field(
         False, description="Wait for nodes that can meet a request, rather than refuse it."
     )
-    fetch: FetchWorkers = FetchWorkers()
-    ingest: IngestWorkers = IngestWorkers()
-    build: BuildWorkers = BuildWorkers()
-    pad: Workers = Workers()
-    trace: TraceWorkers = TraceWorkers()
-    train: TrainWorkers = TrainWorkers()
+    fetch: FetchWorkers = Field(FetchWorkers(), description="For downloading a published zoo.")
+    ingest: IngestWorkers = Field(IngestWorkers(), description="For reading checkpoints into the zoo table.")
+    build: BuildWorkers = Field(BuildWorkers(), description="For training a zoo.")
+    pad: Workers = Field(Workers(), description="For padding the networks to common shapes.")
+    trace: TraceWorkers = Field(TraceWorkers(), description="For running the networks on the fixed bank.")
+    train: TrainWorkers = Field(
+        TrainWorkers(), description="For fits, a sweep's trials, transfers and a learned bank."
+    )
 
     def request(self, section: str, nodes: Sequence[Machine]) -> Request:
-        """Fit a section to these nodes, or say why it never will."""
+        """Size a section's workers for these nodes, or raise InputError if they cannot fit."""
         request = fit_request(getattr(self, section), section, nodes, self.wait_for_autoscaling)
         return replace(request, cpu_fallback=os.environ.get(CPU_FALLBACK) == "1")
 
@@ -117,11 +121,12 @@ class Request:
     gpus: float
     parallel: int
     workers: int
-    memory: float
-    wait: bool
+    memory: float  # bytes for one worker's loaded splits
+    wait: bool  # for an autoscaler, if no node can meet the request
     cpu_fallback: bool = False
 
     def room(self, nodes: Sequence[Machine]) -> int:
+        """Return how many worker groups fit on `nodes`."""
         return sum(node.holds(self.cpus, self.gpus) for node in nodes) // self.workers
 
     def has_same_workers(self, other: Request) -> bool:
@@ -133,22 +138,24 @@ class Request:
 
 
 def fit_request(
-    asked: Workers | DeviceWorkers, section: str, nodes: Sequence[Machine], wait: bool
+    settings: Workers | DeviceWorkers, section: str, nodes: Sequence[Machine], wait: bool
 ) -> Request:
-    gpus = asked.gpus if isinstance(asked, DeviceWorkers) else 0
+    gpus = settings.gpus if isinstance(settings, DeviceWorkers) else 0
     if gpus is None:
         gpus = int(any(node.gpus for node in nodes))
-    largest = max((node.cpus for node in nodes if node.gpus or not gpus), default=0)
-    cpus = asked.cpus or int(min(4, max(1, largest // 4)))
-    workers, megabytes = (asked.workers, asked.memory_mb) if isinstance(asked, TrainWorkers) else (1, None)
-    shares = [node.memory / node.holds(cpus, gpus) / 2 for node in nodes if node.holds(cpus, gpus)]
+    most_cpus = max((node.cpus for node in nodes if node.gpus or not gpus), default=0)
+    cpus = settings.cpus or int(min(4, max(1, most_cpus // 4)))
+    workers, megabytes = (
+        (settings.workers, settings.memory_mb) if isinstance(settings, TrainWorkers) else (1, None)
+    )
+    memory_budgets = [node.memory / node.holds(cpus, gpus) / 2 for node in nodes if node.holds(cpus, gpus)]
     request = Request(
-        cpus, gpus, 0, workers, megabytes * 2**20 if megabytes else min(shares, default=2**32), wait
+        cpus, gpus, 0, workers, megabytes * 2**20 if megabytes else min(memory_budgets, default=2**32), wait
     )
     room = request.room(nodes)
     if wait:  # asking for more than there is room for is what makes an autoscaler add nodes
-        return replace(request, parallel=asked.parallel or max(room, 8))
+        return replace(request, parallel=settings.parallel or max(room, 8))
     if not room:
-        have = "; ".join(sorted({f"{node.cpus:g} CPUs and {node.gpus:g} GPUs" for node in nodes}))
-        raise InputError(f"resources.{section}: {request}, but the nodes have {have}. {WAIT_ADVICE}")
-    return replace(request, parallel=min(asked.parallel or room, room))
+        node_sizes = "; ".join(sorted({f"{node.cpus:g} CPUs and {node.gpus:g} GPUs" for node in nodes}))
+        raise InputError(f"resources.{section}: {request}, but the nodes have {node_sizes}. {WAIT_ADVICE}")
+    return replace(request, parallel=min(settings.parallel or room, room))

@@ -28,27 +28,27 @@ PREDICTIONS = arrow.versioned(
 def score_splits(
     predictor: Predictor, splits: Iterable[tuple[str, SplitDataset]], output: Output
 ) -> dict[str, Scores]:
-    """Write `predictions.parquet`, and give the scores of each split that is not empty."""
+    """Write `predictions.parquet`, and return the scores of each split that is not empty."""
     from hiddenprobe.training.trainer import predict
 
     scores, tables = {}, []
-    for split, examples in splits:
-        if len(examples):
-            predictions = predict(predictor, examples)
-            finite = np.isfinite(predictions).reshape(len(examples), -1).all(1)
+    for split, dataset in splits:
+        if len(dataset):
+            predictions = predict(predictor, dataset)
+            finite = np.isfinite(predictions).reshape(len(dataset), -1).all(1)
             if not finite.all():
-                names = listed(examples.rows["model_id"].filter(~finite).to_pylist())
+                names = listed(dataset.rows["model_id"].filter(~finite).to_pylist())
                 raise RunError(f"the predictions for {names} in the {split} split overflow. Leave those out.")
-            scores[split] = predictor.task.score(examples.labels, predictions)
-            tables.append(_table(predictor.task, examples.rows, predictions))
+            scores[split] = predictor.task.score(dataset.labels, predictions)
+            tables.append(_table(predictor.task, dataset.rows, predictions))
     output.write("predictions.parquet", pa.concat_tables(tables or [PREDICTIONS.empty_table()]))
     return scores
 
 
-def in_brief(scores: dict[str, Scores], metric: str) -> str:
-    shown = {split: each[metric] for split, each in scores.items()}
+def describe_scores(scores: dict[str, Scores], metric: str) -> str:
+    values = {split: by_metric[metric] for split, by_metric in scores.items()}
     return f"{metric} " + ", ".join(
-        f"{split} {'undefined' if value is None else f'{value:.3f}'}" for split, value in shown.items()
+        f"{split} {'undefined' if value is None else f'{value:.3f}'}" for split, value in values.items()
     )
 
 

@@ -10,7 +10,7 @@ ADVICE = "Every node needs the same shared folder, or access to the same bucket.
 
 
 def write_mark(scratch: Location) -> Location:
-    """A file for workers to look for. The driver calls this."""
+    """Write a file for workers to look for, and return it. The driver calls this."""
     mark = scratch / "mark"
     if not mark.exists():
         mark.write(b"")
@@ -18,12 +18,13 @@ def write_mark(scratch: Location) -> Location:
 
 
 def check_sees(mark: Location) -> None:
-    """Each worker calls this as it starts, since a node may join after the run's first check."""
+    """Raise InputError unless `mark` is visible. Every worker checks, since a node may join late."""
     if unseen := first_unseen({f"{mark}, which the driver wrote under the root": mark}):
         raise InputError(f"the node {socket.gethostname()} cannot see {unseen}. {ADVICE}")
 
 
 def first_unseen(files: Mapping[str, Location]) -> str | None:
+    """Return the name of the first of `files` that this node cannot see, if any."""
     for name, file in files.items():
         try:
             if not file.exists():

@@ -33,6 +33,8 @@ class Job(Generic[Config]):
 
 @dataclass(frozen=True)
 class Trial:
+    """One of a sweep's trials, as it is tracked."""
+
     number: int
     settings: Mapping[str, Any]
     state: str  # running, finished, stopped or failed
@@ -41,6 +43,8 @@ class Trial:
 
 
 class Context(Protocol):
+    """What a stage may use of the run that it is part of."""
+
     resources: Resources
     scratch: Location  # seen by every node, and removed when the run ends
 
@@ -77,6 +81,8 @@ class PooledJob(ABC):
 
 @dataclass(frozen=True)
 class Stage:
+    """One step of the pipeline, as plain data."""
+
     name: str
     # Raise it whenever the same settings and inputs would give other files.
     version: int
@@ -84,4 +90,5 @@ class Stage:
     run: Callable[[Job[Any], Context], Summary | PooledJob]
     # The section of `resources` that a config needs, or None when it runs on the driver.
     needs: Callable[[Any], str | None] = lambda config: None
+    # Whether the work folder outlives the commit.
     keeps_work: bool = False

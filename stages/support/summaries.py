@@ -40,7 +40,7 @@ class ZooSummary(Summary):
 
     classes: tuple[str, ...] | None
     task_name: str | None = None
-    # Of a folder: its architecture settings, its warnings, and the digest of the labels in its tables.
+    # Of a folder: its distinct architecture configs, its warnings, and the digest of its tables' labels.
     blueprints: list[dict[str, Any]] = []
     remarks: list[str] = []
     labels: str | None = None

@@ -11,7 +11,7 @@ from stages.sweep.config import Axis, SweepConfig
 
 
 def choices(config: SweepConfig) -> list[dict[str, Any]]:
-    """Every trial's settings. They depend on the sweep's seed alone."""
+    """Return every trial's settings. They depend on the sweep's seed alone."""
     from ray import tune
     from ray.tune.search.variant_generator import generate_variants
 
@@ -21,21 +21,21 @@ def choices(config: SweepConfig) -> list[dict[str, Any]]:
         if axis.choice:  # by index, since a choice may itself be a list
             return (tune.choice if config.trials else tune.grid_search)(list(range(len(axis.choice))))
         low, high = axis.landmarks
-        return (
-            tune.randint(low, high + 1)
-            if axis.integer
-            else (tune.uniform if axis.uniform else tune.loguniform)(low, high)
-        )
+        if axis.integer:
+            return tune.randint(low, high + 1)
+        return tune.uniform(low, high) if axis.uniform else tune.loguniform(low, high)
 
-    def variants(part: dict[str, Axis]) -> list[dict[str, Any]]:
-        drawn = generate_variants({key: domain(part[key]) for key in sorted(part)}, random_state=rng)
+    def variants(subspace: dict[str, Axis]) -> list[dict[str, Any]]:
+        drawn = generate_variants({key: domain(subspace[key]) for key in sorted(subspace)}, random_state=rng)
         return [
-            {key: axis.choice[spec[key]] if axis.choice else spec[key] for key, axis in part.items()}
+            {key: axis.choice[spec[key]] if axis.choice else spec[key] for key, axis in subspace.items()}
             for _, spec in drawn
         ]
 
-    parts = [config.space[rng.integers(len(config.space))] for _ in range(config.trials or 0)] or config.space
-    return [choice for part in parts for choice in variants(part)]
+    subspaces = config.space
+    if config.trials:
+        subspaces = [config.space[rng.integers(len(config.space))] for _ in range(config.trials)]
+    return [choice for subspace in subspaces for choice in variants(subspace)]
 
 
 class Rungs:
@@ -59,7 +59,7 @@ class Rungs:
                 self.scheduler.on_trial_add(None, SimpleNamespace(trial_id=trial))
 
     def after(self, epoch: int) -> int | None:
-        """The epoch at which a trial that has come this far pauses next."""
+        """Return the epoch at which a trial that is at `epoch` pauses next, or None without ASHA."""
         return max(self.grace, epoch * self.factor) if self.scheduler else None
 
     def pause(self, trial: int, epoch: int, score: float) -> None:
@@ -69,16 +69,16 @@ class Rungs:
         self.reached[trial] = math.inf
 
     def verdicts(self) -> Sequence[tuple[int, int, bool]]:
-        """(trial, epoch, whether it goes on) for each paused trial that can now be judged."""
-        found, slowest = [], math.inf
+        """Return (trial, epoch, whether it goes on) for each paused trial that can now be judged."""
+        verdicts, lowest_rung = [], math.inf
         for trial, scores in enumerate(self.scores):
-            for epoch in [each for each in scores if each <= slowest]:
+            for epoch in [paused_at for paused_at in scores if paused_at <= lowest_rung]:
                 result = {"epoch": epoch, "score": scores.pop(epoch)}
                 goes_on = (
                     self.scheduler.on_trial_result(None, SimpleNamespace(trial_id=trial), result)
                     == "CONTINUE"
                 )
                 self.reached[trial] = epoch if goes_on else math.inf
-                found.append((trial, epoch, goes_on))
-            slowest = min(slowest, self.reached[trial])
-        return found
+                verdicts.append((trial, epoch, goes_on))
+            lowest_rung = min(lowest_rung, self.reached[trial])
+        return verdicts

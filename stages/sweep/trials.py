@@ -38,7 +38,7 @@ class Sweep(PooledJob):
         self.submitted: dict[int, tuple[Future[TrialResult], int | None]] = {}  # with the epoch of its pause
         self.paused: dict[int, TrialResult] = {}
         self.ended: dict[int, TrialResult] = {}
-        self.interrupted: dict[int, Failure] = {}  # by outside trouble, which is no verdict on a trial
+        self.interrupted: dict[int, Failure] = {}  # by an external failure, so they may be run again
         for number, choice in enumerate(self.choices):
             try:
                 method = job.config.trial(choice)
@@ -92,7 +92,7 @@ class Sweep(PooledJob):
         try:
             result = future.result()
         except RemoteFailure as error:
-            if error.failure.outside:
+            if error.failure.is_external:
                 self.interrupted[number] = error.failure
                 return
             self.context.log(f"{self.job.name}: trial {number} failed, and the rest go on: {error}")

@@ -10,7 +10,7 @@ import pytest
 
 from hiddenprobe.core.storage import Location
 from pipeline.terminal import Terminal
-from pipeline.tracking.mlflow_runs import Runs
+from pipeline.tracking.mlflow_runs import MlflowRuns
 from stages.support.worker_job import WorkerJob
 from tests.support.commands import TINY, Project, mlflow_runs
 
@@ -114,7 +114,7 @@ def test_a_failed_sweep_stops_only_its_own_methods_fits(finished):
 
 
 def test_every_fit_ends_while_mlflow_is_stuck_and_all_are_tracked_afterwards(finished, monkeypatch):
-    all_done, stuck_in_vain, open_run = threading.Event(), [], Runs.open
+    all_done, stuck_in_vain, open_run = threading.Event(), [], MlflowRuns.open
 
     def stuck(*arguments):
         if not all_done.wait(120):
@@ -127,7 +127,7 @@ def test_every_fit_ends_while_mlflow_is_stuck_and_all_are_tracked_afterwards(fin
             all_done.set()
         log(terminal, text, style)
 
-    monkeypatch.setattr(Runs, "open", stuck)
+    monkeypatch.setattr(MlflowRuns, "open", stuck)
     monkeypatch.setattr(Terminal, "log", release_after_the_last_fit)
     finished.run("--until=train", *SWEPT)
     assert not stuck_in_vain

@@ -50,7 +50,7 @@ def test_a_zoo_gets_the_range_of_its_counts(unbroken):
 def test_the_figures_are_drawn_from_ray_tasks(cluster, tmp_path, monkeypatch):
     few = {"tanh": (4, 8), "relu": (64,), "attention": (5,)}
     for name, counts in few.items():
-        monkeypatch.setitem(figures.STUDIES, name, figures.STUDIES[name]._replace(counts=counts))
+        monkeypatch.setitem(figures.FIGURES, name, figures.FIGURES[name]._replace(counts=counts))
     shown = hiddenprobe("recover", "--figures", tmp_path, "--seeds=1").out
     assert re.search(r"tanh MLP +hidden +8 +8", shown)
     assert re.search(r"tanh MLP +outputs +never +never", shown)

@@ -97,7 +97,7 @@ def test_a_write_that_raises_leaves_no_part_of_itself(any_bucket, monkeypatch):
 
 
 def test_a_lease_in_a_bucket_excludes_others_and_lapses_when_its_holder_is_gone(any_bucket, monkeypatch):
-    monkeypatch.setattr(leases, "BEAT_SECONDS", 0.2)
+    monkeypatch.setattr(leases, "HEARTBEAT_SECONDS", 0.2)
     monkeypatch.setattr(leases, "LAPSE_SECONDS", 2)
     folder, waits = Location.of(f"{any_bucket}/leased"), []
     with leases.lease(folder, leases.refuse):

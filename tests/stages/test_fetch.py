@@ -11,7 +11,7 @@ import pytest
 
 import hiddenprobe
 from hiddenprobe.zoo.published.sources import Source
-from stages.fetch.checks import Check
+from stages.fetch.checks import FileCheck
 from stages.fetch.download import Client, HostError
 from stages.support.resources import FetchWorkers
 from tests.support.commands import Project
@@ -138,9 +138,9 @@ def test_each_kind_of_published_digest_is_checked():
     }.items():
         source = replace(Source("a.zip", ()), digest=digest)
         for data, fine in ((DATA, True), (DATA[:-1] + b"?", False)):
-            check = Check(source, len(data), verify=True)
+            check = FileCheck(source, len(data), verify=True)
             assert b"".join(check.watch([data[:9], data[9:]])) == data
-            assert (check.fault() is None) == fine
+            assert (check.problem() is None) == fine
 
 
 def project_for(server, folder):

@@ -46,7 +46,7 @@ def test_only_starts_without_progress_count():
     assert queue.update([], []) == ([0], {}, True)
     assert [queue.claim("group") for _ in range(4)] == [b"fit"] * 3 + ["wait"]
     failure = queue.update([], []).results[0]
-    assert failure.outside
+    assert failure.is_external
     assert "died 3 times" in failure.message
 
 
@@ -70,7 +70,7 @@ def test_a_groups_own_fault_outranks_the_broken_connections_that_follow():
     queue, own = TaskQueue(), Failure("a bug in the readout")
     queue.update([QueuedTask(0, b"fit")], [])
     broken = failure_of(RuntimeError("[gloo/transport/tcp/pair.cc] Connection closed by peer"), CPU)
-    assert broken.outside
+    assert broken.is_external
     while queue.claim("group") == b"fit":
         for failure in (broken, own, broken):
             queue.note_failure("group", failure)
@@ -82,14 +82,14 @@ def test_a_full_gpu_is_a_trials_own_fault_only_without_a_neighbour(monkeypatch, 
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (GIB // 2, 80 * GIB))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 79 * GIB - neighbours)
     for error in (torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")):
-        assert failure_of(error, GPU).outside == outside
+        assert failure_of(error, GPU).is_external == outside
 
 
 def test_divergence_and_more_memory_than_there_is_are_a_trials_own():
     with pytest.raises(RuntimeError) as raised:
         torch.empty(2**58)
-    assert not failure_of(raised.value, CPU).outside
-    assert not failure_of(RunError("training diverged"), CPU).outside
+    assert not failure_of(raised.value, CPU).is_external
+    assert not failure_of(RunError("training diverged"), CPU).is_external
 
 
 @pytest.mark.slow

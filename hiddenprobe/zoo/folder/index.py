@@ -33,31 +33,35 @@ SPLIT_NAMES = {"training": "train", "testing": "test"} | dict.fromkeys(("valid",
 
 
 @dataclass(frozen=True)
-class Entry:
+class FolderEntry:
+    """A checkpoint that has a label."""
+
     name: str  # the path within the folder
     group: str
     split: str
     label: float
     config: ArchitectureConfig
-    extras: dict[str, float | str]
+    extras: dict[str, float | str]  # the label table's other columns
 
 
 @dataclass(frozen=True, eq=False)
 class FolderIndex:
+    """A folder's labelled checkpoints, and what was left out."""
+
     zoo: FolderZoo
-    entries: list[Entry]  # in order of name
+    entries: list[FolderEntry]  # in order of name
     task: Task
-    # The names of what was left out or is doubtful, under a few words that say why.
+    # The names of what was left out or is doubtful, by reason.
     remarks: dict[str, list[str]]
     files: list[str]  # every checkpoint that is there, with a label or without
 
     def configs(self) -> list[ArchitectureConfig]:
-        """The distinct architecture settings of its entries."""
+        """Return the distinct architecture settings of the entries."""
         shared = {id(entry.config): entry.config for entry in self.entries}
         return list({config.model_dump_json(): config for config in shared.values()}.values())
 
     def extra_types(self) -> dict[str, pa.DataType]:
-        """The type of each further column of the label table."""
+        """Return the type of each extra column of the label table."""
         return {
             name: pa.string() if isinstance(value, str) else pa.float64()
             for entry in self.entries
@@ -66,7 +70,7 @@ class FolderIndex:
 
 
 def file_name(cell: Any, folder: Path | None = None) -> str:
-    """A cell of the column `file`, spelled one way."""
+    """Normalise a cell of the column `file`. An absolute path inside `folder` becomes relative to it."""
     name = posixpath.normpath(unicodedata.normalize("NFC", str(cell)).replace("\\", "/"))
     if folder and Path(name).is_absolute() and "\0" not in name:
         # A link may lead into the folder, or out of it.
@@ -76,132 +80,140 @@ def file_name(cell: Any, folder: Path | None = None) -> str:
     return name
 
 
-def settings_by_line(sheet: LabelTable, family: str, decimal: str | None) -> dict[int, dict[str, Any]]:
-    """What each row says of its checkpoint's architecture."""
+def settings_by_line(table: LabelTable, family: str, decimal: str | None) -> dict[int, dict[str, Any]]:
+    """Return the architecture settings that each row gives, by its line number."""
     config_class = get_family(family).config_class
-    keys = [key for key in config_class.columns if key in sheet.columns]
+    keys = [key for key in config_class.columns if key in table.columns]
     numeric = [key for key in keys if config_class.model_fields[key].annotation == float | None]
-    parsed = {key: numbers(sheet, key, decimal) for key in numeric}
+    parsed = {key: numbers(table, key, decimal) for key in numeric}
     return {
         line: {
             key: value
             for key in keys
             if (value := parsed[key].get(line) if key in parsed else row.get(key)) is not None
         }
-        for line, row in sheet.rows.items()
+        for line, row in table.rows.items()
     }
 
 
 def index_folder(zoo: FolderZoo) -> FolderIndex:
+    """Read the zoo's label table, match it with the folder, and draw the splits if the table has none."""
     if not zoo.source.is_dir():
         raise InputError(f"zoo.source: {zoo.source} is not a folder.")
     target, remarks = column_name(zoo.target), defaultdict[str, list[str]](list)
-    sheet = read_label_table(zoo.labels, ["file", zoo.target])
+    table = read_label_table(zoo.labels, ["file", zoo.target])
     contents = search_folder(zoo.source)
-    found = [printable(file.relative_to(zoo.source)) for file in contents.checkpoints]
-    on_disk = {file_name(name): name for name in found}
-    names = {}
-    for line, row in sheet.rows.items():
+    checkpoints = [printable(file.relative_to(zoo.source)) for file in contents.checkpoints]
+    on_disk = {file_name(name): name for name in checkpoints}
+    name_by_line = {}
+    for line, row in table.rows.items():
         name = file_name(row.get("file", ""), zoo.source)
         name = on_disk.get(name, name)
         if not name.startswith(("/", "../")) and os.path.isfile(zoo.source / name):
-            names[line] = name
+            name_by_line[line] = name
         else:
             remarks["labels without a file"].append(name if "file" in row else f"line {line}")
-    if not names:
-        example = f"It has '{found[0]}'" if found else f"It has no {', '.join(SUFFIXES)} file"
-        listed = "".join(f", and the table '{name}'" for name in remarks["labels without a file"][:1])
-        raise InputError(f"{zoo.labels} names no checkpoint in {zoo.source}. {example}{listed}.")
+    if not name_by_line:
+        example = f"It has '{checkpoints[0]}'" if checkpoints else f"It has no {', '.join(SUFFIXES)} file"
+        if unmatched := remarks["labels without a file"]:
+            example += f", and the table '{unmatched[0]}'"
+        raise InputError(f"{zoo.labels} names no checkpoint in {zoo.source}. {example}.")
 
-    # A row without a file, such as one of totals, has no say in how the columns are read.
-    sheet = replace(sheet, rows={line: sheet.rows[line] for line in names})
-    task, labels = parse_labels(table_column(sheet, target, zoo.decimal, zoo.task is not None), zoo.task)
-    configs, extras = _blueprints(sheet, zoo, list(labels)), _extras(sheet, zoo.decimal)
-    entries: dict[str, Entry] = {}
-    groups = {line: str(sheet.rows[line].get("group", names[line])) for line in labels}
+    # A row without a file, such as one of totals, must not affect how the columns are parsed.
+    table = replace(table, rows={line: table.rows[line] for line in name_by_line})
+    task, labels = parse_labels(table_column(table, target, zoo.decimal, zoo.task is not None), zoo.task)
+    configs, extras = _configs_by_line(table, zoo, list(labels)), _extras_by_line(table, zoo.decimal)
+    entries: dict[str, FolderEntry] = {}
+    groups = {line: str(table.rows[line].get("group", name_by_line[line])) for line in labels}
     spelling = one_spelling(groups.values())
     for line, label in labels.items():
-        name, group = names[line], spelling[groups[line]]
-        entry = Entry(name, group, _split(sheet, line), label, configs[line], extras[line])
-        if replace(first := entries.setdefault(name, entry), extras=entry.extras) != entry:
-            raise InputError(f"{sheet.at(line)}: '{name}' is listed twice, and the duplicate rows differ.")
-        if first is not entry:
+        name, group = name_by_line[line], spelling[groups[line]]
+        entry = FolderEntry(name, group, _split(table, line), label, configs[line], extras[line])
+        earlier = entries.setdefault(name, entry)
+        if replace(earlier, extras=entry.extras) != entry:
+            raise InputError(f"{table.at(line)}: '{name}' is listed twice, and the duplicate rows differ.")
+        if earlier is not entry:
             remarks["duplicate rows, taken once"].append(name)
     if not entries:
         raise InputError(f"{zoo.labels}: no checkpoint has a value under '{zoo.target}'.")
-    remarks["files without a label"] = sorted({*found, *names.values()} - entries.keys())
-    remarks |= _skipped(contents, zoo, names.values())
-    remarks[OTHER_SHEETS] = list(sheet.other_sheets)
+    remarks["files without a label"] = sorted({*checkpoints, *name_by_line.values()} - entries.keys())
+    remarks |= _skipped(contents, zoo, name_by_line.values())
+    remarks[OTHER_SHEETS] = list(table.other_sheets)
     ordered = [entries[name] for name in sorted(entries)]
-    if "split" not in sheet.columns:
+    if "split" not in table.columns:
         ordered = _with_splits(ordered, zoo, task.categorical)
-    files = sorted({*names.values(), *(name for name in found if os.path.isfile(zoo.source / name))})
-    return FolderIndex(zoo, ordered, task, {kind: own for kind, own in remarks.items() if own}, files)
+    files = sorted(
+        {*name_by_line.values(), *(name for name in checkpoints if os.path.isfile(zoo.source / name))}
+    )
+    return FolderIndex(
+        zoo, ordered, task, {reason: names for reason, names in remarks.items() if names}, files
+    )
 
 
 def _skipped(contents: FolderContents, zoo: FolderZoo, named: Iterable[str]) -> dict[str, list[str]]:
-    """What the search of the folder passed over, less the table itself and all that it names."""
+    """Return the skipped paths by reason, except the label table and the files that it names."""
     if not contents.skipped:
         return {}
     used = {zoo.labels, *(zoo.source / name for name in named)}
     used |= {folder for parent in {path.parent for path in used} for folder in (parent, *parent.parents)}
     return {
-        why: [printable(path.relative_to(zoo.source)) for path in paths if path not in used]
-        for why, paths in contents.skipped.items()
+        reason: [printable(path.relative_to(zoo.source)) for path in paths if path not in used]
+        for reason, paths in contents.skipped.items()
     }
 
 
-def _split(sheet: LabelTable, line: int) -> str:
-    if "split" not in sheet.columns:
+def _split(table: LabelTable, line: int) -> str:
+    if "split" not in table.columns:
         return ""
-    given = str(sheet.rows[line].get("split", "")).casefold()
-    if (split := SPLIT_NAMES.get(given, given)) not in SPLITS:
-        raise InputError(f"{sheet.at(line)}: {unknown('split', given, SPLITS)}")
+    spelled = str(table.rows[line].get("split", "")).casefold()
+    if (split := SPLIT_NAMES.get(spelled, spelled)) not in SPLITS:
+        raise InputError(f"{table.at(line)}: {unknown('split', spelled, SPLITS)}")
     return split
 
 
-def _with_splits(entries: list[Entry], zoo: FolderZoo, categorical: bool) -> list[Entry]:
-    shares = {"train": 1 - zoo.val_share - zoo.test_share, "val": zoo.val_share, "test": zoo.test_share}
+def _with_splits(entries: list[FolderEntry], zoo: FolderZoo, categorical: bool) -> list[FolderEntry]:
+    fractions = {"train": 1 - zoo.val_share - zoo.test_share, "val": zoo.val_share, "test": zoo.test_share}
     groups = [entry.group for entry in entries]
-    if len(set(groups)) < sum(map(bool, shares.values())):
+    if len(set(groups)) < sum(map(bool, fractions.values())):
         raise InputError(f"{zoo.labels}: {len(set(groups))} groups are too few to fill the splits.")
-    splits = split_groups(groups, [entry.label for entry in entries], categorical, shares, zoo.seed)
+    splits = split_groups(groups, [entry.label for entry in entries], categorical, fractions, zoo.seed)
     return [replace(entry, split=splits[entry.group]) for entry in entries]
 
 
-def _blueprints(sheet: LabelTable, zoo: FolderZoo, lines: list[int]) -> dict[int, ArchitectureConfig]:
-    shared, known, configs = zoo.architecture, {}, {}
-    settings = settings_by_line(sheet, shared.family, zoo.decimal)
+def _configs_by_line(table: LabelTable, zoo: FolderZoo, lines: list[int]) -> dict[int, ArchitectureConfig]:
+    """Return each row's architecture config. Rows with equal settings share one object."""
+    shared, distinct, configs = zoo.architecture, {}, {}
+    settings = settings_by_line(table, shared.family, zoo.decimal)
     for line in lines:
-        if shared.import_path and sheet.rows[line].get("factory", shared.import_path) != shared.import_path:
+        if shared.import_path and table.rows[line].get("factory", shared.import_path) != shared.import_path:
             raise InputError(
-                f"{sheet.at(line)}: a table cannot name code. Use one factory, and a column 'arguments'."
+                f"{table.at(line)}: a table cannot name code. Use one factory, and a column 'arguments'."
             )
-        if (key := repr(settings[line])) not in known:
-            known[key] = changed_config(shared, settings[line], sheet.at(line))
-            if missing := known[key].missing():
+        if (key := repr(settings[line])) not in distinct:
+            distinct[key] = changed_config(shared, settings[line], table.at(line))
+            if missing := distinct[key].missing():
                 column = ", or in a column of that name" if missing[0] in shared.columns else ""
                 raise InputError(
-                    f"{sheet.rows[line]['file']} has no {' or '.join(missing)}, which weights do not say. "
+                    f"{table.rows[line]['file']} has no {' or '.join(missing)}, which weights do not say. "
                     f"Give it as zoo.architecture.{missing[0]}{column}."
                 )
-        configs[line] = known[key]
+        configs[line] = distinct[key]
     return configs
 
 
-def _extras(sheet: LabelTable, decimal: str | None) -> dict[int, dict[str, float | str]]:
-    """The other columns, as numbers where all of one are."""
-    extras: dict[int, dict[str, float | str]] = {line: {} for line in sheet.rows}
-    for column in sheet.columns:
+def _extras_by_line(table: LabelTable, decimal: str | None) -> dict[int, dict[str, float | str]]:
+    """Return each row's other columns. A column is numeric only if all of its cells are numbers."""
+    extras: dict[int, dict[str, float | str]] = {line: {} for line in table.rows}
+    for column in table.columns:
         if column in ("file", "group", "split"):
             continue
-        cells = {line: row[column] for line, row in sheet.rows.items() if column in row}
+        cells = {line: row[column] for line, row in table.rows.items() if column in row}
         values: dict[int, Any] = {
-            line: each if isinstance(each, str) else json.dumps(each, default=str)
-            for line, each in cells.items()
+            line: cell if isinstance(cell, str) else json.dumps(cell, default=str)
+            for line, cell in cells.items()
         }
         with suppress(InputError):
-            values = numbers(sheet, column, decimal) or values
+            values = numbers(table, column, decimal) or values
         for line, value in values.items():
             extras[line][f"source_{column}" if column in SCHEMA.names else column] = value
     return extras

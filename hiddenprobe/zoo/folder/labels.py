@@ -13,11 +13,13 @@ from hiddenprobe.zoo.table import LABELS, check_splits
 
 @dataclass(frozen=True, eq=False)
 class FolderLabels:
+    """The label table as it is now, which may differ from the labels in the zoo's stored tables."""
+
     folder: FolderIndex
     holdout: Holdout | None = None
 
     def identity(self) -> object:
-        """All that a fit reads of the label table, for its key. The table's other columns are no part."""
+        """Return all that a fit reads of the label table, for its key. Other columns are left out."""
         column = self.holdout.column if self.holdout else ""
         rows = [
             (entry.name, entry.group, entry.split, entry.label, entry.extras.get(column))

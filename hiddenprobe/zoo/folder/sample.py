@@ -1,5 +1,6 @@
-"""What a folder zoo is like, from a quick look while planning."""
+"""Open a sample of a folder's checkpoints, so that planning can tell what its networks are like."""
 
+import math
 from statistics import mode
 from typing import NamedTuple
 
@@ -13,18 +14,18 @@ from hiddenprobe.zoo.folder.index import FolderIndex, index_folder
 from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.properties import ZooProperties
 
-OPENED = 64  # checkpoints at most, spread over the folder
+MAX_OPENED = 64  # checkpoints at most, spread over the folder
 
 
-class Sample(NamedTuple):
+class CheckpointSample(NamedTuple):
     networks: list[tuple[str, Architecture, np.ndarray]]  # name, architecture and weights
-    refused: list[str]  # a sentence for each of the others
+    refused: list[str]  # a message for each checkpoint that could not be read
 
 
-def open_sample(listing: FolderIndex) -> Sample:
-    zoo, sample = listing.zoo, Sample([], [])
-    spread = listing.entries[:: -(-len(listing.entries) // OPENED)]
-    for entry in next(in_batches(spread, lambda entry: zoo.source / entry.name, OPENED)):
+def open_sample(folder: FolderIndex) -> CheckpointSample:
+    zoo, sample = folder.zoo, CheckpointSample([], [])
+    spread = folder.entries[:: math.ceil(len(folder.entries) / MAX_OPENED)]
+    for entry in next(in_batches(spread, lambda entry: zoo.source / entry.name, MAX_OPENED)):
         try:
             state = read_state(zoo.source / entry.name, int(zoo.max_member_mb * 2**20))
             sample.networks.append((entry.name, *network_from_state_dict(state, entry.config)))
@@ -34,12 +35,19 @@ def open_sample(listing: FolderIndex) -> Sample:
 
 
 def sampled_properties(zoo: FolderZoo) -> ZooProperties:
-    listing, family = index_folder(zoo), zoo.architecture.family
+    folder, family = index_folder(zoo), zoo.architecture.family
     if zoo.architecture.import_path:  # opening one would import PyTorch, for which planning does not wait
-        configs = {entry.config.model_dump_json(exclude={"input_shape"}) for entry in listing.entries}
+        configs = {entry.config.model_dump_json(exclude={"input_shape"}) for entry in folder.entries}
         return ZooProperties(family=family, uniform=len(configs) == 1)
-    found = [architecture for _, architecture, _ in open_sample(listing).networks]
-    if not found:
+    architectures = [architecture for _, architecture, _ in open_sample(folder).networks]
+    if not architectures:
         return ZooProperties(family=family)
-    usual = mode((each.input_shape, each.outputs) for each in found)  # `ingest` names any other
-    return ZooProperties.of([each for each in found if (each.input_shape, each.outputs) == usual])
+    # Networks with other inputs or outputs are left for `ingest` to refuse by name.
+    commonest = mode((architecture.input_shape, architecture.outputs) for architecture in architectures)
+    return ZooProperties.of(
+        [
+            architecture
+            for architecture in architectures
+            if (architecture.input_shape, architecture.outputs) == commonest
+        ]
+    )

@@ -1,3 +1,5 @@
+"""The `zoo` section of an experiment on a folder of checkpoints."""
+
 from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
@@ -15,20 +17,33 @@ class FolderZoo(ZooSettings):
 
     family = "mlp, cnn or module"
 
-    source: UserPath
-    labels: UserPath
-    target: str
-    task: str | None = None
-    architecture: AnyArchitectureConfig
-    # Needed only where the table's numbers could be read either way.
-    decimal: Literal[".", ","] | None = None
-    # Shares of the groups, for a table without a split column.
-    val_share: float = Field(0.15, ge=0, lt=1)
-    test_share: float = Field(0.15, ge=0, lt=1)
-    seed: NonNegativeInt = 0
-    # The share of labelled checkpoints that may be unusable, and left out.
-    max_rejected: float = Field(0.0, ge=0, le=1)
-    max_member_mb: PositiveFloat = MAX_MEMBER_MB
+    source: UserPath = Field(description="The folder of checkpoints, which is searched at any depth.")
+    labels: UserPath = Field(
+        description="A CSV, TSV, `.xlsx`, Parquet or JSON Lines table, whose column `file` holds paths "
+        "within `source`."
+    )
+    target: str = Field(description="The column to predict.")
+    task: str | None = Field(
+        None,
+        description="The default is `regression` for numbers, and `classification` for text and booleans.",
+    )
+    architecture: AnyArchitectureConfig = Field(
+        description="The networks' family, and what their weights do not say, such as the activation."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The table's decimal mark. Needed only where `1,234` could be read either way."
+    )
+    val_share: float = Field(
+        0.15, ge=0, lt=1, description="The fraction of groups in `val`, if the table has no `split` column."
+    )
+    test_share: float = Field(
+        0.15, ge=0, lt=1, description="The fraction of groups in `test`, if the table has no `split` column."
+    )
+    seed: NonNegativeInt = Field(0, description="Draws those splits, which are stratified by label.")
+    max_rejected: float = Field(
+        0.0, ge=0, le=1, description="The fraction of labelled checkpoints that may be unusable and left out."
+    )
+    max_member_mb: PositiveFloat = Field(MAX_MEMBER_MB, description="The largest checkpoint, in MiB.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

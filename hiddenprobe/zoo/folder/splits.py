@@ -1,4 +1,4 @@
-"""Split a zoo by group, with like labels in each split."""
+"""Split a zoo by group, stratified by label."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,29 +8,36 @@ import numpy as np
 
 
 def split_groups(
-    groups: Sequence[str], labels: Sequence[float], categorical: bool, shares: Mapping[str, float], seed: int
+    groups: Sequence[str],
+    labels: Sequence[float],
+    categorical: bool,
+    fractions: Mapping[str, float],
+    seed: int,
 ) -> dict[str, str]:
-    """Each group's split. It depends on the seed and the labels, and not on the order of the rows."""
-    members = defaultdict(list)
+    """Return each group's split. It depends on the seed and the labels, and not on the order of the rows."""
+    labels_by_group = defaultdict(list)
     for group, label in sorted(zip(groups, labels, strict=True)):
-        members[group].append(label)
-    rng, shares = np.random.default_rng(seed), {split: share for split, share in shares.items() if share}
-    names = [str(name) for name in rng.permutation(list(members))]
+        labels_by_group[group].append(label)
+    rng = np.random.default_rng(seed)
+    fractions = {split: fraction for split, fraction in fractions.items() if fraction}
+    names = [str(name) for name in rng.permutation(list(labels_by_group))]
     if categorical:
-        names.sort(key=lambda name: Counter(members[name]).most_common(1)[0][0])
+        names.sort(key=lambda name: Counter(labels_by_group[name]).most_common(1)[0][0])
     else:
         # Shuffled among neighbours in the order of their labels, or the seed would change nothing.
-        names.sort(key=lambda name: float(np.mean(members[name])))
-        size = math.ceil(1 / min(shares.values()))
+        names.sort(key=lambda name: float(np.mean(labels_by_group[name])))
+        window = math.ceil(1 / min(fractions.values()))
         names = [
-            str(name) for at in range(0, len(names), size) for name in rng.permutation(names[at : at + size])
+            str(name)
+            for start in range(0, len(names), window)
+            for name in rng.permutation(names[start : start + window])
         ]
 
-    chosen, counts = {}, Counter[str]()
-    for dealt, name in enumerate(names, 1):
+    split_of, counts = {}, Counter[str]()
+    for assigned, name in enumerate(names, 1):
         # The last groups go to any split that would otherwise stay empty.
-        empty = [split for split in shares if not counts[split]]
-        able = empty if len(empty) > len(names) - dealt else shares
-        chosen[name] = max(able, key=lambda split: shares[split] * dealt - counts[split])
-        counts[chosen[name]] += 1
-    return chosen
+        empty = [split for split in fractions if not counts[split]]
+        candidates = empty if len(empty) > len(names) - assigned else fractions
+        split_of[name] = max(candidates, key=lambda split: fractions[split] * assigned - counts[split])
+        counts[split_of[name]] += 1
+    return split_of

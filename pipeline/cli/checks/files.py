@@ -1,0 +1,45 @@
+"""Checks of checkpoints, archives and probes. Each raises InputError for what its stage would refuse."""
+
+from collections.abc import Iterator
+
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.probes import fixed
+from hiddenprobe.zoo.folder.index import FolderIndex
+from hiddenprobe.zoo.folder.sample import CheckpointSample
+from hiddenprobe.zoo.info import check_alike, signature
+from hiddenprobe.zoo.published.settings import PublishedZoo
+from stages.fetch.checks import FileCheck
+from stages.probes import ProbesConfig
+
+
+def check_checkpoints(folder: FolderIndex, sample: CheckpointSample) -> Iterator[str]:
+    """Yield a warning for the first few checkpoints that `ingest` will leave out."""
+    networks, refused = sample
+    if len(refused) > folder.zoo.max_rejected * len(folder.entries) or not networks:
+        count = f"{len(refused)} of the {len(refused) + len(networks)} checkpoints that were opened"
+        raise InputError("\n  ".join([f"{count} cannot be used:", *refused[:3]]))
+    yield from (f"This will be left out: {reason}" for reason in refused[:3])
+    check_alike([(name, signature(architecture)) for name, architecture, _ in networks])
+
+
+def check_archives(zoo: PublishedZoo) -> None:
+    """Check the first bytes of the files that the user has already downloaded."""
+    if not zoo.source:
+        return
+    for source in zoo.files:
+        file, check = Location.of(zoo.source) / source.name, FileCheck(source, 0, verify=False)
+        next(check.watch(file.chunks()), None)
+        if problem := check.problem():
+            raise InputError(f"{file}: {problem}.")
+
+
+def check_bank(config: ProbesConfig, architecture: Architecture | None) -> None:
+    """Check a file of probes or a grid, against the zoo's input shape if that is known."""
+    if config.file and architecture:
+        fixed.file_bank(architecture, config.file)
+    elif config.file:
+        fixed.read_probes(config.file)
+    elif architecture:
+        fixed.grid_bank(architecture, config.count)
