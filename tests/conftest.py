@@ -57,7 +57,7 @@ def project(tmp_path):
 
 @pytest.fixture(scope="session")
 def unbroken(cluster, tmp_path_factory):
-    """The tiny experiment, run to its report on Ray. Tests read it and leave it as it is."""
+    """The tiny experiment, run to its report on Ray. Tests must not change it."""
     project = Project(tmp_path_factory.mktemp("unbroken"), TINY)
     project.first_output = project.run_on_ray().out
     return project

@@ -25,7 +25,7 @@ GIB = 2**30
 
 
 def launcher_config(cloud):
-    """The file as `ray up` sees it, merged with Ray's defaults."""
+    """Return the file as `ray up` sees it, merged with Ray's defaults."""
     from ray.autoscaler._private.util import prepare_config
 
     return prepare_config(yaml.safe_load((CLUSTERS / f"{cloud}.yaml").read_text()))
@@ -36,7 +36,7 @@ def node_config(config, node_type):
 
 
 def docker_run_command(config, as_head):
-    """What Ray would run on a VM to start the container, where only a worker has a GPU."""
+    """Return what Ray would run on a VM to start the container, where only a worker has a GPU."""
     from ray.autoscaler._private.command_runner import DockerCommandRunner
 
     commands = []
@@ -229,7 +229,7 @@ def run_slurm_script(folder, nodes=("node1", "node2", "node3"), **environment):
 
 
 def ray_start_options(srun_arguments):
-    """As Ray's own command line parses them."""
+    """Return the options of `ray start`, as Ray's own command line parses them."""
     from ray.scripts.scripts import start
 
     arguments = srun_arguments[srun_arguments.index("start") + 1 :]
@@ -391,21 +391,21 @@ def test_nothing_needs_a_newer_make_or_bash_than_macos_has(file):
     assert not re.findall(newer, (REPOSITORY / file).read_text())
 
 
-# Each lane prints, waits for the other to have printed, and prints again.
-PYTEST = """lane = "library" if "tests/hiddenprobe" in sys.argv else "pipeline"
-print(lane, "began", *sys.argv[1:], flush=True)
-pathlib.Path(f"{lane}.began").touch()
+# Each suite prints, waits for the other to have printed, and prints again.
+PYTEST = """suite = "library" if "tests/hiddenprobe" in sys.argv else "pipeline"
+print(suite, "began", *sys.argv[1:], flush=True)
+pathlib.Path(f"{suite}.began").touch()
 deadline = time.monotonic() + 60
 while len(list(pathlib.Path().glob("*.began"))) < 2:
-    assert time.monotonic() < deadline, "the lanes did not run side by side"
+    assert time.monotonic() < deadline, "the suites did not run side by side"
     time.sleep(0.02)
-time.sleep(0 if lane == "library" else 0.5)
-print(lane, "ended", file=sys.stderr)
-sys.exit(lane == os.environ["FAILING"])"""
+time.sleep(0 if suite == "library" else 0.5)
+print(suite, "ended", file=sys.stderr)
+sys.exit(suite == os.environ["FAILING"])"""
 
 
 @pytest.mark.parametrize("failing", ["", "library", "pipeline"])
-def test_make_test_runs_both_lanes_at_once_shows_each_whole_and_fails_with_either(failing, tmp_path):
+def test_make_test_runs_both_suites_at_once_shows_each_whole_and_fails_with_either(failing, tmp_path):
     shutil.copy(REPOSITORY / "Makefile", tmp_path)
     stand_ins(tmp_path / ".venv/bin", pytest=PYTEST)
     for name in ("pyproject.toml", "constraints.txt", ".venv/.installed"):
@@ -413,8 +413,8 @@ def test_make_test_runs_both_lanes_at_once_shows_each_whole_and_fails_with_eithe
     environment = {"PATH": os.environ["PATH"], "FAILING": failing}
     result = subprocess.run(["make", "test"], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (result.returncode != 0) == bool(failing), result.stdout + result.stderr
-    for lane, folders in (
+    for suite, folders in (
         ("library", "tests/hiddenprobe tests/golden"),
         ("pipeline", "--ignore=tests/hiddenprobe --ignore=tests/golden"),
     ):
-        assert f"{lane} began -m not slow {folders}\n{lane} ended\n" in result.stdout
+        assert f"{suite} began -m not slow {folders}\n{suite} ended\n" in result.stdout

@@ -108,10 +108,8 @@ def _count_table(architectures: Counter[Architecture], epsilon: float, delta: fl
     for counts in by_row.values():
         first, probe_numbers = counts[0][0], sorted({count.probes for count, _ in counts if count.probes})
         span = " to ".join(f"{number:,}" for number in dict.fromkeys(probe_numbers[:1] + probe_numbers[-1:]))
-        meeting, unmet = (
-            sum(networks for count, networks in counts if not count.unmet),
-            max(count.unmet for count, _ in counts),
-        )
+        meeting = sum(networks for count, networks in counts if not count.unmet)
+        unmet = max(count.unmet for count, _ in counts)
         holds = f"for {meeting:,} of {architectures.total():,}" if meeting else f"no: {unmet}"
         rows.append([str(first.theorem), first.sees, span or "-", first.assumes, holds if unmet else "yes"])
     return rows

@@ -61,7 +61,8 @@ def _check_users_files(job: Job[PublishedZoo], context: Context) -> dict[str, An
 
 def _download(job: Job[PublishedZoo], context: Context) -> dict[str, Any]:
     zoo, settings = job.config, context.resources.fetch
-    advice = f"Run again to resume. Or put these in one folder, and add --set zoo.source=FOLDER:{describe_sources(zoo)}"
+    advice = "Run again to resume. Or put these in one folder, and add --set zoo.source=FOLDER:"
+    advice += describe_sources(zoo)
     remotes = {source: _inspect(source, settings, advice) for source in sources_of(zoo)}
     total = sum(remote.size or 0 for remote in remotes.values())
     context.log(f"{job.name}: {format_bytes(total)} to download")

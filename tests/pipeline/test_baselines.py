@@ -38,17 +38,18 @@ SIGMOIDS = {
 def test_a_zoo_that_a_method_cannot_read_is_refused_before_any_work(tmp_path, zoo, methods, reason):
     for method in methods:
         project = Project(tmp_path, {"zoo": zoo, "methods": [method]})
-        cause, able = project.run(expect=2).err.split("These can: ")
+        cause, alternatives = project.run(expect=2).err.split("These can: ")
         assert f"'{method}' cannot read {reason}" in cause
-        assert {"hiddenprobe", "statnn", "lightgbm"} <= set(able := able.strip(".\n").split(", "))
-        assert not set(methods) & set(able)
+        alternatives = set(alternatives.strip(".\n").split(", "))
+        assert {"hiddenprobe", "statnn", "lightgbm"} <= alternatives
+        assert not set(methods) & alternatives
         assert not project.root.exists()
 
 
 @pytest.mark.parametrize(
     ("widths", "reason"), [([4, 4, 4], "one hidden layer"), ([4, 4, 5], "mixed architectures")]
 )
-def test_a_folder_is_looked_into_while_planning(tmp_path, widths, reason):
+def test_planning_opens_a_folders_checkpoints_to_refuse_a_method(tmp_path, widths, reason):
     for index, width in enumerate(widths):
         torch.save(mlp(2, width, 3).state_dict(), tmp_path / f"{index}.pt")
     (tmp_path / "labels.csv").write_text("file,y\n0.pt,0\n1.pt,1\n2.pt,2\n")
@@ -77,14 +78,14 @@ def test_the_papers_sweep_gives_trees_as_many_settings_as_the_others():
         assert len({search.trial(choice).settings for choice in choices(search.config)}) == 27
 
 
-def test_list_and_the_manual_give_every_method():
-    shown, manual = hiddenprobe("list").out, (REPOSITORY / "docs/baselines.md").read_text()
-    for name, kind in METHODS.items():
+def test_list_and_the_docs_give_every_method():
+    shown, docs = hiddenprobe("list").out, (REPOSITORY / "docs/baselines.md").read_text()
+    for name, settings_class in METHODS.items():
         (line,) = (line for line in shown.splitlines() if line.split()[:1] in ([name], [f"{name}[-cached]"]))
-        assert kind.source
-        assert kind.source in line
-        assert kind.symmetry in line
-        assert any(f"`{name}`" in row and kind.source in row for row in manual.splitlines()), name
+        assert settings_class.source
+        assert settings_class.source in line
+        assert settings_class.symmetry in line
+        assert any(f"`{name}`" in row and settings_class.source in row for row in docs.splitlines()), name
 
 
 def test_trees_and_a_graph_network_go_through_sweep_train_report_and_predict(finished, tmp_path):
@@ -92,12 +93,12 @@ def test_trees_and_a_graph_network_go_through_sweep_train_report_and_predict(fin
     sweep = {"spaces": {"lightgbm": {"features": ["weights", "statistics"]}}}
     project = Project(finished.folder, TINY | {"methods": methods, "seeds": [0], "sweep": sweep})
     assert "2 finished" in project.run().out
-    for each in project.status()["predictors"]:
-        hiddenprobe("predict", each["path"], project.paths()["build"], "--output", tmp_path / "out.csv")
-        both = project.table(f"train {each['method']} seed 0").join(
+    for predictor in project.status()["predictors"]:
+        hiddenprobe("predict", predictor["path"], project.paths()["build"], "--output", tmp_path / "out.csv")
+        joined = project.table(f"train {predictor['method']} seed 0").join(
             pl.read_csv(tmp_path / "out.csv"), left_on="model_id", right_on="file"
         )
-        assert both["prediction"].n_unique() > 1
-        np.testing.assert_allclose(both["prediction_right"], both["prediction"], atol=1e-5)
+        assert joined["prediction"].n_unique() > 1
+        np.testing.assert_allclose(joined["prediction_right"], joined["prediction"], atol=1e-5)
     with open(f"{project.paths()['report']}/report.html") as page:
         assert "Score against cost" in page.read()

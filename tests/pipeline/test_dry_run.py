@@ -55,7 +55,7 @@ def write_table(folder, **changes):
     (folder / "labels.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
 
 
-def test_a_sound_zoo_brings_no_warning_and_nothing_is_written(project):
+def test_a_valid_zoo_gives_no_warning_and_nothing_is_written(project):
     before = snapshot(project.folder)
     assert "warning" not in project.run("--dry-run").out
     assert snapshot(project.folder) == before
@@ -116,7 +116,7 @@ def test_only_the_selected_stages_are_refused(project):
         (np.ones((4, 5)), "take (N, 3)"),
     ],
 )
-def test_a_file_of_probes_is_opened(project, probes, message):
+def test_a_dry_run_finds_a_bad_file_of_probes(project, probes, message):
     file = project.folder / "probes.npy"
     file.write_text("0.5,0.5,0.5")
     if probes is not None:
@@ -125,7 +125,7 @@ def test_a_file_of_probes_is_opened(project, probes, message):
     assert message in project.run("--dry-run", *flags, expect=2).err
 
 
-def test_some_checkpoints_are_opened(project):
+def test_a_dry_run_finds_corrupt_and_mismatched_checkpoints(project):
     (project.folder / "zoo/7.pt").write_text("not one")
     assert "7.pt: corrupt" in project.run("--dry-run", expect=2).err
     assert "will be left out: 7.pt" in project.run("--dry-run", "zoo.max_rejected=0.1").out
@@ -133,7 +133,7 @@ def test_some_checkpoints_are_opened(project):
     assert "7.pt has inputs of shape [4]" in project.run("--dry-run", expect=2).err
 
 
-def test_data_and_downloads_are_opened(project):
+def test_a_dry_run_finds_bad_data_and_bad_downloads(project):
     for name in ("data.npz", "mnist-inrs.zip", "mnist_splits.json"):
         (project.folder / name).write_text("<html>")
     built, published = f"{{name: build-inr, data: {project.folder}/data.npz}}", "{name: mnist-inr}"

@@ -22,7 +22,7 @@ def test_status_lists_exactly_the_committed_files(unbroken):
     rows = unbroken.status()["stages"]
     assert [row["name"] for row in rows] == ["build", "pad", "probes", "trace", *["train"] * 8, "report"]
     assert {(row["method"], row["seed"]) for row in rows[4:-1]} == {
-        (m, s) for m in TINY["methods"] for s in (0, 1)
+        (method, seed) for method in TINY["methods"] for seed in (0, 1)
     }
     for row in rows:
         assert row["state"] == "done"
@@ -44,7 +44,7 @@ def test_the_trace_dataset_is_each_network_once_as_a_plain_module_runs_it(unbrok
             row["hidden"], plain.moments(hidden).detach().flatten(), rtol=1e-3, atol=1e-4
         )
     assert unbroken.summary("trace")["estimated_bytes"] == sum(
-        4 * len(r["output"]) + 2 * len(r["hidden"]) for r in rows
+        4 * len(row["output"]) + 2 * len(row["hidden"]) for row in rows
     )
 
 
@@ -165,6 +165,6 @@ def test_built_runs_that_diverge_are_named(project):
     zoo = "zoo={name: build-small-cnn, runs: 8, steps: 5, lr: [0.001, 1.0e+8]}"
     out = project.run("--until=build", zoo).out
     kept = {int(group.removeprefix("run")) for group in project.table("build", zoo)["group"]}
-    lost = sorted(set(range(8)) - kept)
-    assert 0 < len(lost) < 8
-    assert f"diverged ({len(lost)}): {', '.join(map(str, lost))}." in out
+    diverged = sorted(set(range(8)) - kept)
+    assert 0 < len(diverged) < 8
+    assert f"diverged ({len(diverged)}): {', '.join(map(str, diverged))}." in out

@@ -1,4 +1,4 @@
-"""A folder's labels join when a fit starts. Changing them redoes the fits alone, and gives a fresh run's."""
+"""A folder's labels join when a fit starts. Changing them redoes the fits, and nothing else."""
 
 import json
 import shutil

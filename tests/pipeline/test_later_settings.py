@@ -60,9 +60,9 @@ def test_a_released_root_stays_done_when_settings_are_added_and_goes_stale_when_
 def test_every_class_of_a_method_or_a_zoo_is_listed_with_settings_that_it_still_has():
     classes = {
         base
-        for kind in (*METHODS.values(), *ZOOS.values(), ReadoutSettings)
-        for base in kind.__mro__
+        for settings_class in (*METHODS.values(), *ZOOS.values(), ReadoutSettings)
+        for base in settings_class.__mro__
         if issubclass(base, Settings) and base is not Settings
     }
-    for kind in classes:
-        assert set(first_settings()[kind.__name__]) <= kind.model_fields.keys()
+    for settings_class in classes:
+        assert set(first_settings()[settings_class.__name__]) <= settings_class.model_fields.keys()

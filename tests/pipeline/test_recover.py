@@ -1,3 +1,5 @@
+"""The `recover` command."""
+
 import re
 
 import polars as pl
@@ -11,7 +13,7 @@ from tests.support.models import mlp
 
 
 def errors_in(text):
-    return [float(each) for each in re.findall(r"^ *\d +\d+ of \d+ +\S+ +(\S+) *$", text, re.MULTILINE)]
+    return [float(error) for error in re.findall(r"^ *\d +\d+ of \d+ +\S+ +(\S+) *$", text, re.MULTILINE)]
 
 
 @pytest.mark.parametrize(
@@ -24,15 +26,13 @@ def errors_in(text):
 def test_a_checkpoint_gets_its_counts_and_is_recovered(tmp_path, activation, name, theorem_2, site):
     torch.manual_seed(0)
     torch.save(mlp(4, 6, 5, 2, activation=activation).state_dict(), file := tmp_path / "a.pt")
-    shown = hiddenprobe("recover", file, f"--set=activation={name}").out
-    assert re.search(r"1 +outputs +155 +analytic +yes", shown)
-    assert re.search(rf"2 +hidden +7 .*{theorem_2}", shown)
-    assert f"recovered from the {site} probes" in shown
-    assert len(errors_in(shown)) == 3
-    assert max(errors_in(shown)) < 1e-8
-    hidden, outputs = map(
-        float, re.search(r"3\]: (\S+); fitted to the outputs alone, (\S+)\.", shown).groups()
-    )
+    out = hiddenprobe("recover", file, f"--set=activation={name}").out
+    assert re.search(r"1 +outputs +155 +analytic +yes", out)
+    assert re.search(rf"2 +hidden +7 .*{theorem_2}", out)
+    assert f"recovered from the {site} probes" in out
+    assert len(errors_in(out)) == 3
+    assert max(errors_in(out)) < 1e-8
+    hidden, outputs = map(float, re.search(r"3\]: (\S+); fitted to the outputs alone, (\S+)\.", out).groups())
     assert hidden < 1e-15 < 1e-5 < outputs
     assert (
         "too few probes"
@@ -42,23 +42,23 @@ def test_a_checkpoint_gets_its_counts_and_is_recovered(tmp_path, activation, nam
 
 
 def test_a_zoo_gets_the_range_of_its_counts(unbroken):
-    shown = hiddenprobe("recover", unbroken.paths()["build"]).out
-    assert re.search(r"1 +outputs +[\d,]+ to [\d,]+ +analytic +for \d+ of 32", shown)
-    assert "no algorithm for this family" in shown
+    out = hiddenprobe("recover", unbroken.paths()["build"]).out
+    assert re.search(r"1 +outputs +[\d,]+ to [\d,]+ +analytic +for \d+ of 32", out)
+    assert "no algorithm for this family" in out
 
 
 def test_the_figures_are_drawn_from_ray_tasks(cluster, tmp_path, monkeypatch):
     few = {"tanh": (4, 8), "relu": (64,), "attention": (5,)}
     for name, counts in few.items():
         monkeypatch.setitem(figures.FIGURES, name, figures.FIGURES[name]._replace(counts=counts))
-    shown = hiddenprobe("recover", "--figures", tmp_path, "--seeds=1").out
-    assert re.search(r"tanh MLP +hidden +8 +8", shown)
-    assert re.search(r"tanh MLP +outputs +never +never", shown)
+    out = hiddenprobe("recover", "--figures", tmp_path, "--seeds=1").out
+    assert re.search(r"tanh MLP +hidden +8 +8", out)
+    assert re.search(r"tanh MLP +outputs +never +never", out)
     assert len(pl.read_parquet(tmp_path / "errors.parquet")) == 8
     assert [file.read_bytes()[:4] for file in tmp_path.glob("figure-[456].png")] == [b"\x89PNG"] * 3
 
 
-def test_the_manuals_examples_run():
+def test_the_examples_in_the_docs_run():
     import hiddenprobe.recovery
 
     text, names = (REPOSITORY / "docs/recovery.md").read_text(), {}

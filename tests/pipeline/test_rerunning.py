@@ -98,11 +98,11 @@ def test_from_leaves_earlier_stages_alone(finished):
 
 
 @pytest.mark.parametrize(
-    ("harm", "word"), [(Path.unlink, "gone"), (lambda file: file.write_bytes(b"PAR1"), "damaged")]
+    ("damage", "word"), [(Path.unlink, "gone"), (lambda file: file.write_bytes(b"PAR1"), "damaged")]
 )
-def test_a_lost_file_is_named_and_remade_without_redoing_the_fits(finished, harm, word):
+def test_a_lost_file_is_named_and_remade_without_redoing_the_fits(finished, damage, word):
     before, file = finished.paths(), Path(finished.rows()["pad"]["files"][0])
-    harm(file)
+    damage(file)
     assert finished.rows()["pad"]["reason"] == f"{file} is {word}"
     finished.run()
     assert not finished.not_done()

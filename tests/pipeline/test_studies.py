@@ -1,3 +1,5 @@
+"""Studies, holdouts and transfer zoos."""
+
 from pathlib import Path
 
 import polars as pl
@@ -32,11 +34,11 @@ def test_a_study_with_a_holdout_and_a_further_zoo_reports_all_three(finished):
     assert ((padded["depth"] == 4) == (padded["split"] == "holdout")).all()
     assert set(results["split"]) == {"val", "test", "holdout", "transfer:other"}
     assert results.group_by("study_value").len().sort("study_value").rows() == [("4", 8), ("6", 8)]
-    moved = finished.table("transfer hiddenprobe seed 1 to other [probes.count=6]", *flags)
+    transferred = finished.table("transfer hiddenprobe seed 1 to other [probes.count=6]", *flags)
     other = finished.table("build for other", *flags).filter(split="test")
-    assert sorted(moved["model_id"]) == sorted(other["model_id"])
+    assert sorted(transferred["model_id"]) == sorted(other["model_id"])
     score = results.filter(split="transfer:other", seed=1, study_value="6")["value"].item()
-    assert score == pytest.approx(kendalltau(moved["label"], moved["prediction"]).statistic)
+    assert score == pytest.approx(kendalltau(transferred["label"], transferred["prediction"]).statistic)
     assert all(heading in out for heading in ("holdout", "transfer:other", "probes.count"))
     assert 'alt="Study"' in Path(finished.paths(*flags)["report"], "report.html").read_text()
 

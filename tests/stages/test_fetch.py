@@ -1,3 +1,5 @@
+"""Downloads from a host that misbehaves, and the checks of what arrives."""
+
 import hashlib
 import json
 import pickle
@@ -19,21 +21,21 @@ from tests.support.host import host
 
 DATA = b"PK" + np.random.default_rng(0).bytes(2**20 - 2)
 FILES = {"mnist-inrs.zip": DATA, "mnist_splits.json": b"{}"}
-POLICY = {"retries": 2, "backoff": 0.01, "timeout": 0.5, "part_mb": 0.25}
+FETCH_SETTINGS = {"retries": 2, "backoff": 0.01, "timeout": 0.5, "part_mb": 0.25}
 
 
 def client():
-    return Client(FetchWorkers(**POLICY))
+    return Client(FetchWorkers(**FETCH_SETTINGS))
 
 
 def inspected(server):
     return client().inspect(f"{server.url}/mnist-inrs.zip")
 
 
-@pytest.mark.parametrize("habits", [(), ("redirect",), ("confirm",), ("redirect", "confirm")])
+@pytest.mark.parametrize("behaviours", [(), ("redirect",), ("confirm",), ("redirect", "confirm")])
 @pytest.mark.parametrize("script", [[], [500, 503], [403, 403], ["cut", "cut"], ["no ranges"], ["stall"]])
-def test_a_part_arrives_whole_whatever_the_host_does(habits, script):
-    with host(FILES, *habits) as server:
+def test_a_part_arrives_whole_whatever_the_host_does(behaviours, script):
+    with host(FILES, *behaviours) as server:
         remote = inspected(server)
         server.script += script
         assert (remote.size, remote.ranges) == (len(DATA), True)
@@ -83,7 +85,7 @@ def test_every_request_names_the_tool_and_its_version():
 
 
 def part_in_a_worker(remote, start, stop):
-    """As in a Ray task, which has a client of its own and a copy of `remote`."""
+    """Download as a Ray task does, which has a client of its own and a copy of `remote`."""
     return client().part(pickle.loads(pickle.dumps(remote)), start, stop)
 
 
@@ -111,14 +113,14 @@ def test_an_expired_confirmation_is_renewed_once_by_a_worker(on_expiry, start):
 
 def test_a_quota_reached_after_the_confirmation_is_reported():
     with host(FILES, "confirm") as server:
-        remote, server.habits = inspected(server), ("quota",)
+        remote, server.behaviours = inspected(server), ("quota",)
         with pytest.raises(HostError, match="Too many users"):
             client().part(remote, 100, 200)
 
 
-@pytest.mark.parametrize("habits", [(), ("confirm",)])
-def test_parts_of_two_versions_are_never_mixed(habits):
-    with host(dict(FILES), *habits) as server:
+@pytest.mark.parametrize("behaviours", [(), ("confirm",)])
+def test_parts_of_two_versions_are_never_mixed(behaviours):
+    with host(dict(FILES), *behaviours) as server:
         remote = inspected(server)
         server.files["mnist-inrs.zip"] = DATA[::-1]
         with pytest.raises(HostError, match="changed"):
@@ -137,10 +139,10 @@ def test_each_kind_of_published_digest_is_checked():
         "git-blob": blob,
     }.items():
         source = replace(Source("a.zip", ()), digest=digest)
-        for data, fine in ((DATA, True), (DATA[:-1] + b"?", False)):
+        for data, is_intact in ((DATA, True), (DATA[:-1] + b"?", False)):
             check = FileCheck(source, len(data), verify=True)
             assert b"".join(check.watch([data[:9], data[9:]])) == data
-            assert (check.problem() is None) == fine
+            assert (check.problem() is None) == is_intact
 
 
 def project_for(server, folder):
@@ -148,7 +150,7 @@ def project_for(server, folder):
         folder,
         {
             "zoo": {"name": "mnist-inr", "mirror": server.url, "verify": False},
-            "resources": {"fetch": POLICY | {"timeout": 30}},
+            "resources": {"fetch": FETCH_SETTINGS | {"timeout": 30}},
         },
     )
 
@@ -158,11 +160,13 @@ def fetched(project, *flags):
 
 
 @pytest.mark.parametrize(
-    ("habits", "requests"), [(("redirect",), 10), (("no ranges",), 3), (("no ranges", "no length"), 2)]
+    ("behaviours", "requests"), [(("redirect",), 10), (("no ranges",), 3), (("no ranges", "no length"), 2)]
 )
-def test_the_stage_fetches_in_parts_or_as_one_stream_and_records_digests(cluster, tmp_path, habits, requests):
-    with host(FILES, *habits) as server:
-        once = ["cut"] * (habits == ("no ranges",))
+def test_the_stage_fetches_in_parts_or_as_one_stream_and_records_digests(
+    cluster, tmp_path, behaviours, requests
+):
+    with host(FILES, *behaviours) as server:
+        once = ["cut"] if behaviours == ("no ranges",) else []
         server.rule = lambda name, start: (
             once.pop() if once and start is None and name.endswith("zip") else None
         )

@@ -32,7 +32,7 @@ def test_the_probegen_forward_pads_by_one_and_drops_residuals(tmp_path, name, sh
     flags = ["zoo.forward=probegen", f"probes={{kind: file, file: {tmp_path}/probes.npy}}"]
     project.run("--until", "trace", *flags)
 
-    rows, gaps = project.table("trace", *flags).to_dicts(), []
+    rows, differences = project.table("trace", *flags).to_dicts(), []
     assert len(rows) == len(expected)
     for row in rows:
         trained = expected[row["model_id"]].module
@@ -42,8 +42,8 @@ def test_the_probegen_forward_pads_by_one_and_drops_residuals(tmp_path, name, sh
             trained.flat()
         )
         np.testing.assert_allclose(row["output"], altered(probes)[0].detach().flatten(), atol=1e-5)
-        gaps.append((altered(probes)[0] - trained(probes)[0]).abs().max())
-    assert max(gaps) > 1e-3
+        differences.append((altered(probes)[0] - trained(probes)[0]).abs().max())
+    assert max(differences) > 1e-3
     assert project.rows()["ingest"]["state"] == "done"
 
 
@@ -72,14 +72,14 @@ def test_a_confirmed_count_refuses_and_an_unconfirmed_one_warns(tmp_path):
     assert "warning: the count of 'runs' is 20" in project.run("--until", "ingest", "zoo.verify=true").out
     assert project.summary("ingest", "zoo.verify=true")["complete"] is False
 
-    zoo, whole = (
+    zoo, counts = (
         ZOOS["svhn-cnn"](name="svhn-cnn"),
         {"rows": 269_892, "train": 11_995, "val": 2_999, "test": 14_994},
     )
-    assert check_counts(zoo, whole) == []
-    assert len(check_counts(zoo, whole | {"test": 14_993})) == 1
+    assert check_counts(zoo, counts) == []
+    assert len(check_counts(zoo, counts | {"test": 14_993})) == 1
     with pytest.raises(InputError):
-        check_counts(zoo, whole | {"rows": 9})
+        check_counts(zoo, counts | {"rows": 9})
 
 
 @pytest.mark.parametrize(

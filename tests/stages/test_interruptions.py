@@ -1,4 +1,4 @@
-"""Trouble outside a trial never becomes its result."""
+"""An external failure, such as a lost worker, never becomes a trial's result."""
 
 import pytest
 import torch
@@ -67,22 +67,22 @@ def test_urgent_tasks_go_first_and_otherwise_the_order_is_kept():
 
 
 def test_a_groups_own_fault_outranks_the_broken_connections_that_follow():
-    queue, own = TaskQueue(), Failure("a bug in the readout")
+    queue, own_fault = TaskQueue(), Failure("a bug in the readout")
     queue.update([QueuedTask(0, b"fit")], [])
     broken = failure_of(RuntimeError("[gloo/transport/tcp/pair.cc] Connection closed by peer"), CPU)
     assert broken.is_external
     while queue.claim("group") == b"fit":
-        for failure in (broken, own, broken):
+        for failure in (broken, own_fault, broken):
             queue.note_failure("group", failure)
-    assert queue.update([], []).results == {0: own}
+    assert queue.update([], []).results == {0: own_fault}
 
 
-@pytest.mark.parametrize(("neighbours", "outside"), [(0, False), (40 * GIB, True)])
-def test_a_full_gpu_is_a_trials_own_fault_only_without_a_neighbour(monkeypatch, neighbours, outside):
+@pytest.mark.parametrize(("neighbour_bytes", "is_external"), [(0, False), (40 * GIB, True)])
+def test_a_full_gpu_is_a_trials_own_fault_only_without_a_neighbour(monkeypatch, neighbour_bytes, is_external):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (GIB // 2, 80 * GIB))
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 79 * GIB - neighbours)
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 79 * GIB - neighbour_bytes)
     for error in (torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")):
-        assert failure_of(error, GPU).is_external == outside
+        assert failure_of(error, GPU).is_external == is_external
 
 
 def test_divergence_and_more_memory_than_there_is_are_a_trials_own():

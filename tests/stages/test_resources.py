@@ -1,3 +1,5 @@
+"""How `resources` is fitted to a cluster's nodes."""
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from tests.support.commands import extra_node, wait_for
 
 
 @pytest.mark.parametrize(
-    ("asked", "nodes", "expected"),
+    ("settings", "nodes", "expected"),
     [
         ({}, [(1, 0)], (1, 0, 1)),
         ({}, [(64, 0)], (4, 0, 16)),
@@ -18,24 +20,24 @@ from tests.support.commands import extra_node, wait_for
         ({"workers": 2}, [(3, 0), (2, 0)], (1, 0, 2)),
     ],
 )
-def test_concurrency_follows_the_nodes(asked, nodes, expected):
+def test_concurrency_follows_the_nodes(settings, nodes, expected):
     request = fit_request(
-        TrainWorkers(**asked), "train", [Machine(*node, 2**30) for node in nodes], wait=False
+        TrainWorkers(**settings), "train", [Machine(*node, 2**30) for node in nodes], wait=False
     )
     assert (request.cpus, request.gpus, request.parallel) == expected
 
 
 def test_a_worker_must_fit_on_one_node_unless_the_user_waits():
-    asked, nodes = TrainWorkers(cpus=6, gpus=1, parallel=2), [Machine(8, 0, 2**30), Machine(4, 1, 2**30)]
+    settings, nodes = TrainWorkers(cpus=6, gpus=1, parallel=2), [Machine(8, 0, 2**30), Machine(4, 1, 2**30)]
     with pytest.raises(InputError, match="wait_for_autoscaling"):
-        fit_request(asked, "train", nodes, wait=False)
-    assert fit_request(asked, "train", nodes, wait=True).parallel == 2
+        fit_request(settings, "train", nodes, wait=False)
+    assert fit_request(settings, "train", nodes, wait=True).parallel == 2
 
 
-@pytest.mark.parametrize("request_", ["trace.gpus=0.5", "train.gpus=1", "train.cpus=64", "train.workers=3"])
-def test_a_request_that_cannot_be_met_fails_before_any_work(cluster, project, request_):
-    error = project.run_on_ray(f"resources.{request_}", expect=2).err
-    assert f"resources.{request_.partition('.')[0]}" in error
+@pytest.mark.parametrize("override", ["trace.gpus=0.5", "train.gpus=1", "train.cpus=64", "train.workers=3"])
+def test_a_request_that_cannot_be_met_fails_before_any_work(cluster, project, override):
+    error = project.run_on_ray(f"resources.{override}", expect=2).err
+    assert f"resources.{override.partition('.')[0]}" in error
     assert "2 CPUs and 0 GPUs" in error
     assert not (project.root / "build").exists()
 
@@ -52,13 +54,13 @@ def test_work_waits_for_a_gpu_node_if_asked_and_then_shares_its_gpu(cluster, fin
         wait_for(lambda: "trace: 0%" in process.stdout.readline() or process.poll() is not None)
         with extra_node(cluster, num_cpus=2, num_gpus=1):
 
-            def halves():
+            def half_gpu_groups():
                 groups = ray.util.placement_group_table().values()
                 return sum(
-                    each["state"] == "CREATED" and each["bundles"][0].get("GPU") == 0.5 for each in groups
+                    group["state"] == "CREATED" and group["bundles"][0].get("GPU") == 0.5 for group in groups
                 )
 
-            wait_for(lambda: halves() == 2)
+            wait_for(lambda: half_gpu_groups() == 2)
             out, _ = process.communicate()
     assert process.returncode == 0, out
     assert finished.summary("trace", *flags)["gpu_ids"] == ["0"]

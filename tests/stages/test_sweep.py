@@ -1,3 +1,5 @@
+"""Which trials a sweep runs and stops, and what it keeps of them."""
+
 import itertools
 import json
 import random
@@ -15,11 +17,12 @@ from tests.support.commands import mlflow_runs
 
 def test_the_papers_preset_is_its_27_settings_for_20_epochs_on_seed_0():
     config = parse(SweepConfig, {"preset": "paper"})
-    found = {
-        (c["lr"], c["schedule"], c.get("plateau_patience"), c.get("plateau_factor")) for c in choices(config)
+    grid = {
+        (choice["lr"], choice["schedule"], choice.get("plateau_patience"), choice.get("plateau_factor"))
+        for choice in choices(config)
     }
     schedules = [("cosine", None, None), *itertools.product(["plateau"], [3, 5], [0.2, 0.3, 0.5, 0.7])]
-    assert found == {(lr, *schedule) for lr in (3e-4, 5e-4, 7e-4) for schedule in schedules}
+    assert grid == {(lr, *schedule) for lr in (3e-4, 5e-4, 7e-4) for schedule in schedules}
     assert (len(choices(config)), config.epochs, config.seed) == (27, 20, 0)
 
 
@@ -30,9 +33,9 @@ def test_random_search_follows_its_seed_and_its_ranges():
         for seed in (0, 0, 1)
     )
     assert json.loads(json.dumps(drawn)) == again != other
-    assert {each["depth"] for each in drawn} == {1, 2, 3}
-    assert {str(each["layers"]) for each in drawn} == {"[0]", "[0, -1]", "None"}
-    assert 1e-3 < np.median([each["lr"] for each in drawn]) < 1e-1
+    assert {choice["depth"] for choice in drawn} == {1, 2, 3}
+    assert {str(choice["layers"]) for choice in drawn} == {"[0]", "[0, -1]", "None"}
+    assert 1e-3 < np.median([choice["lr"] for choice in drawn]) < 1e-1
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -42,10 +45,12 @@ def test_asha_stops_the_same_trials_in_whatever_order_they_report(seed):
     rng = random.Random(seed)
     scores = [{epoch: rng.random() for epoch in (1, 2, 4)} for _ in range(20)]
     scheduler, expected = ASHAScheduler("t", "s", "max", 99, 1, 2), {}
-    for number, own in enumerate(scores):
+    for number, trial_scores in enumerate(scores):
         scheduler.on_trial_add(None, trial := SimpleNamespace(trial_id=number))
         stops = (
-            t for t, s in own.items() if scheduler.on_trial_result(None, trial, {"t": t, "s": s}) == "STOP"
+            epoch
+            for epoch, score in trial_scores.items()
+            if scheduler.on_trial_result(None, trial, {"t": epoch, "s": score}) == "STOP"
         )
         expected[number] = next(stops, 8)
 
@@ -59,8 +64,10 @@ def test_asha_stops_the_same_trials_in_whatever_order_they_report(seed):
         else:
             rungs.pause(number, epoch, scores[number][epoch])
         for number, epoch, goes_on in rungs.verdicts():
-            running += [(number, rungs.after(epoch))] * goes_on
-            ended |= {} if goes_on else {number: epoch}
+            if goes_on:
+                running.append((number, rungs.after(epoch)))
+            else:
+                ended[number] = epoch
     assert ended == expected
     assert len(set(ended.values())) > 2
 
@@ -79,16 +86,16 @@ def swept(unbroken, tmp_path_factory):
     """Swept while every file of the test split was noise, and then run to its report."""
     project = unbroken.copy_to(tmp_path_factory.mktemp("swept"))
     project.run("--until", "trace", *FLAGS)
-    hidden = {
+    test_files = {
         file: file.read_bytes()
         for file in project.root.glob("*/*/attempt-*/*.parquet")
         if file.name.startswith(("test-", "zoo-"))
     }
-    assert {file.parts[-4] for file in hidden} == {"build", "pad", "trace"}
-    for file, content in hidden.items():
+    assert {file.parts[-4] for file in test_files} == {"build", "pad", "trace"}
+    for file, content in test_files.items():
         file.write_bytes(bytes(len(content)))
     project.blind_output = project.run("--only", "sweep", *FLAGS).out
-    for file, content in hidden.items():
+    for file, content in test_files.items():
         file.write_bytes(content)
     project.run(*FLAGS)
     return project
@@ -127,7 +134,11 @@ def test_mlflow_has_a_parent_with_a_child_per_trial_the_zoo_and_the_chosen_predi
         if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id
     }
     assert len(runs) == 3 + 7 + 3
-    assert [children[f"trial {n}"].info.status for n in range(3)] == ["FINISHED", "FAILED", "FINISHED"]
+    assert [children[f"trial {number}"].info.status for number in range(3)] == [
+        "FINISHED",
+        "FAILED",
+        "FINISHED",
+    ]
     assert {"lr": "0.02", "width": "128"}.items() <= children["trial 2"].data.params.items()
     assert len(client.get_metric_history(children["trial 2"].info.run_id, "val_kendall_tau")) == 2
     assert {run.inputs.dataset_inputs[0].dataset.name for run in runs} == {"build-wild-park"}

@@ -36,26 +36,26 @@ TINY = {
 }
 
 # A search space that holds only the default, so a swept fit equals the tiny experiment's own.
-SAME_RATE = {"lr": [HiddenProbeSettings().lr]}
+DEFAULT_LR_SPACE = {"lr": [HiddenProbeSettings().lr]}
 
 
 @dataclass
-class Result:
+class CommandResult:
     code: int
     out: str
     err: str
 
 
 def hiddenprobe(*arguments, expect=0):
-    """Run the command in this process, which reuses the tests' Ray workers. None expects any exit code."""
+    """Run the command in this process, and check its exit code unless `expect` is None."""
     out, err, code = io.StringIO(), io.StringIO(), 0
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
-            main([str(each) for each in arguments])
-        except SystemExit as end:
-            code = end.code
+            main([str(argument) for argument in arguments])
+        except SystemExit as error:
+            code = error.code
     assert expect in (code, None), out.getvalue() + err.getvalue()
-    return Result(code, out.getvalue(), err.getvalue())
+    return CommandResult(code, out.getvalue(), err.getvalue())
 
 
 class Project:
@@ -79,7 +79,7 @@ class Project:
         return copy
 
     def arguments(self, command, *flags):
-        """A flag with "=" and no dashes is an override."""
+        """Return a command line. A flag with "=" and no leading dash becomes a `--set`."""
         spelled = [f"--set={flag}" if "=" in flag and flag[0] != "-" else flag for flag in flags]
         return [command, str(self.file), "--root", str(self.root), *spelled]
 
@@ -87,11 +87,11 @@ class Project:
         return hiddenprobe(*self.arguments("run", "--executor=inline", *flags), expect=expect)
 
     def run_on_ray(self, *flags, expect=0):
-        """The test must use the `cluster` fixture."""
+        """Run on the tests' cluster. The test must use the `cluster` fixture."""
         return hiddenprobe(*self.arguments("run", *flags), expect=expect)
 
     def log(self):
-        """Of the latest run."""
+        """Return the latest run's log."""
         return max((self.root / "logs").iterdir(), key=lambda file: file.stat().st_mtime_ns).read_text()
 
     def status(self, *flags):
@@ -117,7 +117,7 @@ class Project:
 
     @contextlib.contextmanager
     def started(self, *flags, **environment):
-        """`run` in a process of its own. It has an embedded Ray unless it is given an address."""
+        """Start `run` in a process of its own. It has an embedded Ray unless it is given an address."""
         command = [sys.executable, "-m", "pipeline", *self.arguments("run", *flags)]
         with background(command, **environment) as process:
             yield process
@@ -126,7 +126,7 @@ class Project:
 @contextlib.contextmanager
 def background(command, output=subprocess.PIPE, **environment):
     with subprocess.Popen(
-        [str(each) for each in command],
+        [str(argument) for argument in command],
         stdout=output,
         stderr=subprocess.STDOUT,
         text=True,
@@ -142,10 +142,10 @@ def background(command, output=subprocess.PIPE, **environment):
 
 def wait_for(condition, seconds=400):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while not (value := condition()):
         assert time.monotonic() < deadline, "the awaited condition never came"
         time.sleep(0.05)
-    return found
+    return value
 
 
 def free_port():
@@ -156,7 +156,7 @@ def free_port():
 
 @contextlib.contextmanager
 def extra_node(cluster, **resources):
-    """A further node of the tests' cluster, for a while."""
+    """Add a node to the tests' cluster until the block ends."""
     import ray
 
     node = cluster.add_node(object_store_memory=2**27, **resources)
@@ -165,7 +165,7 @@ def extra_node(cluster, **resources):
     finally:
         if node in cluster.worker_nodes:
             cluster.remove_node(node)
-        wait_for(lambda: sum(each["Alive"] for each in ray.nodes()) == 1)
+        wait_for(lambda: sum(info["Alive"] for info in ray.nodes()) == 1)
 
 
 def mlflow_runs(uri):
@@ -176,7 +176,7 @@ def mlflow_runs(uri):
 
 
 def epochs_done(project):
-    """By the fit that is running; 0 when none is."""
+    """Return the epochs that the running fit has done, or 0 if none is running."""
     with contextlib.suppress(FileNotFoundError):
         for file in project.root.glob("train/*/work-*/progress.json"):
             return len(json.loads(file.read_text())["curve"])
@@ -184,7 +184,7 @@ def epochs_done(project):
 
 
 def snapshot(folder):
-    """Every file and folder below it, with when each file was last written."""
+    """Return every path below `folder`, with each file's modification time and size."""
     return {
         path: path.is_file() and (path.stat().st_mtime_ns, path.stat().st_size) for path in folder.rglob("*")
     }

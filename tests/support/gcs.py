@@ -26,7 +26,7 @@ class Handler(BaseHTTPRequestHandler):
         if url.path == "/storage/v1/b/zoo":
             return self.answer(200, {"name": "zoo"})
         if url.path == "/storage/v1/b/zoo/o":
-            return self.answer(200, self.listing(query.get("prefix", ""), query.get("delimiter")))
+            return self.answer(200, self.list_objects(query.get("prefix", ""), query.get("delimiter")))
         if url.path == "/upload/storage/v1/b/zoo/o":
             return self.upload(query, body)
         match = re.fullmatch(OBJECT + r"(?:/rewriteTo/b/zoo/o/(.+))?", url.path)
@@ -48,7 +48,7 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = do_DELETE = handle_request
 
-    def listing(self, prefix, delimiter):
+    def list_objects(self, prefix, delimiter):
         items, prefixes = [], set()
         for name, (description, _) in sorted(self.server.objects.copy().items()):
             folder, slash, _ = name.removeprefix(prefix).partition("/")

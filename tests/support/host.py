@@ -15,7 +15,7 @@ QUOTA = '<html><p class="uc-error-subcaption">Too many users have <b>viewed</b> 
 
 
 class Handler(BaseHTTPRequestHandler):
-    """`server.habits` always apply; each request also takes the next of `server.script`, if any is left.
+    """`server.behaviours` always apply; each request also takes the next of `server.script`, if any is left.
 
     A confirmation holds until `server.ticket` changes. The host then answers it with `server.on_expiry`: a
     status, or "form" to ask again.
@@ -27,40 +27,49 @@ class Handler(BaseHTTPRequestHandler):
         name = url.path.rpartition("/")[2]
         server.requests.append((name, span and int(span[1]), time.monotonic()))
         server.user_agents.add(self.headers.get("User-Agent"))
-        does = {
-            *server.habits,
+        behaviours = {
+            *server.behaviours,
             server.script.pop(0) if server.script else server.rule(name, span and int(span[1])),
         }
         headers, body = {}, server.files.get(name)
         answer, cookie = parse_qs(url.query).get("confirm"), f"warned=cookie-{server.ticket}"
         confirmed = answer == [f"t&{server.ticket}"] and self.headers.get("Cookie") == cookie
         if answer and not confirmed:
-            does.add(server.on_expiry)
-        if status := next((each for each in does if isinstance(each, int)), 404 if body is None else None):
+            behaviours.add(server.on_expiry)
+        if status := next(
+            (behaviour for behaviour in behaviours if isinstance(behaviour, int)),
+            404 if body is None else None,
+        ):
             return self.answer(status, {"Retry-After": server.retry_after} if status == 429 else {}, b"")
-        if "redirect" in does and not url.path.startswith("/cdn"):
+        if "redirect" in behaviours and not url.path.startswith("/cdn"):
             return self.answer(302, {"Location": f"/cdn{self.path}"}, b"")
-        if "confirm" in does and not confirmed:
+        if "confirm" in behaviours and not confirmed:
             body = FORM.format(filler=" " * 900, path=url.path, ticket=server.ticket).encode()
             headers["Set-Cookie"] = cookie
             if not span and not answer:
                 server.forms_read.append(name)
-        elif "quota" in does or "page" in does:
-            body = QUOTA.encode() if "quota" in does else b"\n<!doctype HTML><title>Sign in</title>"
+        elif "quota" in behaviours or "page" in behaviours:
+            body = QUOTA.encode() if "quota" in behaviours else b"\n<!doctype HTML><title>Sign in</title>"
         else:
             headers["ETag"] = hashlib.sha256(body).hexdigest()
-        if "stall" in does:
+        if "stall" in behaviours:
             time.sleep(1)
         status = 200
-        if span and "no ranges" not in does:
+        if span and "no ranges" not in behaviours:
             headers["Content-Range"] = f"bytes {span[1]}-{min(int(span[2]), len(body) - 1)}/{len(body)}"
             status, body = 206, body[int(span[1]) : int(span[2]) + 1]
-        self.answer(status, headers, body, len(body) // 2 if "cut" in does else None, "no length" not in does)
+        self.answer(
+            status,
+            headers,
+            body,
+            len(body) // 2 if "cut" in behaviours else None,
+            "no length" not in behaviours,
+        )
 
-    def answer(self, status, headers, body, cut=None, measured=True):
+    def answer(self, status, headers, body, cut=None, send_length=True):
         with suppress(OSError):
             self.send_response(status)
-            for name, value in (headers | ({"Content-Length": len(body)} if measured else {})).items():
+            for name, value in (headers | ({"Content-Length": len(body)} if send_length else {})).items():
                 self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(body[:cut])
@@ -70,9 +79,9 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def host(files, *habits):
+def host(files, *behaviours):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.habits, server.script, server.requests = files, habits, [], []
+        server.files, server.behaviours, server.script, server.requests = files, behaviours, [], []
         server.rule, server.retry_after = lambda name, start: None, "1"
         server.ticket, server.on_expiry = "first-ticket", "form"
         server.forms_read, server.user_agents = [], set()

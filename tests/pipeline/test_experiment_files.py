@@ -15,8 +15,8 @@ from tests.support.models import mlp
 
 @pytest.mark.parametrize("name", yaml_config.packaged())
 def test_every_packaged_experiment_plans_and_is_listed(name):
-    without_data = ["zoo.data=null"] * ("data" in yaml_config.read(yaml_config.find(name))["zoo"])
-    assert make_plan(load(name, without_data)).nodes[-1].name == "report"
+    needs_data = "data" in yaml_config.read(yaml_config.find(name))["zoo"]
+    assert make_plan(load(name, ["zoo.data=null"] if needs_data else [])).nodes[-1].name == "report"
     assert name in hiddenprobe("list").out
 
 
@@ -102,7 +102,7 @@ def test_a_mistyped_experiment_gets_the_nearest_name():
     assert "Did you mean 'quickstart'?" in hiddenprobe("run", "quikstart", expect=2).err
 
 
-LAUGHS = "a0: &a0 [0]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(9))
+BILLION_LAUGHS = "a0: &a0 [0]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(9))
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ LAUGHS = "a0: &a0 [0]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" f
         ("zoo:\n\tname: build-wild-park", "not tabs"),
         ("seeds:\u00a0[0]\nzoo: build-wild-park", "no-break space"),
         ("zoo: !!python/object/apply:os.getcwd []", "line 1"),
-        pytest.param(LAUGHS, "expands to over", id="aliases"),
+        pytest.param(BILLION_LAUGHS, "expands to over", id="aliases"),
         pytest.param("#" * 2**21, "the limit", id="huge"),
     ],
 )
@@ -183,7 +183,9 @@ def test_a_sweep_plans_a_cache_for_every_capture_that_its_trials_read(project):
     (sweep,) = (node for node in make_plan(load(str(project.file))).nodes if node.stage.name == "sweep")
     planned = [node.config for node in sweep.inputs.values() if node.stage.name == "trace"]
     assert len(planned) == 4
-    assert {(each.site, each.layers) for each in planned} == set(product(["pre", "post"], [None, (0,)]))
+    assert {(capture.site, capture.layers) for capture in planned} == set(
+        product(["pre", "post"], [None, (0,)])
+    )
 
 
 @pytest.mark.parametrize(("inputs", "expected"), [(2, (28, 0.01, "pre")), (3, (0, 0.1, "post"))])
@@ -191,7 +193,9 @@ def test_only_a_folder_of_inrs_gets_the_defaults_for_inrs(project, inputs, expec
     for index in range(8):
         stray = index == 0
         torch.save(mlp(5 - inputs if stray else inputs, 4, 1).state_dict(), project.folder / f"{index}.pt")
-    (project.folder / "labels.csv").write_text("file,y\n" + "".join(f"{at}.pt,{at}\n" for at in range(8)))
+    (project.folder / "labels.csv").write_text(
+        "file,y\n" + "".join(f"{index}.pt,{index}\n" for index in range(8))
+    )
     project.file.write_text(
         "zoo: {name: folder, source: ., labels: labels.csv, target: y, "
         "architecture: {family: mlp, activation: tanh}}"

@@ -1,4 +1,4 @@
-"""Runs that are killed, or that meet each other."""
+"""Runs that are killed, or that share a root with another."""
 
 import re
 
@@ -20,7 +20,7 @@ def test_a_run_killed_in_a_stage_keeps_its_shards_and_has_every_id_once(cluster,
         "zoo": TINY["zoo"] | {"runs": 60, "steps": 8},
         "resources": {"build": {"shard_size": 2}},
     }
-    killed, whole = Project(tmp_path / "killed", document), Project(tmp_path / "whole", document)
+    killed, uninterrupted = Project(tmp_path / "killed", document), Project(tmp_path / "whole", document)
     kill_when(
         killed,
         lambda: len(list(killed.root.glob("build/*/work-*/receipts/*.json"))) >= 3,
@@ -31,28 +31,28 @@ def test_a_run_killed_in_a_stage_keeps_its_shards_and_has_every_id_once(cluster,
     assert killed.rows()["build"]["state"] == "missing"
 
     out = killed.run_on_ray("--until", "pad").out
-    whole.run("--until", "pad")
+    uninterrupted.run("--until", "pad")
 
     assert 3 <= int(re.search(r"resuming with (\d+) of 30 shards", out)[1]) < 30
     assert killed.table("pad")["model_id"].n_unique() == len(killed.table("pad")) == 120
-    assert_frame_equal(killed.table("pad"), whole.table("pad"), check_exact=True)
+    assert_frame_equal(killed.table("pad"), uninterrupted.table("pad"), check_exact=True)
 
 
 @pytest.mark.slow
 def test_training_killed_part_way_resumes_and_equals_an_unbroken_run(cluster, unbroken, tmp_path):
     flags = ["seeds=[0]", "methods={hiddenprobe: {size: small, epochs: 60, dropout: 0.1}}"]
-    killed, whole = unbroken.copy_to(tmp_path / "killed"), unbroken.copy_to(tmp_path / "whole")
-    title, shortest = "train hiddenprobe seed 0", [60]
+    killed, uninterrupted = unbroken.copy_to(tmp_path / "killed"), unbroken.copy_to(tmp_path / "whole")
+    title, epochs_seen = "train hiddenprobe seed 0", [60]
 
     kill_when(killed, lambda: epochs_done(killed) >= 30, *flags, RAY_ADDRESS=cluster.address)
     assert killed.rows(*flags)[title]["state"] != "done"
     with killed.started(*flags, RAY_ADDRESS=cluster.address) as process:
-        wait_for(lambda: shortest.append(epochs_done(killed) or 60) or process.poll() is not None)
-    whole.run(*flags)
+        wait_for(lambda: epochs_seen.append(epochs_done(killed) or 60) or process.poll() is not None)
+    uninterrupted.run(*flags)
 
     assert process.returncode == 0
-    assert min(shortest) >= 30  # it never went back to an earlier epoch
-    assert_frame_equal(killed.table(title, *flags), whole.table(title, *flags), check_exact=True)
+    assert min(epochs_seen) >= 30  # it never went back to an earlier epoch
+    assert_frame_equal(killed.table(title, *flags), uninterrupted.table(title, *flags), check_exact=True)
     client, (run,) = mlflow_runs(f"sqlite:///{killed.root}/mlflow.db")
     assert len(client.get_metric_history(run.info.run_id, "train_loss")) == 60
 
@@ -66,7 +66,7 @@ def test_a_driver_killed_in_a_sweep_redoes_no_trial_and_chooses_the_same(unbroke
         "methods={hiddenprobe-cached: {size: small}}",
         f"sweep={{search: asha, trials: 12, epochs: 9, space: {space}}}",
     ]
-    killed, whole = unbroken.copy_to(tmp_path / "killed"), unbroken.copy_to(tmp_path / "whole")
+    killed, uninterrupted = unbroken.copy_to(tmp_path / "killed"), unbroken.copy_to(tmp_path / "whole")
 
     def results():
         return {
@@ -77,10 +77,13 @@ def test_a_driver_killed_in_a_sweep_redoes_no_trial_and_chooses_the_same(unbroke
     kill_when(killed, lambda: len(results()) >= 8, *flags, RAY_OVERRIDE_RESOURCES='{"CPU": 1}')
     before = results()
     killed.run_on_ray(*flags, "resources.train.parallel=2")
-    whole.run(*flags)
+    uninterrupted.run(*flags)
 
     assert before.items() < results().items()
-    trials = [each.table("sweep hiddenprobe-cached", *flags[2:]).drop("seconds") for each in (killed, whole)]
+    trials = [
+        project.table("sweep hiddenprobe-cached", *flags[2:]).drop("seconds")
+        for project in (killed, uninterrupted)
+    ]
     assert_frame_equal(*trials, check_exact=True)
     assert {"finished", "stopped"} == set(trials[0]["state"])
     assert set(trials[0]["epochs"]) <= {1, 3, 9}

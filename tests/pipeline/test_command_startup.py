@@ -10,12 +10,11 @@ from pathlib import Path
 import pytest
 
 from hiddenprobe.core.errors import InputError, RunError
-from pipeline.cluster import connection as clusters
-from pipeline.cluster import temporary
+from pipeline.cluster import connection, temporary
 from tests.support.commands import BIN, background, hiddenprobe
 
 
-def test_it_prints_its_version():
+def test_the_command_prints_its_version():
     out = subprocess.run(
         [BIN / "hiddenprobe", "--version"], text=True, capture_output=True, check=True
     ).stdout
@@ -34,7 +33,7 @@ def test_a_users_module_that_shadows_a_package_is_named(tmp_path, monkeypatch, f
     assert f"{tmp_path / file} shadows hiddenprobe's own package" in result.stderr
 
 
-def test_one_that_would_shadow_it_in_workers_is_named_before_ray_starts(project, monkeypatch):
+def test_a_module_that_would_shadow_a_package_in_workers_is_named_before_ray_starts(project, monkeypatch):
     (project.folder / "stages.py").touch()
     monkeypatch.chdir(project.folder)
     assert "stages.py shadows hiddenprobe's own package 'stages'" in project.run(expect=2).err
@@ -66,9 +65,9 @@ def test_a_killed_runs_folder_is_removed_by_the_next_and_no_other(short_folder):
         with temporary.cluster_folder():
             assert theirs.exists()
     assert theirs.exists()
-    with temporary.cluster_folder() as own:
-        assert set(short_folder.iterdir()) == {own, short_folder / "hiddenprobe-thesis"}
-    assert not own.exists()
+    with temporary.cluster_folder() as ours:
+        assert set(short_folder.iterdir()) == {ours, short_folder / "hiddenprobe-thesis"}
+    assert not ours.exists()
 
 
 def test_a_tmpdir_too_long_for_sockets_is_avoided_or_named(short_folder, monkeypatch):
@@ -96,7 +95,7 @@ def test_rays_start_is_tried_three_times(short_folder, monkeypatch, timeouts):
     monkeypatch.setattr(ray, "is_initialized", lambda: False)
     monkeypatch.setattr(ray, "shutdown", lambda: calls.append("stop"))
     try:
-        with clusters.connect(None):
+        with connection.connect(None):
             calls.append("work")
     except RunError as error:
         calls.append(str(error)[:28])

@@ -79,14 +79,16 @@ def test_the_backdoor_runbook_works_as_a_job_with_the_users_own_model_and_method
     assert len(pl.read_csv(folder / "scores.csv")["probability_backdoored"]) == 24
 
     status = json.loads(shell(f"{root} hiddenprobe status backdoor.yaml {quick} --json"))
-    own = status["predictors"][-1]
+    predictor = status["predictors"][-1]
     code = "--factory models:resnet --method readouts:MeanNeuron"
-    shell(f"hiddenprobe predict {own['path']} checkpoints {code} --output own.csv")
+    shell(f"hiddenprobe predict {predictor['path']} checkpoints {code} --output own.csv")
     scores = pl.read_csv(folder / "own.csv").with_columns(
         model_id=pl.col("file").str.strip_prefix("checkpoints/")
     )
     test = (
-        pl.read_parquet(f"{own['path']}/../predictions.parquet").filter(split="test").join(scores, "model_id")
+        pl.read_parquet(f"{predictor['path']}/../predictions.parquet")
+        .filter(split="test")
+        .join(scores, "model_id")
     )
     assert test["probabilities"].list.last().to_list() == pytest.approx(
         test["probability_clean"].to_list(), abs=1e-5

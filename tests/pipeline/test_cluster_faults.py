@@ -8,52 +8,53 @@ import psutil
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.support.commands import SAME_RATE, TINY, Project, epochs_done, extra_node, wait_for
+from tests.support.commands import DEFAULT_LR_SPACE, TINY, Project, epochs_done, extra_node, wait_for
 
 pytestmark = pytest.mark.slow
 
 
 def workers(node, title):
-    """The processes of that kind on one of the nodes that these tests started."""
-    found = []
-    for each in psutil.Process(node.all_processes["raylet"][0].process.pid).children(recursive=True):
+    """Return the Ray workers with that process title, on a node that these tests started."""
+    processes = []
+    for process in psutil.Process(node.all_processes["raylet"][0].process.pid).children(recursive=True):
         with suppress(psutil.Error):
-            if " ".join(each.cmdline()).startswith(f"ray::{title}"):
-                found.append(each)
-    return found
+            if " ".join(process.cmdline()).startswith(f"ray::{title}"):
+                processes.append(process)
+    return processes
 
 
 def test_a_run_outlives_a_trace_actor_a_train_worker_and_a_whole_node(cluster, unbroken, tmp_path):
     # Only the added nodes have a GPU, so all of the work lands on them.
     flags = ["seeds=[0]", "probes.count=4096", "methods={hiddenprobe-cached: {size: small}}"]
     flags += [
-        f"methods.hiddenprobe-cached.{each}" for each in ("layers=[0]", "width=8", "epochs=30", "dropout=0.1")
+        f"methods.hiddenprobe-cached.{setting}"
+        for setting in ("layers=[0]", "width=8", "epochs=30", "dropout=0.1")
     ]
-    harmed, whole = unbroken.copy_to(tmp_path / "harmed"), unbroken.copy_to(tmp_path / "whole")
+    disrupted, undisrupted = unbroken.copy_to(tmp_path / "harmed"), unbroken.copy_to(tmp_path / "whole")
     gpu_node = {"num_cpus": 1, "num_gpus": 1}
 
     with (
         extra_node(cluster, **gpu_node) as node,
-        harmed.started(*flags, RAY_ADDRESS=cluster.address) as process,
+        disrupted.started(*flags, RAY_ADDRESS=cluster.address) as process,
     ):
-        wait_for(lambda: list(harmed.root.glob("trace/*/work-*/receipts/*.json")))
+        wait_for(lambda: list(disrupted.root.glob("trace/*/work-*/receipts/*.json")))
         workers(node, "MapWorker")[0].kill()
-        wait_for(lambda: epochs_done(harmed) >= 5)
+        wait_for(lambda: epochs_done(disrupted) >= 5)
         workers(node, "RayTrainWorker")[0].kill()
-        wait_for(lambda: epochs_done(harmed) >= 15)
+        wait_for(lambda: epochs_done(disrupted) >= 15)
         workers(node, "RayTrainWorker")[0].suspend()  # so that the fit cannot end while a spare node starts
         spare = cluster.add_node(object_store_memory=2**27, **gpu_node)
         try:
             cluster.remove_node(node, allow_graceful=False)
-            assert epochs_done(harmed) < 30
+            assert epochs_done(disrupted) < 30
             out, _ = process.communicate()
         finally:
             cluster.remove_node(spare)
-    whole.run(*flags)
+    undisrupted.run(*flags)
 
     assert process.returncode == 0, out
     for title in ("trace", "train hiddenprobe-cached seed 0"):
-        assert_frame_equal(harmed.table(title, *flags), whole.table(title, *flags), check_exact=True)
+        assert_frame_equal(disrupted.table(title, *flags), undisrupted.table(title, *flags), check_exact=True)
 
 
 def test_losing_the_only_node_that_can_do_the_work_stops_the_run_with_the_cause(cluster, finished):
@@ -82,7 +83,7 @@ def test_a_full_disk_is_named_and_the_next_run_gives_the_unbroken_result(unbroke
         methods = {"hiddenprobe": TINY["methods"]["hiddenprobe"]}
         project = Project(
             tmp_path,
-            TINY | {"methods": methods, "seeds": [0], "sweep": {"epochs": 20, "space": SAME_RATE}},
+            TINY | {"methods": methods, "seeds": [0], "sweep": {"epochs": 20, "space": DEFAULT_LR_SPACE}},
             disk / "root",
         )
 

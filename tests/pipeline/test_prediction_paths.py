@@ -10,15 +10,15 @@ from tests.support.commands import Project, hiddenprobe, mlflow_runs
 
 ARCHITECTURE = {"family": "cnn", "activation": "relu", "stride": 2, "padding": 0, "input_shape": [1, 9, 9]}
 DOCUMENT = {
-    # ProbeGen's code pads these convolutions, so a door that forgot the zoo's forward pass would show.
+    # ProbeGen's code pads these convolutions, so a path that forgot the zoo's forward pass would show.
     "zoo": {
         "name": "folder",
         "source": "zoo",
         "labels": "labels.csv",
         "target": "time",
         "forward": "probegen",
-    }
-    | {"architecture": ARCHITECTURE},
+        "architecture": ARCHITECTURE,
+    },
     "probes": {"count": 4},
     "methods": {name: {"size": "small"} for name in ("hiddenprobe", "hiddenprobe-cached", "statnn")},
     "train": {"epochs": 4, "lr": 0.01},
@@ -26,7 +26,7 @@ DOCUMENT = {
 }
 
 
-def test_every_door_gives_the_same_numbers(tmp_path, monkeypatch):
+def test_every_prediction_path_gives_the_train_stages_numbers(tmp_path, monkeypatch):
     import mlflow
 
     (tmp_path / "zoo").mkdir()
@@ -47,11 +47,11 @@ def test_every_door_gives_the_same_numbers(tmp_path, monkeypatch):
         files = [tmp_path / "zoo" / name for name in expected["model_id"]]
         table = expected.select("model_id").join(project.table("ingest"), "model_id", maintain_order="left")
         hiddenprobe("predict", fit["path"], *files, "--output", tmp_path / "scores.csv")
-        doors = {
+        by_path = {
             "predict": pl.read_csv(tmp_path / "scores.csv")["prediction"],
             "Python": load_predictor(fit["path"]).predict(files).values,
             "MLflow": mlflow.pyfunc.load_model(models[fit["method"]]).predict(table.to_pandas()),
         }
         assert expected["prediction"].n_unique() == len(files) == 6
-        for door, predictions in doors.items():
-            np.testing.assert_allclose(predictions, expected["prediction"], rtol=0, atol=1e-3, err_msg=door)
+        for path, predictions in by_path.items():
+            np.testing.assert_allclose(predictions, expected["prediction"], rtol=0, atol=1e-3, err_msg=path)

@@ -15,8 +15,8 @@ from hiddenprobe.core.storage import Location
 from pipeline.store import lease as leases
 from tests.support.commands import (
     BIN,
+    DEFAULT_LR_SPACE,
     REPOSITORY,
-    SAME_RATE,
     TINY,
     Project,
     background,
@@ -150,7 +150,7 @@ def test_the_whole_pipeline_runs_on_a_bucket_with_the_same_scores(unbroken, any_
     methods = {name: TINY["methods"][name] for name in ("hiddenprobe", "hiddenprobe-cached")}
     project = Project(
         tmp_path,
-        TINY | {"methods": methods, "seeds": [0], "sweep": {"space": SAME_RATE}},
+        TINY | {"methods": methods, "seeds": [0], "sweep": {"space": DEFAULT_LR_SPACE}},
         f"{any_bucket}/root",
     )
     project.run_on_ray()

@@ -34,69 +34,69 @@ def write_zoo(folder):
 
 
 @pytest.fixture(scope="module")
-def learned(tmp_path_factory):
+def fitted(tmp_path_factory):
     project = write_zoo(tmp_path_factory.mktemp("folder"))
     project.first_output = project.run().out
     return project
 
 
-def test_what_does_not_match_is_reported_by_name(learned):
+def test_what_does_not_match_is_reported_by_name(fitted):
     for remark in (
         "without a file (1): gone.pt",
         "without a label (1): 29.pt",
         "checkpoints (1): 0.pt = 1.pt",
     ):
-        assert remark in learned.first_output
-    assert "benchmark" not in learned.first_output
-    assert learned.table("ingest").group_by("group").agg(pl.col("split").n_unique())["split"].max() == 1
+        assert remark in fitted.first_output
+    assert "benchmark" not in fitted.first_output
+    assert fitted.table("ingest").group_by("group").agg(pl.col("split").n_unique())["split"].max() == 1
 
 
-def test_its_fits_are_tracked(learned):
-    _, runs = mlflow_runs(f"sqlite:///{learned.root}/mlflow.db")
+def test_a_folder_zoos_fits_are_tracked(fitted):
+    _, runs = mlflow_runs(f"sqlite:///{fitted.root}/mlflow.db")
     assert [run.info.status for run in runs] == ["FINISHED"] * 3
 
 
-def test_a_copied_predictor_gives_the_predictions_of_the_train_stage(learned, tmp_path):
-    predictors = learned.status()["predictors"]
-    assert [(each["method"], each["seed"]) for each in predictors] == [
+def test_a_copied_predictor_gives_the_predictions_of_the_train_stage(fitted, tmp_path):
+    predictors = fitted.status()["predictors"]
+    assert [(predictor["method"], predictor["seed"]) for predictor in predictors] == [
         (name, 0) for name in DOCUMENT["methods"]
     ]
-    for each in predictors:
-        copy = shutil.copytree(each["path"], tmp_path / each["method"])
-        hiddenprobe("predict", copy, learned.folder / "zoo", "--output", tmp_path / "out.csv")
-        found = pl.read_csv(tmp_path / "out.csv").with_columns(
+    for predictor in predictors:
+        copy = shutil.copytree(predictor["path"], tmp_path / predictor["method"])
+        hiddenprobe("predict", copy, fitted.folder / "zoo", "--output", tmp_path / "out.csv")
+        scores = pl.read_csv(tmp_path / "out.csv").with_columns(
             model_id=pl.col("file").str.extract("([^/]+)$")
         )
-        both = learned.table(f"train {each['method']} seed 0").join(found, "model_id")
-        assert len(both) >= 6
-        np.testing.assert_allclose(both["prediction_right"], both["prediction"], atol=1e-5)
+        joined = fitted.table(f"train {predictor['method']} seed 0").join(scores, "model_id")
+        assert len(joined) >= 6
+        np.testing.assert_allclose(joined["prediction_right"], joined["prediction"], atol=1e-5)
 
 
-def test_actors_score_a_folder_and_a_zoo_table_as_one_process_does(cluster, learned, tmp_path):
-    torch.save(mlp(4, 8, 2).state_dict(), odd := tmp_path / "odd.pt")
+def test_actors_score_a_folder_and_a_zoo_table_as_one_process_does(cluster, fitted, tmp_path):
+    torch.save(mlp(4, 8, 2).state_dict(), mismatched := tmp_path / "odd.pt")
     common = [
-        learned.status()["predictors"][0]["path"],
-        learned.paths()["ingest"],
-        learned.folder / "zoo",
-        odd,
+        fitted.status()["predictors"][0]["path"],
+        fitted.paths()["ingest"],
+        fitted.folder / "zoo",
+        mismatched,
     ]
     for name, flags in {"here": [], "there": ["--distributed"]}.items():
         result = hiddenprobe(
             "predict", *common, "--embeddings", f"--output={tmp_path}/{name}.parquet", *flags, expect=2
         )
         assert "odd.pt has input_shape" in result.err
-    here, there = (pl.read_parquet(tmp_path / f"{name}.parquet") for name in ("here", "there"))
-    assert here["file"].to_list() == there["file"].to_list()
-    assert len(there) == 29 + 30
+    local, distributed = (pl.read_parquet(tmp_path / f"{name}.parquet") for name in ("here", "there"))
+    assert local["file"].to_list() == distributed["file"].to_list()
+    assert len(distributed) == 29 + 30
     for column in ("prediction", "embedding"):
-        np.testing.assert_allclose(there[column].to_list(), here[column].to_list(), atol=1e-5)
-    assert sorted(each.name for each in tmp_path.iterdir()) == ["here.parquet", "odd.pt", "there.parquet"]
+        np.testing.assert_allclose(distributed[column].to_list(), local[column].to_list(), atol=1e-5)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["here.parquet", "odd.pt", "there.parquet"]
 
 
-def test_a_changed_checkpoint_makes_everything_stale_and_a_resaved_table_nothing(learned, tmp_path):
-    project = learned.copy_to(tmp_path)
-    shutil.copytree(learned.folder / "zoo", tmp_path / "zoo")
-    text = (learned.folder / "labels.csv").read_text()
+def test_a_changed_checkpoint_makes_everything_stale_and_a_resaved_table_nothing(fitted, tmp_path):
+    project = fitted.copy_to(tmp_path)
+    shutil.copytree(fitted.folder / "zoo", tmp_path / "zoo")
+    text = (fitted.folder / "labels.csv").read_text()
     (tmp_path / "labels.csv").write_text(text.replace(",", ";").replace("\n", "\r\n"))
     assert not project.not_done()
     torch.save(mlp(3, 8, 6, 2).state_dict(), tmp_path / "zoo/5.pt")
@@ -104,7 +104,7 @@ def test_a_changed_checkpoint_makes_everything_stale_and_a_resaved_table_nothing
     assert {row["state"] for row in project.rows().values()} == {"stale"}
 
 
-def test_an_unusable_checkpoint_stops_the_run_unless_a_share_may_be_left_out(tmp_path):
+def test_an_unusable_checkpoint_stops_the_run_unless_a_fraction_may_be_left_out(tmp_path):
     project = write_zoo(tmp_path)
     torch.save(ResNet().state_dict(), tmp_path / "zoo/7.pt")
     assert "7.pt: wrong tensors: there is no place for" in project.run(expect=2).err
