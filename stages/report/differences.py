@@ -107,12 +107,10 @@ def every_pair(cases: Sequence[Sequence[MethodScores]]) -> list[Difference]:
 def stored(differences: Sequence[Difference]) -> pa.Table:
     rows = [
         (
-            *(
-                difference.first.method,
-                difference.first.value,
-                difference.second.method,
-                difference.second.value,
-            ),
+            difference.first.method,
+            difference.first.value,
+            difference.second.method,
+            difference.second.value,
             difference.first.fits[0].summary.metric,
             None if math.isnan(difference.size) else difference.size,
             *(difference.interval or (None, None)),
