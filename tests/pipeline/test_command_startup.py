@@ -36,7 +36,7 @@ def test_a_users_module_that_shadows_a_package_is_named(tmp_path, monkeypatch, f
 def test_a_module_that_would_shadow_a_package_in_workers_is_named_before_ray_starts(project, monkeypatch):
     (project.folder / "stages.py").touch()
     monkeypatch.chdir(project.folder)
-    assert "stages.py shadows hiddenprobe's own package 'stages'" in project.run(expect=2).err
+    assert "stages.py shadows hiddenprobe's own package 'stages'" in project.run_on_ray(expect=2).err
 
 
 def test_a_users_file_where_the_record_would_go_is_kept_and_a_later_record_is_refused(finished):
