@@ -19,7 +19,7 @@ quickstart: $(READY)
 test: $(READY)
 	$(MAKE) --jobs=2 --keep-going $(BUFFERED)
 
-# A lane's output is shown in one piece when it ends. The make that macOS has, 3.81, cannot do that itself.
+# A suite's output is shown in one piece when it ends. The make that macOS has, 3.81, cannot do that itself.
 $(BUFFERED): buffered-%:
 	@log=$$(mktemp) && trap 'cat "$$log"; rm -f "$$log"' EXIT && trap 'exit 130' INT TERM \
 		&& $(MAKE) $* >"$$log" 2>&1

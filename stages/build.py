@@ -20,7 +20,7 @@ from stages.support.summaries import ZooSummary
 
 def run(job: Job[BuildSettings], context: Context) -> ZooSummary:
     settings = job.config
-    size = settings.together * context.resources.build.shard_size
+    size = settings.runs_per_batch * context.resources.build.shard_size
     ranges = [range(start, min(start + size, settings.runs)) for start in range(0, settings.runs, size)]
     shards = {f"{runs.start:08d}-{runs.stop:08d}": runs for runs in ranges}
     receipts = run_shards(job, context, partial(_build, settings, job.work.name), shards, "build")
@@ -33,18 +33,18 @@ def run(job: Job[BuildSettings], context: Context) -> ZooSummary:
 
 def _build(settings: BuildSettings, stamp: str, name: str, runs: range, output: Output) -> Facts:
     use_cpus(1)  # the weights then do not depend on the resources
-    data = load_data(settings.data, settings.image_size, settings.least_side, stamp)
+    data = load_data(settings.data, settings.image_size, settings.min_image_size, stamp)
     recipe = import_module(settings.recipe)
     diverged = set(runs)
 
     def tables() -> Iterator[pa.Table]:
-        for start in range(0, len(runs), settings.together):
-            records = list(recipe.train(settings, data, runs[start : start + settings.together]))
+        for start in range(0, len(runs), settings.runs_per_batch):
+            records = list(recipe.train(settings, data, runs[start : start + settings.runs_per_batch]))
             diverged.difference_update(int(record.group.lstrip(ascii_letters)) for record in records)
             yield zoo_table(records, recipe.EXTRAS)
 
     write_parts(output, f"zoo-{name}", tables())
-    return {"classes": data.classes if settings.by_class else None, "diverged": sorted(diverged)}
+    return {"classes": data.classes if settings.labelled_by_class else None, "diverged": sorted(diverged)}
 
 
 STAGE = Stage("build", 2, run, needs=lambda config: "build")

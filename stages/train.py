@@ -11,9 +11,10 @@ from hiddenprobe.probes import fixed
 from hiddenprobe.zoo.table import HOLDOUT, SPLITS
 from stages.support.files import Output
 from stages.support.fits import BANK_FILE, Fit
+from stages.support.labelled_zoo import LabelledZoo
 from stages.support.scoring import describe_scores, score_splits
 from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import FitSummary, SweepSummary
+from stages.support.summaries import FitSummary, PadSummary, SweepSummary
 from stages.support.worker import Worker
 from stages.support.worker_job import WorkerJob
 
@@ -30,10 +31,18 @@ def run(job: Job[TrainSpec], context: Context) -> WorkerJob:
         method = method.changed(SweepSummary.of(job.inputs["sweep"]).chosen)
     fit = Fit.of(job, context, method, job.config.seed, (*SPLITS, HOLDOUT))
     label_remarks = job.labels.remarks() if job.labels else None
-    return WorkerJob(job, context, partial(_train_and_score, fit, label_remarks), fit)
+    sizes = {split: LabelledZoo.of(job, context).split_sizes[split] for split in SPLITS}
+    joined_splits = None if sizes == PadSummary.of(job.inputs["pad"]).splits else sizes
+    return WorkerJob(job, context, partial(_train_and_score, fit, label_remarks, joined_splits), fit)
 
 
-def _train_and_score(fit: Fit, label_remarks: list[str] | None, output: Output, worker: Worker) -> FitSummary:
+def _train_and_score(
+    fit: Fit,
+    label_remarks: list[str] | None,
+    joined_splits: dict[str, int] | None,
+    output: Output,
+    worker: Worker,
+) -> FitSummary:
     predictor, history = fit.train(worker)
     splits = ((split, fit.load(split, worker)) for split in ("val", "test", HOLDOUT))
     scores = score_splits(predictor, splits, output)
@@ -57,6 +66,7 @@ def _train_and_score(fit: Fit, label_remarks: list[str] | None, output: Output, 
         parameters=predictor.size,
         train_seconds=history.seconds,
         label_remarks=label_remarks,
+        joined_splits=joined_splits,
         note=describe_scores(scores, predictor.task.metric) + empty_splits,
     )
 

@@ -12,7 +12,7 @@ import torch
 from hiddenprobe.api.labels import read_groups, read_labels
 from hiddenprobe.api.predicting import TrainedPredictor
 from hiddenprobe.core.devices import usable_device
-from hiddenprobe.core.errors import InputError, explained, remark
+from hiddenprobe.core.errors import InputError, as_public_errors, remark
 from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, check_several, name_of, read
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import check_installed, resolve_method
@@ -22,9 +22,9 @@ from hiddenprobe.networks.registry import parse_config
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.training import trainer
 from hiddenprobe.training.data import SplitDataset
-from hiddenprobe.zoo.folder.review import review_labels
+from hiddenprobe.zoo.folder.review import label_warnings
 from hiddenprobe.zoo.folder.splits import split_groups
-from hiddenprobe.zoo.info import ZooInfo, check_alike, signature
+from hiddenprobe.zoo.info import ZooInfo, check_same_interface, signature
 from hiddenprobe.zoo.oversized import OVERSIZED, oversized
 
 SPLIT_FRACTIONS = {"train": 0.85, "val": 0.15}
@@ -81,27 +81,27 @@ def fit(
     if len(set(zoo_groups)) < 2:
         raise InputError("fit needs at least two labelled networks, in at least two groups.")
 
-    check_alike([(network.name, signature(network.architecture)) for network in zoo_networks])
+    check_same_interface([(network.name, signature(network.architecture)) for network in zoo_networks])
     zoo = ZooInfo.of({network.architecture for network in zoo_networks}, task, [config])
     spec = resolve_method(method, settings, zoo=zoo.traits)
     check_installed(spec)
     split_of = split_groups(zoo_groups, targets, task.categorical, SPLIT_FRACTIONS, seed)
     splits = [split_of[group] for group in zoo_groups]
-    doubts = review_labels(targets, splits, task)
+    remarks = label_warnings(targets, splits, task)
     if oversized_names := oversized(zoo_names, [np.abs(network.weights).max() for network in zoo_networks]):
-        doubts.append(remark(OVERSIZED, oversized_names))
+        remarks.append(remark(OVERSIZED, oversized_names))
 
     with (
-        explained(spec.import_path),
+        as_public_errors(spec.import_path),
         torch.random.fork_rng([]),
         torch.inference_mode(False),
         torch.enable_grad(),
     ):
         if isinstance(spec.settings, ProbingSettings):
-            doubts += zoo.family.rehearse(
+            remarks += zoo.family.rehearse(
                 batch_of(zoo_networks[:1]), spec.settings.capture(), spec.learns_probes
             )
-        for doubt in doubts:
+        for doubt in remarks:
             warnings.warn(doubt, stacklevel=2)
         all_networks = batch_of(zoo_networks).to(device)
         table = pa.table({"model_id": zoo_names, "label": targets})

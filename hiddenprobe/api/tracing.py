@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.core.devices import exact_float32
-from hiddenprobe.core.errors import InputError, described, explained
+from hiddenprobe.core.errors import InputError, as_public_errors, describe_error
 from hiddenprobe.io.networks import batch_of, read
 from hiddenprobe.networks import forward
 from hiddenprobe.networks.capture import Capture
@@ -39,7 +39,7 @@ def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] 
     try:
         config = {"family": "module", "factory": factory, "input_shape": probes.shape[1:], "layers": layers}
         network = read(module, "the module", parse_config(config))
-        with explained(None), exact_float32():
+        with as_public_errors(None), exact_float32():
             return forward.trace(batch_of([network]), {"input": probes}, Capture())
     finally:
         module_tracing.forget(factory)
@@ -50,7 +50,9 @@ def _as_tensor(values: object) -> Tensor:
         probes = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, order="C"))
         probes = probes.to("cpu", torch.float32)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"probes must be a tensor or an array of numbers ({described(error)}).") from None
+        raise InputError(
+            f"probes must be a tensor or an array of numbers ({describe_error(error)})."
+        ) from None
     if probes.ndim < 2 or not probes.numel():
         raise InputError(f"probes must have the shape (N, ...), not {tuple(probes.shape)}.")
     if not probes.isfinite().all():

@@ -37,7 +37,7 @@ class RunError(RuntimeError):
     """
 
 
-def described(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Return the error's type and message on one short line."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
@@ -51,7 +51,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def explained(custom_method: str | None) -> Iterator[None]:
+def as_public_errors(custom_method: str | None) -> Iterator[None]:
     """Raise RunError for a lack of memory, and for any error if `custom_method` names the user's method."""
     try:
         yield
@@ -60,9 +60,9 @@ def explained(custom_method: str | None) -> Iterator[None]:
     except Exception as error:
         if is_out_of_memory(error):
             advice = "Lower 'batch_size', 'probes' or the method's size."
-            raise RunError(f"memory ran out ({described(error)}). {advice}") from error
+            raise RunError(f"memory ran out ({describe_error(error)}). {advice}") from error
         if custom_method:
-            raise RunError(f"the method {custom_method} failed ({described(error)}).") from error
+            raise RunError(f"the method {custom_method} failed ({describe_error(error)}).") from error
         raise
 
 

@@ -15,7 +15,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from hiddenprobe.core.errors import InputError, described
+from hiddenprobe.core.errors import InputError, describe_error
 
 NAME = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
@@ -87,7 +87,7 @@ def load(name: str, setting: str) -> Any:
     try:
         target = reduce(getattr, attribute.split("."), importlib.import_module(module))
     except (Exception, SystemExit) as error:  # a script may parse its arguments as it is imported
-        raise InputError(f"{setting}: cannot import {name} ({described(error)}).") from error
+        raise InputError(f"{setting}: cannot import {name} ({describe_error(error)}).") from error
     if not callable(target):
         raise InputError(f"{setting}: {name} is not a function or a class.")
     return target

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from hiddenprobe.core.errors import InputError, Unreadable, described
+from hiddenprobe.core.errors import InputError, Unreadable, describe_error
 from hiddenprobe.core.paths import expand_home, printable
 from hiddenprobe.io.states import MAX_MEMBER_MB, read_state
 from hiddenprobe.networks.architecture import Architecture
@@ -69,7 +69,7 @@ def _arrays(state: Mapping[Any, Any]) -> StateDict:
             elif value is not None and str(key).rpartition(".")[2] in ("weight", "bias"):
                 raise TypeError(f"it is a {type(value).__name__}, not a tensor")
         except (RuntimeError, TypeError, ValueError) as error:  # such as a meta, lazy or sparse tensor
-            raise Unreadable("wrong tensors", f"cannot read '{key}' ({described(error)})") from None
+            raise Unreadable("wrong tensors", f"cannot read '{key}' ({describe_error(error)})") from None
     return unwrapped_names(arrays)
 
 

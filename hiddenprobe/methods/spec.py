@@ -110,7 +110,7 @@ def _settings_class(name: str, section: str) -> type[MethodSettings]:
 
 def resolve_method(
     name: str,
-    own: Mapping[str, Any],
+    overrides: Mapping[str, Any],
     shared: Mapping[str, Any] | None = None,
     section: str = "",
     zoo: ZooProperties | None = None,
@@ -122,20 +122,20 @@ def resolve_method(
 
     Args:
         name: A registered name or a "package.module:Class", with "-cached" after it for cached traces.
-        own: The keys that the user wrote for this method.
+        overrides: The keys that the user wrote for this method.
         shared: Settings for all methods. Those that this one lacks are ignored.
         section: Where the user wrote the keys, for messages.
         zoo: What is known of the zoo, which chooses among the method's defaults.
     """
     section = section or f"methods.{name}"
-    settings_class, own = _settings_class(name, section), dict(own)
-    size, defaults = own.pop("size", "published"), own.pop("defaults", None) or {}
+    settings_class, overrides = _settings_class(name, section), dict(overrides)
+    size, defaults = overrides.pop("size", "published"), overrides.pop("defaults", None) or {}
     if not isinstance(size, str) or size not in SIZES:
         raise InputError(f"{section}: {unknown('size', size, SIZES)}")
     if not isinstance(defaults, Mapping):
         raise InputError(f"{section}.defaults: expected 'key: value' pairs.")
     keys = settings_class.model_fields.keys() - settings_class.ignored_fields
-    for key in own:
+    for key in overrides:
         if key not in keys:
             raise InputError(f"{section}: {unknown('key', key, [*keys, 'size', 'defaults'])}")
         if key in JOINT_ONLY and name.endswith(CACHED):
@@ -150,7 +150,7 @@ def resolve_method(
     small = []
     if size == "small":
         small = [settings_class.small, *(settings_class.small_on.get(zoo_kind, {}) for zoo_kind in zoo_kinds)]
-    for layer in (*published, defaults, *small, shared, own):
+    for layer in (*published, defaults, *small, shared, overrides):
         if layer.get("epochs") is not None or layer.get("steps") is not None:
             fields |= {"epochs": None, "steps": None}  # a length replaces the one below it, in either unit
         fields |= layer

@@ -87,7 +87,7 @@ class NetworkBatch:
             len(rows), *shape
         )
 
-    def alike(self) -> list[tuple[list[int], Architecture, list[Tensor]]]:
+    def by_architecture(self) -> list[tuple[list[int], Architecture, list[Tensor]]]:
         """Return, for each layout present, its rows, its architecture, and their unpadded tensors stacked."""
         return [
             (

@@ -110,7 +110,7 @@ class Family(ABC, Generic[A, C]):
         """Run a batch of mixed architectures. The default calls `forward` once for each of them."""
         from hiddenprobe.networks.trace import merge
 
-        groups: list[tuple[list[int], Any, list[Tensor]]] = networks.alike()
+        groups: list[tuple[list[int], Any, list[Tensor]]] = networks.by_architecture()
         return merge(
             [
                 (rows, *self.forward(architecture, tensors, routes, capture))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from hiddenprobe.core.devices import exact_float32
-from hiddenprobe.core.errors import InputError, explained
+from hiddenprobe.core.errors import InputError, as_public_errors
 from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, read
 from hiddenprobe.io.states import BATCH_BYTES
 from hiddenprobe.networks.architecture import Architecture
@@ -105,7 +105,7 @@ def score(predictor: Predictor, networks: Iterable[LoadedNetwork]) -> Prediction
     task, model, device = predictor.task, predictor.model, predictor.label_mean.device
     numbers, in_range, embeddings = [predictor.predict([])], [np.empty(0, bool)], []
     for batch in _batches(networks, EVAL_BATCH if model.batches_embeddings else 1):
-        with explained(predictor.method.import_path):
+        with as_public_errors(predictor.method.import_path):
             model_input = model.to_input(batch_of(batch).to(device))
             batch_numbers, batch_embeddings = predictor.predict_and_embed(model_input)
         is_finite = np.isfinite(batch_numbers.reshape(len(batch), -1)).all(1)

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 
 from hiddenprobe.core.devices import exact_float32
-from hiddenprobe.core.errors import InputError, RunError, check_version, explained
+from hiddenprobe.core.errors import InputError, RunError, as_public_errors, check_version
 from hiddenprobe.core.settings import parse
 from hiddenprobe.core.storage import Location
 from hiddenprobe.core.user_code import needs_trusted_code
@@ -64,7 +64,7 @@ def load(folder: Location, factory: str | None = None, method: str | None = None
         raise InputError(f"{folder} is not a predictor: it has no readable predictor.json.")
     check_version(str(folder), description.get("format_version"), FORMAT_VERSION)
     try:
-        with explained(None):
+        with as_public_errors(None):
             return _restored(folder, description, factory, method)
     except (InputError, RunError) as error:
         error_class = InputError if isinstance(error, InputError) else RunError

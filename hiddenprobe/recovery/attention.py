@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from hiddenprobe.core.errors import InputError, described
+from hiddenprobe.core.errors import InputError, describe_error
 from hiddenprobe.recovery.arguments import Array, PositiveCount, Seed, checked
 from hiddenprobe.recovery.solving import RecoveryError, as_matrix, least_squares
 
@@ -85,7 +85,7 @@ def recover_head(oracle: Callable[[Tensor], Array], width: PositiveCount) -> Att
         answers = [oracle(query) for query in (*identity.split(1), probe)]
     except Exception as error:
         raise InputError(
-            f"the oracle fails on float64 tokens of width {width} ({described(error)})."
+            f"the oracle fails on float64 tokens of width {width} ({describe_error(error)})."
         ) from error
     *rows, answer = (as_matrix(answer, "the oracle's answer") for answer in answers)
     values = torch.cat(rows)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiddenprobe.core.errors import InputError, described
+from hiddenprobe.core.errors import InputError, describe_error
 from hiddenprobe.recovery.arguments import Array
 
 EXACT_RESIDUAL = 1e-12  # a relative residual at which the search ends
@@ -32,7 +32,7 @@ def as_tensor(array: Array, name: str) -> Tensor:
     try:
         return torch.as_tensor(array.detach().cpu() if isinstance(array, Tensor) else np.array(array))
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a matrix of numbers ({described(error)}).") from None
+        raise InputError(f"{name} must be a matrix of numbers ({describe_error(error)}).") from None
 
 
 def as_matrix(array: Array, name: str) -> Tensor:

@@ -70,13 +70,13 @@ class Classification(Task):
     def resampled_metric(self, labels: np.ndarray, predicted_labels: np.ndarray, counts: np.ndarray) -> float:
         return float(np.average(labels == predicted_labels, weights=counts))
 
-    def doubts(self, train_labels: Sequence[float]) -> list[str]:
-        doubts, seen = doubtful_classes(self.classes), set(train_labels)
+    def label_warnings(self, train_labels: Sequence[float]) -> list[str]:
+        label_warnings, seen = doubtful_classes(self.classes), set(train_labels)
         if unseen := [name for index, name in enumerate(self.classes) if index not in seen]:
-            doubts.append(
+            label_warnings.append(
                 remark("classes that are not in the train split, and so will never be predicted", unseen)
             )
-        return doubts
+        return label_warnings
 
 
 TASK = Classification

@@ -122,6 +122,6 @@ class Task(ABC):
         value = self.score(labels.repeat(counts), predicted_labels.repeat(counts))[self.metric]
         return np.nan if value is None else value
 
-    def doubts(self, train_labels: Sequence[float]) -> list[str]:
+    def label_warnings(self, train_labels: Sequence[float]) -> list[str]:
         """Return a sentence for whatever the user should know about their labels before a fit."""
         return []

@@ -1,5 +1,6 @@
 """The training loop of every method."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.optimiser import Optimiser
 from hiddenprobe.zoo.info import ZooInfo
 
+logger = logging.getLogger(__name__)
 SAMPLE_SIZE = 1024  # the most training networks that calibration and the range detector measure
 
 # Called with the history and the fraction of steps done, after every evaluation and every epoch.
@@ -109,6 +111,10 @@ class _TrainingLoop:
 
     def run(self, pause: int | None) -> History:
         history = self.history
+        if self.step:
+            logger.info(
+                "Resuming '%s' at step %d of %d.", self.predictor.method.name, self.step, self.total_steps
+            )
         while self.step < self.total_steps:
             if pause is not None and self.step >= pause * self.steps_per_epoch:
                 history.paused_selection_score = self.predictor.task.selection_score(self._validate())
@@ -175,6 +181,7 @@ class _TrainingLoop:
         }
         history.curve.append(row | _curve_columns(scores))
         history.loss_sum, history.loss_steps = 0.0, 0
+        logger.debug("'%s', seed %d: %s", self.predictor.method.name, self.seed, history.curve[-1])
 
     def _report(self) -> None:
         if distributed.rank() == 0:

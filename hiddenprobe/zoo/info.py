@@ -23,7 +23,7 @@ def signature(architecture: Architecture) -> str:
     return f"inputs of shape {list(architecture.input_shape)} and {architecture.outputs} outputs"
 
 
-def check_alike(networks: Sequence[tuple[str, str]]) -> None:
+def check_same_interface(networks: Sequence[tuple[str, str]]) -> None:
     """Given each network's name and signature, raise InputError for one that differs from most."""
     if not networks:
         return

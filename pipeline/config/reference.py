@@ -1,4 +1,4 @@
-"""Write docs/reference.md from the settings classes. `make reference` runs this, and a test checks the page."""
+"""Write docs/reference.md from the settings classes. `make reference` runs this, and a test checks it."""
 
 import json
 import re
@@ -23,8 +23,8 @@ from stages.sweep.config import SweepConfig
 
 INTRODUCTION = """# Reference
 
-Every key of an experiment file, with its default. [Configuration](configuration.md) explains how the sections work together.
-`make reference` writes this page from the settings classes."""
+Every key of an experiment file, with its default. [Configuration](configuration.md) explains how the
+sections work together. `make reference` writes this page from the settings classes."""
 SECTIONS: dict[str, type[BaseModel]] = {
     "pad": PadConfig,
     "probes": ProbesConfig,
@@ -54,7 +54,7 @@ def page() -> str:
                 )
     blocks += [
         "## Methods",
-        "Every method also takes the keys of [`train`](#train), `size` (`published` or `small`) and `defaults`.",
+        "Every method also takes `size` (`published` or `small`), `defaults` and [`train`](#train)'s keys.",
         "### Learned probes",
         "Every probing method takes these, unless it is `-cached`.",
         _table(ProbingSettings, [key for key in ProbingSettings.model_fields if key in JOINT_ONLY]),

@@ -18,7 +18,7 @@ from hiddenprobe.tasks.registry import task_fields
 from hiddenprobe.zoo.folder.index import FolderEntry, FolderIndex
 from hiddenprobe.zoo.folder.labels import FolderLabels
 from hiddenprobe.zoo.folder.settings import FolderZoo
-from hiddenprobe.zoo.info import check_alike, signature
+from hiddenprobe.zoo.info import check_same_interface, signature
 from hiddenprobe.zoo.oversized import oversized
 from hiddenprobe.zoo.published.reading import Reject
 from hiddenprobe.zoo.table import ZooRecord, zoo_table
@@ -60,7 +60,7 @@ def run(job: Job[FolderIndex], context: Context) -> ZooSummary:
         if kept:
             lines.append("To go on without them, set zoo.max_rejected to the fraction that may be left out.")
         raise InputError("\n".join(lines))
-    check_alike([(network.name, network.signature) for network in kept])
+    check_same_interface([(network.name, network.signature) for network in kept])
     warnings = _checkpoint_remarks(kept, rejects)
     for warning in warnings:
         context.log(f"{job.name}: warning: {warning}")

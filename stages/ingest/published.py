@@ -35,7 +35,7 @@ def run(job: Job[PublishedZoo], context: Context) -> ZooSummary:
     files, shard_size = [folder / source.name for source in zoo.files], context.resources.ingest.shard_size
     context.progress(job, 0, f"listing {files[0].name}")
     survey = _reader(zoo).survey(zoo, files, shard_size)
-    shards = {f"{shard_size}-{index:06d}": shard for index, shard in enumerate(survey.pieces)}
+    shards = {f"{shard_size}-{index:06d}": shard for index, shard in enumerate(survey.shards)}
     receipts = run_shards(job, context, partial(_ingest, zoo, files), shards, "ingest").values()
 
     counts: Counts = defaultdict(Counter)

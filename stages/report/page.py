@@ -62,11 +62,6 @@ def render(
             ),
         ]
         figures = [(title, caption, _png(figure)) for title, caption, figure in sections if figure]
-    steps = [
-        (name, Summary.of(artifact).note)
-        for name, artifact in inputs.items()
-        if artifact.stage not in ("train", "transfer")
-    ]
     template = jinja2.Environment(autoescape=True).from_string(
         (files(__package__) / "page.html").read_text("utf-8")
     )
@@ -77,10 +72,24 @@ def render(
         differences=difference_table,
         differences_caption=differences.CAPTION,
         figures=figures,
-        steps=steps,
+        steps=_data_rows(inputs, fits),
         quoted=paper.table(config, inputs),
         settings={method: method_fits[0].summary.settings for method, method_fits in methods.items()},
     )
+
+
+def _data_rows(inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]) -> list[tuple[str, str]]:
+    """What each stage before the fits made, and the splits that the fits used where those differ."""
+    rows = [
+        (name, Summary.of(artifact).note)
+        for name, artifact in inputs.items()
+        if artifact.stage not in ("train", "transfer")
+    ]
+    for fit in fits:
+        if sizes := fit.summary.joined_splits:
+            counts = ", ".join(f"{count:,} {split}" for split, count in sizes.items())
+            rows.append(("labels", f"{counts} in these fits. The tables above were made with other labels."))
+    return list(dict.fromkeys(rows))
 
 
 def _png(figure: Figure) -> str:

@@ -115,6 +115,8 @@ class FitSummary(ScoresSummary):
     train_seconds: float
     # Warnings about a folder's labels, as they were when this fit read them.
     label_remarks: list[str] | None = None
+    # The networks in each split, if those labels moved them from where `pad` put them.
+    joined_splits: dict[str, int] | None = None
 
 
 class ReportSummary(Summary):

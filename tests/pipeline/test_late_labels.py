@@ -1,6 +1,7 @@
 """A folder's labels join when a fit starts. Changing them redoes the fits, and nothing else."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -91,6 +92,13 @@ def test_a_change_of_labels_redoes_only_the_fits_and_they_equal_a_fresh_runs(pro
     fresh.run("--until=train", *flags)
     for fit in FITS:
         assert project.table(fit, *flags).equals(fresh.table(fit, *flags))
+
+
+def test_the_report_counts_the_networks_that_the_fits_used(project):
+    project.run("zoo.target=sparse")
+    page = (project.paths("zoo.target=sparse")["report"] / "report.html").read_text()
+    (counts,) = re.findall(r"(\d+) train, (\d+) val, (\d+) test in these fits", page)
+    assert sum(map(int, counts)) == 25
 
 
 def test_a_column_that_no_fit_reads_redoes_nothing(project):

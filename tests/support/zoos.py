@@ -155,9 +155,9 @@ def padded_table(modules, labels, split="train"):
     return pad_table(zoo_table(records, {}), padding, info_of(modules).max_depth)
 
 
-def written(table, folder, name, pieces=1):
-    """Write `table` as `pieces` Parquet files, with its rows dealt out among them."""
-    files = [Location.of(folder / f"{name}-{index}.parquet") for index in range(pieces)]
+def written(table, folder, name, file_count=1):
+    """Write `table` as `file_count` Parquet files, with its rows dealt out among them."""
+    files = [Location.of(folder / f"{name}-{index}.parquet") for index in range(file_count)]
     for index, file in enumerate(files):
-        file.write(arrow.to_parquet(table.take(np.arange(index, len(table), pieces))))
+        file.write(arrow.to_parquet(table.take(np.arange(index, len(table), file_count))))
     return files

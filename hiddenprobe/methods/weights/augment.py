@@ -18,7 +18,7 @@ def augmented(networks: NetworkBatch, settings: AugmentationSettings, are_inrs: 
     if not (settings.move_inputs or settings.noise or settings.entry_dropout):
         return networks
     groups, offsets, layouts, end = [], np.empty(len(networks), np.int64), list(networks.layouts), 0
-    for rows, architecture, tensors in networks.alike():
+    for rows, architecture, tensors in networks.by_architecture():
         if settings.move_inputs and are_inrs:
             tensors[:2] = _moved(*tensors[:2])
         groups.append(torch.cat([_disturbed(tensor.flatten(1), settings) for tensor in tensors], 1).flatten())

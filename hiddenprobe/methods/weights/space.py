@@ -46,7 +46,7 @@ class Stack(nn.Module):
                 )
 
     def forward(self, networks: NetworkBatch) -> list[Tensor]:
-        groups, stacks = networks.alike(), []
+        groups, stacks = networks.by_architecture(), []
         for rows, architecture, tensors in groups:
             by_slot = dict(zip(tensor_positions(architecture, len(self.shapes)), tensors, strict=True))
             stacks.append(

@@ -33,9 +33,9 @@ class BuildSettings(ZooSettings):
     """The keys that every zoo trained here takes."""
 
     recipe: ClassVar[str]  # the module that trains the runs
-    together: ClassVar[int]  # how many runs are trained as one batch
-    by_class: ClassVar[bool] = False  # whether a label is the image's class
-    least_side: ClassVar[int] = 1  # smaller images are enlarged to this many pixels a side
+    runs_per_batch: ClassVar[int]  # how many runs are trained as one batch
+    labelled_by_class: ClassVar[bool] = False  # whether a label is the image's class
+    min_image_size: ClassVar[int] = 1  # smaller images are enlarged to this many pixels a side
 
     data: UserPath | None = Field(
         None,
@@ -79,7 +79,7 @@ class WildParkBuild(BuildSettings):
 
     family = "cnn"
     recipe = "hiddenprobe.zoo.builders.wild_park"
-    together = 1
+    runs_per_batch = 1
 
     checkpoints: PositiveInt = Field(
         4, description="The networks saved from each run, spread over its steps."
@@ -120,8 +120,8 @@ class InrBuild(BuildSettings):
 
     family = "mlp"
     recipe = "hiddenprobe.zoo.builders.inrs"
-    together = 64
-    by_class = True
+    runs_per_batch = 64
+    labelled_by_class = True
 
     runs: int = Field(1400, ge=3, le=10**7, description="The number of images, each with its own SIREN.")
     pixels: PositiveInt = Field(196, description="The most pixels in each training step.")
@@ -136,8 +136,8 @@ class SmallCnnBuild(BuildSettings):
 
     family = "cnn"
     recipe = "hiddenprobe.zoo.builders.small_cnns"
-    together = 16
-    least_side = 15  # three unpadded convolutions of stride 2 leave nothing of less
+    runs_per_batch = 16
+    min_image_size = 15  # three unpadded convolutions of stride 2 leave nothing of less
 
     batch_size: PositiveInt = Field(32, description="The images in each training step.")
     lr: FloatRange = Field((5e-4, 5e-2), description="The range of learning rates, drawn log-uniformly.")
@@ -148,7 +148,7 @@ class TransformerBuild(BuildSettings):
 
     family = "transformer"
     recipe = "hiddenprobe.zoo.builders.transformers"
-    together = 16
+    runs_per_batch = 16
 
     batch_size: PositiveInt = Field(32, description="The images in each training step.")
     lr: FloatRange = Field((3e-4, 3e-2), description="The range of learning rates, drawn log-uniformly.")

@@ -8,7 +8,7 @@ from hiddenprobe.core.errors import InputError, listed
 from hiddenprobe.tasks.task import Task
 
 
-def review_labels(labels: Sequence[float], splits: Sequence[str], task: Task) -> list[str]:
+def label_warnings(labels: Sequence[float], splits: Sequence[str], task: Task) -> list[str]:
     """Return warnings about the labels, or raise InputError if nothing can be learned from them."""
     train_labels = [label for label, split in zip(labels, splits, strict=True) if split == "train"]
     if not train_labels:
@@ -17,7 +17,7 @@ def review_labels(labels: Sequence[float], splits: Sequence[str], task: Task) ->
         label = task.label_values(np.array(labels[:1])).item()
         shown = repr(label) if isinstance(label, str) else f"{label:g}"
         raise InputError(f"the labels are constant: all are {shown}, so there is nothing to learn.")
-    warnings = task.doubts(train_labels)
+    warnings = task.label_warnings(train_labels)
     if len(set(train_labels)) == 1:
         warnings.append("The labels of the train split are constant, so a fit can learn nothing.")
     return warnings

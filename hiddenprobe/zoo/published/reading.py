@@ -59,7 +59,7 @@ class SelectedFile(NamedTuple):
 class Survey:
     """A reader's plan for an archive, and what it counted while listing it."""
 
-    pieces: list[Any]  # the shards, each an argument for the reader's `read`
+    shards: list[Any]  # each is an argument for the reader's `read`
     tallies: list[Tally] = field(default_factory=list)
 
 

@@ -8,7 +8,7 @@ from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.probes import fixed
 from hiddenprobe.zoo.folder.index import FolderIndex
 from hiddenprobe.zoo.folder.sample import CheckpointSample
-from hiddenprobe.zoo.info import check_alike, signature
+from hiddenprobe.zoo.info import check_same_interface, signature
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from stages.fetch.checks import FileCheck
 from stages.probes import ProbesConfig
@@ -21,7 +21,7 @@ def check_checkpoints(folder: FolderIndex, sample: CheckpointSample) -> Iterator
         count = f"{len(refused)} of the {len(refused) + len(networks)} checkpoints that were opened"
         raise InputError("\n  ".join([f"{count} cannot be used:", *refused[:3]]))
     yield from (f"This will be left out: {reason}" for reason in refused[:3])
-    check_alike([(name, signature(architecture)) for name, architecture, _ in networks])
+    check_same_interface([(name, signature(architecture)) for name, architecture, _ in networks])
 
 
 def check_archives(zoo: PublishedZoo) -> None:

@@ -7,7 +7,7 @@ from hiddenprobe.core.errors import InputError, remark
 from hiddenprobe.zoo import table
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.folder.index import FolderIndex
-from hiddenprobe.zoo.folder.review import review_labels
+from hiddenprobe.zoo.folder.review import label_warnings
 from hiddenprobe.zoo.holdout import FROM_ARCHITECTURE, Holdout
 from hiddenprobe.zoo.published.settings import PublishedZoo
 
@@ -15,7 +15,7 @@ from hiddenprobe.zoo.published.settings import PublishedZoo
 def check_labels(folder: FolderIndex) -> Iterator[str]:
     labels, splits = [entry.label for entry in folder.entries], [entry.split for entry in folder.entries]
     try:
-        yield from review_labels(labels, splits, folder.task)
+        yield from label_warnings(labels, splits, folder.task)
     except InputError as error:
         raise InputError(f"{folder.zoo.labels}: {error}") from None
     if "val" not in splits:

@@ -128,7 +128,7 @@ def test_a_readout_gives_the_same_on_cached_traces_as_on_networks(tmp_path, name
     model = model_for(f"{name}-cached", modules, bank).float()
     routes = {route: torch.tensor(probes) for route, probes in bank.items()}
     files = written(
-        trace_table(padded_table(modules, [0] * 6), routes, model.capture), tmp_path, "t", pieces=2
+        trace_table(padded_table(modules, [0] * 6), routes, model.capture), tmp_path, "t", file_count=2
     )
     (cached,) = load_traces(files, model.capture, torch.device("cpu")).batches(6)
     assert_close(model(cached), model(batch_of(modules).to(torch.float32)), rtol=1e-4, atol=1e-4)

@@ -23,11 +23,12 @@ MODULES = random_cnns(0, 30)
 LABELS = np.random.default_rng(0).random(30)
 
 
-def examples(folder, pieces=1, budget=2**40):
+def examples(folder, file_count=1, budget=2**40):
     parts = {"train": slice(20), "val": slice(20, 30)}
     tables = {split: padded_table(MODULES[part], LABELS[part], split) for split, part in parts.items()}
     return [
-        load_networks(written(table, folder, split, pieces), CPU, budget) for split, table in tables.items()
+        load_networks(written(table, folder, split, file_count), CPU, budget)
+        for split, table in tables.items()
     ]
 
 
@@ -72,7 +73,7 @@ def test_a_fit_stopped_part_way_goes_on_from_its_last_epoch_to_the_same_result(t
 
 def test_a_zoo_past_its_memory_budget_trains_from_disk_and_resumes_to_the_same_result(tmp_path):
     expected = trainer.fit(predictor_for("hiddenprobe"), *examples(tmp_path), 0)
-    train, val = examples(tmp_path, pieces=3, budget=5000)
+    train, val = examples(tmp_path, file_count=3, budget=5000)
     state = Location.of(tmp_path / "state")
     assert all(isinstance(store, DiskRaggedTensor) for store in train.stores)
     assert train.take(np.arange(2)).values.numel() == train.stores[0].lengths[:2].sum()
@@ -96,9 +97,9 @@ def test_a_truncated_checkpoint_starts_the_fit_over(tmp_path):
 
 
 def test_the_result_follows_the_seed_and_not_the_files(tmp_path):
-    def curve(pieces, seed):
+    def curve(file_count, seed):
         return trainer.fit(
-            predictor_for("statnn", seed), *examples(tmp_path / str(pieces), pieces), seed
+            predictor_for("statnn", seed), *examples(tmp_path / str(file_count), file_count), seed
         ).curve
 
     assert curve(1, 0) == curve(7, 0) != curve(1, 1)

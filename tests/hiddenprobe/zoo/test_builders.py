@@ -19,7 +19,7 @@ from tests.support.plain import plain_module
 
 def build(name, run_numbers, **overrides):
     settings = ZOOS[name](name=name, runs=20, **overrides)
-    data = load_data(settings.data, settings.image_size, settings.least_side)
+    data = load_data(settings.data, settings.image_size, settings.min_image_size)
     return list(import_module(settings.recipe).train(settings, data, run_numbers)), data
 
 

@@ -199,13 +199,13 @@ def test_a_column_overrides_the_architecture_and_the_others_are_kept(index_label
 
 
 @pytest.mark.parametrize("by_class", [True, False])
-def test_a_split_is_by_group_seeded_stratified_and_free_of_the_rows_order(by_class):
+def test_a_split_is_by_group_seeded_stratified_and_free_of_the_rows_order(labelled_by_class):
     rng, fractions = np.random.default_rng(0), {"train": 0.7, "val": 0.15, "test": 0.15}
-    label_of = {f"g{index}": float(index < 20) if by_class else rng.random() for index in range(200)}
+    label_of = {f"g{index}": float(index < 20) if labelled_by_class else rng.random() for index in range(200)}
     groups = [*label_of] * 3
 
     def split(rows, seed):
-        return split_groups(rows, [label_of[group] for group in rows], by_class, fractions, seed)
+        return split_groups(rows, [label_of[group] for group in rows], labelled_by_class, fractions, seed)
 
     split_of = split(groups, 0)
     assert split_of == split(rng.permutation(groups).tolist(), 0) != split(groups, 1)

@@ -27,7 +27,7 @@ def read(name, folder, **settings):
     files = [Location.of(folder / source.name) for source in zoo.files]
     survey = reader.survey(zoo, files, 5)
     findings = list(survey.tallies)
-    for shard in survey.pieces:
+    for shard in survey.shards:
         findings += reader.read(zoo, files, shard)
     return [
         [finding for finding in findings if isinstance(finding, finding_type)]

@@ -31,7 +31,7 @@ ROUTES = {"input": torch.randn(4, 2, 12, 10, generator=torch.Generator().manual_
 def test_cached_traces_equal_live_ones_within_the_stored_precision(tmp_path, capture, tolerance, budget):
     modules = random_cnns(0, 14)
     files = written(
-        trace_table(padded_table(modules, np.zeros(14)), ROUTES, capture), tmp_path, "t", pieces=3
+        trace_table(padded_table(modules, np.zeros(14)), ROUTES, capture), tmp_path, "t", file_count=3
     )
     rows = np.array([9, 0, 13, 4, 5])
 
@@ -45,7 +45,9 @@ def test_cached_traces_equal_live_ones_within_the_stored_precision(tmp_path, cap
 
 def test_pyarrow_and_polars_read_traces_unaided(tmp_path):
     modules = random_cnns(1, 6)
-    written(trace_table(padded_table(modules, np.arange(6.0)), ROUTES, Capture()), tmp_path, "t", pieces=2)
+    written(
+        trace_table(padded_table(modules, np.arange(6.0)), ROUTES, Capture()), tmp_path, "t", file_count=2
+    )
     for rows in (pq.read_table(tmp_path).to_pylist(), pl.read_parquet(tmp_path).to_dicts()):
         assert len(rows) == 6
         for row in rows:

@@ -44,7 +44,7 @@ class Statistics(nn.Module):
 
     def forward(self, networks: NetworkBatch) -> Tensor:
         features = networks.values.new_zeros(len(networks), self.size)
-        for rows, _, tensors in networks.alike():
+        for rows, _, tensors in networks.by_architecture():
             group_features = torch.cat([statistics(tensor) for tensor in tensors], 1)
             features[upload(rows, group_features.device), : group_features.shape[1]] = group_features
         return features

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.core import user_code
-from hiddenprobe.core.errors import InputError, RunError, described, is_out_of_memory, unknown
+from hiddenprobe.core.errors import InputError, RunError, describe_error, is_out_of_memory, unknown
 from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.families.module.architecture import HookPoint, ModuleArchitecture
 
@@ -61,7 +61,7 @@ def instantiate(factory: str, arguments: str) -> nn.Module:
         try:
             original = build(**json.loads(arguments))
         except Exception as error:
-            raise InputError(f"factory: calling {factory} failed ({described(error)}).") from error
+            raise InputError(f"factory: calling {factory} failed ({describe_error(error)}).") from error
         if not isinstance(original, nn.Module):
             raise InputError(f"factory: {factory} gave a {type(original).__name__}, not a torch.nn.Module.")
         try:
@@ -70,7 +70,7 @@ def instantiate(factory: str, arguments: str) -> nn.Module:
             return model.requires_grad_(False)
         except Exception as error:
             raise InputError(
-                f"factory: the model from {factory} cannot be copied ({described(error)})."
+                f"factory: the model from {factory} cannot be copied ({describe_error(error)})."
             ) from error
 
 
@@ -83,7 +83,7 @@ def run_model(forward: Callable[[Tensor], Any], factory: str, inputs: Tensor) ->
             raise
         raise RunError(
             f"factory: {factory} fails on {len(inputs)} probes of shape {list(inputs.shape[1:])} "
-            f"({described(error)})."
+            f"({describe_error(error)})."
         ) from error
 
 
@@ -196,7 +196,8 @@ def _output_shapes(
             return first_tensor(model(inputs)).shape, shapes
     except Exception as error:
         raise InputError(
-            f"input_shape: {factory} fails on float inputs of shape {list(shape[1:])} ({described(error)})."
+            f"input_shape: {factory} fails on float inputs of shape {list(shape[1:])} "
+            f"({describe_error(error)})."
         ) from error
 
 

@@ -3,7 +3,7 @@
 import torch
 
 from hiddenprobe.core.devices import exact_float32
-from hiddenprobe.core.errors import InputError, RunError, described
+from hiddenprobe.core.errors import InputError, RunError, describe_error
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
@@ -37,7 +37,7 @@ def rehearse(networks: NetworkBatch, capture: Capture, learns_probes: bool) -> l
             ]
         total.backward()
     except RuntimeError as error:
-        cause = described(error.__cause__ or error)
+        cause = describe_error(error.__cause__ or error)
         raise InputError(
             f"factory: {architecture.factory} cannot pass gradients back to its probes ({cause}). {advice}"
         ) from error
