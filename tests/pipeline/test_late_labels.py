@@ -96,7 +96,7 @@ def test_a_change_of_labels_redoes_only_the_fits_and_they_equal_a_fresh_runs(pro
 
 def test_the_report_counts_the_networks_that_the_fits_used(project):
     project.run("zoo.target=sparse")
-    page = (project.paths("zoo.target=sparse")["report"] / "report.html").read_text()
+    page = Path(project.paths("zoo.target=sparse")["report"], "report.html").read_text()
     (counts,) = re.findall(r"(\d+) train, (\d+) val, (\d+) test in these fits", page)
     assert sum(map(int, counts)) == 25
 

@@ -198,7 +198,7 @@ def test_a_column_overrides_the_architecture_and_the_others_are_kept(index_label
         index_labels(content, architecture={"family": "mlp"})
 
 
-@pytest.mark.parametrize("by_class", [True, False])
+@pytest.mark.parametrize("labelled_by_class", [True, False])
 def test_a_split_is_by_group_seeded_stratified_and_free_of_the_rows_order(labelled_by_class):
     rng, fractions = np.random.default_rng(0), {"train": 0.7, "val": 0.15, "test": 0.15}
     label_of = {f"g{index}": float(index < 20) if labelled_by_class else rng.random() for index in range(200)}
