@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from benchmarks import gpu
 from benchmarks.steps import CASES, PairedSteps, matmul_rate, time_interleaved
 
 SWEEP = "cached-sweep"
@@ -33,22 +34,51 @@ def measure(name: str, device: torch.device, seconds: float, variant: str | None
     return {"baseline_ms": theirs, "ours_ms": ours, "matmul_share": flops / ours / rate, "gflops": rate / 1e6}
 
 
+def measure_on_gpu(names: list[str], seconds: float, as_json: bool) -> None:
+    device, rows = torch.device("cuda", torch.cuda.current_device()), []
+    if not as_json:
+        print(f"{torch.cuda.get_device_name(device)}, PyTorch {torch.__version__}\n{gpu.HEADER}")
+    for name in names:
+        rows.append({"case": name, **gpu.measure(name, device, seconds)})
+        if not as_json:
+            print(gpu.show(name, rows[-1]), flush=True)
+    if as_json:
+        print(json.dumps(rows, indent=1))
+
+
 def main() -> None:
     names = [*CASES, SWEEP]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"from {', '.join(names)}; all by default")
-    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    on_cuda_only = ", ".join(name for name in gpu.GPU_CASES if name not in CASES)
+    parser.add_argument(
+        "cases",
+        nargs="*",
+        metavar="CASE",
+        help=f"from {', '.join(names)}, and on CUDA {on_cuda_only}; all by default",
+    )
+    parser.add_argument(
+        "--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=["cpu", "cuda"]
+    )
     parser.add_argument("--seconds", type=float, default=15, help="to spend on a case, at least")
     parser.add_argument(
         "--try", dest="variant", choices=VARIANTS, help="time this setting against our own step"
     )
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    names = list(CASES) if arguments.variant else names
+    if arguments.variant:
+        names = list(CASES)
+    elif arguments.device == "cuda":
+        names = [*gpu.GPU_CASES, SWEEP]
     if unknown := set(arguments.cases) - set(names):
         parser.error(f"unknown case {unknown.pop()}; choose from {', '.join(names)}")
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no CUDA device")
+
+    if arguments.device == "cuda" and not arguments.variant and arguments.cases != [SWEEP]:
+        if SWEEP in arguments.cases:
+            parser.error(f"on CUDA, run {SWEEP} alone")
+        measure_on_gpu(arguments.cases or list(gpu.GPU_CASES), arguments.seconds, arguments.json)
+        return
 
     device, rows = torch.device(arguments.device), []
     torch.backends.cudnn.allow_tf32 = False

@@ -13,9 +13,9 @@ from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.predictor import saved
 from hiddenprobe.probes import fixed
-from hiddenprobe.training import data
+from hiddenprobe.training import data, loading
 from hiddenprobe.training.optimiser import Optimiser
-from hiddenprobe.training.trainer import take_step
+from hiddenprobe.training.steps import take_step
 
 CPU = torch.device("cpu")
 BATCHES = 32  # different ones, since a mixed zoo's batches differ in cost
@@ -46,7 +46,7 @@ def forward_rate(padded_folder: Location, bank_file: Location, capture: Capture)
     def run(networks: NetworkBatch, _: object) -> None:
         trace(networks, routes, capture)
 
-    return _rate(data.load_networks(_train_files(padded_folder), CPU), 32, run)
+    return _rate(loading.load_networks(_train_files(padded_folder), CPU), 32, run)
 
 
 def step_rate(fit: Location, inputs: Location) -> float:
@@ -57,7 +57,7 @@ def step_rate(fit: Location, inputs: Location) -> float:
         _train_files(inputs),
         predictor.method.cached_capture,
     )
-    loaded = data.load_traces(files, capture, CPU) if capture else data.load_networks(files, CPU)
+    loaded = loading.load_traces(files, capture, CPU) if capture else loading.load_networks(files, CPU)
     return _rate(
         loaded, predictor.method.settings.batch_size, lambda *step: take_step(predictor, optimiser, *step)
     )

@@ -16,11 +16,11 @@ from hiddenprobe.networks.families.mlp.architecture import siren
 from hiddenprobe.networks.padding import choose_padding
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.tasks.regression import Regression
-from hiddenprobe.training import data, trainer
+from hiddenprobe.training import loading, trainer
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.padded import pad_table
 from hiddenprobe.zoo.table import ZooRecord, zoo_table
-from hiddenprobe.zoo.traces import trace_table
+from hiddenprobe.zoo.tracer import trace_table
 
 NETWORK = siren(1, 0.5)
 METHOD = resolve_method("hiddenprobe-cached", {"width": 8, "epochs": 1})
@@ -54,7 +54,7 @@ def added_megabytes(files: list[Location], budget: float) -> int:
     torch.set_num_threads(1)
     before, cpu = peak_megabytes(), torch.device("cpu")
     train, val = (
-        data.load_traces(split_files, METHOD.cached_capture, cpu, budget) for split_files in (files, [])
+        loading.load_traces(split_files, METHOD.cached_capture, cpu, budget) for split_files in (files, [])
     )
     trainer.fit(trainer.new_predictor(METHOD, ZooInfo.of([NETWORK], Regression()), BANK, 0), train, val, 0)
     return peak_megabytes() - before

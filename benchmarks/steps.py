@@ -26,7 +26,8 @@ from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.padding import choose_padding
 from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.training.optimiser import Optimiser
-from hiddenprobe.training.trainer import new_predictor, take_step
+from hiddenprobe.training.steps import take_step
+from hiddenprobe.training.trainer import new_predictor
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.published import transformers, wild_park
 

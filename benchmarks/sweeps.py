@@ -18,11 +18,11 @@ from hiddenprobe.networks.padding import choose_padding
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.probes.fixed import Bank
 from hiddenprobe.tasks.regression import Regression
-from hiddenprobe.training import data, trainer
+from hiddenprobe.training import data, loading, trainer
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.padded import pad_table
 from hiddenprobe.zoo.table import ZooRecord, zoo_table
-from hiddenprobe.zoo.traces import trace_table
+from hiddenprobe.zoo.tracer import trace_table
 from stages.probes import ProbesConfig
 from stages.sweep.config import SweepConfig
 
@@ -60,7 +60,7 @@ def cached_sweep(device: torch.device) -> dict[str, Any]:
             ]
             tables[split] = pad_table(zoo_table(records, {}), padding, zoo.max_depth)
             files[split].write(arrow.to_parquet(tables[split]))
-        networks = [data.load_networks([file], device) for file in files.values()]
+        networks = [loading.load_networks([file], device) for file in files.values()]
 
         start, probes = time.perf_counter(), ProbesConfig(kind="learned")
         learner = {"size": probes.size, "epochs": probes.epochs, "probes": probes.count}
@@ -73,7 +73,7 @@ def cached_sweep(device: torch.device) -> dict[str, Any]:
         assert capture
         for split, file in files.items():
             file.write(arrow.to_parquet(trace_table(tables[split], routes, capture)))
-        traces = [data.load_traces([file], capture, device) for file in files.values()]
+        traces = [loading.load_traces([file], capture, device) for file in files.values()]
         for trial in trials:
             fit(cached.changed(trial), traces, bank)
         ours = time.perf_counter() - start

@@ -75,6 +75,9 @@ class Runner:
     def log(self, text: str) -> None:
         self.terminal.log(text)
 
+    def warn_once(self, text: str) -> None:
+        self.terminal.warn_once(text)
+
     def progress(self, job: Job[Any], done: float, note: str) -> None:
         self.terminal.progress(job.name, done, note)
 

@@ -24,6 +24,7 @@ QUIET_SECONDS = 10  # between the progress lines of one job, where there is no t
 
 class Terminal:
     def __init__(self) -> None:
+        self._warnings: set[str] = set()
         self.console = _console(sys.stdout)
         self.bars: Progress | None = None
         self.tasks: dict[str, TaskID] = {}
@@ -31,6 +32,11 @@ class Terminal:
 
     def log(self, text: str, style: str | None = None) -> None:
         self.console.print(printable(text), style=style, soft_wrap=True)
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self.log(f"warning: {text}", "yellow")
 
     def table(self, rows: Sequence[Sequence[str]]) -> None:
         table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False)

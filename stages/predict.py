@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo import table
 from stages.support.files import Output
-from stages.support.shards import Facts, ShardFunction, WithSetup, run_shards
+from stages.support.shards import Facts, Streamed, run_shards
 from stages.support.stage import Context, Job
 from stages.support.worker import Worker
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from hiddenprobe.predictor.model import Predictor
 
 SCORES = arrow.versioned("scores", 1, [("file", pa.string())])
+SHARD_BYTES, MAX_SHARD_ROWS = 16 * 2**20, 1024
 
 
 class CheckpointFile(NamedTuple):
@@ -33,7 +35,15 @@ class CheckpointFile(NamedTuple):
     settings: Mapping[str, Any]
 
 
-Networks = Sequence[CheckpointFile] | Location  # the second is a file of a zoo table
+class TableRows(NamedTuple):
+    """Rows of one file of a zoo table. By default all of them."""
+
+    file: Location
+    start: int = 0
+    stop: int = sys.maxsize
+
+
+Networks = list[CheckpointFile] | TableRows
 Scored = tuple[pa.Table, list[str]]  # the scores, and a message for each network that was refused
 
 
@@ -53,24 +63,35 @@ class PredictSpec:
 
 
 def score_networks(predictor: Predictor, networks: Networks, embeddings: bool) -> Scored:
+    refused: list[str] = []
+    return _score_loaded(predictor, embeddings, _load_usable(predictor, networks, refused), refused)
+
+
+def _load_usable(predictor: Predictor, networks: Networks, refused: list[str]) -> Iterator[LoadedNetwork]:
+    """Yield the networks that the predictor can read, and add to `refused` why it cannot read the others."""
+    try:
+        for load in _loaders(predictor, networks):
+            try:
+                yield load()
+            except InputError as error:
+                refused.append(str(error))
+    except InputError as error:  # of a table as a whole
+        refused.append(str(error))
+
+
+def _score_loaded(
+    predictor: Predictor, embeddings: bool, networks: Iterable[LoadedNetwork], refused: list[str]
+) -> Scored:
     from hiddenprobe.predictor.inference import OVERFLOWS, overflowed, raw_numbers, score
 
-    names, refused = list[str](), list[str]()
+    names: list[str] = []
 
-    def usable() -> Iterator[LoadedNetwork]:
-        try:
-            for load in _loaders(predictor, networks):
-                try:
-                    loaded = load()
-                except InputError as error:
-                    refused.append(str(error))
-                else:
-                    names.append(loaded.name)
-                    yield loaded
-        except InputError as error:  # of a table as a whole
-            refused.append(str(error))
+    def noting_names() -> Iterator[LoadedNetwork]:
+        for network in networks:
+            names.append(network.name)
+            yield network
 
-    predictions = score(predictor, usable())
+    predictions = score(predictor, noting_names())
     columns: dict[str, Any] = {"file": pa.array(names, pa.string()), "prediction": predictions.values}
     for index, name in enumerate(predictor.zoo.classes or ()):
         columns[f"probability_{name}"] = raw_numbers(predictions)[:, index]
@@ -85,8 +106,8 @@ def score_networks(predictor: Predictor, networks: Networks, embeddings: bool) -
 def _loaders(predictor: Predictor, networks: Networks) -> Iterator[partial[LoadedNetwork]]:
     from hiddenprobe.predictor.inference import load_for, load_row
 
-    if isinstance(networks, Location):
-        yield from (partial(load_row, predictor, *row) for row in table.networks_in(networks))
+    if isinstance(networks, TableRows):
+        yield from (partial(load_row, predictor, *row) for row in table.networks_in(*networks))
     else:
         yield from (
             partial(load_for, predictor, checkpoint.path, checkpoint.name, checkpoint.settings)
@@ -96,8 +117,9 @@ def _loaders(predictor: Predictor, networks: Networks) -> Iterator[partial[Loade
 
 def score_in_shards(job: Job[PredictSpec], context: Context, shards: Sequence[Networks]) -> Iterator[Scored]:
     """Yield each shard's result, in order. Those in the job's work folder are not scored again."""
-    items = {f"{index:06d}": networks for index, networks in enumerate(shards)}
-    function = WithSetup(partial(_set_up, job.config))
+    parts = [part for networks in shards for part in _cut(networks)]
+    items = {f"{len(parts)}-{index:06d}": networks for index, networks in enumerate(parts)}
+    function = Streamed(_Reader(job.config), partial(_set_up, job.config), _write)
     for receipt in run_shards(job, context, function, items, "trace", publish=False).values():
         file = receipt.output.folder / "scores.parquet"
         rows = (
@@ -108,12 +130,33 @@ def score_in_shards(job: Job[PredictSpec], context: Context, shards: Sequence[Ne
         yield rows, receipt.facts["refused"]
 
 
-def _set_up(config: PredictSpec, worker: Worker) -> ShardFunction:
+def _cut(networks: Networks) -> list[Networks]:
+    """Cut a table's file into shards of about SHARD_BYTES, so that many actors can share a single file."""
+    if not isinstance(networks, TableRows) or not arrow.has_format(networks.file, table.SCHEMA):
+        return [networks]  # a file that is no table is left for a worker to refuse by name
+    rows = arrow.row_count(networks.file)
+    step = max(1, min(MAX_SHARD_ROWS, rows * SHARD_BYTES // (networks.file.size() or 1)))
+    return [TableRows(networks.file, start, start + step) for start in range(0, rows, step)]
+
+
+@dataclass
+class _Reader:
+    config: PredictSpec
+    predictor: Predictor | None = None  # on the CPU, only to say how networks are read
+
+    def __call__(self, networks: Networks) -> tuple[list[LoadedNetwork], list[str]]:
+        if self.predictor is None:
+            self.predictor = self.config.load()
+        refused: list[str] = []
+        return list(_load_usable(self.predictor, networks, refused)), refused
+
+
+def _set_up(config: PredictSpec, worker: Worker) -> Callable[[tuple[list[LoadedNetwork], list[str]]], Scored]:
     predictor = config.load().to(worker.device)
+    return lambda loaded: _score_loaded(predictor, config.embeddings, *loaded)
 
-    def score_shard(name: str, networks: Networks, output: Output) -> Facts:
-        rows, refused = score_networks(predictor, networks, config.embeddings)
-        output.write("scores.parquet", rows)
-        return {"rows": len(rows), "refused": refused}
 
-    return score_shard
+def _write(name: str, scored: Scored, output: Output) -> Facts:
+    rows, refused = scored
+    output.write("scores.parquet", rows)
+    return {"rows": len(rows), "refused": refused}

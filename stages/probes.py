@@ -76,8 +76,8 @@ def run(job: Job[ProbesSpec], context: Context) -> ProbesSummary | WorkerJob:
 
 
 def _learn(fit: Fit, output: Output, worker: Worker) -> ProbesSummary:
-    predictor, _ = fit.train(worker)
-    return _store(predictor.bank(), "learned", output)
+    predictor, history = fit.train(worker)
+    return _store(predictor.bank(), "learned", output).model_copy(update={"fallback": history.fallback})
 
 
 def _store(bank: fixed.Bank, kind: str, output: Output) -> ProbesSummary:

@@ -2,35 +2,65 @@
 
 from __future__ import annotations
 
+import math
 import time
+from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture, unit_layers
 from hiddenprobe.probes import fixed
-from hiddenprobe.zoo import padded
+from hiddenprobe.zoo import padded, traces
+from hiddenprobe.zoo.table import IDENTITY_COLUMNS
 from stages.support import devices
-from stages.support.files import Output, check_space
+from stages.support.files import Artifact, Output, check_space
 from stages.support.fits import BANK_FILE
-from stages.support.shards import Facts, ShardFunction, WithSetup, run_shards, write_parts
+from stages.support.shards import Facts, Streamed, run_shards
 from stages.support.stage import Context, Job, Stage
 from stages.support.summaries import PadSummary, TraceSummary
 from stages.support.units import format_bytes
 from stages.support.worker import Worker
 
+# These count a network's weights and its trace together. A small zoo is still cut into about MIN_SHARDS.
+SHARD_BYTES, MIN_SHARD_BYTES, MIN_SHARDS = 32 * 2**20, 2**17, 32
+CPU_BATCH_BYTES = 2**21
+
+
+class RowSpan(NamedTuple):
+    """Rows `start` to `stop` of the files laid end to end."""
+
+    files: list[Location]
+    start: int
+    stop: int
+
 
 def run(job: Job[Capture], context: Context) -> TraceSummary:
     pad, bank = job.inputs["pad"], job.inputs["probes"].folder / BANK_FILE
-    cost = _disk_cost(job.config, fixed.from_bytes(bank.read()), PadSummary.of(pad))
+    zoo = PadSummary.of(pad)
+    cost = _disk_cost(job.config, fixed.from_bytes(bank.read()), zoo)
     context.log(f"{job.name}: will take about {format_bytes(cost)} of disk")
     check_space(job.work, cost)
 
-    function = WithSetup(partial(_set_up, job.config, bank, context.resources.trace.batch_size))
-    shards = {file.name.removesuffix(".parquet"): file for file in pad.locations()}
-    facts = [receipt.facts for receipt in run_shards(job, context, function, shards, "trace").values()]
+    networks = max(1, sum(count for _, count in zoo.widths))
+    row_bytes = cost / networks + 4 * zoo.zoo.architecture.size
+    shard_bytes = min(SHARD_BYTES, max(MIN_SHARD_BYTES, networks * row_bytes / MIN_SHARDS))
+    shards = _cut_into_shards(pad, math.ceil(shard_bytes / row_bytes))
+    batch_size, cpu_batch_size = context.resources.trace.batch_size, math.ceil(CPU_BATCH_BYTES / row_bytes)
+    set_up = partial(_set_up, job.config, bank, batch_size, cpu_batch_size)
+    receipts = run_shards(job, context, Streamed(_read, set_up, partial(_write, job.config)), shards, "trace")
+
+    facts = [receipt.facts for receipt in receipts.values()]
     if warning := devices.unused_gpu_warning(context.executor.request("trace"), facts[-1]["device"]):
         context.log(f"{job.name}: {warning}")
+    for fallback in filter(None, (shard["fallback"] for shard in facts)):
+        context.warn_once(fallback)
     size = sum(file.size for file in job.output.files.values())
     return TraceSummary(
         capture=job.config,
@@ -40,6 +70,24 @@ def run(job: Job[Capture], context: Context) -> TraceSummary:
         gpu_ids=sorted({gpu for shard in facts for gpu in shard["gpu_ids"]}),
         note=f"{job.output.rows(''):,} traces in {format_bytes(size)}",
     )
+
+
+def _cut_into_shards(pad: Artifact, shard_rows: int) -> dict[str, RowSpan]:
+    """Cut each split into even shards of at most `shard_rows`, whatever files it lies in."""
+    files_by_split = defaultdict(list)
+    for file in pad.locations():
+        files_by_split[file.name.partition("-")[0]].append(file)
+    shards = {}
+    for split, files in files_by_split.items():
+        ends = np.cumsum([0, *(pad.files[file.name].rows for file in files)])
+        count = math.ceil(ends[-1] / shard_rows)
+        for start, stop in pairwise(int(ends[-1]) * index // count for index in range(count + 1)):
+            first, last = np.searchsorted(ends, start, "right") - 1, np.searchsorted(ends, stop)
+            offset = int(ends[first])
+            shards[f"{split}-{start:08d}-{stop:08d}"] = RowSpan(
+                files[first:last], start - offset, stop - offset
+            )
+    return shards
 
 
 def _disk_cost(capture: Capture, bank: fixed.Bank, pad: PadSummary) -> int:
@@ -58,26 +106,44 @@ def _disk_cost(capture: Capture, bank: fixed.Bank, pad: PadSummary) -> int:
     )
 
 
-def _set_up(capture: Capture, bank: Location, batch_size: int, worker: Worker) -> ShardFunction:
+def _read(span: RowSpan) -> pa.Table:
+    columns = [*IDENTITY_COLUMNS, "weights", "shapes"]
+    rows = pa.concat_tables(arrow.read_slice(span.files, padded.SCHEMA, columns, span.start, span.stop))
+    # A pickled slice would carry its whole row group, and `take` copies only these rows.
+    return rows.take(np.arange(len(rows)))
+
+
+def _set_up(
+    capture: Capture, bank: Location, batch_size: int | None, cpu_batch_size: int, worker: Worker
+) -> Callable[[pa.Table], tuple[traces.TracedRows, Facts]]:
     import torch
 
-    from hiddenprobe.zoo.traces import trace_table
+    from hiddenprobe.kernels.batch_sizes import BatchSizer
+    from hiddenprobe.zoo.tracer import Tracer
 
     device = worker.device
     routes = {
         name: torch.from_numpy(route).to(device) for name, route in fixed.from_bytes(bank.read()).items()
     }
+    sizer = BatchSizer(device, batch_size or cpu_batch_size, batch_size is None, worker.request.gpus)
+    tracer = Tracer(routes, capture, sizer, worker.uses_fast_path)
 
-    def trace_file(name: str, file: Location, output: Output) -> Facts:
-        began = time.time()
-        groups = arrow.read_groups(file, padded.SCHEMA, padded.SCHEMA.names)
-        batches = (
-            rows.slice(start, batch_size) for rows in groups for start in range(0, len(rows), batch_size)
-        )
-        write_parts(output, name, (trace_table(batch, routes, capture) for batch in batches))
-        return {"device": device.type, "gpu_ids": worker.gpu_ids, "began": began, "ended": time.time()}
+    def trace_rows(rows: pa.Table) -> tuple[traces.TracedRows, Facts]:
+        began, traced = time.time(), tracer(rows)
+        return traced, {
+            "device": device.type,
+            "gpu_ids": worker.gpu_ids,
+            "began": began,
+            "fallback": tracer.fallback,
+        }
 
-    return trace_file
+    return trace_rows
+
+
+def _write(capture: Capture, name: str, result: tuple[traces.TracedRows, Facts], output: Output) -> Facts:
+    traced, facts = result
+    output.write(f"{name}.parquet", traces.to_table(traced, capture))
+    return facts | {"ended": time.time()}
 
 
 STAGE = Stage("trace", 1, run, needs=lambda config: "trace")

@@ -15,6 +15,10 @@ _PRIVATE = private_head_environment(Path(_HOME.name))
 HEAD_HOME = _PRIVATE.pop("HOME")
 os.environ.update(_PRIVATE | ENVIRONMENT, AWS_EC2_METADATA_DISABLED="true")
 
+# Without a GPU, Triton's interpreter runs the kernels. This too must be set before they are imported.
+if not Path("/proc/driver/nvidia").exists():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
 pytest.register_assert_rewrite("tests.support")
 from tests.support.commands import TINY, Project, free_port  # noqa: E402
 

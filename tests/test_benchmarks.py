@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from benchmarks import gpu
 from benchmarks.steps import CASES, PairedSteps
 from hiddenprobe.kernels import chunking
 
@@ -15,3 +16,11 @@ def test_our_step_and_the_published_way_give_the_same_numbers(name, monkeypatch)
     steps.their_tensors[0].data += 0.5
     with pytest.raises(AssertionError, match="differ"):
         steps.check()
+
+
+def test_the_gpu_benchmark_times_every_way_of_a_case():
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    row = gpu.measure("inr-probegen", device, 0, networks=4, batch_size=2, probes=4)
+    assert row["ratio"] == row["published_ms"] / row["fast_ms"]
+    assert row["fits"] == gpu.FITS
+    assert len(gpu.show("inr-probegen", row).split()) == 10

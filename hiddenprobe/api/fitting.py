@@ -19,6 +19,7 @@ from hiddenprobe.methods.spec import check_installed, resolve_method
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.networks.registry import parse_config
+from hiddenprobe.networks.resident import ResidentNetworks
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.training import trainer
 from hiddenprobe.training.data import SplitDataset
@@ -39,6 +40,7 @@ def fit(
     groups: Sequence[object] | None = None,
     seed: int = 0,
     device: torch.device | str = "cpu",
+    fast_path: bool = True,
     **settings: Any,
 ) -> TrainedPredictor:
     """Train a method on a zoo that fits in memory.
@@ -53,6 +55,7 @@ def fit(
         groups: For each network, a value that it shares with those that must lie in the same split.
         seed: The seed of the split, the initial weights and the batches.
         device: Where to train.
+        fast_path: Whether steps on CUDA may use the Triton kernels, CUDA graphs and TF32.
         **settings: The method's keys, as in an experiment file.
 
     Returns:
@@ -65,6 +68,8 @@ def fit(
     check_several(networks, "fit takes a list of networks: modules, state dicts or checkpoints' paths.")
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
         raise InputError(f"seed: expected a whole number from 0 up, not {seed!r:.60}.")
+    if not isinstance(fast_path, bool | np.bool_):
+        raise InputError(f"fast_path: expected True or False, not {fast_path!r:.60}.")
     if not isinstance(method, str):
         raise InputError(f"method: expected a name such as 'statnn' or 'module:Class', not {method!r:.60}.")
     seed, device, config = int(seed), usable_device(device), _architecture_config(architecture)
@@ -108,13 +113,14 @@ def fit(
 
         def examples(split: str) -> SplitDataset:
             rows = np.flatnonzero(np.array(splits) == split)
-            return SplitDataset(table.take(rows), lambda split_rows: all_networks.take(rows[split_rows]))
+            batch = all_networks.take(rows)
+            return SplitDataset(table.take(rows), batch.take, take_resident=ResidentNetworks(batch))
 
         bank = None
         if spec.cached_capture:
             bank = random_bank(zoo.architecture, getattr(spec.settings, "probes", 0), seed)
         predictor, train = trainer.new_predictor(spec, zoo, bank, seed).to(device), examples("train")
-        trainer.fit(predictor, train, examples("val"), seed)
+        trainer.fit(predictor, train, examples("val"), seed, fast=fast_path and device.type == "cuda")
         trainer.fit_range_detector(predictor, train)
     return TrainedPredictor(predictor)
 

@@ -26,6 +26,26 @@ def lists(rows: Sequence[np.ndarray], value_type: pa.DataType) -> pa.Array:
     return pa.LargeListArray.from_arrays(offsets, pa.array(values))
 
 
+def blobs(values: np.ndarray, lengths: np.ndarray) -> pa.Array:
+    """Return a binary column whose rows are the next `lengths` numbers of `values`, without a copy.
+
+    Parquet encodes a list number by number, which takes ten times as long as copying its bytes.
+    """
+    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]) * values.itemsize
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.large_binary(), len(lengths), buffers)
+
+
+def numbers(column: pa.Array | pa.ChunkedArray, dtype: np.dtype) -> np.ndarray:
+    """Return end to end the numbers of a list column, or of one that `blobs` made from that `dtype`."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if not pa.types.is_large_binary(column.type):
+        return flat(column)[0]
+    _, offsets, data = column.buffers()
+    start, stop = np.frombuffer(offsets, np.int64)[[column.offset, column.offset + len(column)]]
+    return np.frombuffer(data[start:stop], dtype)
+
+
 def flat(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """Return a list column's values end to end, and the length of each row."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
@@ -40,7 +60,11 @@ def rows_of(column: pa.Array | pa.ChunkedArray) -> list[np.ndarray]:
 
 def to_parquet(table: pa.Table) -> pa.Buffer:
     """Encode the table as Parquet, with page checksums and row groups of about `ROW_GROUP_BYTES`."""
-    scalar_columns = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+    scalar_columns = [
+        field.name
+        for field in table.schema
+        if not pa.types.is_nested(field.type) and not pa.types.is_large_binary(field.type)
+    ]
     rows_per_group = max(1, table.num_rows * ROW_GROUP_BYTES // max(table.nbytes, 1))
     sink = pa.BufferOutputStream()
     # Tensors neither repeat nor sort, so dictionaries and statistics would only slow them down.
@@ -64,6 +88,23 @@ def read_groups(file: Location, schema: pa.Schema, columns: Sequence[str]) -> It
             yield parquet.read_row_group(group, list(columns), use_threads=False)
 
 
+def read_slice(
+    files: Sequence[Location], schema: pa.Schema, columns: Sequence[str], start: int, stop: int
+) -> Iterator[pa.Table]:
+    """Yield rows `start` to `stop` of the files laid end to end. No other row group is decoded."""
+    end = 0
+    for file in files:
+        with _open_parquet(file) as parquet:
+            _check_format(file, parquet.schema_arrow, schema)
+            for group in range(parquet.num_row_groups):
+                begin, end = end, end + parquet.metadata.row_group(group).num_rows
+                if begin < stop and start < end:
+                    rows = parquet.read_row_group(group, list(columns), use_threads=False)
+                    yield rows.slice(max(0, start - begin), min(stop, end) - max(start, begin))
+        if end >= stop:
+            return
+
+
 def has_format(file: Location, schema: pa.Schema) -> bool:
     """Return whether the file is a table of `schema`'s format, in a version that this release reads."""
     try:
@@ -81,6 +122,11 @@ def _check_format(file: Location, stored: pa.Schema, expected: pa.Schema) -> Non
     check_version(str(file), int(version) if version.isdigit() else None, newest)
     if metadata.get(b"hiddenprobe.format") != name:
         raise InputError(f"{file} is not a {name.decode()} table.")
+
+
+def row_count(file: Location) -> int:
+    with _open_parquet(file) as parquet:
+        return parquet.metadata.num_rows
 
 
 def column_names(file: Location) -> list[str]:

@@ -69,3 +69,22 @@ def exact_float32() -> Iterator[None]:
             if torch.is_autocast_enabled(device_type):
                 stack.enter_context(torch.autocast(device_type, enabled=False))
         yield
+
+
+@contextmanager
+def tf32_convolutions() -> Iterator[None]:
+    """Let a GPU convolve in TF32, as PyTorch does by default. Matrix products stay exact, for SIRENs."""
+    backends: Any = torch.backends
+    with ExitStack() as stack:
+        for operation in (backends.cudnn.conv, backends.cudnn.rnn):
+            stack.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+        with suppress(RuntimeError):
+            stack.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+            backends.cudnn.allow_tf32 = True
+        backends.cudnn.conv.fp32_precision = backends.cudnn.rnn.fp32_precision = "tf32"
+        yield
+
+
+def convolves_in_tf32() -> bool:
+    backends: Any = torch.backends
+    return backends.cudnn.conv.fp32_precision == "tf32"

@@ -43,6 +43,11 @@ class Architecture(Settings):
         """The activations of the hidden layers, where the architecture states them."""
         return frozenset()
 
+    @property
+    def residuals(self) -> tuple[int | None, ...]:
+        """For each hidden layer, the earlier one that joins it, where the architecture states them."""
+        return ()
+
 
 def linear_shapes(name: str, inputs: int, outputs: int) -> list[tuple[str, Shape]]:
     """Return the names and shapes of a linear layer's weight and bias."""

@@ -3,38 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.architecture_table import grouped, upload
 from hiddenprobe.networks.layout import Layout, layout_of
-
-K = TypeVar("K", bound=Hashable)
-
-
-def upload(array: np.ndarray | Sequence[int], device: torch.device) -> Tensor:
-    """Copy host indices to a device without waiting for the work queued on it."""
-    tensor = torch.as_tensor(np.asarray(array))
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def _gather_spans(values: Tensor, starts: np.ndarray, length: int) -> Tensor:
     """Return (len(starts), length): the slice of `values` at each start, gathered in one call."""
     return values.unfold(0, length, 1).index_select(0, upload(starts, values.device))
-
-
-def grouped(rows: Iterable[int], key: Callable[[int], K]) -> dict[K, list[int]]:
-    """Group the rows by `key`, keeping their order."""
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return groups
 
 
 @dataclass(frozen=True)
@@ -64,7 +47,7 @@ class NetworkBatch:
         return len(self.layouts)
 
     @property
-    def architectures(self) -> list[Architecture]:
+    def architectures(self) -> Sequence[Architecture]:
         return [layout.architecture for layout in self.layouts]
 
     def to(self, target: torch.device | torch.dtype | str) -> NetworkBatch:
@@ -97,3 +80,30 @@ class NetworkBatch:
             )
             for layout, rows in grouped(range(len(self)), self.layouts.__getitem__).items()
         ]
+
+    # What methods that read weights use. A `ResidentBatch` can do these too, if its zoo has one shape.
+
+    def by_shape(self) -> list[tuple[list[int], Architecture, list[Tensor]]]:
+        """Return `by_architecture`, except that only the shapes of a group's architecture are to be used."""
+        return self.by_architecture()
+
+    def wired_like(self) -> Sequence[Layout]:
+        """Return for each network a layout with its shapes and connections, and perhaps other activations."""
+        return self.layouts
+
+    def device_offsets(self) -> Tensor:
+        return upload(self.offsets, self.values.device)
+
+    def constant(self, array: np.ndarray) -> Tensor:
+        """Return on the device an array that was computed from `wired_like` alone."""
+        return upload(array, self.values.device)
+
+    def transformed(self, change: Callable[[list[Tensor]], Tensor]) -> NetworkBatch:
+        """Return other weights for these architectures. `change` maps stacked tensors to (rows, size)."""
+        groups, offsets, layouts, end = [], np.empty(len(self), np.int64), list(self.layouts), 0
+        for rows, architecture, tensors in self.by_architecture():
+            groups.append(change(tensors).flatten())
+            offsets[rows], end = end + architecture.size * np.arange(len(rows)), end + len(groups[-1])
+            for row in rows:
+                layouts[row] = layout_of(architecture.model_dump_json())
+        return NetworkBatch(torch.cat(groups), offsets, layouts)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from hiddenprobe.networks.batch import NetworkBatch
+    from hiddenprobe.networks.resident import ResidentBatch
 
 A = TypeVar("A", bound=Architecture)
 C = TypeVar("C", bound=ArchitectureConfig)
@@ -66,6 +67,8 @@ class Family(ABC, Generic[A, C]):
     config_class: type[C]
     # Why a folder of the user's checkpoints cannot be of this family, if it cannot.
     no_folder_reason: str | None = None
+    # Whether `forward_resident` runs kernels of its own, which need a GPU and also speed up `trace`.
+    has_gpu_kernels = False
 
     # Loading
 
@@ -117,6 +120,21 @@ class Family(ABC, Generic[A, C]):
                 for rows, architecture, tensors in groups
             ]
         )
+
+    def forward_resident(
+        self, networks: ResidentBatch, routes: Routes, capture: Capture
+    ) -> tuple[Tensor, Tensor]:
+        """Run a batch on the fast path, with the same operations at the same shapes whatever it holds.
+
+        The default calls `forward` once for each of the zoo's architectures, if they are few.
+        """
+        return networks.run_each_architecture(
+            lambda architecture, tensors: self.forward(architecture, tensors, routes, capture)
+        )
+
+    def examples(self) -> Sequence[A]:
+        """Return a few small architectures that could share a zoo, for `hiddenprobe doctor` to try."""
+        return ()
 
     def as_probegen_runs_it(self, architecture: A) -> A:
         """Return the function that ProbeGen's code makes of the same weights, for `forward: probegen`."""

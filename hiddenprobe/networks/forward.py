@@ -1,9 +1,11 @@
 """The one function that runs frozen networks on probes, for joint training and for the cache alike."""
 
+from hiddenprobe.networks.architecture_table import possible
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.family import Path, Routes
 from hiddenprobe.networks.registry import get_family
+from hiddenprobe.networks.resident import ResidentBatch
 from hiddenprobe.networks.trace import Trace
 
 
@@ -14,6 +16,10 @@ def trace(networks: NetworkBatch, routes: Routes, capture: Capture, path: Path |
     and the default is the one for the networks' device.
     """
     architectures = networks.architectures
-    path = path or ("cpu" if networks.values.device.type == "cpu" else "gpu")
-    output, hidden = get_family(architectures[0].family).forward_batch(networks, routes, capture, path)
+    family = get_family(possible(architectures)[0].family)
+    if isinstance(networks, ResidentBatch):
+        output, hidden = family.forward_resident(networks, routes, capture)
+    else:
+        path = path or ("cpu" if networks.values.device.type == "cpu" else "gpu")
+        output, hidden = family.forward_batch(networks, routes, capture, path)
     return Trace(output, hidden, architectures, capture, routes)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hiddenprobe.networks.architecture import Architecture
-from hiddenprobe.networks.batch import upload
+from hiddenprobe.networks.architecture_table import derive, describe_each, upload
 from hiddenprobe.networks.capture import Capture, unit_layers
 
 
@@ -44,60 +45,77 @@ class Trace:
     probes: Mapping[str, Tensor] = field(default_factory=dict)
 
     @cached_property
-    def host_layer(self) -> np.ndarray:
-        """`layer` as a NumPy array, which can be read without waiting for a GPU."""
-        layer = np.full(self.hidden.shape[:2], -1)
-        for row, architecture in enumerate(self.architectures):
-            units = unit_layers(architecture.widths, self.capture)
-            layer[row, : len(units)] = units
-        return layer
-
-    @cached_property
     def layer(self) -> Tensor:
         """The (B, U) index of each unit's layer, or -1 for padding."""
-        return upload(self.host_layer, self.hidden.device)
+        return self.describe_each(_unit_layers, self.capture, fill=-1)
 
     @cached_property
     def depth(self) -> Tensor:
         """The (B,) number of hidden layers in each network, kept or not."""
-        return upload([len(architecture.widths) for architecture in self.architectures], self.hidden.device)
+        return self.describe_each(_depth)[:, 0]
 
-    def by_layer(self) -> tuple[Tensor, np.ndarray, np.ndarray]:
+    @property
+    def may_be_padded(self) -> bool:
+        """Whether any network can have fewer than U units. Asking does not wait for a GPU."""
+        return derive(self.architectures, _fewest_units, self.capture) < self.hidden.shape[1]
+
+    def describe_each(self, describe: Callable[..., Any], *arguments: Hashable, fill: int = 0) -> Tensor:
+        """Return `describe(architecture, *arguments)` for each network, stacked and continued with `fill`."""
+        return describe_each(self.architectures, self.hidden.device, describe, *arguments, fill=fill)
+
+    def by_layer(self) -> tuple[Tensor, Tensor, Tensor]:
         """Arrange the hidden responses by layer.
 
         Returns:
-            The responses as (B, L, K, R, F), where L is the most kept layers and K the widest layer in the
-            batch; each layer's width as (B, L); and its index in the network as (B, L). An unused layer has
-            width 0, and the values beyond a layer's width have no meaning.
+            The responses as (B, L, K, R, F), where L is the most kept layers and K the widest layer that the
+            batch may hold; each layer's width as (B, L); and its index in the network as (B, L). An unused
+            layer has width 0, and the values beyond a layer's width have no meaning.
         """
-        kept = [
-            [
-                (width, depth)
-                for depth, width in enumerate(architecture.widths)
-                if self.capture.keeps(depth, len(architecture.widths))
-            ]
-            for architecture in self.architectures
-        ]
-        layer_count = max(1, *map(len, kept))
-        widths, depths = np.array(
-            [layers + [(0, 0)] * (layer_count - len(layers)) for layers in kept]
-        ).transpose(2, 0, 1)
+        widths, depths = self.describe_each(_kept_layers, self.capture).unbind(2)
+        widest, is_uniform = derive(self.architectures, _widest_layer, self.capture)
         batch, units, *rest = self.hidden.shape
-        widest = int(widths.max())
         if not widest:
             return self.hidden.new_zeros(batch, 1, 1, *rest), widths, depths
-        if (widths == widest).all():
-            return self.hidden.unflatten(1, (layer_count, widest)), widths, depths
-        starts = np.arange(batch)[:, None] * units + np.cumsum(widths, 1) - widths
-        index = (starts[..., None] + np.arange(widest)) * (np.arange(widest) < widths[..., None])
-        gathered = self.hidden.flatten(0, 1).index_select(0, upload(index.ravel(), self.hidden.device))
-        return gathered.view(batch, layer_count, widest, *rest), widths, depths
+        if is_uniform:
+            return self.hidden.unflatten(1, (-1, widest)), widths, depths
+        starts = torch.arange(batch, device=widths.device)[:, None] * units + widths.cumsum(1) - widths
+        unit = torch.arange(widest, device=widths.device)
+        index = (starts[..., None] + unit) * (unit < widths[..., None])
+        gathered = self.hidden.flatten(0, 1).index_select(0, index.flatten())
+        return gathered.view(batch, -1, widest, *rest), widths, depths
 
     def stored(self) -> Trace:
         """Return this trace as a cache holds it. Values beyond the range of `capture.dtype` saturate."""
         dtype = getattr(torch, self.capture.dtype)
         limit = torch.finfo(dtype).max
         return replace(self, hidden=self.hidden.clamp(-limit, limit).to(dtype))
+
+
+def _unit_layers(architecture: Architecture, capture: Capture) -> np.ndarray:
+    return unit_layers(architecture.widths, capture)
+
+
+def _depth(architecture: Architecture) -> list[int]:
+    return [len(architecture.widths)]
+
+
+def _fewest_units(architectures: Sequence[Architecture], capture: Capture) -> int:
+    return min(len(_unit_layers(architecture, capture)) for architecture in architectures)
+
+
+def _kept_layers(architecture: Architecture, capture: Capture) -> list[tuple[int, int]]:
+    """Return the width and depth of each kept layer, or one unused layer."""
+    widths = architecture.widths
+    return [(width, depth) for depth, width in enumerate(widths) if capture.keeps(depth, len(widths))] or [
+        (0, 0)
+    ]
+
+
+def _widest_layer(architectures: Sequence[Architecture], capture: Capture) -> tuple[int, bool]:
+    """Return the greatest kept width, and whether all networks keep as many layers, all of that width."""
+    kept = [_kept_layers(architecture, capture) for architecture in architectures]
+    widths = {width for layers in kept for width, _ in layers}
+    return max(widths), len(widths) == 1 and len(set(map(len, kept))) == 1
 
 
 def merge(parts: Sequence[tuple[list[int], Tensor, Tensor]]) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, as_public_errors
 from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, read
 from hiddenprobe.io.states import BATCH_BYTES
+from hiddenprobe.kernels.batch_sizes import MAX_GPU_BATCH, BatchSizer
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.registry import as_run, changed_config, parse_architecture
 from hiddenprobe.predictor.model import Predictor
@@ -104,14 +106,20 @@ def score(predictor: Predictor, networks: Iterable[LoadedNetwork]) -> Prediction
     """Return the predictions for networks that `load_for` or `load_row` has read."""
     task, model, device = predictor.task, predictor.model, predictor.label_mean.device
     numbers, in_range, embeddings = [predictor.predict([])], [np.empty(0, bool)], []
-    for batch in _batches(networks, EVAL_BATCH if model.batches_embeddings else 1):
+    batch_size = EVAL_BATCH if model.batches_embeddings else 1
+    sizer = BatchSizer(device, batch_size, adapts=model.batches_embeddings)
+
+    def score_rows(loaded: list[LoadedNetwork], rows: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        model_input = model.to_input(batch_of(loaded[rows.start : rows.stop]).to(device))
+        return *predictor.predict_and_embed(model_input), predictor.familiar(model_input).cpu().numpy()
+
+    for loaded in _batches(networks, MAX_GPU_BATCH if sizer.adapts else batch_size):
         with as_public_errors(predictor.method.import_path):
-            model_input = model.to_input(batch_of(batch).to(device))
-            batch_numbers, batch_embeddings = predictor.predict_and_embed(model_input)
-        is_finite = np.isfinite(batch_numbers.reshape(len(batch), -1)).all(1)
-        numbers.append(batch_numbers)
-        in_range.append(predictor.familiar(model_input).cpu().numpy() & is_finite)
-        embeddings.append(batch_embeddings)
+            results = list(sizer.run(partial(score_rows, loaded), range(len(loaded))))
+        for batch_numbers, batch_embeddings, is_familiar in results:
+            numbers.append(batch_numbers)
+            in_range.append(is_familiar & np.isfinite(batch_numbers.reshape(len(is_familiar), -1)).all(1))
+            embeddings.append(batch_embeddings)
     predictions = np.concatenate(numbers)
     return Predictions(
         task.label_values(task.predicted_labels(predictions)),

@@ -79,11 +79,11 @@ class Predictor(nn.Module):
         return (labels - self.label_mean) / self.label_scale
 
     def forward(self, batch: Batch, labels: Tensor, pretraining: bool = False) -> Tensor:
-        """Return the batch's mean training loss."""
-        settings = self.method.settings
-        with torch.autocast(
-            "cuda" if labels.is_cuda else "cpu", torch.bfloat16, settings.precision == "bfloat16"
-        ):
+        """Return the batch's mean training loss, computed at the method's `precision`."""
+        return self.loss(batch, labels, pretraining, self.method.settings.precision == "bfloat16")
+
+    def loss(self, batch: Batch, labels: Tensor, pretraining: bool, in_bfloat16: bool = False) -> Tensor:
+        with torch.autocast("cuda" if labels.is_cuda else "cpu", torch.bfloat16, in_bfloat16):
             if pretraining:
                 return self.model.pretraining_loss(cast(NetworkBatch, batch))
             raw = self.model(batch)

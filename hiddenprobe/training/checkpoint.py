@@ -38,6 +38,7 @@ class History:
     loss_steps: int = 0
     # Set when the fit paused before its end, for its weights at that point.
     paused_selection_score: tuple[float, ...] | None = None
+    fallback: str | None = None  # why the fast path was tried and not used
 
 
 def save(file: Location, predictor: Predictor, optimiser: Optimiser, history: History) -> None:

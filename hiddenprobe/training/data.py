@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.base import Batch, Model
-from hiddenprobe.networks.batch import NetworkBatch, upload
-from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.registry import parse_architecture
-from hiddenprobe.networks.trace import Trace
-from hiddenprobe.training.ragged import RaggedTensor, load_columns
-from hiddenprobe.zoo import padded, traces
-from hiddenprobe.zoo.table import IDENTITY_COLUMNS, with_labels
+from hiddenprobe.networks.architecture_table import upload
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.training import distributed
+from hiddenprobe.training.ragged import RaggedTensor
 
 MAX_FEATURE_BYTES = 8 * 2**30
 MAX_FEATURE_SETS = 2  # that one split keeps between fits
@@ -38,6 +32,12 @@ class SplitDataset:
     stores: Sequence[RaggedTensor] = ()
     # Where `take` gives features: the networks that they were computed from.
     source: SplitDataset | None = None
+    # If the whole split is on the device: `take` for a tensor of rows, which the host never reads.
+    take_resident: Callable[[Tensor], Batch] | None = None
+    # If each worker of a group holds only its share: the rank that holds each row, and this worker's own
+    # rows. All workers must then call `take` together, while `share` needs none of the others.
+    owners: np.ndarray | None = None
+    share: SplitDataset | None = None
     # Fixed features by their model's key, from the least recently used to the most.
     _feature_sets: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -54,6 +54,24 @@ class SplitDataset:
         return sum(tensor.nbytes for tensor in self.stores) + sum(
             features.nbytes for features in self._feature_sets.values()
         )
+
+    @property
+    def local(self) -> SplitDataset:
+        """What serves the rows of `shard` and `evaluation_shard`."""
+        return self if self.share is None else self.share
+
+    def shard(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return this worker's rows of a training batch, and their weight."""
+        return distributed.shard_batch(rows, self.owners)
+
+    def evaluation_shard(self, batch_size: int) -> list[np.ndarray]:
+        """Return the rows of this worker's batches. Together the workers have every row once."""
+        rank, world_size = distributed.rank(), distributed.world_size()
+        if self.owners is not None:
+            held = np.flatnonzero(self.owners == rank)
+            return np.split(held, range(batch_size, len(held), batch_size))
+        batch_rows = self.batch_rows(batch_size)
+        return batch_rows[len(batch_rows) * rank // world_size : len(batch_rows) * (rank + 1) // world_size]
 
     def stream(self, batch_rows: Sequence[np.ndarray]) -> Iterator[Batch]:
         """Yield the batch of each array of rows, with the next already on its way from disk."""
@@ -89,7 +107,12 @@ class SplitDataset:
                 del self._feature_sets[next(iter(self._feature_sets))]
             features = self._compute_features(model)
         self._feature_sets[key] = features
-        return SplitDataset(self.rows, lambda rows: features[upload(rows, features.device)], source=self)
+        return SplitDataset(
+            self.rows,
+            lambda rows: features[upload(rows, features.device)],
+            source=self,
+            take_resident=partial(features.index_select, 0),
+        )
 
     def _compute_features(self, model: Model) -> Tensor:
         chunks = []
@@ -101,57 +124,3 @@ class SplitDataset:
                     f"{MAX_FEATURE_BYTES >> 30}. For trees, set 'features: statistics'."
                 )
         return torch.cat(chunks)
-
-
-def _read_sorted(
-    files: Sequence[Location], schema: pa.Schema, extra_columns: list[str], labels: pa.Table | None
-) -> tuple[pa.Table, np.ndarray]:
-    """Return the small columns in order of `model_id`, and where each of those rows lies in the files."""
-    table = arrow.read(files, schema, [*IDENTITY_COLUMNS, *extra_columns])
-    order = pc.sort_indices(table["model_id"]).to_numpy().astype(np.int64)
-    if labels is None:
-        return table.take(order), order
-    order = order[pc.is_in(table["model_id"], labels["model_id"].combine_chunks()).to_numpy()[order]]
-    return with_labels(table.take(order), labels), order
-
-
-def load_networks(
-    files: Sequence[Location], device: torch.device, budget: float = math.inf, labels: pa.Table | None = None
-) -> SplitDataset:
-    """Load padded tables. Given `labels`, only the networks that it lists are loaded, and with its labels."""
-    table, order = _read_sorted(files, padded.SCHEMA, ["shapes"], labels)
-    layouts = padded.layouts(table)
-    lengths = np.array([layout.starts[-1] for layout in layouts], np.int64)
-    (weights,) = load_columns(files, padded.SCHEMA, {"weights": lengths}, order, device, budget)
-
-    def take(rows: np.ndarray) -> NetworkBatch:
-        return NetworkBatch(*weights.locate(rows), [layouts[row] for row in rows])
-
-    return SplitDataset(table.select(IDENTITY_COLUMNS[:4]), take, [weights])
-
-
-def load_traces(
-    files: Sequence[Location],
-    capture: Capture,
-    device: torch.device,
-    budget: float = math.inf,
-    labels: pa.Table | None = None,
-) -> SplitDataset:
-    """Load trace tables, as `load_networks` does padded ones."""
-    schema = traces.schema(capture)
-    table, order = _read_sorted(files, schema, ["output_shape", "hidden_shape"], labels)
-    architectures = [parse_architecture(text) for text in table["architecture"].to_pylist()]
-    output_shapes = arrow.flat(table["output_shape"])[0].reshape(-1, 2).astype(np.int64)
-    hidden_shapes = arrow.flat(table["hidden_shape"])[0].reshape(-1, 3).astype(np.int64)
-    lengths = {"output": output_shapes.prod(1), "hidden": hidden_shapes.prod(1)}
-    output, hidden = load_columns(files, schema, lengths, order, device, budget)
-
-    def take(rows: np.ndarray) -> Trace:
-        return Trace(
-            output.padded(rows, tuple(output_shapes[0, 1:])),
-            hidden.padded(rows, tuple(hidden_shapes[0, 1:])),
-            [architectures[row] for row in rows],
-            capture,
-        )
-
-    return SplitDataset(table.select(IDENTITY_COLUMNS[:4]), take, [output, hidden])

@@ -41,10 +41,13 @@ def broadcast_buffers(module: nn.Module) -> None:
             distributed.broadcast(buffer, 0)
 
 
-def shard_batch(rows: np.ndarray) -> tuple[np.ndarray, float]:
+def shard_batch(rows: np.ndarray, owners: np.ndarray | None = None) -> tuple[np.ndarray, float]:
     """Return this worker's rows of a batch, and the weight that makes the group's average the batch's mean.
 
-    A worker that a short batch leaves with nothing still takes the step, at weight 0.
+    With `owners`, the rank that holds each row of the split, a worker takes the rows that it holds. One that
+    is left with nothing still takes the step, at weight 0.
     """
-    shard = rows[rank() :: world_size()]
-    return shard if len(shard) else rows[:1], len(shard) * world_size() / len(rows)
+    shard = rows[rank() :: world_size()] if owners is None else rows[owners[rows] == rank()]
+    if len(shard):
+        return shard, len(shard) * world_size() / len(rows)
+    return rows[:1] if owners is None else np.flatnonzero(owners == rank())[:1], 0.0

@@ -2,9 +2,11 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.training.compiling import compile_parts
@@ -43,6 +45,7 @@ class Optimiser:
             fused=True,
         )
         self._create_state()
+        self.last_lr = self.groups[0].lr  # the first group's learning rate in the latest step
         # The predictor that is evaluated and kept.
         self.averaged = copy.deepcopy(predictor) if settings.ema else predictor
         if settings.compile:  # after the copy, which could not share compiled parts
@@ -63,11 +66,6 @@ class Optimiser:
     def pretraining(self) -> bool:
         return self.scheduler.step < self.pretraining_steps
 
-    @property
-    def last_lr(self) -> float:
-        """The first group's learning rate in the latest step."""
-        return self.adamw.param_groups[0]["lr"]
-
     def learning_rate(self, max_lr: float, min_lr: float) -> float:
         """Return a group's learning rate for the next step. Pretraining has a schedule of its own."""
         if self.pretraining:
@@ -84,20 +82,41 @@ class Optimiser:
         return max(min_lr, max_lr * settings.plateau_factor**self.scheduler.lr_reductions)
 
     def step(self) -> None:
-        """Apply and clear the gradients."""
+        """Apply and clear the gradients, at the schedule's next learning rates."""
+        self.apply(self.advance())
+
+    def advance(self) -> list[float]:
+        """Move the schedule on by a step, and return that step's learning rate for each group."""
+        rates = [self.learning_rate(group.lr, group.min_lr) for group in self.groups]
+        self.scheduler.step += 1
+        self.last_lr = rates[0]
+        return rates
+
+    def apply(self, rates: Sequence[float | Tensor]) -> None:
+        """Apply and clear the gradients. Given rates on the device, a CUDA graph can record this."""
         if self.settings.clip:
             torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
-        for group, options in zip(self.groups, self.adamw.param_groups, strict=True):
-            options["lr"] = self.learning_rate(group.lr, group.min_lr)
+        is_capturing = self.parameters[0].is_cuda and torch.cuda.is_current_stream_capturing()
+        for rate, options in zip(rates, self.adamw.param_groups, strict=True):
+            options["lr"], options["capturable"] = rate, is_capturing
         self.adamw.step()
         self.adamw.zero_grad()
-        self.scheduler.step += 1
         if self.settings.ema:
             with torch.no_grad():
                 torch._foreach_lerp_(
                     list(self.averaged.parameters()), list(self.parameters), 1 - self.settings.ema
                 )
                 torch._foreach_copy_(list(self.averaged.buffers()), self.buffers)
+
+    def changing_tensors(self) -> list[Tensor]:
+        """Return every tensor that a step may change."""
+        state = [tensor for tensors in self.adamw.state.values() for tensor in tensors.values()]
+        averages = [*self.averaged.parameters(), *self.averaged.buffers()] if self.settings.ema else []
+        return [*self.parameters, *self.buffers, *state, *averages]
+
+    def mean_gradients(self) -> list[Tensor]:
+        """Return Adam's moving average of each parameter's gradient."""
+        return [tensors["exp_avg"] for tensors in self.adamw.state.values()]
 
     def observe(self, score: float) -> None:
         """Tell the plateau schedule a validation score. Higher is better."""

@@ -4,18 +4,17 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.core.storage import Location
-from hiddenprobe.methods.base import Batch
 from hiddenprobe.methods.spec import MethodSpec
-from hiddenprobe.networks.batch import upload
 from hiddenprobe.predictor.inference import EVAL_BATCH
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.probes.fixed import Bank
@@ -25,6 +24,7 @@ from hiddenprobe.training.blame import blame_oversized
 from hiddenprobe.training.checkpoint import History
 from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.optimiser import Optimiser
+from hiddenprobe.training.steps import Steps, predict
 from hiddenprobe.zoo.info import ZooInfo
 
 logger = logging.getLogger(__name__)
@@ -49,6 +49,7 @@ def fit(
     state: Location | None = None,
     observe: Observer = lambda history, done: None,
     pause: int | None = None,
+    fast: bool = False,
 ) -> History:
     """Train `predictor`, and leave it at the weights that scored best on `val` (the last, if it is empty).
 
@@ -62,6 +63,7 @@ def fit(
         state: The file to write after every epoch. A fit that goes on from it equals an unbroken one.
         observe: What is told of the fit's progress.
         pause: The number of epochs after which to stop, with the latest weights.
+        fast: Whether to try the fast path. Off CUDA its step runs without a graph, which gains nothing.
     """
     if not len(train):
         raise InputError("the zoo has no networks in its train split.")
@@ -69,7 +71,9 @@ def fit(
     train, val = train.prepared_for(predictor.model), val.prepared_for(predictor.model)
     predictor.calibrate(train.labels, train.sample(SAMPLE_SIZE, EVAL_BATCH))
     if predictor.model.trains_by_gradient:
-        return _TrainingLoop(predictor, train, val, seed, state, observe, started).run(pause)
+        loop = _TrainingLoop(predictor, train, val, seed, state, observe, started, fast)
+        with closing(loop.steps):
+            return loop.run(pause)
     history = _fit_without_gradients(predictor, train, val, seed)
     history.seconds = time.perf_counter() - started
     if distributed.rank() == 0:
@@ -89,21 +93,18 @@ class _TrainingLoop:
         state: Location | None,
         observe: Observer,
         started: float,
+        fast: bool,
     ) -> None:
         self.predictor, self.train, self.val = predictor, train, val
         self.seed, self.state, self.observe = seed, state, observe
         self.settings = settings = predictor.method.settings
-        self.device = predictor.label_mean.device
-        self.labels = torch.tensor(train.labels, dtype=predictor.label_mean.dtype, device=self.device)
         self.steps_per_epoch = math.ceil(len(train) / settings.batch_size)
         limits = settings.steps, settings.epochs and settings.epochs * self.steps_per_epoch
         self.total_steps = min(limit for limit in limits if limit)
         self.optimiser = Optimiser(predictor, self.total_steps)
         self.history = checkpoint.restore(state, predictor, self.optimiser) if state else History()
-        self.ddp_predictor = distributed.wrap_ddp(predictor)
+        self.steps = Steps(predictor, self.optimiser, train, fast)
         self.started = started - self.history.seconds
-        # The loss that the history does not have yet. It lies on the device, so that no step waits for it.
-        self.pending_loss = torch.zeros((), dtype=torch.float64, device=self.device)
 
     @property
     def step(self) -> int:
@@ -134,32 +135,32 @@ class _TrainingLoop:
         order = rng.permutation(len(self.train))
         torch.manual_seed(rng.integers(2**62) + distributed.rank())
         batch_rows = np.split(order, range(batch_size, len(order), batch_size))
-        shards = [distributed.shard_batch(rows) for rows in batch_rows[: self.total_steps - self.step]]
-        self.predictor.train()
-        for (rows, weight), batch in zip(
-            shards, self.train.stream([rows for rows, _ in shards]), strict=True
-        ):
-            labels = self.labels[upload(rows, self.device)]
-            self.pending_loss += take_step(self.ddp_predictor, self.optimiser, batch, labels, weight)
-            self.history.loss_steps += 1
+        batch_rows = batch_rows[: self.total_steps - self.step]
+        while batch_rows:
+            count = eval_every - self.step % eval_every
+            if self.optimiser.pretraining:
+                count = min(count, self.optimiser.pretraining_steps - self.step)
+            stretch, batch_rows = batch_rows[:count], batch_rows[count:]
+            self.steps.run(stretch)
+            self.history.loss_steps += len(stretch)
             is_last_step = self.step == self.total_steps
             if is_last_step or self.step % eval_every == 0:
                 self._update_history()
                 self._record(self._validate())
-                self.predictor.train()
                 if not is_last_step and self.step % self.steps_per_epoch:  # `run` reports an epoch's end
                     self._report()
 
     def _update_history(self) -> None:
-        losses = distributed.all_gather(float(self.pending_loss))
+        losses = distributed.all_gather(float(self.steps.loss_sum))
         self.history.loss_sum += sum(losses) / distributed.world_size()
         self.history.seconds = time.perf_counter() - self.started
-        self.pending_loss.zero_()
+        self.history.fallback = self.steps.fallback
+        self.steps.loss_sum.zero_()
 
     def _validate(self) -> Scores:
         evaluated = self.optimiser.averaged
         distributed.broadcast_buffers(evaluated)
-        predictions = predict(evaluated, self.val)
+        predictions = self.steps.predict(evaluated, self.val)
         if not math.isfinite(self.history.loss_sum) or not np.isfinite(predictions).all():
             cause = blame_oversized(self.train, self.val) or "it is no longer finite. Lower 'lr'."
             raise RunError(f"training diverged by step {self.step}: {cause}")
@@ -211,23 +212,3 @@ def _curve_columns(scores: Scores) -> Scores:
 def fit_range_detector(predictor: Predictor, train: SplitDataset) -> None:
     """Tell a finished predictor the range of the networks that it was trained on."""
     predictor.familiar.fit(map(predictor.model.to_input, train.sample(SAMPLE_SIZE, EVAL_BATCH)))
-
-
-def take_step(
-    predictor: nn.Module, optimiser: Optimiser, batch: Batch, labels: Tensor, weight: float = 1
-) -> Tensor:
-    """Take one step of a `Predictor`, which may be wrapped for DDP, and return its loss times `weight`."""
-    loss = predictor(batch, labels, optimiser.pretraining)
-    if weight != 1:
-        loss = loss * weight
-    loss.backward()
-    optimiser.step()
-    return loss.detach()
-
-
-def predict(predictor: Predictor, examples: SplitDataset) -> np.ndarray:
-    """Return a prediction for each example. A worker group splits the batches, so each network runs once."""
-    batch_rows = examples.batch_rows(EVAL_BATCH)
-    rank, world_size = distributed.rank(), distributed.world_size()
-    shard = batch_rows[len(batch_rows) * rank // world_size : len(batch_rows) * (rank + 1) // world_size]
-    return np.concatenate(distributed.all_gather(predictor.predict(examples.stream(shard))))

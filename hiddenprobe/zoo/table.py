@@ -1,5 +1,6 @@
 """The zoo table: a row per network, with its unpadded weights."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -49,10 +50,12 @@ def zoo_table(records: Sequence[ZooRecord], extras: Mapping[str, pa.DataType]) -
     return pa.table(columns, pa.schema([*SCHEMA, *extras.items()], SCHEMA.metadata))
 
 
-def networks_in(file: Location) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Yield each row's id, architecture and weights, from a table that a user names."""
+def networks_in(
+    file: Location, start: int = 0, stop: int = sys.maxsize
+) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Yield the id, architecture and weights of rows `start` to `stop`, from a table that a user names."""
     try:
-        for rows in arrow.read_groups(file, SCHEMA, ["model_id", "architecture", "weights"]):
+        for rows in arrow.read_slice([file], SCHEMA, ["model_id", "architecture", "weights"], start, stop):
             yield from zip(rows[0].to_pylist(), rows[1].to_pylist(), arrow.rows_of(rows[2]), strict=True)
     except (OSError, LookupError) as error:
         raise InputError(f"{file} is not a whole zoo table: {error.__cause__ or error}") from None

@@ -1,56 +1,64 @@
 """The trace table: a row per network, with its outputs and hidden responses to one fixed bank."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
-import torch
 
 from hiddenprobe.core import arrow
-from hiddenprobe.core.devices import exact_float32
-from hiddenprobe.core.errors import RunError
-from hiddenprobe.networks.batch import NetworkBatch
-from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.family import Routes
-from hiddenprobe.networks.forward import trace
-from hiddenprobe.zoo import padded
+from hiddenprobe.networks.capture import Capture, unit_layers
+from hiddenprobe.networks.registry import parse_architecture
 from hiddenprobe.zoo.table import IDENTITY, IDENTITY_COLUMNS
 
+# Version 1 held `hidden` as a list of numbers, and had no `hidden_dtype`. `arrow.numbers` reads both.
+SCHEMA = arrow.versioned(
+    "trace",
+    2,
+    [
+        *IDENTITY,
+        ("output", pa.large_list(pa.float32())),
+        ("output_shape", pa.list_(pa.int32())),
+        ("hidden", pa.large_binary()),
+        ("hidden_dtype", pa.string()),
+        ("hidden_shape", pa.list_(pa.int32())),
+        ("layer", pa.large_list(pa.int16())),
+    ],
+)
 
-def schema(capture: Capture) -> pa.Schema:
-    """Return the table's schema, which stores hidden responses in the capture's type."""
-    return arrow.versioned(
-        "trace",
-        1,
-        [
-            *IDENTITY,
-            ("output", pa.large_list(pa.float32())),
-            ("output_shape", pa.list_(pa.int32())),
-            ("hidden", pa.large_list(pa.type_for_alias(capture.dtype))),
-            ("hidden_shape", pa.list_(pa.int32())),
-            ("layer", pa.large_list(pa.int16())),
-        ],
-    )
+
+class TracedRows(NamedTuple):
+    """The traces of n networks, before they are encoded. The letters are those of `Trace`."""
+
+    identity: pa.Table  # their IDENTITY_COLUMNS
+    output: np.ndarray  # (n, N, C)
+    hidden: np.ndarray  # (units, R, F): each network's units in turn, without padding
 
 
-@torch.no_grad()
-@exact_float32()
-def trace_table(networks: pa.Table, routes: Routes, capture: Capture) -> pa.Table:
-    """Trace rows of the padded table as one batch, on the device that `routes` are on."""
-    device = next(iter(routes.values())).device
-    batch = NetworkBatch.of(padded.layouts(networks), arrow.rows_of(networks["weights"])).to(device)
-    result = trace(batch, routes, capture).stored()
-    outputs, responses = result.output.cpu().numpy(), result.hidden.cpu().numpy()
-    overflows = ~(np.isfinite(outputs).all((1, 2)) & np.isfinite(responses).all((1, 2, 3)))
-    if overflows.any():
-        name = networks["model_id"][int(overflows.argmax())]
-        raise RunError(f"network {name} overflows on these probes: its responses are not finite.")
-    layers = [layer[layer >= 0] for layer in result.host_layer]
-    hidden = [units[: len(layer)] for units, layer in zip(responses, layers, strict=True)]
-    columns = [
-        *(networks[name] for name in IDENTITY_COLUMNS),
-        arrow.lists(list(outputs), pa.float32()),
-        [output.shape for output in outputs],
-        arrow.lists(hidden, pa.type_for_alias(capture.dtype)),
-        [units.shape for units in hidden],
-        arrow.lists(layers, pa.int16()),
+def layers_of(rows: pa.Table, capture: Capture) -> pa.Array:
+    """Return the `layer` column for rows that have an `architecture`."""
+    encoded = rows["architecture"].combine_chunks().dictionary_encode()
+    layers = [
+        unit_layers(parse_architecture(text).widths, capture) for text in encoded.dictionary.to_pylist()
     ]
-    return pa.table(columns, schema=schema(capture))
+    return arrow.lists(layers, pa.int16()).take(encoded.indices)
+
+
+def to_table(traced: TracedRows, capture: Capture) -> pa.Table:
+    """Return the traces as rows of the trace table."""
+    identity, output, hidden = traced
+    layers = layers_of(identity, capture)
+    units, unit_shape = np.diff(layers.offsets), np.tile(hidden.shape[1:], (len(output), 1))
+    columns = [
+        *(identity[name] for name in IDENTITY_COLUMNS),
+        _equal_lists(output),
+        _equal_lists(np.tile(output.shape[1:], (len(output), 1))),
+        arrow.blobs(hidden.ravel(), units * unit_shape.prod(1)),
+        pa.repeat(capture.dtype, len(output)),
+        _equal_lists(np.column_stack([units, unit_shape])),
+        layers,
+    ]
+    return pa.table(columns, schema=SCHEMA)
+
+
+def _equal_lists(rows: np.ndarray) -> pa.Array:
+    return pa.LargeListArray.from_arrays(np.arange(len(rows) + 1) * rows[0].size, rows.ravel())

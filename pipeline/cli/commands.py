@@ -140,6 +140,10 @@ def predict(
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Also write each embedding.")] = False,
     distributed: Annotated[bool, typer.Option("--distributed", help="Score on Ray, into Parquet.")] = False,
     address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+    device: Annotated[
+        str | None,
+        typer.Option(metavar="cpu|cuda", help="Where to score. The default is a GPU if there is one."),
+    ] = None,
 ) -> None:
     """Score checkpoints with a saved predictor."""
     from pipeline.cli.predict import PredictArguments, run_predict
@@ -159,6 +163,7 @@ def predict(
             embeddings,
             distributed,
             address,
+            device,
         )
     )
 
@@ -208,6 +213,14 @@ def gc(
     from pipeline.terminal import Terminal
 
     views.show_abandoned(Terminal(), gc.collect(open_root(root), delete), delete)
+
+
+@app.command()
+def doctor() -> None:
+    """Show this machine's versions and GPUs, and check the GPU's fast path against the plain one."""
+    from pipeline.cli.doctor import run_doctor
+
+    run_doctor()
 
 
 @app.command("list")

@@ -14,7 +14,7 @@ from hiddenprobe.io.label_tables import LabelTable
 from hiddenprobe.io.states import in_batches
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.folder.index import OTHER_SHEETS, file_name, settings_by_line
-from stages.predict import CheckpointFile, Networks
+from stages.predict import CheckpointFile, Networks, TableRows
 
 SHARD_SIZE = 256  # checkpoints
 
@@ -66,7 +66,7 @@ def find_networks(
         ]
         skipped[OTHER_SHEETS] = list(settings.other_sheets)
     shards: list[Networks] = [
-        *tables,
+        *map(TableRows, tables),
         *in_batches(checkpoints, lambda checkpoint: checkpoint.path, SHARD_SIZE),
     ]
     return NetworkFiles(shards, [remark(reason, names) for reason, names in skipped.items() if names])

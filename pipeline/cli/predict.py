@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from hiddenprobe.core import user_code
-from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.errors import InputError, RunError, unknown
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.paths import absolute_path, expand_home, printable
 from hiddenprobe.core.storage import Location
@@ -25,13 +25,15 @@ from pipeline.store.roots import driver_folder, open_root
 from pipeline.terminal import Terminal
 from stages import predict
 from stages.executors.on_ray import RayExecutor
-from stages.predict import Networks, PredictSpec, Scored
+from stages.executors.ray_nodes import live_nodes
+from stages.predict import Networks, PredictSpec, Scored, TableRows
 from stages.support.failures import RemoteFailure
 from stages.support.files import Output
-from stages.support.resources import Resources
+from stages.support.resources import Resources, TraceWorkers
 from stages.support.stage import Job
 
 MAX_NAMED = 20  # networks that a warning or an error lists
+DEVICES = ("cpu", "cuda")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class PredictArguments:
     embeddings: bool
     distributed: bool
     address: str | None
+    device: str | None
 
 
 def run_predict(arguments: PredictArguments) -> None:
@@ -56,7 +59,8 @@ def run_predict(arguments: PredictArguments) -> None:
     spec = PredictSpec(
         Location.of(arguments.predictor), arguments.factory, arguments.method, arguments.embeddings
     )
-    predictor = spec.load()
+    device = _local_device(arguments)
+    predictor = spec.load().to(device)
     if arguments.embeddings and not list(predictor.parameters()):
         raise InputError(f"--embeddings: '{predictor.method.name}' makes none.")
     config = predictor.zoo.config
@@ -73,7 +77,7 @@ def run_predict(arguments: PredictArguments) -> None:
         print(f"warning: {warning}", file=sys.stderr)
     with ExitStack() as stack:
         if arguments.distributed and output:
-            results = _score_on_ray(spec, shards, output, arguments.address, terminal, stack)
+            results = _score_on_ray(spec, shards, output, arguments, terminal, stack)
         else:
             results = [predict.score_networks(predictor, shard, arguments.embeddings) for shard in shards]
         if tables := [rows for rows, _ in results if len(rows)]:
@@ -83,6 +87,20 @@ def run_predict(arguments: PredictArguments) -> None:
         if len(refused) > MAX_NAMED:
             lines.append(f"... and {len(refused) - MAX_NAMED:,} more.")
         raise InputError("\n".join(lines))
+
+
+def _local_device(arguments: PredictArguments) -> str:
+    """Return where this process runs the predictor. With `--distributed` it only reads it."""
+    from hiddenprobe.core.devices import cuda_fault
+
+    if arguments.device not in (None, *DEVICES):
+        raise InputError(f"--device: {unknown('device', arguments.device, DEVICES)}")
+    if arguments.distributed or arguments.device == "cpu":
+        return "cpu"
+    fault = cuda_fault()
+    if fault and arguments.device == "cuda":
+        raise InputError(f"--device: {fault}.")
+    return "cpu" if fault else "cuda"
 
 
 def _checked_output(arguments: PredictArguments) -> Location | None:
@@ -108,12 +126,16 @@ def _checked_output(arguments: PredictArguments) -> Location | None:
 class _Context:
     """The `Context` for scoring, which has no root and no tracker."""
 
-    def __init__(self, terminal: Terminal, scratch: Location) -> None:
-        self.terminal, self.scratch, self.resources = terminal, scratch, Resources()
+    def __init__(self, terminal: Terminal, scratch: Location, device: str | None) -> None:
+        self.terminal, self.scratch = terminal, scratch
+        self.resources = Resources(trace=TraceWorkers(gpus=None if device is None else int(device == "cuda")))
         self.executor = RayExecutor(self.resources, scratch)
 
     def log(self, text: str) -> None:
         self.terminal.log(text)
+
+    def warn_once(self, text: str) -> None:
+        self.terminal.warn_once(text)
 
     def progress(self, job: Job[Any], done: float, note: str) -> None:
         self.terminal.progress(job.name, done, note)
@@ -126,12 +148,12 @@ def _score_on_ray(
     spec: PredictSpec,
     shards: list[Networks],
     output: Location,
-    address: str | None,
+    arguments: PredictArguments,
     terminal: Terminal,
     stack: ExitStack,
 ) -> list[Scored]:
     """Score on Ray. Finished shards wait beside the output, so the same command resumes after a crash."""
-    paths = [checkpoint.path for shard in shards if not isinstance(shard, Location) for checkpoint in shard]
+    paths = [checkpoint.path for shard in shards if not isinstance(shard, TableRows) for checkpoint in shard]
     weights = spec.predictor / "weights.safetensors"
     # A path that is no file is left for a worker to refuse by name.
     file_digests = fingerprints(list(filter(os.path.isfile, paths)), "predict")
@@ -140,10 +162,12 @@ def _score_on_ray(
     log = driver_folder(work) / "predict.log"
     job = Job("predict", spec, {}, Output(work), work)
     try:
-        with terminal.working(log), connection.connect(address):
+        with terminal.working(log), connection.connect(arguments.address):
             first_checkpoint = [path for path in paths[:1] if path.is_file() and printable(path) == str(path)]
             preflight.check_nodes_see(work, work, [weights, *map(Location.of, first_checkpoint)])
-            results = list(predict.score_in_shards(job, _Context(terminal, work), shards))
+            if arguments.device == "cuda" and not any(node.gpus for node in live_nodes()):
+                raise InputError("--device: no node of the cluster has a GPU.")
+            results = list(predict.score_in_shards(job, _Context(terminal, work, arguments.device), shards))
     except RemoteFailure as error:
         with log.open("a") as file:
             file.write(error.failure.details)

@@ -10,7 +10,6 @@ import torch
 
 from hiddenprobe.core import arrow, user_code
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.core.storage import Location
 from hiddenprobe.io.networks import LoadedNetwork, batch_of, read
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.config import ArchitectureConfig
@@ -26,7 +25,7 @@ from pipeline.cluster import connection
 from pipeline.store.roots import driver_folder, open_root
 from pipeline.terminal import Terminal
 from stages import figures
-from stages.predict import Networks
+from stages.predict import Networks, TableRows
 
 DOUBLINGS = 5  # of the probes, when the theorem's number does not do
 COMPARED_UP_TO = 256  # parameters, beyond which a fit to the outputs takes minutes
@@ -83,17 +82,19 @@ def recover(
 
 
 def _architectures(shard: Networks, config: ArchitectureConfig) -> Iterator[Architecture]:
-    if isinstance(shard, Location):
-        return map(parse_architecture, arrow.read([shard], table.SCHEMA, ["architecture"])[0].to_pylist())
+    if isinstance(shard, TableRows):
+        return map(
+            parse_architecture, arrow.read([shard.file], table.SCHEMA, ["architecture"])[0].to_pylist()
+        )
     return (network.architecture for network in _networks([shard], config))
 
 
 def _networks(shards: list[Networks], config: ArchitectureConfig) -> Iterator[LoadedNetwork]:
     for shard in shards:
-        if isinstance(shard, Location):
+        if isinstance(shard, TableRows):
             yield from (
                 LoadedNetwork(name, parse_architecture(text), weights)
-                for name, text, weights in table.networks_in(shard)
+                for name, text, weights in table.networks_in(*shard)
             )
         else:
             yield from (read(checkpoint.path, checkpoint.name, config) for checkpoint in shard)

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,7 +16,15 @@ import torch
 from hiddenprobe.core.errors import InputError
 from stages.executors.causes import failure_of
 from stages.support import devices
-from stages.support.executor import WATCH_SECONDS, Executor, Item, Result, apply_to
+from stages.support.executor import (
+    WATCH_SECONDS,
+    Executor,
+    Item,
+    Result,
+    StreamSteps,
+    apply_to,
+    stream_on_threads,
+)
 from stages.support.failures import RemoteFailure
 from stages.support.resources import WAIT_ADVICE, Machine, Request, Resources
 from stages.support.worker import Worker
@@ -50,14 +58,22 @@ class InlineExecutor(Executor):
         function: Callable[[Worker, Item], Result],
         items: Sequence[Item],
         request: Request,
-        stateful: bool,
     ) -> Iterator[Result]:
         worker = _new_worker(request)
         for item in items:
             yield _run(worker, partial(apply_to, function, item))
 
+    def stream(self, steps: StreamSteps, items: Sequence[Any], request: Request) -> Iterator[Any]:
+        worker = _new_worker(request)
+        with closing(stream_on_threads(steps, items, worker)) as results:
+            for _ in items:
+                with _as_worker(worker):
+                    result = next(results)
+                yield result
+
     def submit(
         self,
+        name: str,
         task: Callable[[Worker], Result],
         progress: Callable[[], float] | None = None,
         urgent: bool = False,
@@ -87,10 +103,17 @@ def _new_worker(request: Request) -> Worker:
 
 
 def _run(worker: Worker, task: Callable[[Worker], Result]) -> Result:
+    with _as_worker(worker):
+        return worker.run(task)
+
+
+@contextmanager
+def _as_worker(worker: Worker) -> Iterator[None]:
+    """Compute with the worker's threads, and fail as a remote one does."""
     threads = torch.get_num_threads()
     devices.use_cpus(worker.request.cpus)
     try:
-        return worker.run(task)
+        yield
     except Exception as error:
         raise RemoteFailure(
             failure_of(error, torch.device("cuda" if worker.request.gpus else "cpu"))

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
+from typing import Any
 
 from hiddenprobe.core.storage import Location
-from stages.executors.ray_data import map_on_ray_data
+from stages.executors.ray_data import map_on_ray_data, stream_on_ray_data
 from stages.executors.ray_nodes import live_nodes
 from stages.executors.train_pool import TrainWorkerPool
-from stages.support.executor import Executor, Item, Result, apply_to
+from stages.support.executor import Executor, Item, Result, StreamSteps, stream_on_threads
 from stages.support.resources import Request, Resources
 from stages.support.worker import Worker
+
+TASKS_PER_WORKER = 4  # for a stream on the pool: more even out the work, and fewer overlap better
 
 
 class RayExecutor(Executor):
@@ -30,22 +33,26 @@ class RayExecutor(Executor):
         function: Callable[[Worker, Item], Result],
         items: Sequence[Item],
         request: Request,
-        stateful: bool,
     ) -> Iterator[Result]:
+        self.release_workers()
+        return map_on_ray_data(function, items, request, self.scratch)
+
+    def stream(self, steps: StreamSteps, items: Sequence[Any], request: Request) -> Iterator[Any]:
         # The pool's workers may hold the whole cluster. So they do this work too, or else they make way.
         if self.pool and self.pool.request.has_same_workers(request):
-            return self._map_on_pool(function, items)
+            return self._stream_on_pool(steps, items, request)
         self.release_workers()
-        return map_on_ray_data(function, items, request, stateful, self.scratch)
+        return stream_on_ray_data(steps, items, request, self.scratch)
 
     def submit(
         self,
+        name: str,
         task: Callable[[Worker], Result],
         progress: Callable[[], float] | None = None,
         urgent: bool = False,
     ) -> Future[Result]:
         self.pool = self.pool or TrainWorkerPool(self.request("train"), self.scratch)
-        return self.pool.submit(task, progress, urgent)
+        return self.pool.submit(name, task, progress, urgent)
 
     def wait(self, watch: Callable[[], None]) -> None:
         assert self.pool, "nothing has been submitted"
@@ -56,12 +63,17 @@ class RayExecutor(Executor):
             pool, self.pool = self.pool, None
             pool.close()
 
-    def _map_on_pool(
-        self, function: Callable[[Worker, Item], Result], items: Sequence[Item]
-    ) -> Iterator[Result]:
-        futures = {self.submit(partial(apply_to, function, item)) for item in items}
+    def _stream_on_pool(self, steps: StreamSteps, items: Sequence[Any], request: Request) -> Iterator[Any]:
+        tasks = min(len(items), TASKS_PER_WORKER * request.parallel)
+        futures = {
+            self.submit("trace", partial(_stream, steps, items[first::tasks])) for first in range(tasks)
+        }
         while futures:
             self.wait(lambda: None)
             done = {future for future in futures if future.done()}
             futures -= done
-            yield from (future.result() for future in done)
+            yield from (result for future in done for result in future.result())
+
+
+def _stream(steps: StreamSteps, items: Sequence[Any], worker: Worker) -> list[Any]:
+    return list(stream_on_threads(steps, items, worker))

@@ -1,19 +1,20 @@
-"""Map a function over shards on Ray Data, with a row for each shard."""
+"""Shards on Ray Data, with a row for each: mapped by one function, or streamed through pools of actors."""
 
 import pickle
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from hiddenprobe.core import user_code
+from hiddenprobe.core import arrow, user_code
 from hiddenprobe.core.storage import Location
 from stages.executors.ray_nodes import check_still_fits, log_to_driver
-from stages.support.executor import Item, Result
+from stages.support.executor import Item, Result, StreamSteps
 from stages.support.failures import Failure, RemoteFailure
 from stages.support.resources import Request
 from stages.support.shared_root import check_sees, write_mark
@@ -21,38 +22,90 @@ from stages.support.worker import Worker
 
 NODE_CHECK_SECONDS = 2
 STOP_SECONDS = 10
+HELPERS_PER_GPU = 8  # the most readers, and the most writers
+ARRAY_COLUMNS, LARGE_ARRAY_BYTES = ("array0", "array1", "array2"), 2**20
+ONE_SHARD: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow"}
 
 
 def map_on_ray_data(
-    function: Callable[[Worker, Item], Result],
-    items: Sequence[Item],
-    request: Request,
-    stateful: bool,
-    scratch: Location,
+    function: Callable[[Worker, Item], Result], items: Sequence[Item], request: Request, scratch: Location
 ) -> Iterator[Result]:
-    """`Executor.map`, on a pool of actors if the function is `stateful`, and otherwise on tasks."""
+    """`Executor.map`: on tasks, or on actors if they take GPUs, which are slow to start using."""
+    import ray.data
+
+    rows, size = _dataset(items), min(request.parallel, len(items))
+    arguments = function, request, list(user_code.folders), write_mark(scratch)
+    if request.gpus:
+        rows = _on_actors(rows, arguments, size, size, request.cpus, request.gpus)
+    else:
+        tasks = ray.data.TaskPoolStrategy(size=size)
+        rows = rows.map_batches(
+            _map_batch, fn_args=arguments, compute=tasks, num_cpus=request.cpus, **ONE_SHARD
+        )
+    return _results(rows, request)
+
+
+def stream_on_ray_data(
+    steps: StreamSteps, items: Sequence[Any], request: Request, scratch: Location
+) -> Iterator[Any]:
+    """`Executor.stream`. Shards pass between the pools through the object store, and never the driver.
+
+    Readers and writers reserve no CPU. Otherwise the actors that compute could take every one, and wait for
+    ever for their input. Ray Data adds more of them while they are what holds the stream back.
+    """
+    rows, size = _dataset(items), min(request.parallel, len(items))
+    shared = request, list(user_code.folders), write_mark(scratch)
+    helpers = min(len(items), size * (HELPERS_PER_GPU if request.gpus else 1))
+    rows = _on_actors(rows, (steps.read, *shared), 1, helpers, 0, 0)
+    rows = _on_actors(rows, (steps.compute, *shared), size, size, request.cpus, request.gpus)
+    rows = _on_actors(rows, (steps.write, *shared), 1, helpers, 0, 0)
+    return _results(rows, request)
+
+
+def _dataset(items: Sequence[Any]) -> Any:
     import ray.data
 
     data_context = ray.data.DataContext.get_current()
     data_context.enable_progress_bars = data_context.print_on_execution_start = False
-    rows = ray.data.from_items(
-        [{"item": pickle.dumps(item)} for item in items], override_num_blocks=len(items)
+    return ray.data.from_arrow([_as_row(item) for item in items])
+
+
+def _on_actors(rows: Any, arguments: tuple[Any, ...], initial: int, most: int, cpus: int, gpus: float) -> Any:
+    import ray.data
+
+    actors = ray.data.ActorPoolStrategy(min_size=1, initial_size=initial, max_size=most)
+    return rows.map_batches(
+        _Mapper, fn_constructor_args=arguments, compute=actors, num_cpus=cpus, num_gpus=gpus, **ONE_SHARD
     )
-    size = min(request.parallel, len(items))
-    arguments = function, request, list(user_code.folders), write_mark(scratch)
-    options: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow", "num_cpus": request.cpus}
-    if stateful:
-        actors = ray.data.ActorPoolStrategy(min_size=1, initial_size=size, max_size=size)
-        rows = rows.map_batches(
-            _Mapper, fn_constructor_args=arguments, compute=actors, num_gpus=request.gpus, **options
-        )
-    else:
-        rows = rows.map_batches(
-            _map_batch, fn_args=arguments, compute=ray.data.TaskPoolStrategy(size=size), **options
-        )
-    with closing(_while_nodes_last(rows, request)) as results:
-        for row in results:
-            result = pickle.loads(row["result"])
+
+
+def _as_row(value: Any) -> pa.Table:
+    """Return one row that holds the pickled value. Large arrays get their own columns, without a copy."""
+    large: list[pa.Buffer] = []
+
+    def keep_inside(buffer: pickle.PickleBuffer) -> bool:
+        if len(large) == len(ARRAY_COLUMNS) or buffer.raw().nbytes < LARGE_ARRAY_BYTES:
+            return True
+        large.append(pa.py_buffer(buffer.raw()))
+        return False
+
+    pickled = pa.py_buffer(pickle.dumps(value, protocol=5, buffer_callback=keep_inside))
+    cells = zip_longest(["pickled", *ARRAY_COLUMNS], [pickled, *large], fillvalue=b"")
+    return pa.table(
+        {name: arrow.blobs(np.frombuffer(cell, np.uint8), np.array([len(cell)])) for name, cell in cells}
+    )
+
+
+def _from_row(row: pa.Table) -> Any:
+    """Return the value. Its large arrays are read-only views of the object store."""
+    pickled, *large = (column[0].as_buffer() for column in row.columns)
+    return pickle.loads(pickled, buffers=large)
+
+
+def _results(rows: Any, request: Request) -> Iterator[Any]:
+    with closing(_while_nodes_last(rows, request)) as arriving:
+        for row in arriving:
+            result = _from_row(row)
             if isinstance(result, Failure):
                 raise RemoteFailure(result)
             yield result
@@ -75,12 +128,15 @@ class _Mapper:
         self.function, self.worker, self.mark = function, Worker(request, ray.get_gpu_ids()), mark
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        return pa.table({"result": [pickle.dumps(self._result(item)) for item in batch["item"].to_pylist()]})
+        return _as_row(self._result(batch))
 
-    def _result(self, pickled_item: bytes) -> Any:
+    def _result(self, row: pa.Table) -> Any:
         try:
+            item = _from_row(row)
+            if isinstance(item, Failure):  # of an earlier step
+                return item
             check_sees(self.mark)
-            return self.function(self.worker, pickle.loads(pickled_item))
+            return self.function(self.worker, item)
         except Exception as error:
             return Failure.of(error)
 
@@ -96,7 +152,9 @@ def _while_nodes_last(dataset: Any, request: Request) -> Generator[Any, None, No
 
     def read() -> None:
         try:
-            for row in takewhile(lambda _: not stop.is_set(), dataset.iter_rows()):
+            for row in takewhile(
+                lambda _: not stop.is_set(), dataset.iter_batches(prefetch_batches=0, **ONE_SHARD)
+            ):
                 arrived.put(row)
             arrived.put(None)
         except Exception as error:

@@ -5,10 +5,11 @@ queue. Fits keep their own checkpoints, so one that loses a worker goes on from 
 """
 
 import os
+import re
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from itertools import count
 from typing import Any
@@ -28,6 +29,7 @@ from stages.support.worker import Worker
 POLL_SECONDS = 0.1
 CLOSE_SECONDS = 30  # for the groups to give their workers back; one may still be waiting for a node
 MAX_GROUP_FAILURES = 3  # Train runs that may fail, with no task getting further, before the pool does
+NAMED_JOBS = 4  # in the name of a Train run, which is also a folder's
 TRAIN_ENVIRONMENT = {
     # Waiting for a busy or growing cluster is no failure.
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "86400",
@@ -48,24 +50,27 @@ class TrainWorkerPool:
             os.environ.setdefault(name, value)
         self.request, self.scratch, self.idle_timeout_s = request, scratch, idle_timeout_s
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self.queue = ray.remote(TaskQueue).options(num_cpus=0, scheduling_strategy=here).remote()
+        self.queue = (
+            ray.remote(TaskQueue).options(num_cpus=0, scheduling_strategy=here).remote(request.parallel)
+        )
         self.task_numbers = count()
         self.unsent: list[QueuedTask] = []
         self.unfinished: dict[int, Future[Any]] = {}
+        self.names: dict[int, str] = {}  # of each task's job
         self.threads: list[threading.Thread] = []  # each waits for one group's Train run
         self.failed_groups: list[tuple[str, Exception]] = []
         self.failures_before_progress = 0
         self.last_watched = 0.0
 
     def submit(
-        self, task: Callable[[Worker], Result], progress: Callable[[], float] | None, urgent: bool
+        self, name: str, task: Callable[[Worker], Result], progress: Callable[[], float] | None, urgent: bool
     ) -> Future[Result]:
         from ray import cloudpickle
 
         number = next(self.task_numbers)
         # As bytes, so that only a worker has to import what a task refers to.
         self.unsent.append(QueuedTask(number, cloudpickle.dumps(task), progress, urgent))
-        self.unfinished[number] = Future()
+        self.unfinished[number], self.names[number] = Future(), name
         return self.unfinished[number]
 
     def wait(self, watch: Callable[[], None]) -> None:
@@ -118,7 +123,7 @@ class TrainWorkerPool:
             cause = Failure.of(self.failed_groups[-1][1]).message
             raise RunError(f"Ray Train failed {len(self.failed_groups)} times: {cause}")
         for _ in range(min(self.request.parallel, len(self.unfinished)) - live_groups):
-            group = f"workers-{uuid.uuid4().hex[:8]}"
+            group = run_name([self.names[number] for number in self.unfinished])
             self.threads.append(
                 threading.Thread(target=self._run_group, args=(group, self._trainer(group)), daemon=True)
             )
@@ -170,3 +175,11 @@ class TrainWorkerPool:
         # Gloo runs on every device, a shared GPU included. NCCL is faster, and needs a whole GPU a worker.
         backend = "nccl" if request.gpus == 1 and is_nccl_available() else "gloo"
         return TorchTrainer(train_loop, torch_config=TorchConfig(backend=backend), **configs)
+
+
+def run_name(jobs: Sequence[str]) -> str:
+    """Name a Train run for the jobs that wait for it, as in `train-probegen-seed-0_and-2-more_1a2b`."""
+    names = [re.sub(r"[^A-Za-z0-9]+", "-", job)[:40] for job in dict.fromkeys(jobs)]
+    if len(names) > NAMED_JOBS:
+        names[NAMED_JOBS:] = [f"and-{len(names) - NAMED_JOBS}-more"]
+    return "_".join([*names, uuid.uuid4().hex[:8]])

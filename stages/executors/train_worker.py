@@ -1,17 +1,25 @@
 """The loop that each Ray Train worker runs: take task after task from the pool's queue."""
 
+from __future__ import annotations
+
 import gc
 import logging
 import pickle
 import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from hiddenprobe.core import user_code
 from hiddenprobe.core.errors import InputError, RunError, is_out_of_memory
 from hiddenprobe.core.storage import Location
 from stages.executors.causes import failure_of
 from stages.executors.ray_nodes import log_to_driver
+from stages.executors.task_queue import ClaimedTask
+from stages.executors.train_reports import reporting
+from stages.support.devices import has_broken_gpu
 from stages.support.failures import Failure
 from stages.support.resources import Request
 from stages.support.shared_root import check_sees
@@ -21,13 +29,20 @@ logger = logging.getLogger(__name__)
 CLAIM_SECONDS = 0.1
 MEMORY_PAUSE_SECONDS = 5  # for a neighbour to give memory back
 
+# Calls a method of the queue for this group. It returns None once the driver has given up.
+CallQueue = Callable[..., Any]
+
+
+class Outcome(NamedTuple):
+    result: Any  # a Failure if the task failed
+    try_again: bool = False
+
 
 def work_through_queue(
     group: str, queue: Any, request: Request, idle_timeout_s: float, code_folders: list[str], mark: Location
 ) -> None:
     """Every worker of the `group` runs each task. Rank 0 claims it, and hands in the result."""
     import ray
-    import torch
 
     from hiddenprobe.training import distributed
 
@@ -35,38 +50,94 @@ def work_through_queue(
         try:
             return ray.get(getattr(queue, method).remote(group, *arguments))
         except ray.exceptions.RayActorError:
-            return None  # the driver has given up, and so the group ends
-
-    def claim() -> bytes | None:
-        deadline = time.monotonic() + idle_timeout_s
-        while (answer := call_queue("claim")) == "wait" and time.monotonic() < deadline:
-            time.sleep(CLAIM_SECONDS)
-        return answer if isinstance(answer, bytes) else None
+            return None
 
     log_to_driver()
     user_code.search(code_folders)
-    worker, is_rank_zero = Worker(request, ray.get_gpu_ids()), distributed.rank() == 0
+    worker = Worker(request, ray.get_gpu_ids())
     setup_failure = next(filter(None, distributed.all_gather(_set_up(worker, mark))), None)
+    with reporting() as report:
+        worker.report_metrics = report
+        if request.side_by_side > 1 and not setup_failure:
+            run_side_by_side(worker, call_queue, idle_timeout_s)
+        else:
+            run_one_by_one(worker, call_queue, idle_timeout_s, setup_failure)
 
-    while task := distributed.all_gather(claim() if is_rank_zero else None)[0]:
-        try_again = False
-        try:
-            result = setup_failure or worker.run(pickle.loads(task))
-        except Exception as error:
-            result = failure_of(error, worker.device)
-            # All workers meet these two together. After any other, some may be left waiting for this one.
-            if distributed.world_size() > 1 and not isinstance(error, InputError | RunError):
-                call_queue("note_failure", result)
-                raise
-            try_again = result.is_external and is_out_of_memory(error)
-        if try_again:  # the next claim gives the same task, until the queue gives it up
-            logger.warning("Memory ran out, perhaps through a neighbour. Trying again: %s", result.message)
-            call_queue("note_failure", result)
-            gc.collect()
-            torch.cuda.empty_cache()
-            time.sleep(MEMORY_PAUSE_SECONDS)
-        elif is_rank_zero:
-            call_queue("task_done", result)
+
+def run_one_by_one(
+    worker: Worker, call_queue: CallQueue, idle_timeout_s: float, setup_failure: Failure | None
+) -> None:
+    from hiddenprobe.training import distributed
+
+    is_rank_zero = distributed.rank() == 0
+    while task := distributed.all_gather(
+        _wait_for_task(call_queue, idle_timeout_s) if is_rank_zero else None
+    )[0]:
+        outcome = Outcome(setup_failure) if setup_failure else _attempt(worker, call_queue, task)
+        if is_rank_zero:
+            _hand_in(call_queue, task.number, outcome)
+
+
+def run_side_by_side(worker: Worker, call_queue: CallQueue, idle_timeout_s: float) -> None:
+    """Take a further task whenever all the running ones are on the fast path, and memory allows."""
+    from hiddenprobe.training.side_by_side import SideBySide
+
+    running: dict[Future[Outcome], int] = {}
+    with SideBySide(worker.device, worker.request.side_by_side, worker.request.gpus) as fits:
+        while True:
+            if running:
+                task = call_queue("claim", list(running.values())) if fits.has_room() else "wait"
+            else:
+                task = _wait_for_task(call_queue, idle_timeout_s)
+            if task is None:
+                return
+            if isinstance(task, ClaimedTask):
+                running[fits.start(partial(_attempt, worker, call_queue, task))] = task.number
+            for future in wait(running, CLAIM_SECONDS, FIRST_COMPLETED).done:
+                _hand_in(call_queue, running.pop(future), future.result())
+
+
+def _wait_for_task(call_queue: CallQueue, idle_timeout_s: float) -> ClaimedTask | None:
+    deadline = time.monotonic() + idle_timeout_s
+    while (answer := call_queue("claim")) == "wait" and time.monotonic() < deadline:
+        time.sleep(CLAIM_SECONDS)
+    return answer if isinstance(answer, ClaimedTask) else None
+
+
+def _attempt(worker: Worker, call_queue: CallQueue, task: ClaimedTask) -> Outcome:
+    import torch
+
+    from hiddenprobe.training import distributed, side_by_side
+
+    try:
+        return Outcome(worker.run(pickle.loads(task.pickled)))
+    except Exception as error:
+        failure, lacks_memory = failure_of(error, worker.device), is_out_of_memory(error)
+        # All workers of a group meet those two errors together. After any other, some may be left waiting.
+        # A fault on the card spoils its CUDA context, for the fits beside this one too. Both need a restart.
+        splits_group = distributed.world_size() > 1 and not isinstance(error, InputError | RunError)
+        if splits_group or has_broken_gpu(worker.device):
+            call_queue(
+                "note_failure",
+                task.number,
+                replace(failure, is_external=True) if side_by_side.has_company() else failure,
+            )
+            raise
+    if lacks_memory and side_by_side.has_company():
+        logger.warning("Memory ran out beside other fits. This one will run again alone.")
+        return Outcome(replace(failure, is_external=True), try_again=True)
+    if lacks_memory and failure.is_external:
+        logger.warning("Memory ran out, perhaps through a neighbour. Trying again: %s", failure.message)
+        gc.collect()
+        torch.cuda.empty_cache()
+        time.sleep(MEMORY_PAUSE_SECONDS)
+        return Outcome(failure, try_again=True)
+    return Outcome(failure)
+
+
+def _hand_in(call_queue: CallQueue, number: int, outcome: Outcome) -> None:
+    """After `note_failure` a claim gives the same task again, until the queue gives it up."""
+    call_queue("note_failure" if outcome.try_again else "task_done", number, outcome.result)
 
 
 def _set_up(worker: Worker, mark: Location) -> Failure | None:

@@ -83,9 +83,7 @@ def _download(job: Job[PublishedZoo], context: Context) -> dict[str, Any]:
         context.progress(job, 1, f"joining and checking {source.name}")
         parts = [receipts[name].output for name in names]
         join = partial(_join, zoo.verify, advice, Output(job.output.folder))
-        ((output, records[source.name]),) = context.executor.map(
-            join, [(source, parts)], request, stateful=False
-        )
+        ((output, records[source.name]),) = context.executor.map(join, [(source, parts)], request)
         job.output.files |= output.files
     return records
 

@@ -36,7 +36,8 @@ def gpu_fault() -> str | None:
     if fault := cuda_fault():
         return (
             f"Ray gave a worker on {socket.gethostname()} a GPU, but {fault}. To run on CPUs, set "
-            f"resources.trace.gpus and resources.train.gpus to 0, or the variable {CPU_FALLBACK} to 1."
+            f"resources.build.gpus, resources.trace.gpus and resources.train.gpus to 0, or the variable "
+            f"{CPU_FALLBACK} to 1."
         )
     return None
 
@@ -52,6 +53,19 @@ def has_gpu_to_itself(device: torch.device) -> bool:
     except RuntimeError:  # not even a context fits
         return False
     return total - free - torch.cuda.memory_reserved(device) < CONTEXT_BYTES
+
+
+def has_broken_gpu(device: torch.device) -> bool:
+    """Whether a fault, such as an illegal address, has left CUDA unusable in this process."""
+    import torch
+
+    if device.type != "cuda":
+        return False
+    try:
+        torch.cuda.current_stream(device).synchronize()
+    except RuntimeError:
+        return True
+    return False
 
 
 def claim_device(request: Request) -> torch.device:

@@ -1,9 +1,9 @@
 """The interface between the stages and whatever runs their work: this process, or a Ray cluster."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from typing import TypeVar
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
 from stages.support.resources import Request
 from stages.support.worker import Worker
@@ -11,6 +11,14 @@ from stages.support.worker import Worker
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 WATCH_SECONDS = 1.0
+
+
+class StreamSteps(NamedTuple):
+    """What is done to each shard. A step takes what the one before returned, which may be large."""
+
+    read: Callable[[Worker, Any], Any]
+    compute: Callable[[Worker, Any], Any]  # the only one that may use the worker's device
+    write: Callable[[Worker, Any], Any]
 
 
 class Executor(ABC):
@@ -33,7 +41,6 @@ class Executor(ABC):
         function: Callable[[Worker, Item], Result],
         items: Sequence[Item],
         request: Request,
-        stateful: bool,
     ) -> Iterator[Result]:
         """Call `function` on every item, and yield the results in any order.
 
@@ -41,7 +48,19 @@ class Executor(ABC):
             function: It is called again if its worker dies.
             items: The shards of one job.
             request: The size and number of the workers.
-            stateful: Whether `function` uses the worker's device, or keeps state that is costly to set up.
+
+        Raises:
+            RemoteFailure: For the first call that raised.
+        """
+
+    @abstractmethod
+    def stream(self, steps: StreamSteps, items: Sequence[Any], request: Request) -> Iterator[Any]:
+        """Pass every item through the steps, which overlap, and yield what `write` returns in any order.
+
+        Args:
+            steps: Any of them is called again if its worker dies.
+            items: The shards of one job.
+            request: The size and number of the workers that `compute`.
 
         Raises:
             RemoteFailure: For the first call that raised.
@@ -50,6 +69,7 @@ class Executor(ABC):
     @abstractmethod
     def submit(
         self,
+        name: str,
         task: Callable[[Worker], Result],
         progress: Callable[[], float] | None = None,
         urgent: bool = False,
@@ -57,6 +77,7 @@ class Executor(ABC):
         """Queue a task for the run's pool of "train" workers. Only `wait` advances the future.
 
         Args:
+            name: Its job's, which a dashboard shows.
             task: It is called in every worker of one group, and rank 0's result is kept.
             progress: Reads the fraction that is done. While that grows, lost workers are replaced.
             urgent: Whether it goes before all the tasks that are not.
@@ -84,3 +105,19 @@ class Executor(ABC):
 def apply_to(function: Callable[[Worker, Item], Result], item: Item, worker: Worker) -> Result:
     """One call of a `map`'s function, in the form of a task."""
     return function(worker, item)
+
+
+def stream_on_threads(steps: StreamSteps, items: Sequence[Any], worker: Worker) -> Generator[Any, None, None]:
+    """`Executor.stream` in one process: one item is computed while its neighbours are read and written."""
+    with ThreadPoolExecutor(2) as threads:
+        reading, writing = threads.submit(steps.read, worker, items[0]), None
+        for next_index in range(1, len(items) + 1):
+            data = reading.result()
+            if next_index < len(items):
+                reading = threads.submit(steps.read, worker, items[next_index])
+            computed = steps.compute(worker, data)
+            if writing:
+                yield writing.result()
+            writing = threads.submit(steps.write, worker, computed)
+        assert writing
+        yield writing.result()

@@ -45,6 +45,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Fit:
+    name: str
     method: MethodSpec
     seed: int
     zoo: ZooInfo
@@ -70,7 +71,7 @@ class Fit:
             tables = next(artifact for artifact in traces if TraceSummary.of(artifact).capture == capture)
             bank = job.inputs["probes"].folder / BANK_FILE
         files = {split: zoo.split(split, tables, capture) for split in splits}
-        return cls(method, seed, zoo.info, files, bank, work or job.work)
+        return cls(job.name, method, seed, zoo.info, files, bank, work or job.work)
 
     @property
     def progress(self) -> Progress:
@@ -87,9 +88,15 @@ class Fit:
         bank = fixed.from_bytes(self.bank.read()) if self.bank else None
         predictor = trainer.new_predictor(self.method, self.zoo, bank, self.seed).to(worker.device)
         train, val = self.load("train", worker), self.load("val", worker)
-        history = trainer.fit(
-            predictor, train, val, self.seed, self.work / STATE_FILE, self.progress.write, pause
-        )
+
+        def observe(history: History, done: float) -> None:
+            self.progress.write(history, done)
+            worker.report_metrics(
+                {"fit": self.name, "done": done, **(history.curve[-1] if history.curve else {})}
+            )
+
+        state = self.work / STATE_FILE
+        history = trainer.fit(predictor, train, val, self.seed, state, observe, pause, worker.uses_fast_path)
         return predictor, history
 
     def save(self, predictor: Predictor, output: Output, worker: Worker) -> None:

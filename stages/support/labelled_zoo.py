@@ -12,7 +12,7 @@ from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.registry import parse_architecture
-from hiddenprobe.zoo import padded
+from hiddenprobe.zoo import padded, traces
 from hiddenprobe.zoo.folder.labels import FolderLabels
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.table import HOLDOUT, SPLITS, label_columns
@@ -64,7 +64,5 @@ def _join(pad: Artifact, labels: FolderLabels | None, scratch: Location) -> Labe
 
 @lru_cache(maxsize=16)
 def _ids_by_file(tables: Artifact, capture: Capture | None) -> dict[Location, list[str]]:
-    from hiddenprobe.zoo import traces
-
-    schema = traces.schema(capture) if capture else padded.SCHEMA
+    schema = traces.SCHEMA if capture else padded.SCHEMA
     return {file: arrow.read([file], schema, ["model_id"])[0].to_pylist() for file in tables.locations()}

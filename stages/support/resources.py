@@ -15,6 +15,8 @@ from hiddenprobe.core.settings import Settings
 
 WAIT_ADVICE = "Ask for less, or set resources.wait_for_autoscaling=true if more nodes will come."
 CPU_FALLBACK = "HIDDENPROBE_CPU_FALLBACK"  # at 1, a worker whose GPU is unusable computes on the CPU
+BUILD_ON_CPUS = "build on CPUs"  # the section `build`, for a recipe that has no use for a GPU
+MAX_SIDE_BY_SIDE = 16
 
 
 class Workers(Settings):
@@ -27,7 +29,14 @@ class Workers(Settings):
 class BuildWorkers(Workers):
     shard_size: PositiveInt = Field(
         8,
-        description="Runs, or batches of runs that train together, in one shard.",
+        description="Runs, or batches of runs that train together, in one shard on a CPU.",
+    )
+    gpus: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="A whole GPU or a fraction of one. The default is 1 if the cluster has any. "
+        "`build-wild-park` takes none.",
     )
 
 
@@ -65,12 +74,20 @@ class DeviceWorkers(Settings):
 
 
 class TraceWorkers(DeviceWorkers):
-    batch_size: PositiveInt = Field(32, description="Networks that run together.")
+    batch_size: PositiveInt | None = Field(
+        None, description="Networks that run together. By default it follows the bytes that they take."
+    )
 
 
 class TrainWorkers(DeviceWorkers):
     parallel: PositiveInt | None = Field(
-        None, description="Fits that run at once. The default is as many as fit."
+        None, description="Workers, or groups of them, that run at once. The default is as many as fit."
+    )
+    side_by_side: int = Field(
+        MAX_SIDE_BY_SIDE,
+        ge=1,
+        le=MAX_SIDE_BY_SIDE,
+        description="The most fits that one worker runs at once on a GPU's fast path, if memory allows.",
     )
     workers: PositiveInt = Field(1, description="Workers that share each batch of one fit, under DDP.")
     memory_mb: PositiveFloat | None = Field(
@@ -86,6 +103,9 @@ class Resources(Settings):
     wait_for_autoscaling: bool = Field(
         False, description="Wait for nodes that can meet a request, rather than refuse it."
     )
+    fast_path: bool = Field(
+        True, description="Whether `trace` and fits on CUDA may use the Triton kernels, CUDA graphs and TF32."
+    )
     fetch: FetchWorkers = Field(FetchWorkers(), description="For downloading a published zoo.")
     ingest: IngestWorkers = Field(IngestWorkers(), description="For reading checkpoints into the zoo table.")
     build: BuildWorkers = Field(BuildWorkers(), description="For training a zoo.")
@@ -97,8 +117,18 @@ class Resources(Settings):
 
     def request(self, section: str, nodes: Sequence[Machine]) -> Request:
         """Size a section's workers for these nodes, or raise InputError if they cannot fit."""
-        request = fit_request(getattr(self, section), section, nodes, self.wait_for_autoscaling)
-        return replace(request, cpu_fallback=os.environ.get(CPU_FALLBACK) == "1")
+        if section == BUILD_ON_CPUS:
+            section, settings = "build", self.build.model_copy(update={"gpus": 0})
+        else:
+            settings = getattr(self, section)
+        request = fit_request(settings, section, nodes, self.wait_for_autoscaling)
+        shares_gpu = section == "train" and request.gpus and request.workers == 1 and self.fast_path
+        return replace(
+            request,
+            cpu_fallback=os.environ.get(CPU_FALLBACK) == "1",
+            fast_path=self.fast_path,
+            side_by_side=self.train.side_by_side if shares_gpu else 1,
+        )
 
 
 class Machine(NamedTuple):
@@ -124,13 +154,15 @@ class Request:
     memory: float  # bytes for one worker's loaded splits
     wait: bool  # for an autoscaler, if no node can meet the request
     cpu_fallback: bool = False
+    fast_path: bool = True
+    side_by_side: int = 1  # the most tasks that one worker runs at once
 
     def room(self, nodes: Sequence[Machine]) -> int:
         """Return how many worker groups fit on `nodes`."""
         return sum(node.holds(self.cpus, self.gpus) for node in nodes) // self.workers
 
     def has_same_workers(self, other: Request) -> bool:
-        return replace(other, memory=self.memory) == self
+        return replace(other, memory=self.memory, side_by_side=self.side_by_side) == self
 
     def __str__(self) -> str:
         needs = "a worker needs" if self.workers == 1 else f"{self.workers} workers each need"
@@ -140,7 +172,7 @@ class Request:
 def fit_request(
     settings: Workers | DeviceWorkers, section: str, nodes: Sequence[Machine], wait: bool
 ) -> Request:
-    gpus = settings.gpus if isinstance(settings, DeviceWorkers) else 0
+    gpus = settings.gpus if isinstance(settings, DeviceWorkers | BuildWorkers) else 0
     if gpus is None:
         gpus = int(any(node.gpus for node in nodes))
     most_cpus = max((node.cpus for node in nodes if node.gpus or not gpus), default=0)

@@ -29,7 +29,7 @@ def score_splits(
     predictor: Predictor, splits: Iterable[tuple[str, SplitDataset]], output: Output
 ) -> dict[str, Scores]:
     """Write `predictions.parquet`, and return the scores of each split that is not empty."""
-    from hiddenprobe.training.trainer import predict
+    from hiddenprobe.training.steps import predict
 
     scores, tables = {}, []
     for split, dataset in splits:

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from hiddenprobe.core.storage import Location
+from stages.support.executor import StreamSteps
 from stages.support.files import Output, StoredFile
 from stages.support.stage import Context, Job
 from stages.support.worker import Worker
@@ -26,10 +28,25 @@ ShardFunction = Callable[[str, Any, Output], Facts | None]
 
 
 @dataclass(frozen=True)
-class WithSetup:
-    """A shard function that needs setting up, as on a GPU. `setup` makes it, once in each worker."""
+class WithDevice:
+    """A shard function that is first given its worker."""
 
-    setup: Callable[[Worker], ShardFunction]
+    function: Callable[[Worker, str, Any, Output], Facts | None]
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """A shard's work in three steps, so that a GPU waits neither for decoding nor for encoding.
+
+    Attributes:
+        read: Turns a shard's item into the input of the computation.
+        set_up: Makes the function that computes, once in each worker that has a device.
+        write: Stores the result, which it is given in place of the item.
+    """
+
+    read: Callable[[Any], Any]
+    set_up: Callable[[Worker], Callable[[Any], Any]]
+    write: ShardFunction
 
 
 @dataclass(frozen=True)
@@ -43,7 +60,7 @@ class Receipt:
 def run_shards(
     job: Job[Any],
     context: Context,
-    function: ShardFunction | WithSetup,
+    function: ShardFunction | WithDevice | Streamed,
     items: Mapping[str, Any],
     section: str,
     publish: bool = True,
@@ -66,9 +83,14 @@ def run_shards(
     if publish:
         shards += [_Shard(name, None, receipt) for name, receipt in receipts.items()]
     if shards:
-        runner = _ShardRunner(function, job.work, job.output.folder if publish else None)
-        request, stateful = context.executor.request(section), isinstance(function, WithSetup)
-        for name, receipt in context.executor.map(runner, shards, request, stateful):
+        request, destination = context.executor.request(section), job.output.folder if publish else None
+        if isinstance(function, Streamed):
+            write = _ShardRunner(function.write, job.work, destination)
+            steps = StreamSteps(partial(_read, function.read), _Computer(function.set_up), write)
+            results = context.executor.stream(steps, shards, request)
+        else:
+            results = context.executor.map(_ShardRunner(function, job.work, destination), shards, request)
+        for name, receipt in results:
             receipts[name] = receipt
             context.progress(job, len(receipts) / len(items), f"{len(receipts)}/{len(items)} shards")
     if publish:
@@ -99,9 +121,25 @@ class _Shard:
     receipt: Receipt | None = None  # of an earlier run, so that its files need only be published
 
 
+def _read(read: Callable[[Any], Any], worker: Worker, shard: _Shard) -> _Shard:
+    return shard if shard.receipt else replace(shard, item=read(shard.item))
+
+
 @dataclass
+class _Computer:
+    set_up: Callable[[Worker], Callable[[Any], Any]]
+    compute: Callable[[Any], Any] | None = None
+
+    def __call__(self, worker: Worker, shard: _Shard) -> _Shard:
+        if shard.receipt:
+            return shard
+        self.compute = self.compute or self.set_up(worker)
+        return replace(shard, item=self.compute(shard.item))
+
+
+@dataclass(frozen=True)
 class _ShardRunner:
-    function: ShardFunction | WithSetup
+    function: ShardFunction | WithDevice
     work: Location
     destination: Location | None
 
@@ -114,11 +152,12 @@ class _ShardRunner:
         return shard.name, receipt
 
     def _do(self, worker: Worker, shard: _Shard) -> Receipt:
-        if isinstance(self.function, WithSetup):
-            self.function = self.function.setup(worker)
+        function = self.function
+        if isinstance(function, WithDevice):
+            function = partial(function.function, worker)
         folder = f"shards/{shard.name}-{uuid.uuid4().hex[:8]}"
         output = Output(self.work / folder)
-        facts = self.function(shard.name, shard.item, output) or {}
+        facts = function(shard.name, shard.item, output) or {}
         files = {name: asdict(stored) for name, stored in output.files.items()}
         (self.work / f"receipts/{shard.name}.json").write_json(
             {"folder": folder, "files": files, "facts": facts}

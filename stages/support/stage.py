@@ -54,6 +54,9 @@ class Context(Protocol):
     def log(self, text: str) -> None:
         """Tell the user something."""
 
+    def warn_once(self, text: str) -> None:
+        """Warn the user, unless this run already has in the same words."""
+
     def progress(self, job: Job[Any], done: float, note: str) -> None:
         """Show that the fraction `done` of the job is finished."""
 

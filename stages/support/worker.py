@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import is_out_of_memory
@@ -40,54 +42,75 @@ class Worker:
     def __init__(self, request: Request, gpu_ids: Sequence[object] = ()) -> None:
         self.request = request
         self.gpu_ids = [str(gpu) for gpu in gpu_ids]
+        # Is told of a running fit's latest evaluation.
+        self.report_metrics: Callable[[Mapping[str, Any]], None] = lambda metrics: None
         self._datasets: dict[SplitFiles, SplitDataset] = {}  # the least recently used first
-        self._in_use: set[SplitFiles] = set()
+        self._in_use: dict[int, set[SplitFiles]] = defaultdict(set)  # by the thread of each running task
 
     @cached_property
     def device(self) -> torch.device:
         return devices.claim_device(self.request)
 
+    @property
+    def uses_fast_path(self) -> bool:
+        return self.request.fast_path and self.device.type == "cuda"
+
     def run(self, task: Callable[[Worker], Result]) -> Result:
         """Do a task. What earlier ones left in memory is never the reason that it fails."""
-        self._in_use.clear()
         try:
+            try:
+                return task(self)
+            except Exception as error:
+                unused = self._unused()
+                # One worker of a group cannot start again alone.
+                if not (is_out_of_memory(error) and unused and self.request.workers == 1):
+                    raise
+            logger.warning(
+                "Memory ran out. Trying again without %d splits that earlier tasks loaded.", len(unused)
+            )
+            for split in unused:
+                del self._datasets[split]
             return task(self)
-        except Exception as error:
-            unused = self._datasets.keys() - self._in_use
-            # One worker of a group cannot start again alone.
-            if not (is_out_of_memory(error) and unused and self.request.workers == 1):
-                raise
-        logger.warning(
-            "Memory ran out. Trying again without %d splits that earlier tasks loaded.", len(unused)
-        )
-        for split in unused:
-            del self._datasets[split]
-        return task(self)
+        finally:
+            self._in_use.pop(threading.get_ident(), None)
 
     def load(self, split: SplitFiles, fraction: float) -> SplitDataset:
         """Return the split, in memory if it fits that `fraction` of the worker's budget, and else on disk."""
-        from hiddenprobe.training import data
+        from hiddenprobe.training import distributed, loading
 
-        self._in_use.add(split)
+        self._in_use[threading.get_ident()].add(split)
         dataset = self._datasets.pop(split, None)
         if dataset is None:
-            budget = devices.data_budget(self.request, self.device)
+            budget = min(distributed.all_gather(devices.data_budget(self.request, self.device)))
             self._evict(down_to=(1 - fraction) * budget)
             labels = arrow.read([split.labels], LABELS, LABELS.names) if split.labels else None
             if split.capture:
-                dataset = data.load_traces(split.files, split.capture, self.device, fraction * budget, labels)
+                dataset = loading.load_traces(
+                    split.files, split.capture, self.device, fraction * budget, labels
+                )
             else:
-                dataset = data.load_networks(split.files, self.device, fraction * budget, labels)
+                dataset = loading.load_networks(split.files, self.device, fraction * budget, labels)
             logger.info(
                 "Loaded %d networks from %s.", len(dataset), split.files[0] if split.files else "no file"
             )
+            if dataset.owners is not None:
+                held = int((dataset.owners == distributed.rank()).sum())
+                logger.info("They do not fit, so this worker is holding %d of the %d.", held, len(dataset))
         self._datasets[split] = dataset
         return dataset
 
     def _evict(self, down_to: float) -> None:
         """Drop unused splits until the rest take at most `down_to` bytes. None is kept on the local disk."""
-        for split, dataset in list(self._datasets.items()):
+        from hiddenprobe.training import distributed
+
+        for split in self._unused():
+            dataset = self._datasets[split]
             over = sum(kept.nbytes for kept in self._datasets.values()) > down_to
-            on_disk = len(dataset) > 0 and not any(store.nbytes for store in dataset.stores)
-            if split not in self._in_use and (over or on_disk):
+            on_disk = not all(store.is_resident for store in dataset.stores)
+            # A group's workers must keep the same splits, since they load and read a shared one together.
+            if any(distributed.all_gather(over or on_disk)):
                 del self._datasets[split]
+
+    def _unused(self) -> list[SplitFiles]:
+        in_use = set().union(*self._in_use.values())
+        return [split for split in self._datasets if split not in in_use]

@@ -24,7 +24,9 @@ class WorkerJob(PooledJob):
         self.job, self.context, self.fit = job, context, fit
         progress = fit.progress.fraction if fit else None
         # It goes before any sweep's trials, so that a method's results come as soon as they can.
-        self.future = context.executor.submit(partial(_timed, function, job.output), progress, urgent=True)
+        self.future = context.executor.submit(
+            job.name, partial(_timed, function, job.output), progress, urgent=True
+        )
 
     def watch(self) -> None:
         if not self.fit or not self.future.running():
@@ -45,6 +47,8 @@ class WorkerJob(PooledJob):
         self.job.output.files |= output.files
         if warning := devices.unused_gpu_warning(self.context.executor.request("train"), summary.device):
             self.context.log(f"{self.job.name}: {warning}")
+        if summary.fallback:
+            self.context.warn_once(summary.fallback)
         if isinstance(summary, FitSummary):  # one that was resumed took longer than this attempt did
             seconds = max(seconds, summary.train_seconds)
         return Success(summary, seconds)

@@ -33,6 +33,7 @@ class TrialResult:
     seconds: float | None = None
     curve: Curve = ()
     error: str | None = None
+    fallback: str | None = None  # why the GPU's fast path was tried and not used
 
     @classmethod
     def read(cls, folder: Location, pause: int | None) -> Self | None:

@@ -46,9 +46,8 @@ class Sweep(PooledJob):
                 self._record(number, TrialResult("failed", error=str(error)))
                 continue
             # A trial is given no network of the test split, and so cannot read it.
-            self.fits[number] = Fit.of(
-                job, context, method, config.seed, ("train", "val"), self._folder(number)
-            )
+            fit = Fit.of(job, context, method, config.seed, ("train", "val"), self._folder(number))
+            self.fits[number] = replace(fit, name=f"{job.name} trial {number}")
             self._start(number, 0)
         self._judge_paused()
         if self.ended:
@@ -85,7 +84,9 @@ class Sweep(PooledJob):
         if result := TrialResult.read(fit.work, pause):
             self._record(number, result)
         else:
-            future = self.context.executor.submit(partial(_run_trial, fit, pause), fit.progress.fraction)
+            future = self.context.executor.submit(
+                self.job.name, partial(_run_trial, fit, pause), fit.progress.fraction
+            )
             self.submitted[number] = future, pause
 
     def _receive(self, number: int, future: Future[TrialResult], pause: int | None) -> None:
@@ -100,6 +101,8 @@ class Sweep(PooledJob):
             _, curve = self.fits[number].progress.read()
             result = TrialResult("failed", curve=curve, error=error.failure.message)
             (self._folder(number) / result_name(pause)).write(result.to_json())
+        if result.fallback:
+            self.context.warn_once(result.fallback)
         self._record(number, result)
         self._judge_paused()
 
@@ -168,6 +171,7 @@ def _run_trial(fit: Fit, pause: int | None, worker: Worker) -> TrialResult:
         epochs=history.curve[-1]["epoch"] if has_ended else pause,
         seconds=history.seconds,
         curve=history.curve,
+        fallback=history.fallback,
     )
     output.write(result_name(pause), result.to_json())
     return result

@@ -14,7 +14,7 @@ from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.predictor import saved
 from hiddenprobe.probes import fixed
 from hiddenprobe.training import trainer
-from hiddenprobe.training.data import load_networks, load_traces
+from hiddenprobe.training.loading import load_networks, load_traces
 from hiddenprobe.zoo.info import ZooInfo
 from tests.golden.record import EXPERIMENTS
 from tests.golden.test_predictors import assert_same_curve

@@ -14,7 +14,7 @@ from hiddenprobe.networks.registry import parse_architecture
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.training import trainer
-from hiddenprobe.training.data import load_networks
+from hiddenprobe.training.loading import load_networks
 from hiddenprobe.zoo import table
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.padded import pad_table

@@ -21,7 +21,7 @@ from hiddenprobe.networks.padding import choose_padding
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.tasks.regression import Regression
 from hiddenprobe.training.optimiser import Optimiser
-from hiddenprobe.training.trainer import take_step
+from hiddenprobe.training.steps import take_step
 from hiddenprobe.zoo.info import ZooInfo
 
 ONE_OF = {

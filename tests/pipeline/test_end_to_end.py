@@ -41,10 +41,13 @@ def test_the_trace_dataset_is_each_network_once_as_a_plain_module_runs_it(unbrok
         output, hidden = module(probes)
         np.testing.assert_allclose(row["output"], output.detach().flatten(), atol=1e-4)
         np.testing.assert_allclose(
-            row["hidden"], plain.moments(hidden).detach().flatten(), rtol=1e-3, atol=1e-4
+            np.frombuffer(row["hidden"], row["hidden_dtype"]),
+            plain.moments(hidden).detach().flatten(),
+            rtol=1e-3,
+            atol=1e-4,
         )
     assert unbroken.summary("trace")["estimated_bytes"] == sum(
-        4 * len(row["output"]) + 2 * len(row["hidden"]) for row in rows
+        4 * len(row["output"]) + len(row["hidden"]) for row in rows
     )
 
 

@@ -9,20 +9,22 @@ import torch
 
 from hiddenprobe.core.storage import Location
 from hiddenprobe.training import trainer
-from hiddenprobe.training.data import load_networks
+from hiddenprobe.training.loading import load_networks
 from hiddenprobe.zoo.info import ZooInfo
 from pipeline.config.experiment import load
 
 
 @pytest.mark.slow
 def test_two_workers_match_one_and_score_every_network_once(cluster, finished):
-    # Batches of 7 split unevenly, and the last, of one network, leaves a worker with nothing.
+    # No split fits, so each worker loads half. Batches of 7 split unevenly,
+    # and the last, of one network, leaves a worker with nothing.
     flags = [
         "seeds=[3]",
-        "methods={probegen: {size: small}, hiddenprobe: {size: small}}",
+        "methods={statnn: {size: small}, hiddenprobe: {size: small}}",
         "train={epochs: 2, batch_size: 7}",
     ]
     finished.run_on_ray("--until", "train", *flags, "resources.train={workers: 2, memory_mb: 0.01}")
+    assert "holding 11 of the 22" in finished.log()
 
     folder = Path(finished.paths()["pad"])
     train, val, test = (

@@ -5,8 +5,6 @@ import torch
 
 from hiddenprobe.core.errors import RunError
 from stages.executors.causes import failure_of
-from stages.executors.task_queue import QueuedTask, TaskQueue
-from stages.support.failures import Failure
 from tests.support.commands import extra_node
 
 CPU, GPU, GIB = torch.device("cpu"), torch.device("cuda"), 2**30
@@ -35,46 +33,6 @@ class Readout(nn.Module):
             os.kill(os.getpid(), signal.SIGKILL)
         return self.head(trace.output.mean(1))
 """
-
-
-def test_only_starts_without_progress_count():
-    queue, done = TaskQueue(), [0.0]
-    queue.update([QueuedTask(0, b"fit", lambda: done[0])], [])
-    for _ in range(10):
-        assert [queue.claim("group"), queue.claim("group")] == [b"fit"] * 2
-        done[0] += 0.05
-    assert queue.update([], []) == ([0], {}, True)
-    assert [queue.claim("group") for _ in range(4)] == [b"fit"] * 3 + ["wait"]
-    failure = queue.update([], []).results[0]
-    assert failure.is_external
-    assert "died 3 times" in failure.message
-
-
-def test_a_task_that_keeps_killing_its_worker_fails_and_the_next_goes_on():
-    queue = TaskQueue()
-    queue.update([QueuedTask(0, b"deadly"), QueuedTask(1, b"fine")], [])
-    assert [queue.claim("group") for _ in range(4)] == [b"deadly"] * 3 + [b"fine"]
-    running, results, _ = queue.update([], ["group"])
-    assert running == []
-    assert isinstance(results[0], Failure)
-    assert queue.claim("another group") == b"fine"
-
-
-def test_urgent_tasks_go_first_and_otherwise_the_order_is_kept():
-    queue = TaskQueue()
-    queue.update([QueuedTask(number, b"%d" % number, urgent=number in (2, 3)) for number in range(5)], [])
-    assert [queue.claim(group) for group in "abcdef"] == [b"2", b"3", b"0", b"1", b"4", "wait"]
-
-
-def test_a_groups_own_fault_outranks_the_broken_connections_that_follow():
-    queue, own_fault = TaskQueue(), Failure("a bug in the readout")
-    queue.update([QueuedTask(0, b"fit")], [])
-    broken = failure_of(RuntimeError("[gloo/transport/tcp/pair.cc] Connection closed by peer"), CPU)
-    assert broken.is_external
-    while queue.claim("group") == b"fit":
-        for failure in (broken, own_fault, broken):
-            queue.note_failure("group", failure)
-    assert queue.update([], []).results == {0: own_fault}
 
 
 @pytest.mark.parametrize(("neighbour_bytes", "is_external"), [(0, False), (40 * GIB, True)])

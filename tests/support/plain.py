@@ -65,6 +65,26 @@ def moments(hidden):
     return torch.cat([means, (variances + 1e-6).sqrt()], -1)
 
 
+def responses(cnn, images, capture):
+    """Return a CNN's outputs, and what any capture keeps of it as (units, probes, numbers)."""
+
+    def summary(maps):
+        values = maps.flatten(2)
+        if capture.reduce == "moments":
+            return torch.stack([values.mean(2), (values.var(2, correction=0) + 1e-6).sqrt()], 2)
+        means, squares = (nn.AdaptiveAvgPool2d(4)(power).flatten(2) for power in (maps, maps**2))
+        cells = [means, (squares - means**2).clamp(min=1e-6).sqrt(), nn.AdaptiveMaxPool2d(4)(maps).flatten(2)]
+        whole = [values.mean(2), values.std(2), values.amin(2), values.amax(2), values.norm(dim=2).log1p()]
+        fractions = [(values > 0).double().mean(2), (values.abs() < 1e-3).double().mean(2)]
+        return torch.cat([*cells, torch.stack(whole + fractions, 2)], 2)
+
+    output, hidden = cnn(images)
+    sites = {"pre": [0], "post": [1], "both": [0, 1]}[capture.site]
+    layers = [torch.cat([summary(pair[site]) for site in sites], 2).transpose(0, 1) for pair in hidden]
+    kept = [layer for depth, layer in enumerate(layers) if capture.keeps(depth, len(layers))]
+    return output, torch.cat([layers[0][:0], *kept])
+
+
 class PlainMlp(Plain):
     def __init__(self, architecture):
         super().__init__()

@@ -2,13 +2,11 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from hiddenprobe.methods.weights.settings import AugmentationSettings
 from hiddenprobe.networks.batch import NetworkBatch
-from hiddenprobe.networks.layout import layout_of
 
 SHIFT, ANGLE, ZOOM = 0.25, math.pi / 4, 0.2  # the most, either way
 
@@ -17,15 +15,13 @@ def augmented(networks: NetworkBatch, settings: AugmentationSettings, are_inrs: 
     """Return the networks with the random changes that `settings` ask for. Only INRs have inputs to move."""
     if not (settings.move_inputs or settings.noise or settings.entry_dropout):
         return networks
-    groups, offsets, layouts, end = [], np.empty(len(networks), np.int64), list(networks.layouts), 0
-    for rows, architecture, tensors in networks.by_architecture():
+
+    def change(tensors: list[Tensor]) -> Tensor:
         if settings.move_inputs and are_inrs:
             tensors[:2] = _moved(*tensors[:2])
-        groups.append(torch.cat([_disturbed(tensor.flatten(1), settings) for tensor in tensors], 1).flatten())
-        offsets[rows], end = end + architecture.size * np.arange(len(rows)), end + len(groups[-1])
-        for row in rows:
-            layouts[row] = layout_of(architecture.model_dump_json())
-    return NetworkBatch(torch.cat(groups), offsets, layouts)
+        return torch.cat([_disturbed(tensor.flatten(1), settings) for tensor in tensors], 1)
+
+    return networks.transformed(change)
 
 
 def _moved(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:

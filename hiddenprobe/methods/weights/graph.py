@@ -3,9 +3,10 @@
 Letters: V nodes, E edges, and the P positions of the zoo's largest kernel.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple, cast, get_args
+from typing import Any, NamedTuple, cast, get_args
 
 import numpy as np
 import torch
@@ -14,7 +15,8 @@ from torch import Tensor, nn
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.networks.architecture import Activation, Architecture
-from hiddenprobe.networks.batch import NetworkBatch, upload
+from hiddenprobe.networks.architecture_table import describe_each
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.layout import Layout
@@ -28,7 +30,6 @@ class Wiring(NamedTuple):
 
     level: np.ndarray  # (V,): 0 for inputs, and the zoo's greatest depth plus 1 for outputs
     position: np.ndarray  # (V,): one for each input, each hidden layer and each output
-    activation: np.ndarray  # (V,): 0 for inputs and outputs
     bias: np.ndarray  # (V,): where it lies among the weights, or -1
     source: np.ndarray  # (E,)
     target: np.ndarray  # (E,)
@@ -46,9 +47,6 @@ def _wiring(layout: Layout, depth: int, side: int) -> Wiring:
     position[: widths[0]], position[-widths[-1] :] = (
         range(widths[0]),
         widths[0] + depth + np.arange(widths[-1]),
-    )
-    activation = np.repeat(
-        [0, *(1 + ACTIVATIONS.index(layer.activation) for layer in network.layers), 0], widths
     )
     nodes, edges = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1]), []
     for depth_index, weight in enumerate(indices[::2]):
@@ -71,13 +69,20 @@ def _wiring(layout: Layout, depth: int, side: int) -> Wiring:
                 )
             )
     bias = np.concatenate([np.full(widths[0], -1), *indices[1::2]])
-    return Wiring(level, position, activation, bias, *map(np.concatenate, zip(*edges, strict=True)))
+    return Wiring(level, position, bias, *map(np.concatenate, zip(*edges, strict=True)))
+
+
+def node_activations(network: MlpArchitecture | CnnArchitecture) -> np.ndarray:
+    """Return each node's 1-based index into ACTIVATIONS, or 0 for an input or an output."""
+    indices = [0, *(1 + ACTIVATIONS.index(layer.activation) for layer in network.layers), 0]
+    return np.repeat(indices, [network.input_shape[0], *network.widths, network.outputs])
 
 
 @dataclass(frozen=True)
 class Graph:
     """A batch's wiring, with its weights on the device."""
 
+    networks: NetworkBatch
     wiring: Wiring  # of the whole batch
     sizes: np.ndarray  # (B,): the nodes of each network
     biases: Tensor  # (V, 1)
@@ -85,7 +90,18 @@ class Graph:
     real: Tensor  # (E, P): which positions its kernel has
 
     def to_device(self, array: np.ndarray) -> Tensor:
-        return upload(array, self.biases.device)
+        """Upload an array that was computed from `wiring` and `sizes` alone."""
+        return self.networks.constant(array)
+
+    def per_node(self, describe: Callable[[Any], np.ndarray]) -> Tensor:
+        """Return (V,), given a function from an architecture to a number for each of its nodes."""
+        described = describe_each(self.networks.architectures, self.biases.device, describe)
+        is_node = np.arange(described.shape[1]) < self.sizes[:, None]
+        return described.flatten().index_select(0, self.to_device(np.flatnonzero(is_node)))
+
+    @cached_property
+    def activation(self) -> Tensor:
+        return self.per_node(node_activations)
 
     @cached_property
     def source(self) -> Tensor:
@@ -122,30 +138,28 @@ class Graphs(nn.Module):
             )
 
     def forward(self, networks: NetworkBatch) -> Graph:
-        wirings = [_wiring(layout, self.depth, self.side) for layout in networks.layouts]
+        wirings = [_wiring(layout, self.depth, self.side) for layout in networks.wired_like()]
         wiring = Wiring(*map(np.concatenate, zip(*wirings, strict=True)))
         sizes = np.array([len(member.level) for member in wirings])
         edge_counts = np.array([len(member.source) for member in wirings])
         first_node = np.repeat(np.cumsum(sizes) - sizes, edge_counts)
         wiring = wiring._replace(source=wiring.source + first_node, target=wiring.target + first_node)
-        device = networks.values.device
+        offsets, constant = networks.device_offsets(), networks.constant
 
         def read(
             indices: np.ndarray, counts: np.ndarray, levels: np.ndarray, scale_index: int
         ) -> tuple[Tensor, Tensor]:
-            real = upload(indices >= 0, device)
-            flat_indices = indices.clip(0) + np.repeat(networks.offsets, counts)[:, None]
-            values = networks.values[upload(flat_indices, device)] * real
+            real, owners = constant(indices >= 0), constant(np.repeat(np.arange(len(counts)), counts))
+            values = networks.values[constant(indices.clip(0)) + offsets[owners, None]] * real
             if self.scales:
-                values = self.scales[scale_index](values, upload(levels[:, None], device), real)
+                values = self.scales[scale_index](values, constant(levels[:, None]), real)
             return values, real
 
         biases, _ = read(wiring.bias[:, None], sizes, wiring.level, 0)
         kernels, real = read(wiring.kernel, edge_counts, wiring.level[wiring.target], 1)
-        skips = upload(
-            wiring.skip[:, None] & (np.arange(self.side**2) == (self.side - 1) // 2 * (self.side + 1)), device
-        )
-        return Graph(wiring, sizes, biases, kernels + skips, real | skips)
+        is_centre = np.arange(self.side**2) == (self.side - 1) // 2 * (self.side + 1)
+        skips = constant(wiring.skip[:, None] & is_centre)
+        return Graph(networks, wiring, sizes, biases, kernels + skips, real | skips)
 
 
 def replace_rows(values: Tensor, rows: Tensor, replacements: Tensor) -> Tensor:

@@ -17,7 +17,8 @@ from torch.nn import functional
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.networks.architecture import Architecture, Shape
-from hiddenprobe.networks.batch import NetworkBatch, upload
+from hiddenprobe.networks.architecture_table import upload
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.properties import tensor_positions
 
@@ -46,7 +47,7 @@ class Stack(nn.Module):
                 )
 
     def forward(self, networks: NetworkBatch) -> list[Tensor]:
-        groups, stacks = networks.by_architecture(), []
+        groups, stacks = networks.by_shape(), []
         for rows, architecture, tensors in groups:
             by_slot = dict(zip(tensor_positions(architecture, len(self.shapes)), tensors, strict=True))
             stacks.append(

@@ -11,7 +11,8 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.base import Model
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.networks.architecture import Architecture
-from hiddenprobe.networks.batch import NetworkBatch, upload
+from hiddenprobe.networks.architecture_table import upload
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.properties import SIGN
 
@@ -43,29 +44,32 @@ class BySymmetry(WeightModel):
 
     def forward(self, networks: NetworkBatch) -> Tensor:
         # A branch runs to its end before the next starts, which fixes the order in which dropout draws.
-        return _in_order([(rows, branch(networks.take(rows))) for branch, rows in self._split(networks)])
+        return _in_order([(rows, branch(part)) for branch, rows, part in self._split(networks)])
 
     def forward_features(self, networks: NetworkBatch) -> BranchFeatures:
-        return [
-            (branch, rows, branch.forward_features(networks.take(rows)))
-            for branch, rows in self._split(networks)
-        ]
+        return [(branch, rows, branch.forward_features(part)) for branch, rows, part in self._split(networks)]
 
     def forward_head(self, features: BranchFeatures, pre_logits: bool = False) -> Tensor:
         return _in_order([(rows, branch.forward_head(part, pre_logits)) for branch, rows, part in features])
 
-    def _split(self, networks: NetworkBatch) -> list[tuple[Model, np.ndarray]]:
+    def _split(self, networks: NetworkBatch) -> list[tuple[Model, np.ndarray, NetworkBatch]]:
+        if len(self.branches) == 1:
+            (branch,) = self.branches.values()
+            return [(cast(Model, branch), np.arange(len(networks)), networks)]
         symmetries = np.array(
             [_symmetry(architecture.activations) for architecture in networks.architectures]
         )
+        rows = {name: np.flatnonzero(symmetries == name) for name in self.branches}
         return [
-            (cast(Model, branch), np.flatnonzero(symmetries == name))
+            (cast(Model, branch), rows[name], networks.take(rows[name]))
             for name, branch in self.branches.items()
-            if name in symmetries
+            if len(rows[name])
         ]
 
 
 def _in_order(parts: list[tuple[np.ndarray, Tensor]]) -> Tensor:
     """Join each branch's rows and outputs in the order of the batch."""
     rows, outputs = zip(*parts, strict=True)
+    if len(outputs) == 1:
+        return outputs[0]
     return torch.cat(outputs)[upload(np.argsort(np.concatenate(rows)), outputs[0].device)]

@@ -12,12 +12,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.architecture_table import upload
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.zoo.builders.data import ImageData
 from hiddenprobe.zoo.builders.settings import SmallCnnBuild, TransformerBuild
 from hiddenprobe.zoo.table import ZooRecord
 
 EXTRAS = {"optimizer": pa.string()} | dict.fromkeys(("lr", "l2", "train_fraction", "init_std"), pa.float64())
+
+STEPS_AT_ONCE = 32
 
 # One update rule covers all four: (momentum, decay of the squared gradients, whether it is adaptive).
 OPTIMIZERS = {
@@ -52,6 +55,7 @@ def train_together(
     data: ImageData,
     runs: Sequence[RunSpec],
     forward: Forward,
+    device: torch.device,
     schedule: Callable[[float], float] = lambda progress: 1.0,
 ) -> Iterator[ZooRecord]:
     """Train the runs as one batch, and yield each one's final weights unless they diverged.
@@ -60,31 +64,27 @@ def train_together(
     """
     layout = layout_of(runs[0].architecture.model_dump_json())
     flat = np.stack([np.concatenate([tensor.ravel() for tensor in run.tensors]) for run in runs])
-    weights = torch.tensor(flat, dtype=torch.float32)
+    weights = torch.tensor(flat, dtype=torch.float32, device=device)
     tensors = [view.requires_grad_() for view in layout.views(weights)]
-    lr, l2 = (torch.tensor([[run.hyperparameters[name]] for run in runs]) for name in ("lr", "l2"))
-    coefficients = torch.tensor([OPTIMIZERS[run.hyperparameters["optimizer"]] for run in runs])
+    lr, l2 = (weights.new_tensor([[run.hyperparameters[name]] for run in runs]) for name in ("lr", "l2"))
+    coefficients = weights.new_tensor([OPTIMIZERS[run.hyperparameters["optimizer"]] for run in runs])
     momentum, decay, adaptive = coefficients.T[..., None]
     is_adam = momentum * adaptive > 0
 
     def flat_mask(flags: Iterable[bool]) -> Tensor:
         pairs = zip(tensors, flags, strict=True)
-        return torch.cat([torch.full((tensor[0].numel(),), float(flag)) for tensor, flag in pairs])
+        return torch.cat([weights.new_full((tensor[0].numel(),), float(flag)) for tensor, flag in pairs])
 
     trainable_mask = flat_mask(name != "embedding.position" for name in layout.architecture.tensors())
     penalty = 2 * l2 * flat_mask(tensor.ndim > 2 for tensor in tensors)  # biases have none
     exp_avg, exp_avg_sq = torch.zeros_like(weights), torch.zeros_like(weights)
-    train_sizes = [max(1, int(run.hyperparameters["train_fraction"] * len(data.x_train))) for run in runs]
+    train_images, train_labels = (
+        torch.from_numpy(array).to(device) for array in (data.x_train, data.y_train)
+    )
 
-    for step in range(1, settings.steps + 1):
-        batch = np.stack(
-            [
-                run.rng.integers(size, size=settings.batch_size)
-                for run, size in zip(runs, train_sizes, strict=True)
-            ]
-        )
-        logits = forward(tensors, torch.from_numpy(2 * data.x_train[batch] - 1), True)
-        loss = functional.cross_entropy(logits.mT, torch.from_numpy(data.y_train[batch]), reduction="sum")
+    for step, rows in enumerate(_batch_rows(settings, len(train_images), runs, device), 1):
+        logits = forward(tensors, 2 * train_images[rows] - 1, True)
+        loss = functional.cross_entropy(logits.mT, train_labels[rows], reduction="sum")
         grads = torch.autograd.grad(loss / settings.batch_size, tensors)
         with torch.no_grad():
             grad = torch.cat([part.flatten(1) for part in grads], 1)
@@ -99,15 +99,16 @@ def train_together(
             weights.addcdiv_(exp_avg * step_size, denominator)
 
     with torch.no_grad():
-        images, labels = map(torch.from_numpy, data.test_subset())
-        batch_logits = [
-            forward(tensors, (2 * batch_images - 1).expand(len(runs), *batch_images.shape), False)
-            for batch_images in images.split(64)
-        ]
-        logits = torch.cat(batch_logits, 1)
-    for run, run_weights, run_logits in zip(runs, weights.detach().numpy(), logits, strict=True):
-        if np.isfinite(run_weights).all() and run_logits.abs().max() < 1e6:
-            name, accuracy = f"run{run.number:07d}", int((run_logits.argmax(1) == labels).sum()) / len(labels)
+        images, labels = (torch.from_numpy(array).to(device) for array in data.test_subset())
+        correct, is_sound = labels.new_zeros(len(runs)), weights.isfinite().all(1)
+        for batch_images, batch_labels in zip(images.split(64), labels.split(64), strict=True):
+            logits = forward(tensors, (2 * batch_images - 1).expand(len(runs), *batch_images.shape), False)
+            correct += (logits.argmax(2) == batch_labels).sum(1)
+            is_sound &= logits.abs().amax((1, 2)) < 1e6
+    results = zip(runs, weights.detach().cpu().numpy(), correct.tolist(), is_sound.tolist(), strict=True)
+    for run, run_weights, run_correct, run_is_sound in results:
+        if run_is_sound:
+            name, accuracy = f"run{run.number:07d}", run_correct / len(labels)
             yield ZooRecord(
                 name,
                 name,
@@ -117,3 +118,14 @@ def train_together(
                 run_weights,
                 run.hyperparameters,
             )
+
+
+def _batch_rows(
+    settings: SmallCnnBuild | TransformerBuild, images: int, runs: Sequence[RunSpec], device: torch.device
+) -> Iterator[Tensor]:
+    """Yield each step's (runs, batch size) rows. Many steps are drawn at once, or a GPU would wait."""
+    sizes = [max(1, int(run.hyperparameters["train_fraction"] * images)) for run in runs]
+    for start in range(0, settings.steps, STEPS_AT_ONCE):
+        shape = min(STEPS_AT_ONCE, settings.steps - start), settings.batch_size
+        rows = [run.rng.integers(size, size=shape) for run, size in zip(runs, sizes, strict=True)]
+        yield from upload(np.stack(rows, 1), device)

@@ -17,7 +17,7 @@ class FusedAdam:
         self.parameters, self.betas = list(parameters), betas
         self.exp_avgs = [torch.zeros_like(parameter) for parameter in parameters]
         self.exp_avg_sqs = [torch.zeros_like(parameter) for parameter in parameters]
-        self.step_count = torch.zeros((), dtype=torch.float32)
+        self.step_count = torch.zeros((), dtype=torch.float32, device=parameters[0].device)
 
     def step(self, grads: Sequence[Tensor], lr: float) -> None:
         """Update the parameters in place, given a gradient for each."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from hiddenprobe.core.errors import InputError
+from hiddenprobe.networks.architecture_table import upload
 from hiddenprobe.networks.families.mlp import forward
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture, siren
 from hiddenprobe.zoo.builders.data import ImageData
@@ -24,7 +25,7 @@ HEAD_LR_FACTOR = 4  # no frequency multiplies the last layer, so it takes longer
 RETRY_STEP_FACTORS = (2, 4)  # for a fit that falls short of `psnr`
 
 
-def train(settings: InrBuild, data: ImageData, runs: range) -> Iterator[ZooRecord]:
+def train(settings: InrBuild, data: ImageData, runs: range, device: torch.device) -> Iterator[ZooRecord]:
     """Fit one SIREN to each run's image, and yield it labelled by the image's class."""
     # Test networks draw the data's own test images, and the others its training images.
     _, test_count = settings.held_out()
@@ -40,11 +41,12 @@ def train(settings: InrBuild, data: ImageData, runs: range) -> Iterator[ZooRecor
         else (data.x_train[run - test_count], data.y_train[run - test_count])
         for run in runs
     ]
-    images = torch.from_numpy(np.stack([image for image, _ in pairs]))
+    images = torch.from_numpy(np.stack([image for image, _ in pairs])).to(device)
     network = siren(images.shape[1], output_shift=0.5)
     initial_tensors = [_initialise(network, max(images.shape[2:]), settings.generator(run)) for run in runs]
     initial = [
-        torch.tensor(np.stack(arrays), dtype=torch.float32) for arrays in zip(*initial_tensors, strict=True)
+        torch.tensor(np.stack(arrays), dtype=torch.float32, device=device)
+        for arrays in zip(*initial_tensors, strict=True)
     ]
     rng = np.random.default_rng([settings.seed, runs.start, 1])
 
@@ -57,6 +59,7 @@ def train(settings: InrBuild, data: ImageData, runs: range) -> Iterator[ZooRecor
         weights[retry], psnr[retry] = _fit(
             settings, factor * settings.steps, network, retry_initial, images[retry], rng
         )
+    weights, psnr = weights.cpu(), psnr.cpu()
     for row, (run, (_, label)) in enumerate(zip(runs, pairs, strict=True)):
         name, split, extras = f"image{run:07d}", settings.split_of(run), {"psnr": psnr[row].item()}
         yield ZooRecord(name, name, split, float(label), network, weights[row].numpy(), extras)
@@ -73,6 +76,7 @@ def _fit(
     """Return each network's fitted flat weights, and its peak signal-to-noise ratio in dB."""
     targets, tensors = images.flatten(2).mT, [tensor.clone().requires_grad_() for tensor in initial]
     grid = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in images.shape[2:])).flip(1)
+    grid = grid.to(images.device)
 
     def mean_squared_errors(pixels: Tensor | slice) -> Tensor:
         *_, (_, last) = forward.layer_responses(network, tensors, grid[pixels])
@@ -85,7 +89,7 @@ def _fit(
         batch for _ in count() for batch in np.array_split(rng.permutation(len(grid)), batches_per_epoch)
     )
     for step, pixels in zip(range(steps), batches, strict=False):
-        grads = torch.autograd.grad(mean_squared_errors(torch.from_numpy(pixels)).sum(), tensors)
+        grads = torch.autograd.grad(mean_squared_errors(upload(pixels, grid.device)).sum(), tensors)
         progress = (step + 0.5) / steps
         lr = settings.lr * min(progress / WARMUP_FRACTION, (1 - progress) / (1 - WARMUP_FRACTION))
         hidden_optimiser.step(grads[:-2], lr)

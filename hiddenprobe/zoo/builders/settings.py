@@ -33,7 +33,8 @@ class BuildSettings(ZooSettings):
     """The keys that every zoo trained here takes."""
 
     recipe: ClassVar[str]  # the module that trains the runs
-    runs_per_batch: ClassVar[int]  # how many runs are trained as one batch
+    runs_per_batch: ClassVar[int]  # how many runs are trained as one batch on a CPU
+    uses_gpu: ClassVar[bool] = True  # false where runs differ in shape, and so cannot be batched
     labelled_by_class: ClassVar[bool] = False  # whether a label is the image's class
     min_image_size: ClassVar[int] = 1  # smaller images are enlarged to this many pixels a side
 
@@ -80,6 +81,7 @@ class WildParkBuild(BuildSettings):
     family = "cnn"
     recipe = "hiddenprobe.zoo.builders.wild_park"
     runs_per_batch = 1
+    uses_gpu = False
 
     checkpoints: PositiveInt = Field(
         4, description="The networks saved from each run, spread over its steps."

@@ -12,7 +12,7 @@ from torch.nn import functional
 from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.families.cnn.architecture import small_cnn
 from hiddenprobe.zoo.builders import classifiers
-from hiddenprobe.zoo.builders.classifiers import RunSpec, log_uniform
+from hiddenprobe.zoo.builders.classifiers import Forward, RunSpec, log_uniform
 from hiddenprobe.zoo.builders.data import ImageData
 from hiddenprobe.zoo.builders.settings import SmallCnnBuild
 from hiddenprobe.zoo.table import ZooRecord
@@ -20,16 +20,23 @@ from hiddenprobe.zoo.table import ZooRecord
 EXTRAS = classifiers.EXTRAS | {"activation": pa.string(), "init": pa.string(), "dropout": pa.float64()}
 
 
-def train(settings: SmallCnnBuild, data: ImageData, runs: range) -> Iterator[ZooRecord]:
-    """Train the `runs` side by side as the groups of one convolution, and yield their final weights."""
+def train(settings: SmallCnnBuild, data: ImageData, runs: range, device: torch.device) -> Iterator[ZooRecord]:
+    """Train the `runs` side by side, and yield their final weights."""
     specs = [_draw_run(settings, data, run) for run in runs]
-    # Sorted, the ReLU networks' channels come first and the tanh networks' last.
+    # Sorted, the ReLU networks come first and the tanh networks last.
     specs.sort(key=lambda run: run.hyperparameters["activation"])
-    relu_channels = 16 * sum(run.hyperparameters["activation"] == "relu" for run in specs)
-    keep_probability = torch.tensor([1 - run.hyperparameters["dropout"] for run in specs]).repeat_interleave(
-        16
-    )[:, None, None]
     dropout_rng = np.random.default_rng([settings.seed, runs.start, 1])
+    if device.type == "cpu":
+        forward = grouped_forward(specs, dropout_rng)
+    else:
+        forward = patch_forward(specs, torch.Generator(device).manual_seed(int(dropout_rng.integers(2**62))))
+    return classifiers.train_together(settings, data, specs, forward, device)
+
+
+def grouped_forward(specs: Sequence[RunSpec], dropout_rng: np.random.Generator) -> Forward:
+    """Return the networks as the groups of one convolution, which suits the few that a CPU trains at once."""
+    relu_channels = 16 * sum(run.hyperparameters["activation"] == "relu" for run in specs)
+    keep_probability = _keep_probabilities(specs).repeat_interleave(16)[:, None, None]
 
     def forward(tensors: Sequence[Tensor], images: Tensor, training: bool) -> Tensor:
         maps = images.transpose(0, 1).flatten(1, 2).contiguous(memory_format=torch.channels_last)
@@ -44,7 +51,31 @@ def train(settings: SmallCnnBuild, data: ImageData, runs: range) -> Iterator[Zoo
         pooled = maps.mean((2, 3)).unflatten(1, (len(specs), -1)).transpose(0, 1)
         return torch.baddbmm(tensors[-1][:, None], pooled, tensors[-2].mT)
 
-    return classifiers.train_together(settings, data, specs, forward)
+    return forward
+
+
+def patch_forward(specs: Sequence[RunSpec], generator: torch.Generator) -> Forward:
+    """Return the networks as batched products on patches. cuDNN is slow with thousands of groups."""
+    relu_count = sum(run.hyperparameters["activation"] == "relu" for run in specs)
+    keep_probability = _keep_probabilities(specs).to(generator.device).view(-1, 1, 1, 1, 1)
+
+    def forward(tensors: Sequence[Tensor], images: Tensor, training: bool) -> Tensor:
+        maps = images.movedim(2, -1)  # (runs, images, H, W, channels)
+        for weight, bias in zip(tensors[:-2:2], tensors[1::2], strict=False):
+            patches = maps.unfold(2, 3, 2).unfold(3, 3, 2)
+            products = torch.baddbmm(bias[:, None], patches.flatten(4).flatten(1, 3), weight.flatten(2).mT)
+            maps = torch.cat([products[:relu_count].relu(), products[relu_count:].tanh()])
+            maps = maps.unflatten(1, patches.shape[1:4])
+            if training:
+                draws = torch.rand(maps.shape, generator=generator, device=maps.device)
+                maps = maps * ((draws < keep_probability) / keep_probability)
+        return torch.baddbmm(tensors[-1][:, None], maps.mean((2, 3)), tensors[-2].mT)
+
+    return forward
+
+
+def _keep_probabilities(specs: Sequence[RunSpec]) -> Tensor:
+    return torch.tensor([1 - run.hyperparameters["dropout"] for run in specs])
 
 
 def _draw_run(settings: SmallCnnBuild, data: ImageData, number: int) -> RunSpec:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from hiddenprobe.core.settings import parse
@@ -19,7 +20,9 @@ from hiddenprobe.zoo.table import ZooRecord
 EXTRAS = classifiers.EXTRAS
 
 
-def train(settings: TransformerBuild, data: ImageData, runs: range) -> Iterator[ZooRecord]:
+def train(
+    settings: TransformerBuild, data: ImageData, runs: range, device: torch.device
+) -> Iterator[ZooRecord]:
     """Train the `runs` as one batch, and yield their final weights."""
     shape = {"input_shape": data.x_train.shape[1:], "patch": settings.patch, "outputs": len(data.classes)}
     network = parse(TransformerArchitecture, shape, "zoo.patch")
@@ -30,7 +33,7 @@ def train(settings: TransformerBuild, data: ImageData, runs: range) -> Iterator[
         return logits(tensors, final)
 
     specs = [_draw_run(settings, network, run) for run in runs]
-    return classifiers.train_together(settings, data, specs, forward, _warmup_then_cosine)
+    return classifiers.train_together(settings, data, specs, forward, device, _warmup_then_cosine)
 
 
 def _draw_run(settings: TransformerBuild, network: TransformerArchitecture, number: int) -> RunSpec:

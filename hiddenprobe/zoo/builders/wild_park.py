@@ -21,8 +21,11 @@ EVALUATION_BATCH_SIZE = 256
 PREFETCH_BYTES = 2**20  # of training images, gathered and normalised in one go
 
 
-def train(settings: WildParkBuild, data: ImageData, runs: range) -> Iterator[ZooRecord]:
-    """Train the `runs` one by one, and yield each checkpoint labelled by its test accuracy."""
+def train(settings: WildParkBuild, data: ImageData, runs: range, device: torch.device) -> Iterator[ZooRecord]:
+    """Train the `runs` one by one, and yield each checkpoint labelled by its test accuracy.
+
+    It ignores `device`: one network this small would leave a GPU idle.
+    """
     test_images, test_labels = data.test_subset()
     test_batches = _normalised(test_images).split(EVALUATION_BATCH_SIZE)
     for run in runs:

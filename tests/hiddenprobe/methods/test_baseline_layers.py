@@ -58,7 +58,7 @@ def run_graph(graph, side, inputs, frequency=1):
         total = graph.biases[node, 0] + sum(
             graph.kernels[e, side**2 // 2] * values[wiring.source[e]] for e in edges
         )
-        name = ACTIVATIONS[wiring.activation[node] - 1] if wiring.activation[node] else "none"
+        name = ACTIVATIONS[graph.activation[node] - 1] if graph.activation[node] else "none"
         values.append(FUNCTIONS[name](total * (frequency if name == "sine" else 1)))
     return torch.stack(values[-3:])
 

@@ -27,6 +27,7 @@ from hiddenprobe.tasks.regression import Regression
 from hiddenprobe.training import trainer
 from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.optimiser import Optimiser
+from hiddenprobe.training.steps import take_step
 from hiddenprobe.zoo.info import ZooInfo
 from tests.support.zoos import (
     alike,
@@ -229,7 +230,7 @@ def test_a_step_stays_on_its_device_and_runs_in_bfloat16(name, settings, zoo, sy
             layer.register_forward_hook(lambda layer, inputs, output: output_types.add(output.dtype))
     # A second step shows that the first left finite weights, or is the first after pretraining.
     steps = 1 if device == "meta" and not optimiser.pretraining else 2
-    losses = [trainer.take_step(predictor, optimiser, batch, labels) for _ in range(steps)]
+    losses = [take_step(predictor, optimiser, batch, labels) for _ in range(steps)]
     assert {loss.device.type for loss in losses} == {device}
     if device != "meta":  # which has neither values nor autocast
         assert torch.stack(losses).isfinite().all()

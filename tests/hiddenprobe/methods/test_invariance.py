@@ -12,9 +12,9 @@ from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import has_cached_form, resolve_method
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.probes.fixed import random_bank
-from hiddenprobe.training.data import load_traces
+from hiddenprobe.training.loading import load_traces
 from hiddenprobe.training.optimiser import Optimiser
-from hiddenprobe.zoo.traces import trace_table
+from hiddenprobe.zoo.tracer import trace_table
 from tests.support.zoos import (
     batch_of,
     info_of,

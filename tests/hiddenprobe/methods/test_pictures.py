@@ -50,7 +50,9 @@ def test_mixed_networks_are_redrawn_away_from_the_probes():
 
 
 def test_a_fitted_siren_needs_more_probes_than_a_layer_has_neurons_and_only_half_precision():
-    members = inrs.train(InrBuild(name="x", image_size=28, steps=40), load_data(None, 28), range(4))
+    members = inrs.train(
+        InrBuild(name="x", image_size=28, steps=40), load_data(None, 28), range(4), torch.device("cpu")
+    )
     modules = [plain_module(record.architecture).load_flat(record.weights) for record in members]
     few, enough = (
         errors(modules, points(count, 0, torch.float32), points(500, 1, torch.float32), Capture(site="pre"))

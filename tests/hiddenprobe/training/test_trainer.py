@@ -13,7 +13,7 @@ from hiddenprobe.predictor import saved
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.tasks.regression import Regression
 from hiddenprobe.training import trainer
-from hiddenprobe.training.data import load_networks
+from hiddenprobe.training.loading import load_networks
 from hiddenprobe.training.optimiser import Optimiser
 from hiddenprobe.training.ragged import DiskRaggedTensor
 from tests.support.zoos import info_of, padded_table, random_cnns, written

@@ -1,8 +1,10 @@
 """The zoos that are trained here, and the images that they train on."""
 
 import gzip
+import re
 import struct
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,17 +12,19 @@ import torch
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.networks.families.mlp.architecture import Dense, MlpArchitecture
-from hiddenprobe.zoo.builders import classifiers, wild_park
+from hiddenprobe.zoo.builders import classifiers, small_cnns, wild_park
 from hiddenprobe.zoo.builders.data import IDX_FILES, NPZ_KEYS, load_data
 from hiddenprobe.zoo.builders.fused_adam import FusedAdam
 from hiddenprobe.zoo.catalog import ZOOS
 from tests.support.plain import plain_module
 
+META_GENERATOR = SimpleNamespace(device=torch.device("meta"))
+
 
 def build(name, run_numbers, **overrides):
     settings = ZOOS[name](name=name, runs=20, **overrides)
     data = load_data(settings.data, settings.image_size, settings.min_image_size)
-    return list(import_module(settings.recipe).train(settings, data, run_numbers)), data
+    return list(import_module(settings.recipe).train(settings, data, run_numbers, torch.device("cpu"))), data
 
 
 @pytest.mark.parametrize(
@@ -35,6 +39,66 @@ def test_a_label_is_the_stored_networks_test_accuracy(name, runs):
         assert abs((logits.argmax(1).numpy() == data.y_test).mean() - record.label) < 0.004
     assert len({record.group for record in records}) == runs
     assert max(record.label for record in records) > 0.25
+
+
+def test_the_gpus_form_of_the_small_cnns_is_each_runs_own_network():
+    settings, data = ZOOS["build-small-cnn"](name="build-small-cnn"), load_data(None, 18)
+    runs = [small_cnns._draw_run(settings, data, number) for number in range(6)]
+    runs.sort(key=lambda run: run.hyperparameters["activation"])
+    tensors = [
+        torch.tensor(np.stack(arrays)) + 0.1 for arrays in zip(*(run.tensors for run in runs), strict=True)
+    ]
+    images, forward = (
+        torch.randn(6, 400, 1, 18, 18).double(),
+        small_cnns.patch_forward(runs, torch.Generator()),
+    )
+    logits = forward(tensors, images, False)
+    for row, run in enumerate(runs):
+        module = plain_module(run.architecture).load_flat(
+            torch.cat([tensor[row].flatten() for tensor in tensors])
+        )
+        torch.testing.assert_close(logits[row], module(images[row])[0])
+    assert {run.hyperparameters["activation"] for run in runs} == {"relu", "tanh"}
+    # Its dropout has the mean and the spread of the CPU's.
+    on_cpu = small_cnns.grouped_forward(runs, np.random.default_rng(0))(tensors, images, True)
+    torch.testing.assert_close(forward(tensors, images, True).std(1), on_cpu.std(1), rtol=0.3, atol=0)
+
+
+@pytest.mark.parametrize("name", ["build-small-cnn", "build-transformer", "build-inr"])
+def test_a_recipe_keeps_every_step_on_its_device(name, monkeypatch):
+    """On "meta", mixing in a tensor of the CPU fails, and so does the first read of a result."""
+    settings = ZOOS[name](name=name, runs=20, steps=2)
+    data = load_data(settings.data, settings.image_size, settings.min_image_size)
+    monkeypatch.setattr(
+        torch, "Generator", lambda device: SimpleNamespace(manual_seed=lambda seed: META_GENERATOR)
+    )
+    rand = torch.rand
+    monkeypatch.setattr(torch, "rand", lambda shape, generator, device: rand(shape, device=device))
+    with pytest.raises((NotImplementedError, RuntimeError), match=r"meta tensor") as raised:
+        list(import_module(settings.recipe).train(settings, data, range(3), torch.device("meta")))
+    assert re.search(
+        r"\.cpu\(\)|retry\.any\(\)", "".join(str(entry.statement) for entry in raised.traceback[1:])
+    )
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("name", ["build-small-cnn", "build-transformer", "build-inr"])
+def test_a_gpu_trains_networks_as_good_as_the_cpus(name):
+    settings = ZOOS[name](name=name, runs=64)
+    data, recipe = (
+        load_data(settings.data, settings.image_size, settings.min_image_size),
+        import_module(settings.recipe),
+    )
+    on_cpu, on_gpu = (
+        np.mean(
+            [
+                record.extras.get("psnr", record.label)
+                for record in recipe.train(settings, data, range(64), device)
+            ]
+        )
+        for device in map(torch.device, ("cpu", "cuda"))
+    )
+    assert on_gpu == pytest.approx(on_cpu, rel=0.15)
 
 
 def test_a_run_depends_on_its_number_and_not_on_its_shard():
@@ -121,7 +185,7 @@ def test_training_together_equals_pytorchs_optimisers_one_by_one():
         hidden = (images.flatten(2) @ tensors[0].mT + tensors[1][:, None]).tanh()
         return hidden @ tensors[2].mT + tensors[3][:, None]
 
-    records = list(classifiers.train_together(settings, data, runs, forward))
+    records = list(classifiers.train_together(settings, data, runs, forward, torch.device("cpu")))
     for index, (make_optimiser, module, record) in enumerate(
         zip(optimisers.values(), modules, records, strict=True)
     ):

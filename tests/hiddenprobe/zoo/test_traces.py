@@ -10,8 +10,8 @@ from torch.testing import assert_close
 from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
-from hiddenprobe.training.data import load_networks, load_traces
-from hiddenprobe.zoo.traces import trace_table
+from hiddenprobe.training.loading import load_networks, load_traces
+from hiddenprobe.zoo.tracer import trace_table
 from tests.support.zoos import batch_of, padded_table, random_cnns, written
 
 CPU = torch.device("cpu")
@@ -53,7 +53,8 @@ def test_pyarrow_and_polars_read_traces_unaided(tmp_path):
         for row in rows:
             output, hidden = modules[int(row["label"])](ROUTES["input"].double())
             np.testing.assert_allclose(row["output"], output.detach().flatten(), atol=1e-5)
-            first = np.reshape(row["hidden"], row["hidden_shape"])[np.array(row["layer"]) == 0, :, 0]
+            responses = np.frombuffer(row["hidden"], row["hidden_dtype"]).reshape(row["hidden_shape"])
+            first = responses[np.array(row["layer"]) == 0, :, 0]
             np.testing.assert_allclose(first, hidden[0][1].detach().mean((2, 3)).T, atol=2e-3)
 
 

@@ -5,14 +5,14 @@ that function, and carries it to any other point. This is exact once there are m
 a layer, and it does not change when a neuron is moved, rescaled or flipped.
 """
 
-from typing import cast
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from hiddenprobe.networks.activations import ACTIVATIONS
-from hiddenprobe.networks.batch import grouped, upload
+from hiddenprobe.networks.architecture_table import map_architectures
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.trace import Trace
 
@@ -23,18 +23,14 @@ MIN_NORM = 1e-3  # a neuron that answers the probes more faintly is not scaled u
 @torch.no_grad()
 def redraw(trace: Trace, points: Tensor) -> Tensor:
     """Return the (B, C, P) outputs at (P, inputs) points. The trace holds every layer's pre-activations."""
-    mlps = cast(list[MlpArchitecture], trace.architectures)
-    drawn = points.new_empty(len(trace.output), trace.output.shape[2], len(points))
-    probes, hidden = trace.probes["input"], trace.hidden[..., 0].to(points.dtype)
+    draw = partial(_redraw_group, probes=trace.probes["input"], points=points)
+    hidden = trace.hidden[..., 0].to(points.dtype)
     with torch.autocast("cuda" if points.is_cuda else "cpu", enabled=False):
-        for mlp, rows in grouped(range(len(mlps)), mlps.__getitem__).items():
-            indices = upload(rows, points.device)
-            drawn[indices] = _redraw_group(mlp, probes, hidden[indices], trace.output[indices], points)
-    return drawn
+        return map_architectures(trace.architectures, draw, hidden, trace.output)
 
 
 def _redraw_group(
-    mlp: MlpArchitecture, probes: Tensor, hidden: Tensor, output: Tensor, points: Tensor
+    mlp: MlpArchitecture, hidden: Tensor, output: Tensor, probes: Tensor, points: Tensor
 ) -> Tensor:
     # The probes go along with the points, so that each fit undoes the errors of the one before it.
     values = torch.cat([probes, points]).T.expand(len(hidden), -1, -1)
@@ -60,4 +56,7 @@ def _extend(inputs: Tensor, known: Tensor) -> Tensor:
 
 def _solve(gram: Tensor, right: Tensor) -> Tensor:
     gram.diagonal(dim1=1, dim2=2).add_(RIDGE)
-    return torch.linalg.solve_ex(gram, right).result  # unlike `solve`, it does not wait for a GPU
+    # Unlike `solve` and `solve_ex`, these neither wait for a GPU nor break a CUDA graph's capture.
+    lower = torch.linalg.cholesky_ex(gram).L
+    half_solved = torch.linalg.solve_triangular(lower, right, upper=False)
+    return torch.linalg.solve_triangular(lower.mT, half_solved, upper=True)

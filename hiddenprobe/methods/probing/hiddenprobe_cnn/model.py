@@ -3,9 +3,6 @@
 Channels are pooled before probes, as in the authors' code. At initialisation it predicts as ProbeGen does.
 """
 
-from typing import cast
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,8 +11,6 @@ from hiddenprobe.methods.layers import embedding, mlp
 from hiddenprobe.methods.probing.hiddenprobe_cnn.map_tokens import GLOBALS, MapTokens, layer_metadata
 from hiddenprobe.methods.probing.hiddenprobe_cnn.pooling import Attention, Pool, low_rank
 from hiddenprobe.methods.probing.hiddenprobe_cnn.settings import CnnSettings
-from hiddenprobe.networks.batch import upload
-from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
 from hiddenprobe.networks.trace import Trace
 
 MAX_LAYER_GAP = 4  # layers further apart than this share one attention bias
@@ -36,21 +31,13 @@ class HiddenSummary(nn.Module):
 
     def forward(self, trace: Trace) -> Tensor:
         hidden, widths, depths = trace.by_layer()
-        cnns, device = cast(list[CnnArchitecture], trace.architectures), hidden.device
-        metadata = np.stack(
-            [
-                layer_metadata(cnn, self.size)[kept_layers]
-                for cnn, kept_layers in zip(cnns, depths, strict=True)
-            ]
-        )
-        channels = upload(np.arange(hidden.shape[2]) < widths[..., None], device)
+        metadata = trace.describe_each(layer_metadata, self.size).take_along_dim(depths[..., None], 1)
+        channels = torch.arange(hidden.shape[2], device=hidden.device) < widths[..., None]
         layers = channels[..., 0]
-        tokens, statistics = self.maps(hidden, upload(metadata, device).to(hidden.dtype), channels)
+        tokens, statistics = self.maps(hidden, metadata.to(hidden.dtype), channels)
 
         layer_tokens = self.probe_pool(tokens + self.probe) + self.statistics(statistics)
-        gaps = upload(
-            (depths[:, None] - depths[..., None]).clip(-MAX_LAYER_GAP, MAX_LAYER_GAP) + MAX_LAYER_GAP, device
-        )
+        gaps = (depths[:, None] - depths[..., None]).clamp(-MAX_LAYER_GAP, MAX_LAYER_GAP) + MAX_LAYER_GAP
         layer_tokens = layer_tokens + self.attention(layer_tokens, self.distance[gaps], layers)
         layer_tokens = layer_tokens + self.feed(layer_tokens)
         return self.out(self.layer_pool(layer_tokens, layers)) * layers[:, :1]

@@ -30,9 +30,7 @@ class NeuronTokens(Model):
         neurons = self.neuron(describe(trace.hidden[..., 0])) + self.layer(layers)
         output = self.output(trace.output.flatten(1))
         tokens = torch.cat([self.summary.expand(len(output), 1, -1), output[:, None], neurons], 1)
-        present = (
-            None if (trace.host_layer >= 0).all() else functional.pad(trace.layer >= 0, (2, 0), value=True)
-        )
+        present = functional.pad(trace.layer >= 0, (2, 0), value=True) if trace.may_be_padded else None
         return first_token_after(self.blocks, tokens, present)
 
 

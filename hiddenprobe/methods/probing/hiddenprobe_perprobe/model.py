@@ -12,7 +12,6 @@ from torch.nn import functional
 from hiddenprobe.methods.base import Model, Shapes
 from hiddenprobe.methods.layers import PerProbeMlp, mlp
 from hiddenprobe.methods.probing.hiddenprobe_perprobe.settings import PerProbeSettings
-from hiddenprobe.networks.batch import upload
 from hiddenprobe.networks.trace import Trace
 
 RANK = 8
@@ -123,8 +122,8 @@ class PerProbe(Model):
         self.head = mlp(4 * shapes.probes, *[settings.width] * 5, shapes.targets)
 
     def forward_features(self, trace: Trace) -> Tensor:
-        hidden, host_widths, _ = trace.by_layer()
-        widths = upload(host_widths, hidden.device)[..., None]
+        hidden, layer_widths, _ = trace.by_layer()
+        widths = layer_widths[..., None]
         is_neuron = torch.arange(hidden.shape[2], device=hidden.device) < widths
         neuron_weights = is_neuron.to(hidden.dtype) / widths.clamp(min=1)
         layers = hidden.squeeze(-1).unbind(1)

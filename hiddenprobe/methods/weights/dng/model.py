@@ -73,6 +73,6 @@ class Dng(WeightModel):
                 messages, to_device(state_row[wiring.target[edges]] - len(states)), len(nodes)
             )
             biases = level.of_bias(self.of_bias(graph.biases[to_device(nodes)]))
-            node_inputs = biases + self.activations(to_device(wiring.activation[nodes]))
+            node_inputs = biases + self.activations(graph.activation[to_device(nodes)])
             states = torch.cat([states, level.norm(self.cell(node_inputs.to(received.dtype), received))])
         return states[-len(networks) * self.graphs.outputs :].view(len(networks), -1)

@@ -38,9 +38,9 @@ class ProbeFeatures(nn.Module):
         traced = trace(networks, {"input": self.inputs}, Capture())
         inputs = self.inputs[..., None].flatten(2).mean(2).T.expand(len(networks), -1, -1)
         values = torch.cat([inputs, traced.hidden[..., 0], traced.output.mT], 1)
-        present = np.pad(
-            traced.host_layer >= 0, [(0, 0), (inputs.shape[1], traced.output.shape[2])], constant_values=True
-        )
+        ends = inputs.shape[1], traced.output.shape[2]
+        is_unit = np.arange(traced.hidden.shape[1]) < graph.sizes[:, None] - sum(ends)
+        present = np.pad(is_unit, [(0, 0), ends], constant_values=True)
         values = values.flatten(0, 1)[graph.to_device(np.flatnonzero(present))]
         by_level = torch.stack([layer(values) for layer in self.layers])
         return by_level[graph.to_device(graph.wiring.level), graph.to_device(np.arange(len(values)))]
@@ -71,11 +71,7 @@ class Embedding(nn.Module):
         graph = self.graphs(networks)
         wiring, nodes = graph.wiring, self.node(graph.biases)
         nodes = self.node_out(nodes + self.probes(networks, graph) if self.probes else nodes)
-        nodes = (
-            nodes
-            + self.positions(graph.to_device(wiring.position))
-            + self.activations(graph.to_device(wiring.activation))
-        )
+        nodes = nodes + self.positions(graph.to_device(wiring.position)) + self.activations(graph.activation)
 
         values, source, target = graph.kernels, wiring.source, wiring.target
         if self.settings.reverse_edges:

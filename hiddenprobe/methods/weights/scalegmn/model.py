@@ -6,6 +6,7 @@ j's state changes as i's state does. For tanh and sine, q is a sign.
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,14 @@ from torch import Tensor, nn
 from hiddenprobe.kernels.dropout import Dropout
 from hiddenprobe.methods.base import Model
 from hiddenprobe.methods.layers import linear
-from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graph, Graphs, replace_rows, sum_by_node
+from hiddenprobe.methods.weights.graph import (
+    ACTIVATIONS,
+    Graph,
+    Graphs,
+    node_activations,
+    replace_rows,
+    sum_by_node,
+)
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.scalegmn.settings import ScaleGmnSettings
 from hiddenprobe.methods.weights.symmetry import BySymmetry
@@ -115,14 +123,15 @@ class Layer(nn.Module):
         return self.drop(updated + self.skip(nodes) if self.skip else updated), updated_edges
 
 
-def _in_phase(graph: Graph, networks: NetworkBatch) -> Graph:
+def _half_periods(network: Any) -> np.ndarray:
+    """Return for each node how many half periods one unit of its bias is, or 0 unless it is a sine."""
+    is_sine = node_activations(network) == 1 + ACTIVATIONS.index("sine")
+    return is_sine * getattr(network, "frequency", 1) / math.pi
+
+
+def _in_phase(graph: Graph) -> Graph:
     """Move each sine's bias within a quarter period of 0. Half a period flips its outgoing weights."""
-    frequency = np.repeat(
-        [getattr(architecture, "frequency", 1) for architecture in networks.architectures], graph.sizes
-    )
-    sines = graph.to_device(
-        (frequency * (graph.wiring.activation == 1 + ACTIVATIONS.index("sine")) / math.pi)[:, None]
-    ).to(graph.biases)
+    sines = graph.per_node(_half_periods)[:, None].to(graph.biases)
     turns = (graph.biases * sines).round()
     biases = graph.biases - turns / sines.where(sines != 0, 1)
     return replace(graph, biases=biases, kernels=graph.kernels * (1 - 2 * turns.remainder(2))[graph.source])
@@ -164,7 +173,7 @@ class Branch(Model):
         self.graphs.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
-        graph = _in_phase(self.graphs(networks), networks)
+        graph = _in_phase(self.graphs(networks))
         wiring, to_device = graph.wiring, graph.to_device
         is_outer = (wiring.level == 0) | (wiring.level == self.graphs.top)
         level, outer = to_device(wiring.level[:, None]), to_device(np.flatnonzero(is_outer))

@@ -12,7 +12,8 @@ from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.statnn.settings import StatNNSettings
 from hiddenprobe.networks.architecture import Architecture
-from hiddenprobe.networks.batch import NetworkBatch, upload
+from hiddenprobe.networks.architecture_table import upload
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 STATISTICS = 7

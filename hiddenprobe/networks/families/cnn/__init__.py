@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from hiddenprobe.networks.batch import NetworkBatch
+    from hiddenprobe.networks.resident import ResidentBatch
 
 
 HEAD_POSITION = (-1, 0)  # as a `PaddedLayer`
@@ -59,6 +60,7 @@ class CnnFamily(LayeredFamily[CnnArchitecture, CnnConfig]):
     name = "cnn"
     architecture_class = CnnArchitecture
     config_class = CnnConfig
+    has_gpu_kernels = True
     structure = "square convolutions, a mean over space and one linear layer"
 
     def layer_output(self, weight_shape: Shape) -> int | str | None:
@@ -101,6 +103,25 @@ class CnnFamily(LayeredFamily[CnnArchitecture, CnnConfig]):
 
         (images,) = routes.values()
         return (looped if path == "cpu" else grouped).run(networks, images, capture)
+
+    def forward_resident(
+        self, networks: ResidentBatch, routes: Routes, capture: Capture
+    ) -> tuple[Tensor, Tensor]:
+        from hiddenprobe.networks.families.cnn import fused
+
+        (images,) = routes.values()
+        return fused.run(networks, images, capture)
+
+    def examples(self) -> list[CnnArchitecture]:
+        first, *others = ("relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu")
+        examples = []
+        for index, activation in enumerate(others):
+            kernel, width = 3 + index % 2 * 2, 8 + 6 * index
+            same = {"width": width, "kernel": kernel, "padding": kernel // 2, "activation": activation}
+            layers = [same | {"stride": 1 + index % 3, "activation": first}, same, same | {"residual": 0}]
+            fields = {"input_shape": (3, 16, 16), "layers": layers[: 3 - index % 2], "outputs": 10}
+            examples.append(CnnArchitecture.model_validate(fields))
+        return examples
 
     def as_probegen_runs_it(self, architecture: CnnArchitecture) -> CnnArchitecture:
         """ProbeGen never adds a residual, and pads the Small CNN Zoo's unpadded convolutions by one."""

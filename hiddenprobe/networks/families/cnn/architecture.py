@@ -40,6 +40,10 @@ class CnnArchitecture(Architecture):
     def activations(self) -> frozenset[str]:
         return frozenset(layer.activation for layer in self.layers)
 
+    @property
+    def residuals(self) -> tuple[int | None, ...]:
+        return tuple(layer.residual for layer in self.layers)
+
     def tensors(self) -> dict[str, Shape]:
         shapes: dict[str, Shape] = {}
         inputs = self.input_shape[0]

@@ -14,7 +14,8 @@ from torch.nn import functional
 
 from hiddenprobe.networks.activations import ACTIVATIONS
 from hiddenprobe.networks.architecture import Shape
-from hiddenprobe.networks.batch import NetworkBatch, grouped, upload
+from hiddenprobe.networks.architecture_table import grouped, upload
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
 from hiddenprobe.networks.reductions import no_units, reduce_maps

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
+from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture, siren
 from hiddenprobe.networks.family import Routes
 from hiddenprobe.networks.layered.family import LayeredConfig, LayeredFamily, compact
 
@@ -71,6 +71,9 @@ class MlpFamily(LayeredFamily[MlpArchitecture, MlpConfig]):
         from hiddenprobe.networks.families.mlp.forward import run
 
         return run(architecture, tensors, routes, capture)
+
+    def examples(self) -> list[MlpArchitecture]:
+        return [siren(1, 0.5)]
 
     def zoo_kinds(self, uniform: bool, planar: bool) -> list[str]:
         return ["inr"] if planar else []

@@ -76,6 +76,12 @@ class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
 
         return run(architecture, tensors, routes, capture)
 
+    def examples(self) -> list[ModuleArchitecture]:
+        from hiddenprobe.networks.families.module.module_tracing import describe
+
+        arguments = json.dumps({"d_model": 16, "nhead": 2, "dim_feedforward": 32, "batch_first": True})
+        return [describe("torch.nn:TransformerEncoderLayer", arguments, (4, 16), None)]
+
     def rehearse(self, networks: NetworkBatch, capture: Capture, learns_probes: bool) -> list[str]:
         from hiddenprobe.networks.families.module.rehearsal import rehearse
 

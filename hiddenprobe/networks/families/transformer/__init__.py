@@ -78,6 +78,9 @@ class TransformerFamily(Family[TransformerArchitecture, ArchitectureConfig]):
     def route_for(self, architecture: TransformerArchitecture, shape: Shape) -> str | None:
         return "tokens" if shape[1:] == (architecture.width,) else super().route_for(architecture, shape)
 
+    def examples(self) -> list[TransformerArchitecture]:
+        return [NETWORKS["mnist"]]
+
     def tensor_sections(self, architecture: TransformerArchitecture) -> TensorSections:
         def indices(section: str) -> list[int]:
             # The baselines' published sizes imply that they leave the position embedding out.

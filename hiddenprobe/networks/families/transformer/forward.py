@@ -16,6 +16,7 @@ from hiddenprobe.networks.families.transformer.architecture import TransformerAr
 from hiddenprobe.networks.reductions import moments
 
 Tensors = Mapping[str, Tensor]
+MAX_SEQUENCES = 2**15  # CUDA's fused attention gives each one a row of its grid, which has 65,535
 
 
 def _linear(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -30,6 +31,13 @@ def _named_linear(states: Tensor, tensors: Tensors, name: str) -> Tensor:
 
 def _normalised(states: Tensor) -> Tensor:
     return functional.layer_norm(states, states.shape[-1:])
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if len(query) <= MAX_SEQUENCES:
+        return functional.scaled_dot_product_attention(query, key, value)
+    parts = zip(*(tensor.split(MAX_SEQUENCES) for tensor in (query, key, value)), strict=True)
+    return torch.cat([functional.scaled_dot_product_attention(*part) for part in parts])
 
 
 def embed(network: TransformerArchitecture, tensors: Tensors, images: Tensor) -> Tensor:
@@ -56,7 +64,7 @@ def hidden_states(network: TransformerArchitecture, tensors: Tensors, states: Te
             .transpose(1, 2)
             for name in ("query", "key", "value")
         )
-        attended = functional.scaled_dot_product_attention(*heads).transpose(1, 2).reshape(states.shape)
+        attended = _attend(*heads).transpose(1, 2).reshape(states.shape)
         normalised = _normalised(_linear(attended, tensors[f"{block}.mix"]))
         states = _named_linear(
             _named_linear(normalised, tensors, f"{block}.fc1").relu_(), tensors, f"{block}.fc2"
