@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-BUFFERED := buffered-test-library buffered-test-pipeline
+SUITES := test-library test-pipeline test-faults test-deployment
+BUFFERED := $(addprefix buffered-,$(SUITES))
+# The slow tests that have no use for the others' shared Ray cluster.
+DEPLOYMENT := tests/hiddenprobe tests/test_install.py tests/pipeline/test_ray_jobs.py tests/stages/test_ingest.py
 
-.PHONY: install quickstart test test-library test-pipeline test-slow bench reference lint format $(BUFFERED)
+.PHONY: install quickstart test test-slow bench reference lint format $(SUITES) $(BUFFERED)
 
 install: $(READY)
 
@@ -17,7 +20,10 @@ quickstart: $(READY)
 
 # Side by side, since tests on Ray spend much of their time waiting for workers.
 test: $(READY)
-	$(MAKE) --jobs=2 --keep-going $(BUFFERED)
+	$(MAKE) --jobs=2 --keep-going buffered-test-library buffered-test-pipeline
+
+test-slow: $(READY)
+	$(MAKE) --jobs=2 --keep-going buffered-test-faults buffered-test-deployment
 
 # A suite's output is shown in one piece when it ends. The make that macOS has, 3.81, cannot do that itself.
 $(BUFFERED): buffered-%:
@@ -30,8 +36,11 @@ test-library: $(READY)
 test-pipeline: $(READY)
 	$(BIN)/pytest -m 'not slow' --ignore=tests/hiddenprobe --ignore=tests/golden
 
-test-slow: $(READY)
-	$(BIN)/pytest -m slow
+test-faults: $(READY)
+	$(BIN)/pytest -m slow $(addprefix --ignore=,$(DEPLOYMENT))
+
+test-deployment: $(READY)
+	$(BIN)/pytest -m slow $(DEPLOYMENT)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 SCORES = arrow.versioned("scores", 1, [("file", pa.string())])
 SHARD_BYTES, MAX_SHARD_ROWS = 16 * 2**20, 1024
+# Reading and scoring may share a process. Both can run the one instance of a user's model, with hooks on it.
+_running_user_code = threading.Lock()
 
 
 class CheckpointFile(NamedTuple):
@@ -145,15 +148,22 @@ class _Reader:
     predictor: Predictor | None = None  # on the CPU, only to say how networks are read
 
     def __call__(self, networks: Networks) -> tuple[list[LoadedNetwork], list[str]]:
-        if self.predictor is None:
-            self.predictor = self.config.load()
         refused: list[str] = []
-        return list(_load_usable(self.predictor, networks, refused)), refused
+        with _running_user_code:
+            if self.predictor is None:
+                self.predictor = self.config.load()
+            return list(_load_usable(self.predictor, networks, refused)), refused
 
 
 def _set_up(config: PredictSpec, worker: Worker) -> Callable[[tuple[list[LoadedNetwork], list[str]]], Scored]:
-    predictor = config.load().to(worker.device)
-    return lambda loaded: _score_loaded(predictor, config.embeddings, *loaded)
+    with _running_user_code:
+        predictor = config.load().to(worker.device)
+
+    def score_shard(loaded: tuple[list[LoadedNetwork], list[str]]) -> Scored:
+        with _running_user_code:
+            return _score_loaded(predictor, config.embeddings, *loaded)
+
+    return score_shard
 
 
 def _write(name: str, scored: Scored, output: Output) -> Facts:

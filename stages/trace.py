@@ -30,7 +30,7 @@ from stages.support.worker import Worker
 
 # These count a network's weights and its trace together. A small zoo is still cut into about MIN_SHARDS.
 SHARD_BYTES, MIN_SHARD_BYTES, MIN_SHARDS = 32 * 2**20, 2**17, 32
-CPU_BATCH_BYTES = 2**21
+CPU_BATCH_BYTES = 2**20
 
 
 class RowSpan(NamedTuple):
@@ -109,8 +109,7 @@ def _disk_cost(capture: Capture, bank: fixed.Bank, pad: PadSummary) -> int:
 def _read(span: RowSpan) -> pa.Table:
     columns = [*IDENTITY_COLUMNS, "weights", "shapes"]
     rows = pa.concat_tables(arrow.read_slice(span.files, padded.SCHEMA, columns, span.start, span.stop))
-    # A pickled slice would carry its whole row group, and `take` copies only these rows.
-    return rows.take(np.arange(len(rows)))
+    return rows.combine_chunks()
 
 
 def _set_up(

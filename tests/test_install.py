@@ -83,9 +83,7 @@ def test_a_wheel_runs_the_whole_quickstart_to_its_target(source, tmp_path):
 
 def test_an_install_from_git_runs_the_quickstart(source, tmp_path):
     command = install(f"git+file://{source}", tmp_path)
-    # The wheel's test runs it at full size.
-    smaller = [
-        f"--set={setting}" for setting in ("zoo.runs=8", "train.epochs=1", "resources.train.parallel=1")
-    ]
+    # The wheel's test runs it at full size, on Ray.
+    smaller = ["--set=zoo.runs=8", "--set=train.epochs=1", "--executor=inline"]
     out = call(command, "run", "quickstart", *smaller, cwd=tmp_path)
     assert str(next(tmp_path.glob("runs/report/*/*/report.html"))) in out

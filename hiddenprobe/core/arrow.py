@@ -10,7 +10,9 @@ import pyarrow.parquet as pq
 from hiddenprobe.core.errors import InputError, check_version
 from hiddenprobe.core.storage import Location
 
-ROW_GROUP_BYTES = 16 * 2**20  # a reader decodes one group at a time, so this bounds its memory
+ROW_GROUP_BYTES = (
+    2**21
+)  # a reader decodes whole groups, so this bounds its memory and the rows that it wastes
 
 
 def versioned(name: str, version: int, fields: Sequence[pa.Field | tuple[str, pa.DataType]]) -> pa.Schema:

@@ -60,8 +60,10 @@ class Tracer:
                     units[-1], *result.hidden.shape[2:], dtype=getattr(torch, self.capture.dtype)
                 )
             output[batch.start : batch.stop] = result.output
-            responses = result.hidden[result.layer >= 0] if result.may_be_padded else result.hidden
-            destination = hidden[units[batch.start] : units[batch.stop]].view(responses.shape)
+            destination = hidden[units[batch.start] : units[batch.stop]]
+            is_padded = len(destination) < result.hidden.shape[:2].numel()
+            responses = result.hidden[result.layer >= 0] if is_padded else result.hidden
+            destination = destination.view(responses.shape)
             # A GPU converts first, so that half as much crosses the bus.
             destination.copy_(responses if responses.is_cpu else responses.to(hidden.dtype).contiguous())
         assert output is not None

@@ -5,6 +5,7 @@ import queue
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import takewhile, zip_longest
 from typing import Any
 
@@ -25,6 +26,7 @@ STOP_SECONDS = 10
 HELPERS_PER_GPU = 8  # the most readers, and the most writers
 ARRAY_COLUMNS, LARGE_ARRAY_BYTES = ("array0", "array1", "array2"), 2**20
 ONE_SHARD: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow"}
+_computing = threading.Lock()
 
 
 def map_on_ray_data(
@@ -48,18 +50,33 @@ def map_on_ray_data(
 def stream_on_ray_data(
     steps: StreamSteps, items: Sequence[Any], request: Request, scratch: Location
 ) -> Iterator[Any]:
-    """`Executor.stream`. Shards pass between the pools through the object store, and never the driver.
+    """`Executor.stream`. With GPUs, each step has a pool of actors, and shards pass through the object store.
 
     Readers and writers reserve no CPU. Otherwise the actors that compute could take every one, and wait for
     ever for their input. Ray Data adds more of them while they are what holds the stream back.
+
+    Without GPUs the steps compete for the same cores, and passing shards on would halve the rate. So each
+    actor does all three, on a thread for each of three shards.
     """
     rows, size = _dataset(items), min(request.parallel, len(items))
     shared = request, list(user_code.folders), write_mark(scratch)
-    helpers = min(len(items), size * (HELPERS_PER_GPU if request.gpus else 1))
-    rows = _on_actors(rows, (steps.read, *shared), 1, helpers, 0, 0)
+    if not request.gpus:
+        rows = _on_actors(
+            rows, (partial(_all_steps, steps), *shared), size, size, request.cpus, threads=len(steps)
+        )
+        return _results(rows, request)
+    helpers = min(len(items), size * HELPERS_PER_GPU)
+    rows = _on_actors(rows, (steps.read, *shared), 1, helpers)
     rows = _on_actors(rows, (steps.compute, *shared), size, size, request.cpus, request.gpus)
-    rows = _on_actors(rows, (steps.write, *shared), 1, helpers, 0, 0)
+    rows = _on_actors(rows, (steps.write, *shared), 1, helpers)
     return _results(rows, request)
+
+
+def _all_steps(steps: StreamSteps, worker: Worker, item: Any) -> Any:
+    data = steps.read(worker, item)
+    with _computing:
+        computed = steps.compute(worker, data)
+    return steps.write(worker, computed)
 
 
 def _dataset(items: Sequence[Any]) -> Any:
@@ -70,10 +87,24 @@ def _dataset(items: Sequence[Any]) -> Any:
     return ray.data.from_arrow([_as_row(item) for item in items])
 
 
-def _on_actors(rows: Any, arguments: tuple[Any, ...], initial: int, most: int, cpus: int, gpus: float) -> Any:
+def _on_actors(
+    rows: Any,
+    arguments: tuple[Any, ...],
+    initial: int,
+    most: int,
+    cpus: int = 0,
+    gpus: float = 0,
+    threads: int = 1,
+) -> Any:
     import ray.data
 
-    actors = ray.data.ActorPoolStrategy(min_size=1, initial_size=initial, max_size=most)
+    actors = ray.data.ActorPoolStrategy(
+        min_size=1,
+        initial_size=initial,
+        max_size=most,
+        max_concurrent_calls_per_actor=threads,
+        enable_true_multi_threading=threads > 1,
+    )
     return rows.map_batches(
         _Mapper, fn_constructor_args=arguments, compute=actors, num_cpus=cpus, num_gpus=gpus, **ONE_SHARD
     )

@@ -38,7 +38,8 @@ def test_a_run_outlives_a_trace_actor_a_train_worker_and_a_whole_node(cluster, u
         disrupted.started(*flags, RAY_ADDRESS=cluster.address) as process,
     ):
         wait_for(lambda: list(disrupted.root.glob("trace/*/work-*/receipts/*.json")))
-        workers(node, "MapWorker")[0].kill()
+        for actor in workers(node, "MapWorker") + workers(cluster.head_node, "MapWorker"):
+            actor.kill()  # the reader, the tracer and the writer
         wait_for(lambda: epochs_done(disrupted) >= 5)
         workers(node, "RayTrainWorker")[0].kill()
         wait_for(lambda: epochs_done(disrupted) >= 15)

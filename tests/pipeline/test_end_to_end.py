@@ -127,6 +127,7 @@ def test_mlflow_has_settings_curves_scores_and_a_predictor_that_runs(unbroken, m
             np.testing.assert_allclose(model.predict(rows.to_pandas()), rows["prediction"], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_scores_do_not_depend_on_shards_or_the_number_of_workers(unbroken, tmp_path):
     resources = {
         "build": {"shard_size": 3},

@@ -78,6 +78,7 @@ def test_what_inline_cannot_do_is_refused_before_any_work(project, flag, cause):
     assert not (project.root / "build").exists()
 
 
+@pytest.mark.slow
 def test_one_worker_does_a_whole_run_and_loads_each_split_once(finished, monkeypatch):
     def copy_on_the_driver(*arguments):
         raise AssertionError("the driver copied a shard")
@@ -135,6 +136,7 @@ def test_every_fit_ends_while_mlflow_is_stuck_and_all_are_tracked_afterwards(fin
     assert [run.info.status for run in runs] == ["FINISHED"] * (2 + 4 + 2)
 
 
+@pytest.mark.slow
 def test_a_fit_outlives_a_failure_to_read_its_progress(finished, monkeypatch):
     def unreadable(job):
         raise OSError("the store timed out")

@@ -15,6 +15,7 @@ def kill_when(project, condition, *flags, **environment):
         process.kill()
 
 
+@pytest.mark.slow
 def test_a_run_killed_in_a_stage_keeps_its_shards_and_has_every_id_once(cluster, tmp_path):
     document = TINY | {
         "zoo": TINY["zoo"] | {"runs": 60, "steps": 8},

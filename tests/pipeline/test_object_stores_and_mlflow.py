@@ -212,7 +212,8 @@ def test_training_outlives_the_mlflow_server_and_the_next_run_sends_what_is_miss
                 out, _ = process.communicate()
         assert process.returncode == 0, out
         assert "The work goes on" in out
-        assert "MLflow still lacks 1" in out
+        # It may also lack the sweep, which the tracking thread had perhaps not finished sending.
+        assert "MLflow still lacks 1" in out or "MLflow still lacks 2" in out
 
         with background(server, log, **quiet):
             wait_for(lambda: is_listening(port))

@@ -100,14 +100,13 @@ def test_a_packaged_benchmark_runs_to_its_report_and_quotes_the_paper_only_if_co
         "train.epochs=2",
         "probes.count=4",
         "seeds=[0]",
-        "resources.train.parallel=1",
     ]
     arguments = [name, "--root", tmp_path / "root", *(f"--set={change}" for change in changes)]
 
     def rows():
         return json.loads(hiddenprobe("status", *arguments, "--json").out)["stages"]
 
-    out = hiddenprobe("run", *arguments).out
+    out = hiddenprobe("run", *arguments, "--executor=inline").out
     results = pl.read_parquet(f"{rows()[-1]['path']}/results.parquet")
     assert "Forward pass: trained" in out
     assert "not verified as the complete" in out
