@@ -136,7 +136,7 @@ def test_scores_do_not_depend_on_shards_or_the_number_of_workers(unbroken, tmp_p
     }
     other = Project(tmp_path, TINY | {"resources": resources, "seeds": [1]})
     other.run_on_ray()
-    assert len(other.rows()["trace"]["files"]) > len(unbroken.rows()["trace"]["files"])
+    assert len(other.rows()["pad"]["files"]) > len(unbroken.rows()["pad"]["files"])
     assert_frame_equal(other.table("report"), unbroken.table("report").filter(seed=1), check_exact=True)
 
 

@@ -106,6 +106,8 @@ def test_a_packaged_benchmark_runs_to_its_report_and_quotes_the_paper_only_if_co
     def rows():
         return json.loads(hiddenprobe("status", *arguments, "--json").out)["stages"]
 
+    if name == "mnist-inr":  # one zoo shows that the readers work on Ray
+        hiddenprobe("run", *arguments, "--until=pad")
     out = hiddenprobe("run", *arguments, "--executor=inline").out
     results = pl.read_parquet(f"{rows()[-1]['path']}/results.parquet")
     assert "Forward pass: trained" in out
