@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, PositiveInt
 
 from hiddenprobe.core.settings import Settings
 
@@ -24,6 +24,15 @@ def as_list(value: Any) -> list[Any]:
 AsList = BeforeValidator(as_list)
 NonEmpty = Field(min_length=1)
 InputShape = Annotated[tuple[PositiveInt, ...], NonEmpty, AsList]
+Patterns = Annotated[
+    tuple[str, ...], NonEmpty, BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+def _check_range(bounds: tuple[float, float]) -> tuple[float, float]:
+    if not -1e30 < bounds[0] < bounds[1] < 1e30:
+        raise ValueError(f"give [lowest, highest], each within 1e30 of zero, not {list(bounds)}.")
+    return bounds
 
 
 class ArchitectureConfig(Settings):
@@ -37,6 +46,19 @@ class ArchitectureConfig(Settings):
     columns: ClassVar[tuple[str, ...]] = ()
 
     family: str = Field(description="The kind of network, which decides the other keys.")
+    state_key: Annotated[str, NonEmpty] | None = Field(
+        None,
+        description="Which entry of a checkpoint is the state dict, such as `ema` or `models.generator`.",
+    )
+    prefix: Annotated[str, NonEmpty] | None = Field(
+        None, description="The submodule to take from the state dict. The other tensors are left out."
+    )
+    ignore: Patterns | None = Field(
+        None, description="Patterns of tensors to leave out, such as `aux_head.*`."
+    )
+    input_range: Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_check_range)] | None = Field(
+        None, description="The `[lowest, highest]` value of a probe. The default is `[-1, 1]`."
+    )
 
     @property
     def import_path(self) -> str | None:

@@ -1,4 +1,4 @@
-"""State dicts as float32 arrays, and the checks on them that all families share."""
+"""State dicts as arrays, and the checks on them that all families share."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from hiddenprobe.core.errors import Unreadable
 from hiddenprobe.networks.architecture import Shape
 
+# Real numbers are float32 and complex ones complex64. Integers and booleans keep their types.
 StateDict = dict[str, np.ndarray]
 T = TypeVar("T")
 
