@@ -23,7 +23,7 @@ from stages.support.worker_job import WorkerJob
 class ProbesConfig(Settings):
     kind: Literal["random", "grid", "file", "learned"] = Field(
         "random",
-        description="`random` is uniform in [-1, 1], `grid` is even over vector inputs, `file` is "
+        description="`random` is uniform in `input_range`, `grid` is even over vector inputs, `file` is "
         "your own, and `learned` is the probes of a short joint fit.",
     )
     count: int = Field(
@@ -65,19 +65,20 @@ def run(job: Job[ProbesSpec], context: Context) -> ProbesSummary | WorkerJob:
     if job.config.bank_method:
         fit = Fit.of(job, context, job.config.bank_method, config.seed, ("train", "val"))
         return WorkerJob(job, context, partial(_learn, fit), fit)
-    architecture = PadSummary.of(job.inputs["pad"]).zoo.architecture
+    zoo = PadSummary.of(job.inputs["pad"]).zoo
+    architecture, input_range = zoo.architecture, zoo.config.input_range
     if config.file:
         bank = fixed.file_bank(architecture, config.file)
     elif config.kind == "grid":
-        bank = fixed.grid_bank(architecture, config.count)
+        bank = fixed.grid_bank(architecture, config.count, input_range)
     else:
-        bank = fixed.random_bank(architecture, config.count, config.seed)
+        bank = fixed.random_bank(architecture, config.count, config.seed, input_range)
     return _store(bank, config.kind, job.output)
 
 
 def _learn(fit: Fit, output: Output, worker: Worker) -> ProbesSummary:
     predictor, history = fit.train(worker)
-    return _store(predictor.bank(), "learned", output).model_copy(update={"fallback": history.fallback})
+    return _store(predictor.bank(), "learned", output).model_copy(update={"warnings": history.warnings})
 
 
 def _store(bank: fixed.Bank, kind: str, output: Output) -> ProbesSummary:

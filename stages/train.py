@@ -65,7 +65,7 @@ def _train_and_score(
         best_step=history.best_step,
         parameters=predictor.size,
         train_seconds=history.seconds,
-        fallback=history.fallback,
+        warnings=history.warnings,
         label_remarks=label_remarks,
         joined_splits=joined_splits,
         note=describe_scores(scores, predictor.task.metric) + empty_splits,

@@ -104,7 +104,7 @@ def fit(
     ):
         if isinstance(spec.settings, ProbingSettings):
             remarks += zoo.family.rehearse(
-                batch_of(zoo_networks[:1]), spec.settings.capture(), spec.learns_probes
+                batch_of(zoo_networks[:1]), config, spec.settings.capture(), spec.learns_probes
             )
         for doubt in remarks:
             warnings.warn(doubt, stacklevel=2)
@@ -118,9 +118,15 @@ def fit(
 
         bank = None
         if spec.cached_capture:
-            bank = random_bank(zoo.architecture, getattr(spec.settings, "probes", 0), seed)
+            bank = random_bank(
+                zoo.architecture, getattr(spec.settings, "probes", 0), seed, config.input_range
+            )
         predictor, train = trainer.new_predictor(spec, zoo, bank, seed).to(device), examples("train")
-        trainer.fit(predictor, train, examples("val"), seed, fast=fast_path and device.type == "cuda")
+        history = trainer.fit(
+            predictor, train, examples("val"), seed, fast=fast_path and device.type == "cuda"
+        )
+        if history.probe_warning:
+            warnings.warn(history.probe_warning, stacklevel=2)
         trainer.fit_range_detector(predictor, train)
     return TrainedPredictor(predictor)
 

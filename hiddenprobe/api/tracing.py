@@ -1,6 +1,8 @@
 """`hiddenprobe.trace`: one module's responses to probes."""
 
+import warnings
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,9 +13,10 @@ from hiddenprobe.core.errors import InputError, as_public_errors, describe_error
 from hiddenprobe.io.networks import batch_of, read
 from hiddenprobe.networks import forward
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.families.module import module_tracing
+from hiddenprobe.networks.families.module import ModuleConfig, module_tracing
+from hiddenprobe.networks.families.module.rehearsal import model_warnings
 from hiddenprobe.networks.registry import parse_config
-from hiddenprobe.networks.trace import Trace
+from hiddenprobe.networks.trace import Trace, same_response_warning
 
 
 def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] | None = None) -> Trace:
@@ -22,7 +25,7 @@ def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] 
     Args:
         module: Any module that takes one tensor.
         probes: (N, ...) inputs, which are run as one batch.
-        layers: The names of the submodules to observe. The default is every linear and convolutional layer.
+        layers: Names or patterns of the submodules to observe. By default, all that own a matrix or a kernel.
 
     Returns:
         A trace of one network. Its hidden responses are each channel's mean and standard deviation.
@@ -38,9 +41,14 @@ def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] 
     probes, factory = _as_tensor(probes), module_tracing.name_of(lambda: module, type(module).__name__)
     try:
         config = {"family": "module", "factory": factory, "input_shape": probes.shape[1:], "layers": layers}
-        network = read(module, "the module", parse_config(config))
+        parsed = cast(ModuleConfig, parse_config(config))
+        networks = batch_of([read(module, "the module", parsed)])
         with as_public_errors(None), exact_float32():
-            return forward.trace(batch_of([network]), {"input": probes}, Capture())
+            result = forward.trace(networks, {"input": probes}, Capture())
+            remarks = [*model_warnings(networks, parsed, probes), same_response_warning(result)]
+        for remark in filter(None, remarks):
+            warnings.warn(remark, stacklevel=2)
+        return result
     finally:
         module_tracing.forget(factory)
 

@@ -39,6 +39,11 @@ class Architecture(Settings):
         return len(self.widths)
 
     @property
+    def layer_names(self) -> tuple[str, ...]:
+        """The name of each hidden layer."""
+        return tuple(f"layers.{index}" for index in range(len(self.widths)))
+
+    @property
     def activations(self) -> frozenset[str]:
         """The activations of the hidden layers, where the architecture states them."""
         return frozenset()

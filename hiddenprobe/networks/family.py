@@ -38,7 +38,7 @@ class ProbeRoute(NamedTuple):
     """The shape and type of the probes that enter a network at one point."""
 
     shape: Shape  # the first axis counts probes
-    # Inputs lie in [-1, 1]. States bypass an embedding, and are unbounded.
+    # Inputs lie in the config's `input_range`. States bypass an embedding, and are unbounded.
     kind: Literal["inputs", "states"] = "inputs"
     patch: int | None = None  # the side of the patches that the network cuts an image into
 
@@ -77,7 +77,7 @@ class Family(ABC, Generic[A, C]):
         """Return a checkpoint's architecture, and its tensors in the order of `architecture.tensors()`.
 
         Args:
-            state_dict: The checkpoint's tensors, as float32 arrays.
+            state_dict: The checkpoint's tensors, as arrays.
             config: What the user said of it. No required key is missing.
 
         Raises:
@@ -140,7 +140,7 @@ class Family(ABC, Generic[A, C]):
         """Return the function that ProbeGen's code makes of the same weights, for `forward: probegen`."""
         return architecture
 
-    def rehearse(self, networks: NetworkBatch, capture: Capture, learns_probes: bool) -> list[str]:
+    def rehearse(self, networks: NetworkBatch, config: C, capture: Capture, learns_probes: bool) -> list[str]:
         """Try a network before any fit. Return warnings, or raise InputError if it cannot run its probes."""
         return []
 
@@ -234,6 +234,6 @@ class Family(ABC, Generic[A, C]):
         """
         return architecture, config
 
-    def as_configured(self, architecture: A, config: C, name: str) -> A:
-        """Return the architecture of the network `name`, as run by the code that `config` names."""
+    def as_configured(self, architecture: A, config: C, trained_on: A, name: str) -> A:
+        """Return the network `name` as `config`'s code runs it, for a predictor of `trained_on`."""
         return architecture

@@ -80,7 +80,9 @@ def network_from_state_dict(
     if not state_dict:
         raise Unreadable("wrong tensors", "it holds no tensors")
     architecture, tensors = get_family(config.family).load(state_dict, config)
-    return architecture, finite(np.concatenate([tensor.ravel() for tensor in tensors]))
+    if any(map(np.iscomplexobj, tensors)):
+        raise Unreadable("wrong tensors", "it has complex numbers where the architecture has real ones")
+    return architecture, finite(np.concatenate([tensor.ravel() for tensor in tensors], dtype=np.float32))
 
 
 def as_run(architecture: Architecture, forward: str) -> Architecture:

@@ -28,6 +28,11 @@ def quoted(names: Sequence[str]) -> str:
     return f"{shown} and {len(names) - 4} more" if len(names) > 4 else shown
 
 
+def no_place_for(names: Sequence[str]) -> str:
+    """Return the end of a sentence that refuses these tensors, with the settings that would help."""
+    return f"no place for {quoted(names)} ('ignore' leaves tensors out, and 'prefix' takes one submodule)"
+
+
 def pick_tensors(state_dict: StateDict, shapes: Mapping[str, Shape]) -> list[np.ndarray]:
     """Return the tensors that `shapes` names, in its order. Each must be there, with that shape."""
     if absent := [name for name in shapes if name not in state_dict]:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from hiddenprobe.networks.architecture import Architecture
-from hiddenprobe.networks.architecture_table import derive, describe_each, upload
+from hiddenprobe.networks.architecture_table import derive, describe_each, possible, upload
 from hiddenprobe.networks.capture import Capture, unit_layers
 
 
@@ -55,6 +55,11 @@ class Trace:
         return self.describe_each(_depth)[:, 0]
 
     @property
+    def layer_names(self) -> list[str]:
+        """The name of each index in `layer`. Where the networks differ, they are the deepest one's."""
+        return list(max((network.layer_names for network in possible(self.architectures)), key=len))
+
+    @property
     def may_be_padded(self) -> bool:
         """Whether any network can have fewer than U units. Asking does not wait for a GPU."""
         return derive(self.architectures, _fewest_units, self.capture) < self.hidden.shape[1]
@@ -89,6 +94,21 @@ class Trace:
         dtype = getattr(torch, self.capture.dtype)
         limit = torch.finfo(dtype).max
         return replace(self, hidden=self.hidden.clamp(-limit, limit).to(dtype))
+
+
+def same_response_warning(trace: Trace) -> str | None:
+    """Return a warning if no network's outputs or hidden responses tell any two probes apart."""
+    if trace.output.shape[1] < 2:
+        return None
+    for by_probe in (trace.output, trace.hidden.transpose(1, 2).flatten(2)):
+        values = by_probe.detach().float()
+        spread = (values - values[:, :1]).abs().flatten(1)
+        if spread.numel() and not (spread.amax(1) <= 1e-4 * values.abs().flatten(1).amax(1)).all():
+            return None
+    return (
+        "All probes get the same response, so they tell little about a network. If its inputs lie in "
+        "another range than these probes, say so in the architecture's 'input_range'."
+    )
 
 
 def _unit_layers(architecture: Architecture, capture: Capture) -> np.ndarray:

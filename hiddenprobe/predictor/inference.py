@@ -86,7 +86,7 @@ def _checked_architecture(predictor: Predictor, architecture: Architecture, name
     """Check the architecture, and return it with the zoo's forward pass and the caller's factory."""
     zoo = predictor.zoo
     predictor.check_compatible(architecture, name)
-    return as_run(zoo.family.as_configured(architecture, zoo.config, name), zoo.forward)
+    return as_run(zoo.family.as_configured(architecture, zoo.config, zoo.architecture, name), zoo.forward)
 
 
 def _batches(networks: Iterable[LoadedNetwork], max_size: int) -> Iterator[list[LoadedNetwork]]:

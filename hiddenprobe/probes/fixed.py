@@ -13,18 +13,23 @@ from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.registry import get_family
 
 Bank = dict[str, np.ndarray]
+InputRange = tuple[float, float] | None  # None is [-1, 1]
 
 FORMAT_VERSION = 1
 MAX_PROBES = 65_536
 MAX_FILE_BYTES = 2**30
 
 
-def random_bank(architecture: Architecture, count: int, seed: int) -> Bank:
-    """Draw inputs uniformly from [-1, 1], as learned ones are bounded, and token states normally."""
-    rng = np.random.default_rng(seed)
+def random_bank(architecture: Architecture, count: int, seed: int, input_range: InputRange = None) -> Bank:
+    """Draw inputs uniformly from their range, as learned ones are bounded, and token states normally."""
+    rng, (lowest, highest) = np.random.default_rng(seed), input_range or (-1, 1)
     bank = {}
     for name, route in get_family(architecture.family).probe_routes(architecture, count).items():
-        probes = rng.normal(size=route.shape) if route.kind == "states" else rng.uniform(-1, 1, route.shape)
+        probes = (
+            rng.normal(size=route.shape)
+            if route.kind == "states"
+            else rng.uniform(lowest, highest, route.shape)
+        )
         bank[name] = probes.astype(np.float32)
     return bank
 
@@ -34,8 +39,8 @@ def grid_side(count: int, axes: int) -> int:
     return math.floor(count ** (1 / axes) + 1e-9)
 
 
-def grid_bank(architecture: Architecture, count: int) -> Bank:
-    """Return an even grid over [-1, 1] on each axis of a vector input. The last axis varies fastest."""
+def grid_bank(architecture: Architecture, count: int, input_range: InputRange = None) -> Bank:
+    """Return an even grid over the range on each axis of a vector input. The last axis varies fastest."""
     if len(architecture.input_shape) != 1:
         raise InputError(
             f"probes.kind: a grid needs vector inputs, but these networks take {architecture.input_shape}. "
@@ -47,7 +52,8 @@ def grid_bank(architecture: Architecture, count: int) -> Bank:
         raise InputError(
             f"probes.count: {count} points make no grid over {axes} axes; try {max(2, side) ** axes}."
         )
-    points = np.meshgrid(*[np.linspace(-1, 1, side, dtype=np.float32)] * axes, indexing="ij")
+    lowest, highest = input_range or (-1, 1)
+    points = np.meshgrid(*[np.linspace(lowest, highest, side, dtype=np.float32)] * axes, indexing="ij")
     return {"input": np.stack(points, -1).reshape(count, axes)}
 
 

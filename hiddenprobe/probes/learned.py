@@ -129,7 +129,17 @@ class TokenGenerator(nn.Module):
 
 
 class LearnedProbes(nn.ModuleDict):
-    """A bank that trains, with one generator for each route."""
+    """A bank that trains, with one generator for each route. An `input_range` takes the place of [-1, 1]."""
+
+    def __init__(
+        self, generators: Mapping[str, nn.Module], input_range: tuple[float, float] | None = None
+    ) -> None:
+        super().__init__(generators)
+        self.input_range = input_range
 
     def forward(self) -> dict[str, Tensor]:
-        return {name: route() for name, route in self.items()}
+        routes = {name: route() for name, route in self.items()}
+        if self.input_range and "input" in routes:
+            lowest, highest = self.input_range
+            routes["input"] = (lowest + highest) / 2 + (highest - lowest) / 2 * routes["input"]
+        return routes

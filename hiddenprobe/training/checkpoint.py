@@ -39,6 +39,11 @@ class History:
     # Set when the fit paused before its end, for its weights at that point.
     paused_selection_score: tuple[float, ...] | None = None
     fallback: str | None = None  # why the fast path was tried and not used
+    probe_warning: str | None = None  # set if the first probes all get one response
+
+    @property
+    def warnings(self) -> list[str]:
+        return [warning for warning in (self.fallback, self.probe_warning) if warning]
 
 
 def save(file: Location, predictor: Predictor, optimiser: Optimiser, history: History) -> None:

@@ -15,6 +15,7 @@ from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.spec import MethodSpec
+from hiddenprobe.networks.trace import Trace, same_response_warning
 from hiddenprobe.predictor.inference import EVAL_BATCH
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.probes.fixed import Bank
@@ -28,6 +29,7 @@ from hiddenprobe.training.steps import Steps, predict
 from hiddenprobe.zoo.info import ZooInfo
 
 logger = logging.getLogger(__name__)
+CHECKED_NETWORKS = 4  # whose responses must differ between probes
 SAMPLE_SIZE = 1024  # the most training networks that calibration and the range detector measure
 
 # Called with the history and the fraction of steps done, after every evaluation and every epoch.
@@ -72,6 +74,8 @@ def fit(
     predictor.calibrate(train.labels, train.sample(SAMPLE_SIZE, EVAL_BATCH))
     if predictor.model.trains_by_gradient:
         loop = _TrainingLoop(predictor, train, val, seed, state, observe, started, fast)
+        if not loop.step:
+            loop.history.probe_warning = _probe_warning(predictor, train)
         with closing(loop.steps):
             return loop.run(pause)
     history = _fit_without_gradients(predictor, train, val, seed)
@@ -187,6 +191,15 @@ class _TrainingLoop:
     def _report(self) -> None:
         if distributed.rank() == 0:
             self.observe(self.history, self.step / self.total_steps)
+
+
+@torch.no_grad()
+def _probe_warning(predictor: Predictor, train: SplitDataset) -> str | None:
+    if not predictor.bank():
+        return None
+    with torch.random.fork_rng([]):  # a user's model may draw numbers
+        (traced,) = map(predictor.model.to_input, train.sample(CHECKED_NETWORKS, CHECKED_NETWORKS))
+    return same_response_warning(traced) if isinstance(traced, Trace) else None
 
 
 def _fit_without_gradients(

@@ -80,7 +80,7 @@ class WorkerSummary(Summary):
     """Of a job that may run on one of the pool's workers."""
 
     device: str | None = None
-    fallback: str | None = None  # why the GPU's fast path was tried and not used
+    warnings: list[str] = []  # of its fit
     gpu_ids: list[str] = []
 
 

@@ -47,8 +47,8 @@ class WorkerJob(PooledJob):
         self.job.output.files |= output.files
         if warning := devices.unused_gpu_warning(self.context.executor.request("train"), summary.device):
             self.context.log(f"{self.job.name}: {warning}")
-        if summary.fallback:
-            self.context.warn_once(summary.fallback)
+        for warning in summary.warnings:
+            self.context.warn_once(warning)
         if isinstance(summary, FitSummary):  # one that was resumed took longer than this attempt did
             seconds = max(seconds, summary.train_seconds)
         return Success(summary, seconds)

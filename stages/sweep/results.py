@@ -33,7 +33,7 @@ class TrialResult:
     seconds: float | None = None
     curve: Curve = ()
     error: str | None = None
-    fallback: str | None = None  # why the GPU's fast path was tried and not used
+    warnings: Sequence[str] = ()
 
     @classmethod
     def read(cls, folder: Location, pause: int | None) -> Self | None:

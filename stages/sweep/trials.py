@@ -101,8 +101,8 @@ class Sweep(PooledJob):
             _, curve = self.fits[number].progress.read()
             result = TrialResult("failed", curve=curve, error=error.failure.message)
             (self._folder(number) / result_name(pause)).write(result.to_json())
-        if result.fallback:
-            self.context.warn_once(result.fallback)
+        for warning in result.warnings:
+            self.context.warn_once(warning)
         self._record(number, result)
         self._judge_paused()
 
@@ -171,7 +171,7 @@ def _run_trial(fit: Fit, pause: int | None, worker: Worker) -> TrialResult:
         epochs=history.curve[-1]["epoch"] if has_ended else pause,
         seconds=history.seconds,
         curve=history.curve,
-        fallback=history.fallback,
+        warnings=history.warnings,
     )
     output.write(result_name(pause), result.to_json())
     return result

@@ -14,7 +14,7 @@ from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.families.cnn.architecture import small_cnn
 from hiddenprobe.networks.families.mlp.architecture import siren
-from hiddenprobe.networks.families.module import module_tracing
+from hiddenprobe.networks.families.module import observed_layers
 from hiddenprobe.networks.families.transformer.architecture import NETWORKS
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.padding import choose_padding
@@ -28,7 +28,7 @@ ONE_OF = {
     "mlp": siren(1, 0.5),
     "cnn": small_cnn(1, 32, "relu", 10),
     "transformer": NETWORKS["mnist"],
-    "module": module_tracing.describe("tests.support.models:ResNet", "{}", (2, 8, 8), None),
+    "module": observed_layers.describe("tests.support.models:ResNet", "{}", (2, 8, 8), None).architecture,
 }
 
 

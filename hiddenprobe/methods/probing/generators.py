@@ -9,7 +9,7 @@ from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.family import ProbeRoute
 from hiddenprobe.networks.registry import get_family
-from hiddenprobe.probes.fixed import grid_bank, grid_side
+from hiddenprobe.probes.fixed import InputRange, grid_bank, grid_side
 from hiddenprobe.probes.learned import (
     DirectProbes,
     FixedProbes,
@@ -21,18 +21,24 @@ from hiddenprobe.probes.learned import (
 )
 
 
-def learned_probes(settings: ProbingSettings, architecture: Architecture) -> nn.Module:
+def learned_probes(
+    settings: ProbingSettings, architecture: Architecture, input_range: InputRange = None
+) -> nn.Module:
     """Return a module whose call returns the probes, by route."""
     if settings.on_grid:  # the largest that the count allows
         axes = math.prod(architecture.input_shape)
-        return FixedProbes(grid_bank(architecture, grid_side(settings.probes, axes) ** axes))
+        return FixedProbes(grid_bank(architecture, grid_side(settings.probes, axes) ** axes, input_range))
+    if input_range:  # a method's own default may be unbounded
+        settings = settings.model_copy(update={"bounded": True})
     routes = get_family(architecture.family).probe_routes(
         architecture, settings.probes, settings.image_share, settings.probe_size
     )
     with torch.random.fork_rng([], enabled=settings.probe_seed is not None):
         if settings.probe_seed is not None:
             torch.manual_seed(settings.probe_seed)
-        return LearnedProbes({name: _generator(settings, route) for name, route in routes.items()})
+        return LearnedProbes(
+            {name: _generator(settings, route) for name, route in routes.items()}, input_range
+        )
 
 
 def _generator(settings: ProbingSettings, route: ProbeRoute) -> nn.Module:

@@ -32,7 +32,10 @@ class ProbingModel(Model):
     ) -> None:
         super().__init__()
         self.capture = settings.capture()
-        self.probes = learned_probes(settings, zoo.architecture) if bank is None else FixedProbes(bank)
+        if bank is None:
+            self.probes = learned_probes(settings, zoo.architecture, zoo.config.input_range)
+        else:
+            self.probes = FixedProbes(bank)
         self.readout = as_model(readout_class(settings, self._shapes(zoo)))
 
     @torch.no_grad()

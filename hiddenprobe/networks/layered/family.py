@@ -15,7 +15,8 @@ from hiddenprobe.networks.architecture import Activation, Shape
 from hiddenprobe.networks.config import ArchitectureConfig, AsList, InputShape, NonEmpty
 from hiddenprobe.networks.family import A, Family
 from hiddenprobe.networks.layered.order import LayerChain, possible_orders
-from hiddenprobe.networks.state_dicts import StateDict, quoted
+from hiddenprobe.networks.reparametrisations import folded
+from hiddenprobe.networks.state_dicts import StateDict, no_place_for, quoted
 
 
 class LayeredConfig(ArchitectureConfig):
@@ -63,7 +64,7 @@ class LayeredFamily(Family[A, C]):
         """Return the architecture's fields but `outputs`, given the hidden layers' weights."""
 
     def load(self, state_dict: StateDict, config: C) -> tuple[A, list[np.ndarray]]:
-        layers = self._layers(state_dict, config)
+        layers = self._layers(folded(state_dict), config)
         *hidden_shapes, head_shape = (weight.shape for weight, _ in layers)
         layer_inputs = hidden_shapes[0][1]
         if config.input_shape and (configured := self.first_layer_inputs(config.input_shape)) != layer_inputs:
@@ -103,7 +104,7 @@ class LayeredFamily(Family[A, C]):
             )
 
         if unexpected := sorted(name for name in state_dict if not is_layer_tensor(name)):
-            raise self.not_plain(f"there is no place for {quoted(unexpected)}")
+            raise self.not_plain(f"there is {no_place_for(unexpected)}")
         shapes = {name: layers[name]["weight"].shape for name in sorted(layers)}
         chains = {
             name: LayerChain((name,), shape[1], self.layer_output(shape)) for name, shape in shapes.items()
@@ -121,7 +122,8 @@ class LayeredFamily(Family[A, C]):
         if config.order:
             if sorted(config.order) != list(chains):
                 raise Unreadable(
-                    "wrong settings", f"'order' must list exactly its layers: {', '.join(chains)}"
+                    "wrong settings",
+                    f"'order' must list exactly its layers: {', '.join(chains)} ('ignore' leaves some out)",
                 )
             for first, second in pairwise(config.order):
                 if chains[first].outputs != chains[second].inputs:
@@ -133,10 +135,14 @@ class LayeredFamily(Family[A, C]):
             orders = [order for order in orders if order.inputs == inputs] or orders
         if not orders:
             fault = f"the shapes of {quoted(list(chains))} do not follow one another"
-            raise self.not_plain(f"{fault} (if only the names mislead, set 'order')")
+            raise self.not_plain(
+                f"{fault} (if only the names mislead, set 'order'; to leave some out, 'ignore' or 'prefix')"
+            )
         if len(orders) > 1:
             choices = " or ".join(f"[{', '.join(order.names)}]" for order in orders[:2])
             raise Unreadable(
-                "wrong settings", f"its layers could run as {choices}. Say which in the setting 'order'"
+                "wrong settings",
+                f"its layers could run as {choices}. Say which in the setting 'order', "
+                "or leave some out with 'ignore' or 'prefix'",
             )
         return orders[0].names

@@ -116,7 +116,7 @@ class _NodeChecker:
 
                 self.rehearsed.add(rehearsal)
                 family, batch = get_family(folder.zoo.network_family), batch_of([LoadedNetwork(*networks[0])])
-                yield from family.rehearse(batch, capture, method.learns_probes)
+                yield from family.rehearse(batch, folder.zoo.architecture, capture, method.learns_probes)
 
     def _sample(self, source: Node) -> CheckpointSample:
         if source not in self.samples:

@@ -17,7 +17,7 @@ from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.families.cnn.architecture import small_cnn
 from hiddenprobe.networks.families.mlp.architecture import siren
-from hiddenprobe.networks.families.module import module_tracing
+from hiddenprobe.networks.families.module import observed_layers
 from hiddenprobe.networks.families.transformer.architecture import NETWORKS
 from hiddenprobe.predictor import saved
 from hiddenprobe.predictor.inference import score
@@ -270,7 +270,7 @@ def test_the_sizes_recorded_for_other_zoos():
     ],
 )
 def test_a_method_for_all_families_reads_a_users_own_model(name):
-    model = module_tracing.describe("tests.support.models:Attending", "{}", (4, 5), None)
+    model = observed_layers.describe("tests.support.models:Attending", "{}", (4, 5), None).architecture
     predictor = Predictor(resolve_method(name, {"size": "small"}), ZooInfo.of([model], Regression()))
     assert predictor.predict([NetworkBatch.blank(model)]).shape == (1,)
 

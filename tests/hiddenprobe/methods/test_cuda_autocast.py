@@ -19,7 +19,7 @@ from hiddenprobe.methods.spec import has_cached_form, resolve_method
 from hiddenprobe.methods.weights.trees.settings import TreeSettings
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.families.cnn import CnnFamily
-from hiddenprobe.networks.families.module import module_tracing
+from hiddenprobe.networks.families.module import observed_layers
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.tasks.regression import Regression
@@ -129,7 +129,7 @@ def vmap_is_tried_afresh(monkeypatch):
 
 def users_own_models():
     torch.manual_seed(0)
-    architecture = module_tracing.describe("tests.support.models:ResNet", "{}", (2, 8, 8), None)
+    architecture = observed_layers.describe("tests.support.models:ResNet", "{}", (2, 8, 8), None).architecture
     layout = layout_of(architecture.model_dump_json())
     return NetworkBatch.of(
         [layout] * 3, [layout.pad(row) for row in torch.rand(3, architecture.size).numpy()]

@@ -50,7 +50,9 @@ class Picture(nn.Module):
 
     def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
         super().__init__()
-        (grid,) = grid_bank(shapes.zoo.architecture, settings.picture**2).values()
+        (grid,) = grid_bank(
+            shapes.zoo.architecture, settings.picture**2, shapes.zoo.config.input_range
+        ).values()
         self.register_buffer("points", torch.from_numpy(grid), persistent=False)
         self.reader = PictureReader(shapes.outputs, settings.picture, settings.channels, 2 * settings.width)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, JsonValue
@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, JsonValue
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.user_code import needs_trusted_code
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.config import ArchitectureConfig, InputShape, NonEmpty
+from hiddenprobe.networks.config import ArchitectureConfig, InputShape, NonEmpty, Patterns
 from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
 from hiddenprobe.networks.family import Family, Routes
 from hiddenprobe.networks.state_dicts import StateDict
@@ -40,9 +40,10 @@ class ModuleConfig(ArchitectureConfig):
     arguments: Annotated[dict[str, JsonValue], BeforeValidator(_as_mapping)] | None = Field(
         None, description="Keyword arguments for the factory."
     )
-    layers: Annotated[tuple[str, ...], NonEmpty] | None = Field(
+    layers: Patterns | None = Field(
         None,
-        description="The layers to observe. The default is every linear, convolutional and attention one.",
+        description="The layers to observe, by name or by pattern, as in `blocks.*.mlp`. "
+        "The default is every one that owns a matrix or a kernel.",
     )
 
     @property
@@ -60,14 +61,15 @@ class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
     def load(
         self, state_dict: StateDict, config: ModuleConfig
     ) -> tuple[ModuleArchitecture, list[np.ndarray]]:
-        from hiddenprobe.networks.families.module.loading import match_tensors
-        from hiddenprobe.networks.families.module.module_tracing import describe
+        from hiddenprobe.networks.families.module.loading import load_tensors
+        from hiddenprobe.networks.families.module.observed_layers import describe
 
         assert config.factory
         assert config.input_shape
         arguments = json.dumps(config.arguments or {}, sort_keys=True)
-        architecture = describe(config.factory, arguments, config.input_shape, config.layers)
-        return architecture, match_tensors(state_dict, architecture)
+        return load_tensors(
+            state_dict, describe(config.factory, arguments, config.input_shape, config.layers).architecture
+        )
 
     def forward(
         self, architecture: ModuleArchitecture, tensors: Sequence[Tensor], routes: Routes, capture: Capture
@@ -77,15 +79,17 @@ class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
         return run(architecture, tensors, routes, capture)
 
     def examples(self) -> list[ModuleArchitecture]:
-        from hiddenprobe.networks.families.module.module_tracing import describe
+        from hiddenprobe.networks.families.module.observed_layers import describe
 
         arguments = json.dumps({"d_model": 16, "nhead": 2, "dim_feedforward": 32, "batch_first": True})
-        return [describe("torch.nn:TransformerEncoderLayer", arguments, (4, 16), None)]
+        return [describe("torch.nn:TransformerEncoderLayer", arguments, (4, 16), None).architecture]
 
-    def rehearse(self, networks: NetworkBatch, capture: Capture, learns_probes: bool) -> list[str]:
+    def rehearse(
+        self, networks: NetworkBatch, config: ModuleConfig, capture: Capture, learns_probes: bool
+    ) -> list[str]:
         from hiddenprobe.networks.families.module.rehearsal import rehearse
 
-        return rehearse(networks, capture, learns_probes)
+        return rehearse(networks, config, capture, learns_probes)
 
     def code_check(self, architecture: ModuleArchitecture) -> list[list[float]]:
         from hiddenprobe.networks.families.module.factory_check import reference_responses
@@ -96,11 +100,10 @@ class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
         self, architecture: ModuleArchitecture, config: ModuleConfig, factory: str | None, saved_check: Any
     ) -> tuple[ModuleArchitecture, ModuleConfig]:
         from hiddenprobe.networks.families.module.factory_check import responds_alike
-        from hiddenprobe.networks.families.module.module_tracing import describe
 
         if not factory:
             raise needs_trusted_code("factory", architecture.factory)
-        rebuilt = describe(factory, architecture.arguments, architecture.input_shape, config.layers)
+        rebuilt = _rebuilt(architecture, factory, config, architecture.tap_rules)
         differs = (
             f"{factory} makes another model than {architecture.factory} did when the predictor was trained"
         )
@@ -114,15 +117,27 @@ class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
         return rebuilt, config.model_copy(update={"factory": factory})
 
     def as_configured(
-        self, architecture: ModuleArchitecture, config: ModuleConfig, name: str
+        self,
+        architecture: ModuleArchitecture,
+        config: ModuleConfig,
+        trained_on: ModuleArchitecture,
+        name: str,
     ) -> ModuleArchitecture:
-        from hiddenprobe.networks.families.module.module_tracing import describe
-
         assert config.factory
-        rebuilt = describe(config.factory, architecture.arguments, architecture.input_shape, config.layers)
+        rebuilt = _rebuilt(architecture, config.factory, config, trained_on.tap_rules)
         if rebuilt.state != architecture.state:
             raise InputError(f"{name} has other tensors than {rebuilt.factory} makes.")
         return rebuilt
+
+
+def _rebuilt(
+    architecture: ModuleArchitecture, factory: str, config: ModuleConfig, rules: Literal[1, 2]
+) -> ModuleArchitecture:
+    """Return the architecture as that factory makes it, observed under those rules."""
+    from hiddenprobe.networks.families.module.observed_layers import describe
+
+    description = describe(factory, architecture.arguments, architecture.input_shape, config.layers, rules)
+    return description.architecture.model_copy(update={"encodings": architecture.encodings})
 
 
 FAMILY = ModuleFamily()

@@ -1,11 +1,14 @@
 """The structure of a user's own `nn.Module`."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, SerializerFunctionWrapHandler, model_serializer
 
 from hiddenprobe.core.settings import Settings
 from hiddenprobe.networks.architecture import Architecture, Shape
+
+Encoding = Literal["complex", "integer", "infinite"]
+PLANES = {"complex": 2, "integer": 3, "infinite": 2}  # the float32 numbers that hold one entry
 
 
 class HookPoint(Settings):
@@ -26,10 +29,25 @@ class ModuleArchitecture(Architecture):
     arguments: str
     state: tuple[tuple[str, Shape], ...]
     taps: tuple[HookPoint, ...] = Field(min_length=1)
+    # The tensors that float32 cannot hold as they are, and how each is stored.
+    encodings: tuple[tuple[str, Encoding], ...] = ()
+    # Which rules chose the default layers and their channel axes. A predictor keeps those that it learned on.
+    tap_rules: Literal[1, 2] = 1
+
+    @model_serializer(mode="wrap")
+    def _without_later_defaults(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The JSON of an architecture from the first release must stay as it is stored."""
+        defaults = {name for name in ("encodings", "tap_rules") if getattr(self, name) in ((), 1)}
+        return {name: value for name, value in serialise(self).items() if name not in defaults}
 
     @property
     def widths(self) -> tuple[int, ...]:
         return tuple(point.width for point in self.taps)
 
+    @property
+    def layer_names(self) -> tuple[str, ...]:
+        return tuple(point.layer for point in self.taps)
+
     def tensors(self) -> dict[str, Shape]:
-        return dict(self.state)
+        planes = {name: (PLANES[encoding],) for name, encoding in self.encodings}
+        return {name: shape + planes.get(name, ()) for name, shape in self.state}

@@ -45,7 +45,8 @@ def _responses(architecture: ModuleArchitecture, gain: float) -> list[np.ndarray
 
     def keep(values: Tensor) -> None:
         indices = torch.linspace(0, values.numel() - 1, SAMPLES_PER_LAYER, dtype=torch.float64).long()
-        rows.append(values.flatten()[indices].double().nan_to_num(0, 0, 0).numpy())
+        samples = values.flatten()[indices]
+        rows.append((samples.abs() if samples.is_complex() else samples).double().nan_to_num(0, 0, 0).numpy())
 
     # Seeded, for a model with randomness that its state dict does not hold.
     with torch.random.fork_rng([]):
@@ -66,7 +67,7 @@ def _set_fixed_weights(model: nn.Module, gain: float) -> None:
         if not isinstance(tensor, Tensor) or not tensor.numel():
             continue
         values = gain * _uniform(name, tuple(tensor.shape))
-        if not tensor.is_floating_point():
+        if not (tensor.is_floating_point() or tensor.is_complex()):
             tensor.zero_()  # a valid index
         elif tensor.ndim > 1:
             tensor.copy_(values * math.sqrt(6 / tensor[0].numel()))

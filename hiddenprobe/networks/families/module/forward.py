@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.kernels.chunking import in_chunks
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.module.architecture import HookPoint, ModuleArchitecture
+from hiddenprobe.networks.families.module.encodings import decode
 from hiddenprobe.networks.families.module.module_tracing import forward_hooks, run_model, shared_instance
 from hiddenprobe.networks.reductions import moments
 
@@ -32,10 +34,7 @@ def run(
     hook_points = [
         point for depth, point in enumerate(architecture.taps) if capture.keeps(depth, len(architecture.taps))
     ]
-    buffer_dtypes = {name: tensor.dtype for name, tensor in model.named_buffers(remove_duplicate=False)}
-    run_network = partial(
-        _run_network, architecture, model, buffer_dtypes, hook_points, probes.to(tensors[0].dtype)
-    )
+    run_network = partial(run_instance, architecture, model, hook_points, probes.to(tensors[0].dtype))
 
     def run_chunk(*stacked: Tensor) -> Sequence[Tensor]:
         if len(stacked[0]) > 1 and architecture not in looped:
@@ -51,10 +50,9 @@ def run(
     return output, hidden
 
 
-def _run_network(
+def run_instance(
     architecture: ModuleArchitecture,
     model: nn.Module,
-    buffer_dtypes: Mapping[str, torch.dtype],
     hook_points: Sequence[HookPoint],
     probes: Tensor,
     *tensors: Tensor,
@@ -66,17 +64,24 @@ def _run_network(
     def on_output(name: str, call: int, output: Tensor) -> None:
         # Reduced at once, since an activation may go on to overwrite the output.
         if point := by_call.get((name, call)):
-            maps = output.to(tensors[0].dtype).movedim((point.channel_axis, point.probe_axis), (0, 1))
+            real = output.abs() if output.is_complex() else output
+            maps = real.to(probes.dtype).movedim((point.channel_axis, point.probe_axis), (0, 1))
             responses[point] = moments(maps.reshape(point.width, len(probes), -1, 1))
 
+    encodings = dict(architecture.encodings)
+    held = dict(
+        chain(model.named_parameters(remove_duplicate=False), model.named_buffers(remove_duplicate=False))
+    )
     state = {
-        name: tensor.to(buffer_dtypes.get(name, tensor.dtype))
+        name: decode(tensor, encodings.get(name), held.get(name, tensor).dtype)
         for (name, _), tensor in zip(architecture.state, tensors, strict=True)
     }
     with forward_hooks(model, [point.layer for point in hook_points], on_output):
         forward = partial(torch.func.functional_call, model, state, tie_weights=False)
         # A copy of the probes, in case the model changes its input in place.
         output = run_model(forward, architecture.factory, probes.clone())
+    if output.is_complex():
+        output = torch.view_as_real(output.resolve_conj())
     if output.numel() != len(probes) * architecture.outputs:
         raise RunError(
             f"factory: {architecture.factory} must give {architecture.outputs} numbers for each probe, "

@@ -4,7 +4,7 @@ import copy
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import count
 from typing import Any
@@ -13,20 +13,18 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.core import user_code
-from hiddenprobe.core.errors import InputError, RunError, describe_error, is_out_of_memory, unknown
-from hiddenprobe.networks.architecture import Shape
-from hiddenprobe.networks.families.module.architecture import HookPoint, ModuleArchitecture
+from hiddenprobe.core.errors import InputError, RunError, describe_error, is_out_of_memory
 
 Factory = Callable[..., nn.Module]
-CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-# Attention applies its linear layers without calling them, so it stands in for them.
-DEFAULT_HOOKED_LAYERS = (nn.Linear, nn.MultiheadAttention, *CONVOLUTIONS)
-CHANNELS_FIRST_1D = (nn.BatchNorm1d, nn.InstanceNorm1d, nn.GroupNorm, nn.Conv1d, nn.ConvTranspose1d)
 # Left out: it is no part of the function, and would tell how long a network trained.
 BATCH_COUNTER = "num_batches_tracked"
 
 _registered_factories: dict[str, Factory] = {}
 _factory_numbers = count(1)
+
+
+class NoTensor(TypeError):
+    """A result holds no tensor."""
 
 
 def name_of(factory: Factory | str, title: str = "") -> str:
@@ -49,29 +47,51 @@ def forget(name: str) -> None:
 @lru_cache(maxsize=16)
 def shared_instance(factory: str, arguments: str, device: torch.device, dtype: torch.dtype) -> nn.Module:
     """Return the cached model through which all checkpoints of this factory run."""
-    with torch.random.fork_rng([]):  # or a fit would depend on whether this was already cached
-        return instantiate(factory, arguments).to(device, dtype)
+    model = instantiate(factory, arguments).to(device)
+    return (
+        model.double() if dtype == torch.float64 else model.float()
+    )  # unlike `to`, these keep complex numbers
 
 
-def instantiate(factory: str, arguments: str) -> nn.Module:
-    """Build a frozen model in evaluation mode. It is a copy, as the user may hold the original."""
+def instantiate(factory: str, arguments: str, seed: int = 0) -> nn.Module:
+    """Build a frozen model in evaluation mode. It is a copy, as the user may hold the original.
+
+    It is seeded, so that every process draws the same values for a tensor that no checkpoint holds.
+    """
     build = _registered_factories.get(factory) or user_code.load(factory, "factory")
     # The instance outlives this call, so it must not depend on the mode that the caller is in.
-    with torch.inference_mode(False):
+    with torch.inference_mode(False), torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
         try:
             original = build(**json.loads(arguments))
         except Exception as error:
             raise InputError(f"factory: calling {factory} failed ({describe_error(error)}).") from error
         if not isinstance(original, nn.Module):
             raise InputError(f"factory: {factory} gave a {type(original).__name__}, not a torch.nn.Module.")
+        if isinstance(original, torch.jit.ScriptModule):
+            raise InputError(
+                f"factory: {factory} is a TorchScript module, whose layers take no hooks. "
+                "Give the model as it was before scripting."
+            )
         try:
-            model = copy.deepcopy(getattr(original, "_orig_mod", original)).cpu()
+            model = _copy(getattr(original, "_orig_mod", original)).cpu()
             model.eval()
             return model.requires_grad_(False)
         except Exception as error:
             raise InputError(
                 f"factory: the model from {factory} cannot be copied ({describe_error(error)})."
             ) from error
+
+
+def _copy(model: nn.Module) -> nn.Module:
+    """Return a deep copy. The old weight norm and pruning keep computed weights that `deepcopy` refuses."""
+    computed = {
+        id(value): value.detach().clone()
+        for layer in model.modules()
+        for value in vars(layer).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(model, computed)
 
 
 def run_model(forward: Callable[[Tensor], Any], factory: str, inputs: Tensor) -> Tensor:
@@ -94,7 +114,7 @@ def first_tensor(output: Any) -> Tensor:
             output.get("logits", next(iter(output.values()))) if isinstance(output, Mapping) else output[0]
         )
     if not isinstance(output, Tensor):
-        raise TypeError(f"it gives a {type(output).__name__}, not a tensor")
+        raise NoTensor(f"it gives a {type(output).__name__}, not a tensor")
     return output
 
 
@@ -106,7 +126,8 @@ def forward_hooks(
     calls: Counter[str] = Counter()
 
     def hook(name: str, _layer: nn.Module, _inputs: Any, output: Any) -> None:
-        on_output(name, calls[name], first_tensor(output))
+        with suppress(NoTensor):  # such a layer is no response, and is named as one that was not observed
+            on_output(name, calls[name], first_tensor(output))
         calls[name] += 1
 
     with ExitStack() as stack:
@@ -120,91 +141,3 @@ def forward_hooks(
 
 def cpu_instance(factory: str, arguments: str) -> nn.Module:
     return shared_instance(factory, arguments, torch.device("cpu"), torch.float32)
-
-
-@lru_cache(maxsize=256)
-def describe(
-    factory: str, arguments: str, input_shape: Shape, layers: tuple[str, ...] | None
-) -> ModuleArchitecture:
-    """Run the model on two batch sizes, to learn its layers' widths and which axis counts probes."""
-    model = cpu_instance(factory, arguments)
-    submodules = dict(model.named_modules())
-    for name in layers or ():
-        if name not in submodules:
-            raise InputError(f"layers: {unknown('layer', name, list(filter(None, submodules)))}")
-    names = layers or [name for name, layer in submodules.items() if isinstance(layer, DEFAULT_HOOKED_LAYERS)]
-    (output_shape, shapes_for_two), (_, shapes_for_three) = (
-        _output_shapes(model, factory, names, (size, *input_shape)) for size in (2, 3)
-    )
-    if output_shape[:1] != (2,):
-        raise InputError(
-            f"{factory} must give one result for each input, but gives {list(output_shape)} for two."
-        )
-
-    hook_points = []
-    for (name, call), shape in shapes_for_two.items():
-        batch_axes = [
-            axis
-            for axis, pair in enumerate(zip(shape, shapes_for_three.get((name, call), shape), strict=True))
-            if pair[0] != pair[1]
-        ]
-        channel_axis = _channel_axis(submodules[name], len(shape))
-        # An output that does not grow with the batch is the same for all inputs, and so is no response.
-        if len(batch_axes) == 1 and batch_axes != [channel_axis]:
-            hook_points.append(
-                HookPoint(
-                    layer=name,
-                    call=call,
-                    width=shape[channel_axis],
-                    probe_axis=batch_axes[0],
-                    channel_axis=channel_axis,
-                )
-            )
-    if silent := set(layers or ()) - {point.layer for point in hook_points}:
-        raise InputError(f"layers: '{min(silent)}' gives no channels for each input when {factory} runs.")
-    if not hook_points:
-        raise InputError(
-            f"{factory} calls no linear or convolutional layer. Name the ones to observe in 'layers'."
-        )
-    state = [
-        (name, tuple(tensor.shape))
-        for name, tensor in model.state_dict().items()
-        if isinstance(tensor, Tensor) and tensor.numel() and not name.endswith(BATCH_COUNTER)
-    ]
-    if not output_shape.numel():
-        raise InputError(f"{factory} gives an empty result.")
-    return ModuleArchitecture(
-        input_shape=input_shape,
-        outputs=output_shape.numel() // 2,
-        factory=factory,
-        arguments=arguments,
-        state=tuple(state),
-        taps=tuple(hook_points),
-    )
-
-
-def _output_shapes(
-    model: nn.Module, factory: str, names: Sequence[str], shape: Shape
-) -> tuple[torch.Size, dict[tuple[str, int], torch.Size]]:
-    """Return the shape of the model's output, and of each (layer, call), on an input of `shape`."""
-    shapes: dict[tuple[str, int], torch.Size] = {}
-    try:
-        inputs = torch.rand(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
-        with forward_hooks(
-            model, names, lambda name, call, output: shapes.update({(name, call): output.shape})
-        ):
-            return first_tensor(model(inputs)).shape, shapes
-    except Exception as error:
-        raise InputError(
-            f"input_shape: {factory} fails on float inputs of shape {list(shape[1:])} "
-            f"({describe_error(error)})."
-        ) from error
-
-
-def _channel_axis(layer: nn.Module, ndim: int) -> int:
-    """Return the channel axis of a layer's output: 1 for maps, and the last for tokens and vectors."""
-    if isinstance(layer, nn.Linear | nn.LayerNorm) or ndim < 3:
-        return ndim - 1
-    return (
-        1 if ndim > 3 or any(isinstance(submodule, CHANNELS_FIRST_1D) for submodule in layer.modules()) else 2
-    )

@@ -45,6 +45,10 @@ class TransformerArchitecture(Architecture):
     def depth(self) -> int:
         return self.blocks
 
+    @property
+    def layer_names(self) -> tuple[str, ...]:
+        return (*(f"blocks.{index}" for index in range(self.blocks)), "norm")
+
     def tensors(self) -> dict[str, Shape]:
         width, shapes = self.width, dict[str, Shape]()
         if self.patch:
