@@ -81,7 +81,7 @@ def test_moving_a_sirens_phases_keeps_its_function():
     (module,), point = alike("mlp", ["sine"], 1), torch.randn(2, dtype=torch.float64)
     networks = batch_of([module])
     before = Graphs(info_of([module]), standardise=False)(networks)
-    graph = _in_phase(before, networks)
+    graph = _in_phase(before)
     assert 7 * graph.biases[:-3].abs().max() <= np.pi / 2 < 7 * before.biases[:-3].abs().max()
     assert_close(run_graph(graph, 1, point, frequency=7), module(point)[0])
 
