@@ -35,6 +35,7 @@ class QueueReport(NamedTuple):
 class ClaimedTask(NamedTuple):
     number: int
     pickled: bytes
+    gpu_fault: str | None  # what has crashed a GPU in this run, if anything has
 
 
 class TaskQueue:
@@ -45,6 +46,7 @@ class TaskQueue:
         self.running: dict[str, dict[int, QueuedTask]] = defaultdict(dict)  # by worker group, then by number
         self.results: dict[int, Any] = {}
         self.advanced = self.closed = False
+        self.gpu_fault: str | None = None
 
     # Called by the driver
 
@@ -83,7 +85,7 @@ class TaskQueue:
                     self.advanced = True
             task.starts += 1
             if task.starts <= MAX_STARTS:
-                return ClaimedTask(task.number, task.pickled)
+                return ClaimedTask(task.number, task.pickled, self.gpu_fault)
             died = (
                 f"its worker died {MAX_STARTS} times in one epoch: pre-empted, or killed for lack of memory."
             )
@@ -95,6 +97,10 @@ class TaskQueue:
         task = self.running[group].get(number)
         if task and (not task.last_failure or task.last_failure.is_external):
             task.last_failure = failure
+
+    def note_gpu_fault(self, group: str, message: str) -> None:
+        """Keep all later tasks off the fast path, in case it is what crashed the GPU."""
+        self.gpu_fault = message
 
     def task_done(self, group: str, number: int, result: Any) -> None:
         del self.running[group][number]

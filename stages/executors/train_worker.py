@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from hiddenprobe.core import user_code
-from hiddenprobe.core.errors import InputError, RunError, is_out_of_memory
+from hiddenprobe.core.errors import InputError, RunError, describe_error, is_out_of_memory
 from hiddenprobe.core.storage import Location
 from stages.executors.causes import failure_of
 from stages.executors.ray_nodes import log_to_driver
@@ -109,19 +109,18 @@ def _attempt(worker: Worker, call_queue: CallQueue, task: ClaimedTask) -> Outcom
 
     from hiddenprobe.training import distributed, side_by_side
 
+    worker.gpu_fault = task.gpu_fault
     try:
         return Outcome(worker.run(pickle.loads(task.pickled)))
     except Exception as error:
         failure, lacks_memory = failure_of(error, worker.device), is_out_of_memory(error)
-        # All workers of a group meet those two errors together. After any other, some may be left waiting.
-        # A fault on the card spoils its CUDA context, for the fits beside this one too. Both need a restart.
-        splits_group = distributed.world_size() > 1 and not isinstance(error, InputError | RunError)
-        if splits_group or has_broken_gpu(worker.device):
-            call_queue(
-                "note_failure",
-                task.number,
-                replace(failure, is_external=True) if side_by_side.has_company() else failure,
-            )
+        if has_broken_gpu(worker.device):  # only a new process gets a working CUDA context
+            call_queue("note_gpu_fault", describe_error(error))
+            call_queue("note_failure", task.number, replace(failure, is_external=True))
+            raise
+        # All workers of a group meet these two together. After any other, some may be left waiting.
+        if distributed.world_size() > 1 and not isinstance(error, InputError | RunError):
+            call_queue("note_failure", task.number, failure)
             raise
     if lacks_memory and side_by_side.has_company():
         logger.warning("Memory ran out beside other fits. This one will run again alone.")

@@ -97,6 +97,8 @@ class Fit:
 
         state = self.work / STATE_FILE
         history = trainer.fit(predictor, train, val, self.seed, state, observe, pause, worker.uses_fast_path)
+        if worker.gpu_fault and worker.request.fast_path:
+            history.fallback = f"The GPU crashed ({worker.gpu_fault}), so the plain path runs from then on."
         return predictor, history
 
     def save(self, predictor: Predictor, output: Output, worker: Worker) -> None:

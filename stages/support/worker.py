@@ -42,6 +42,7 @@ class Worker:
     def __init__(self, request: Request, gpu_ids: Sequence[object] = ()) -> None:
         self.request = request
         self.gpu_ids = [str(gpu) for gpu in gpu_ids]
+        self.gpu_fault: str | None = None  # that crashed an earlier worker of this run
         # Is told of a running fit's latest evaluation.
         self.report_metrics: Callable[[Mapping[str, Any]], None] = lambda metrics: None
         self._datasets: dict[SplitFiles, SplitDataset] = {}  # the least recently used first
@@ -53,7 +54,7 @@ class Worker:
 
     @property
     def uses_fast_path(self) -> bool:
-        return self.request.fast_path and self.device.type == "cuda"
+        return self.request.fast_path and self.device.type == "cuda" and not self.gpu_fault
 
     def run(self, task: Callable[[Worker], Result]) -> Result:
         """Do a task. What earlier ones left in memory is never the reason that it fails."""

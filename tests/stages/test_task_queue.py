@@ -9,6 +9,7 @@ import torch
 
 from hiddenprobe.core.storage import Location
 from hiddenprobe.training import side_by_side
+from stages.executors import train_worker
 from stages.executors.causes import failure_of
 from stages.executors.task_queue import QueuedTask, TaskQueue
 from stages.executors.train_pool import TrainWorkerPool, run_name
@@ -125,6 +126,29 @@ def test_fits_on_the_plain_path_run_one_by_one():
 
 def test_a_fit_that_lacks_memory_beside_others_runs_again_alone():
     assert results_of(replaying_fit, partial(replaying_fit, lacks_memory_in_company=True))[1] == 1
+
+
+def crashing_fit(worker):
+    if not worker.gpu_fault:
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+    return worker.gpu_fault
+
+
+def test_after_a_crash_of_the_gpu_the_restarted_worker_keeps_to_the_plain_path(monkeypatch):
+    monkeypatch.setattr(train_worker, "has_broken_gpu", lambda device: True)
+    queue = TaskQueue()
+    queue.update([QueuedTask(0, pickle.dumps(crashing_fit))], [])
+
+    def call_queue(method, *arguments):
+        return getattr(queue, method)("group", *arguments)
+
+    with pytest.raises(RuntimeError, match="illegal memory access"):
+        run_side_by_side(Worker(REQUEST), call_queue, 0)
+    worker = Worker(REQUEST)
+    run_side_by_side(worker, call_queue, 0)
+    assert "illegal memory access" in queue.update([], []).results[0]
+    worker.device = torch.device("cuda")
+    assert not worker.uses_fast_path
 
 
 def test_only_a_single_gpu_worker_on_the_fast_path_runs_fits_side_by_side():
