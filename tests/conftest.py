@@ -60,9 +60,17 @@ def project(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def unbroken(cluster, tmp_path_factory):
-    """The tiny experiment, run to its report on Ray. Tests must not change it."""
+def unbroken(tmp_path_factory):
+    """The tiny experiment, run inline to its report. Tests must not change it."""
     project = Project(tmp_path_factory.mktemp("unbroken"), TINY)
+    project.first_output = project.run().out
+    return project
+
+
+@pytest.fixture(scope="session")
+def ran_on_ray(cluster, tmp_path_factory):
+    """The same, run on Ray."""
+    project = Project(tmp_path_factory.mktemp("on_ray"), TINY)
     project.first_output = project.run_on_ray().out
     return project
 

@@ -73,7 +73,7 @@ def test_losing_the_only_node_that_can_do_the_work_stops_the_run_with_the_cause(
     assert finished.table("trace", flags[2])["model_id"].n_unique() == 32
 
 
-def test_a_full_disk_is_named_and_the_next_run_gives_the_unbroken_result(unbroken, tmp_path):
+def test_a_full_disk_is_named_and_the_next_run_gives_the_unbroken_result(cluster, unbroken, tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
     if subprocess.run(

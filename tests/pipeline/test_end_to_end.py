@@ -18,8 +18,8 @@ from tests.support import plain
 from tests.support.commands import TINY, Project
 
 
-def test_status_lists_exactly_the_committed_files(unbroken):
-    rows = unbroken.status()["stages"]
+def test_status_lists_exactly_the_committed_files(ran_on_ray):
+    rows = ran_on_ray.status()["stages"]
     assert [row["name"] for row in rows] == ["build", "pad", "probes", "trace", *["train"] * 8, "report"]
     assert {(row["method"], row["seed"]) for row in rows[4:-1]} == {
         (method, seed) for method in TINY["methods"] for seed in (0, 1)
@@ -27,12 +27,12 @@ def test_status_lists_exactly_the_committed_files(unbroken):
     for row in rows:
         assert row["state"] == "done"
         assert set(row["files"]) == {str(file) for file in Path(row["path"]).rglob("*") if file.is_file()}
-    assert not list(unbroken.root.glob("*/*/work*"))
+    assert not list(ran_on_ray.root.glob("*/*/work*"))
 
 
-def test_the_trace_dataset_is_each_network_once_as_a_plain_module_runs_it(unbroken):
-    zoo, traces = unbroken.table("build"), unbroken.table("trace")
-    probes = torch.tensor(safetensors.numpy.load_file(unbroken.rows()["probes"]["files"][0])["input"])
+def test_the_trace_dataset_is_each_network_once_as_a_plain_module_runs_it(ran_on_ray):
+    zoo, traces = ran_on_ray.table("build"), ran_on_ray.table("trace")
+    probes = torch.tensor(safetensors.numpy.load_file(ran_on_ray.rows()["probes"]["files"][0])["input"])
     assert zoo.group_by("group").agg(pl.col("split").n_unique())["split"].max() == 1
     rows = zoo.join(traces, on=["model_id", "split", "label"], validate="1:1").to_dicts()
     assert len(rows) == len(traces) == 32
@@ -46,44 +46,44 @@ def test_the_trace_dataset_is_each_network_once_as_a_plain_module_runs_it(unbrok
             rtol=1e-3,
             atol=1e-4,
         )
-    assert unbroken.summary("trace")["estimated_bytes"] == sum(
+    assert ran_on_ray.summary("trace")["estimated_bytes"] == sum(
         4 * len(row["output"]) + len(row["hidden"]) for row in rows
     )
 
 
-def test_reported_scores_follow_from_the_stored_predictions(unbroken):
-    results = unbroken.table("report").filter(split="test", metric="kendall_tau")
-    tested = unbroken.table("build").filter(split="test").select("model_id", truth="label")
+def test_reported_scores_follow_from_the_stored_predictions(ran_on_ray):
+    results = ran_on_ray.table("report").filter(split="test", metric="kendall_tau")
+    tested = ran_on_ray.table("build").filter(split="test").select("model_id", truth="label")
     for method in TINY["methods"]:
         taus = []
         for seed in TINY["seeds"]:
-            rows = tested.join(unbroken.table(f"train {method} seed {seed}"), on="model_id", validate="1:1")
+            rows = tested.join(ran_on_ray.table(f"train {method} seed {seed}"), on="model_id", validate="1:1")
             taus.append(kendalltau(rows["truth"], rows["prediction"]).statistic)
             assert len(rows) == len(tested)
             assert results.filter(method=method, seed=seed)["value"].item() == pytest.approx(taus[-1])
         cell = f"{np.mean(taus):.3f} ± {sem(taus):.3f}"
-        assert re.search(rf"{method} +\w+ +2 +{cell}", unbroken.first_output)
-        assert cell in Path(unbroken.paths()["report"], "results.md").read_text()
+        assert re.search(rf"{method} +\w+ +2 +{cell}", ran_on_ray.first_output)
+        assert cell in Path(ran_on_ray.paths()["report"], "results.md").read_text()
 
 
-def test_differences_are_of_means_over_seeds_and_shown_with_their_intervals(unbroken):
-    taus = unbroken.table("report").filter(split="test", metric="kendall_tau")
+def test_differences_are_of_means_over_seeds_and_shown_with_their_intervals(ran_on_ray):
+    taus = ran_on_ray.table("report").filter(split="test", metric="kendall_tau")
     means, folder = (
         dict(taus.group_by("method").agg(pl.mean("value")).rows()),
-        Path(unbroken.paths()["report"]),
+        Path(ran_on_ray.paths()["report"]),
     )
     rows = pl.read_parquet(folder / "differences.parquet").to_dicts()
     assert [(row["method"], row["other"]) for row in rows] == list(combinations(TINY["methods"], 2))
     for row in rows:
         assert row["difference"] == pytest.approx(means[row["method"]] - means[row["other"]])
-        assert row["groups"] == unbroken.table("build").filter(split="test")["group"].n_unique()
+        assert row["groups"] == ran_on_ray.table("build").filter(split="test")["group"].n_unique()
         assert row["low"] <= row["difference"] + 1e-9 <= row["high"] + 2e-9
     cell = "{low:+.3f} to {high:+.3f}".format(**rows[0])
     assert all(cell in (folder / name).read_text() for name in ("results.md", "report.html"))
 
 
-def test_the_page_holds_its_figures_and_says_the_zoo_was_built_here(unbroken):
-    page = Path(unbroken.paths()["report"], "report.html").read_text()
+def test_the_page_holds_its_figures_and_says_the_zoo_was_built_here(ran_on_ray):
+    page = Path(ran_on_ray.paths()["report"], "report.html").read_text()
     figures = dict(re.findall(r'<img alt="([^"]+)" src="data:image/png;base64,([^"]+)"', page))
     assert list(figures) == [
         "Score against cost",
@@ -105,30 +105,30 @@ def test_an_experiments_name_stays_text(finished):
     assert (folder / "results.md").read_text().startswith(r"# \<b\>\[red\]$\_$")
 
 
-def test_mlflow_has_settings_curves_scores_and_a_predictor_that_runs(unbroken, monkeypatch):
+def test_mlflow_has_settings_curves_scores_and_a_predictor_that_runs(ran_on_ray, monkeypatch):
     import mlflow
 
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{unbroken.root}/mlflow.db")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{ran_on_ray.root}/mlflow.db")
     client = mlflow.MlflowClient()
     runs = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
     assert len(runs) == 8
-    zoo = unbroken.table("build").select("model_id", "architecture", "weights")
+    zoo = ran_on_ray.table("build").select("model_id", "architecture", "weights")
     for run in runs:
         title = f"train {run.info.run_name}"
         assert run.info.status == "FINISHED"
         assert {"epochs": "3", "zoo.runs": "16"}.items() <= run.data.params.items()
         assert [point.step for point in client.get_metric_history(run.info.run_id, "train_loss")] == [3, 6, 9]
         assert (
-            run.data.metrics["test_kendall_tau"] == unbroken.summary(title)["scores"]["test"]["kendall_tau"]
+            run.data.metrics["test_kendall_tau"] == ran_on_ray.summary(title)["scores"]["test"]["kendall_tau"]
         )
         if run.data.params["seed"] == "0":
-            rows = unbroken.table(title).join(zoo, on="model_id")
+            rows = ran_on_ray.table(title).join(zoo, on="model_id")
             model = mlflow.pyfunc.load_model(run.data.tags["hiddenprobe.model"])
             np.testing.assert_allclose(model.predict(rows.to_pandas()), rows["prediction"], atol=1e-6)
 
 
 @pytest.mark.slow
-def test_scores_do_not_depend_on_shards_or_the_number_of_workers(unbroken, tmp_path):
+def test_scores_do_not_depend_on_shards_or_the_number_of_workers(cluster, unbroken, tmp_path):
     resources = {
         "build": {"shard_size": 3},
         "trace": {"parallel": 2, "batch_size": 3},

@@ -12,7 +12,7 @@ from hiddenprobe.core.storage import Location
 from pipeline.terminal import Terminal
 from pipeline.tracking.mlflow_runs import MlflowRuns
 from stages.support.worker_job import WorkerJob
-from tests.support.commands import TINY, Project, mlflow_runs
+from tests.support.commands import mlflow_runs
 
 SWEPT = [
     "seeds=[5]",
@@ -33,14 +33,12 @@ def files_of(project):
     }
 
 
-def test_inline_gives_the_keys_and_the_bytes_that_ray_does(unbroken, tmp_path):
-    inline = Project(tmp_path, TINY)
-    out = inline.run().out
-    assert files_of(inline) == files_of(unbroken)
-    assert inline.table("report").equals(unbroken.table("report"))
-    assert "Ray" not in out
-    assert "Loaded 22 networks" in inline.log()
-    assert [run.info.status for run in mlflow_runs(f"sqlite:///{inline.root}/mlflow.db")[1]] == [
+def test_inline_gives_the_keys_and_the_bytes_that_ray_does(unbroken, ran_on_ray):
+    assert files_of(unbroken) == files_of(ran_on_ray)
+    assert unbroken.table("report").equals(ran_on_ray.table("report"))
+    assert "Ray" not in unbroken.first_output
+    assert "Loaded 22 networks" in unbroken.log()
+    assert [run.info.status for run in mlflow_runs(f"sqlite:///{unbroken.root}/mlflow.db")[1]] == [
         "FINISHED"
     ] * 8
 
@@ -79,11 +77,15 @@ def test_what_inline_cannot_do_is_refused_before_any_work(project, flag, cause):
 
 
 @pytest.mark.slow
-def test_one_worker_does_a_whole_run_and_loads_each_split_once(finished, monkeypatch):
+def test_one_worker_does_a_whole_run_and_loads_each_split_once(cluster, finished, monkeypatch):
     def copy_on_the_driver(*arguments):
         raise AssertionError("the driver copied a shard")
 
+    def unreadable(job):
+        raise OSError("the store timed out")
+
     monkeypatch.setattr(Location, "copy_to", copy_on_the_driver)
+    monkeypatch.setattr(WorkerJob, "watch", unreadable)  # progress is only shown, so no fit may fail of this
     flags = [
         *SWEPT,
         "methods={statnn: {size: small}, hiddenprobe-cached: {size: small}}",
@@ -134,14 +136,3 @@ def test_every_fit_ends_while_mlflow_is_stuck_and_all_are_tracked_afterwards(fin
     assert not stuck_in_vain
     _, runs = mlflow_runs(f"sqlite:///{finished.root}/mlflow.db")
     assert [run.info.status for run in runs] == ["FINISHED"] * (2 + 4 + 2)
-
-
-@pytest.mark.slow
-def test_a_fit_outlives_a_failure_to_read_its_progress(finished, monkeypatch):
-    def unreadable(job):
-        raise OSError("the store timed out")
-
-    monkeypatch.setattr(WorkerJob, "watch", unreadable)
-    flags = ["seeds=[5]", "methods={statnn: {size: small}}"]
-    finished.run_on_ray("--until=train", *flags)
-    assert finished.not_done(*flags) == {"report"}

@@ -59,7 +59,7 @@ def test_training_killed_part_way_resumes_and_equals_an_unbroken_run(cluster, un
 
 
 @pytest.mark.slow
-def test_a_driver_killed_in_a_sweep_redoes_no_trial_and_chooses_the_same(unbroken, tmp_path):
+def test_a_driver_killed_in_a_sweep_redoes_no_trial_and_chooses_the_same(cluster, unbroken, tmp_path):
     space = "{lr: {log_uniform: [0.0001, 0.1]}, dropout: [0, 0.1]}"
     flags = [
         "--until",

@@ -146,14 +146,14 @@ def test_a_node_that_joins_later_and_cannot_see_the_root_is_named(
 
 
 @pytest.mark.slow
-def test_the_whole_pipeline_runs_on_a_bucket_with_the_same_scores(unbroken, any_bucket, tmp_path):
+def test_the_whole_pipeline_runs_on_a_bucket_with_the_same_scores(cluster, unbroken, any_bucket, tmp_path):
     methods = {name: TINY["methods"][name] for name in ("hiddenprobe", "hiddenprobe-cached")}
     project = Project(
         tmp_path,
         TINY | {"methods": methods, "seeds": [0], "sweep": {"space": DEFAULT_LR_SPACE}},
         f"{any_bucket}/root",
     )
-    project.run_on_ray()
+    (project.run_on_ray if any_bucket.startswith("s3") else project.run)()
     results = pl.read_parquet(Location.of(f"{project.paths()['report']}/results.parquet").read())
     expected = unbroken.table("report").filter(pl.col("method").is_in(list(methods)), seed=0)
     assert_frame_equal(results, expected, check_exact=True)
