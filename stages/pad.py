@@ -72,6 +72,7 @@ def run(job: Job[PadSpec], context: Context) -> PadSummary:
         widths=sorted(widths.items()),
         layer_shapes=layer_shapes,
         waste=padding.waste,
+        files_state_settings=source.files_state_settings,
         note=note,
     )
 

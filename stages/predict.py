@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +16,7 @@ import pyarrow as pa
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
+from hiddenprobe.io.strays import reason_to_skip
 from hiddenprobe.zoo import table
 from stages.support.files import Output
 from stages.support.shards import Facts, Streamed, run_shards
@@ -36,6 +37,11 @@ class CheckpointFile(NamedTuple):
     name: str
     path: Path
     settings: Mapping[str, Any]
+    in_folder: bool = False  # whether a search found it, so that it need not be a network
+
+    def reason_to_skip(self) -> str | None:
+        """Return why it is no error that this file could not be loaded, if it is none."""
+        return reason_to_skip(self.path) if self.in_folder else None
 
 
 class TableRows(NamedTuple):
@@ -47,7 +53,18 @@ class TableRows(NamedTuple):
 
 
 Networks = list[CheckpointFile] | TableRows
-Scored = tuple[pa.Table, list[str]]  # the scores, and a message for each network that was refused
+
+
+@dataclass
+class Messages:
+    """What the user must be told of a shard's networks."""
+
+    refused: list[str] = field(default_factory=list)  # a message for each that could not be scored
+    # A file's name, and the remarks on how it was read or why it was skipped.
+    remarks: list[tuple[str, Sequence[str]]] = field(default_factory=list)
+
+
+Scored = tuple[pa.Table, Messages]
 
 
 @dataclass(frozen=True)
@@ -66,24 +83,51 @@ class PredictSpec:
 
 
 def score_networks(predictor: Predictor, networks: Networks, embeddings: bool) -> Scored:
-    refused: list[str] = []
-    return _score_loaded(predictor, embeddings, _load_usable(predictor, networks, refused), refused)
+    messages = Messages()
+    return _score_loaded(predictor, embeddings, _load_usable(predictor, networks, messages), messages)
 
 
-def _load_usable(predictor: Predictor, networks: Networks, refused: list[str]) -> Iterator[LoadedNetwork]:
-    """Yield the networks that the predictor can read, and add to `refused` why it cannot read the others."""
+def _load_usable(predictor: Predictor, networks: Networks, messages: Messages) -> Iterator[LoadedNetwork]:
+    """Yield the networks that the predictor can read, and add to `messages` why it cannot read the others."""
+    if isinstance(networks, TableRows):
+        return _load_rows(predictor, networks, messages)
+    return _load_files(predictor, networks, messages)
+
+
+def _load_rows(predictor: Predictor, rows: TableRows, messages: Messages) -> Iterator[LoadedNetwork]:
+    from hiddenprobe.predictor.inference import load_row
+
     try:
-        for load in _loaders(predictor, networks):
+        for row in table.networks_in(*rows):
             try:
-                yield load()
+                yield load_row(predictor, *row)
             except InputError as error:
-                refused.append(str(error))
-    except InputError as error:  # of a table as a whole
-        refused.append(str(error))
+                messages.refused.append(str(error))
+    except InputError as error:  # of the table as a whole
+        messages.refused.append(str(error))
+
+
+def _load_files(
+    predictor: Predictor, files: list[CheckpointFile], messages: Messages
+) -> Iterator[LoadedNetwork]:
+    from hiddenprobe.predictor.inference import load_for
+
+    for file in files:
+        try:
+            network = load_for(predictor, file.path, file.name, file.settings)
+        except InputError as error:
+            if reason := file.reason_to_skip():
+                messages.remarks.append((file.name, [reason]))
+            else:
+                messages.refused.append(str(error))
+            continue
+        if network.remarks:
+            messages.remarks.append((file.name, network.remarks))
+        yield network
 
 
 def _score_loaded(
-    predictor: Predictor, embeddings: bool, networks: Iterable[LoadedNetwork], refused: list[str]
+    predictor: Predictor, embeddings: bool, networks: Iterable[LoadedNetwork], messages: Messages
 ) -> Scored:
     from hiddenprobe.predictor.inference import OVERFLOWS, overflowed, raw_numbers, score
 
@@ -102,20 +146,8 @@ def _score_loaded(
     if embeddings:
         columns["embedding"] = arrow.lists(list(predictions.embeddings), pa.float32())
     has_overflowed = overflowed(predictions)
-    refused += [f"{names[row]}: {OVERFLOWS}." for row in np.flatnonzero(has_overflowed)]
-    return pa.table(columns, metadata=SCORES.metadata).filter(~has_overflowed), refused
-
-
-def _loaders(predictor: Predictor, networks: Networks) -> Iterator[partial[LoadedNetwork]]:
-    from hiddenprobe.predictor.inference import load_for, load_row
-
-    if isinstance(networks, TableRows):
-        yield from (partial(load_row, predictor, *row) for row in table.networks_in(*networks))
-    else:
-        yield from (
-            partial(load_for, predictor, checkpoint.path, checkpoint.name, checkpoint.settings)
-            for checkpoint in networks
-        )
+    messages.refused += [f"{names[row]}: {OVERFLOWS}." for row in np.flatnonzero(has_overflowed)]
+    return pa.table(columns, metadata=SCORES.metadata).filter(~has_overflowed), messages
 
 
 def score_in_shards(job: Job[PredictSpec], context: Context, shards: Sequence[Networks]) -> Iterator[Scored]:
@@ -130,7 +162,7 @@ def score_in_shards(job: Job[PredictSpec], context: Context, shards: Sequence[Ne
             if receipt.facts["rows"]
             else SCORES.empty_table()
         )
-        yield rows, receipt.facts["refused"]
+        yield rows, Messages(receipt.facts["refused"], receipt.facts.get("remarks", []))
 
 
 def _cut(networks: Networks) -> list[Networks]:
@@ -147,19 +179,19 @@ class _Reader:
     config: PredictSpec
     predictor: Predictor | None = None  # on the CPU, only to say how networks are read
 
-    def __call__(self, networks: Networks) -> tuple[list[LoadedNetwork], list[str]]:
-        refused: list[str] = []
+    def __call__(self, networks: Networks) -> tuple[list[LoadedNetwork], Messages]:
+        messages = Messages()
         with _running_user_code:
             if self.predictor is None:
                 self.predictor = self.config.load()
-            return list(_load_usable(self.predictor, networks, refused)), refused
+            return list(_load_usable(self.predictor, networks, messages)), messages
 
 
-def _set_up(config: PredictSpec, worker: Worker) -> Callable[[tuple[list[LoadedNetwork], list[str]]], Scored]:
+def _set_up(config: PredictSpec, worker: Worker) -> Callable[[tuple[list[LoadedNetwork], Messages]], Scored]:
     with _running_user_code:
         predictor = config.load().to(worker.device)
 
-    def score_shard(loaded: tuple[list[LoadedNetwork], list[str]]) -> Scored:
+    def score_shard(loaded: tuple[list[LoadedNetwork], Messages]) -> Scored:
         with _running_user_code:
             return _score_loaded(predictor, config.embeddings, *loaded)
 
@@ -167,6 +199,6 @@ def _set_up(config: PredictSpec, worker: Worker) -> Callable[[tuple[list[LoadedN
 
 
 def _write(name: str, scored: Scored, output: Output) -> Facts:
-    rows, refused = scored
+    rows, messages = scored
     output.write("scores.parquet", rows)
-    return {"rows": len(rows), "refused": refused}
+    return {"rows": len(rows), "refused": messages.refused, "remarks": messages.remarks}

@@ -13,12 +13,13 @@ from hiddenprobe.api.labels import read_groups, read_labels
 from hiddenprobe.api.predicting import TrainedPredictor
 from hiddenprobe.core.devices import usable_device
 from hiddenprobe.core.errors import InputError, as_public_errors, remark
+from hiddenprobe.io.loading import grouped_remarks
 from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, check_several, name_of, read
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import check_installed, resolve_method
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.families.module import module_tracing
-from hiddenprobe.networks.registry import parse_config
+from hiddenprobe.networks.registry import changed_config, parse_config
 from hiddenprobe.networks.resident import ResidentNetworks
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.training import trainer
@@ -86,8 +87,11 @@ def fit(
     if len(set(zoo_groups)) < 2:
         raise InputError("fit needs at least two labelled networks, in at least two groups.")
 
+    for warning in grouped_remarks((network.name, network.remarks) for network in zoo_networks):
+        warnings.warn(warning, stacklevel=2)
     check_same_interface([(network.name, signature(network.architecture)) for network in zoo_networks])
-    zoo = ZooInfo.of({network.architecture for network in zoo_networks}, task, [config])
+    configs = [changed_config(config, network.stated, network.name) for network in zoo_networks]
+    zoo = ZooInfo.of({network.architecture for network in zoo_networks}, task, configs)
     spec = resolve_method(method, settings, zoo=zoo.traits)
     check_installed(spec)
     split_of = split_groups(zoo_groups, targets, task.categorical, SPLIT_FRACTIONS, seed)

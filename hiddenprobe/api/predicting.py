@@ -1,6 +1,7 @@
 """`TrainedPredictor` and `hiddenprobe.load_predictor`."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from hiddenprobe.core.devices import usable_device
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
+from hiddenprobe.io.loading import grouped_remarks
 from hiddenprobe.io.networks import LoadedNetwork, Network, check_several, name_of
 from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.predictor import saved
@@ -54,13 +56,18 @@ class TrainedPredictor:
         """
         check_several(networks, "predict takes a list of networks. For one, call the predictor itself.")
         names: list[str] = []
+        remarks: list[tuple[str, ...]] = []
 
         def loaded() -> Iterator[LoadedNetwork]:
             for index, network in enumerate(networks):
                 names.append(name_of(network, index))
-                yield load_for(self._predictor, network, names[-1], settings)
+                loaded_network = load_for(self._predictor, network, names[-1], settings)
+                remarks.append(loaded_network.remarks)
+                yield loaded_network
 
         predictions = score(self._predictor, loaded())
+        for warning in grouped_remarks(zip(names, remarks, strict=True)):
+            warnings.warn(warning, stacklevel=2)
         warn_of_odd_networks(predictions, names)
         return predictions
 

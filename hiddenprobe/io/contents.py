@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from hiddenprobe.core.errors import Unreadable
 from hiddenprobe.networks.state_dicts import StateDict
 
 
@@ -12,3 +13,11 @@ class CheckpointContents(NamedTuple):
     settings: Mapping[str, Any] = {}
     # What the user must be told of how it was read. Each is a clause that many files may share.
     remarks: tuple[str, ...] = ()
+
+
+class NoNetwork(Unreadable):
+    """A file in which nothing suggests a network, as opposed to a network that cannot be used."""
+
+
+class TrainingState(NoNetwork):
+    """A file that holds the state of an optimiser or the like, and no network."""

@@ -1,29 +1,25 @@
 """A network as a caller gives it: a module, a state dict or a checkpoint's path."""
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
-from hiddenprobe.core.errors import InputError, Unreadable, describe_error
+from hiddenprobe.core.errors import InputError, Unreadable
 from hiddenprobe.core.paths import expand_home, printable
-from hiddenprobe.io.states import MAX_MEMBER_MB, read_state
-from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.io.kinds import may_state_settings
+from hiddenprobe.io.live_objects import LiveObject
+from hiddenprobe.io.loading import LoadedNetwork, load_network
+from hiddenprobe.io.states import MAX_MEMBER_MB
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.layout import layout_of
-from hiddenprobe.networks.registry import network_from_state_dict
-from hiddenprobe.networks.state_dicts import StateDict, unwrapped_names
 
-Network = nn.Module | Mapping[str, Tensor] | str | os.PathLike[str]
+__all__ = ["LoadedNetwork", "Network", "batch_of", "check_several", "name_of", "read", "states_settings"]
 
-
-class LoadedNetwork(NamedTuple):
-    name: str
-    architecture: Architecture
-    weights: np.ndarray
+Network = nn.Module | Mapping[str, Any] | list[Any] | tuple[Any, ...] | str | os.PathLike[str]
 
 
 def name_of(network: Network, index: int) -> str:
@@ -38,39 +34,33 @@ def check_several(networks: object, message: str) -> None:
         raise InputError(message)
 
 
-def read(network: Network, name: str, config: ArchitectureConfig) -> LoadedNetwork:
-    """Load a network as `config` describes it. An InputError calls it `name`."""
-    if missing := config.missing():
+def states_settings(network: Network) -> bool:
+    """Return whether a network may state its own architecture, so that a missing setting is no error yet."""
+    return isinstance(network, str | os.PathLike) and may_state_settings(expand_home(network))
+
+
+def read(
+    network: Network, name: str, config: ArchitectureConfig, inherited: Collection[str] = ()
+) -> LoadedNetwork:
+    """Load a network as `config` describes it. An InputError calls it `name`.
+
+    `inherited` names the settings that come from a predictor's zoo, and not from the caller.
+    """
+    if (missing := config.missing()) and not states_settings(network):
         raise InputError(
             f"{name}: weights do not say its {' or '.join(missing)}. Give the setting '{missing[0]}'."
         )
+    source: Path | LiveObject
+    if isinstance(network, str | os.PathLike):
+        source = expand_home(network)
+    elif isinstance(network, nn.Module | Mapping | list | tuple):
+        source = LiveObject(network)
+    else:
+        raise InputError(f"{name} is a {type(network).__name__}, not a module, a state dict or a path.")
     try:
-        if isinstance(network, str | os.PathLike):
-            state = read_state(expand_home(network), MAX_MEMBER_MB * 2**20)
-        elif isinstance(network, nn.Module | Mapping):
-            state = _arrays(network.state_dict() if isinstance(network, nn.Module) else network)
-        else:
-            raise InputError(f"{name} is a {type(network).__name__}, not a module, a state dict or a path.")
-        return LoadedNetwork(name, *network_from_state_dict(state, config))
+        return load_network(source, name, config, MAX_MEMBER_MB * 2**20, inherited)
     except Unreadable as error:
         raise InputError(f"{name}: {error}.") from None
-
-
-def _arrays(state: Mapping[Any, Any]) -> StateDict:
-    """Return the tensors as float32. Other entries, such as an epoch's number, are left out."""
-    arrays = {}
-    for key, value in state.items():
-        try:
-            if isinstance(value, Tensor):
-                arrays[str(key)] = value.detach().float().cpu().numpy()
-            elif isinstance(value, np.ndarray):
-                with np.errstate(over="ignore"):
-                    arrays[str(key)] = value.astype(np.float32, casting="same_kind")
-            elif value is not None and str(key).rpartition(".")[2] in ("weight", "bias"):
-                raise TypeError(f"it is a {type(value).__name__}, not a tensor")
-        except (RuntimeError, TypeError, ValueError) as error:  # such as a meta, lazy or sparse tensor
-            raise Unreadable("wrong tensors", f"cannot read '{key}' ({describe_error(error)})") from None
-    return unwrapped_names(arrays)
 
 
 def batch_of(loaded: list[LoadedNetwork]) -> NetworkBatch:

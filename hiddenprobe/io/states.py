@@ -1,139 +1,165 @@
-"""A state dict from any of the files that people save one in, as float32 arrays."""
+"""A state dict from any of the files that people save one in. Formats are told apart by their content."""
 
 import io
-import math
 import os
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
 
-import numpy as np
-import safetensors
+from hiddenprobe.core.errors import Unreadable, listed
+from hiddenprobe.core.paths import printable
+from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS, Archive, ArchiveEntry, check_size
+from hiddenprobe.io.array_files import open_npz, open_safetensors
+from hiddenprobe.io.arrays import ByteBudget, LazyTensor
+from hiddenprobe.io.checkpoints import TorchCheckpoint
+from hiddenprobe.io.contents import CheckpointContents, NoNetwork
+from hiddenprobe.io.kinds import HEAD_BYTES, kind_of
+from hiddenprobe.io.pickled_objects import PickledObject
+from hiddenprobe.io.saved_objects import LazyTensors, SavedObject
+from hiddenprobe.io.search import find_state_dict
+from hiddenprobe.io.selection import Selection, read_tensors, select
+from hiddenprobe.io.shards import indexes_in, is_index, read_index
+from hiddenprobe.networks.state_dicts import StateDict, quoted
 
-from hiddenprobe.core.errors import BAD_ARRAY_HEADER, Unreadable
-from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS, check_size
-from hiddenprobe.io.checkpoints import TorchCheckpoint, as_dict, is_tensor
-from hiddenprobe.io.pickles import Call
-from hiddenprobe.networks.state_dicts import StateDict, unwrapped_names
-
-T = TypeVar("T")
-
-BATCH_BYTES = 64 * 2**20
 MAX_MEMBER_MB = 1024  # the default limit on one checkpoint
-STATE_DICT_KEYS = ("state_dict", "model", "model_state_dict")
-SAFETENSORS_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "BOOL": "?", "U8": "u1"} | {
-    f"I{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)
-}
-
-
-def in_batches(items: Iterable[T], file_of: Callable[[T], Path], max_count: int) -> Iterator[list[T]]:
-    """Yield lists of at most `max_count` items, and of fewer when their files are large."""
-    batch, size = list[T](), 0
-    for item in items:
-        batch.append(item)
-        size += os.path.getsize(file_of(item)) if os.path.exists(file_of(item)) else 0
-        if len(batch) == max_count or size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+# An HDF5 file that Keras wrote spells out at least one of these.
+KERAS_WORDS = (b"keras_version", b"model_config", b"layer_names", b"vars\0")
 
 
 def read_state(file: Path, limit: int) -> StateDict:
-    """Read a state dict from a PyTorch, safetensors or `.npz` file, told apart by the content.
+    """Return a checkpoint's state dict, as it is found without any setting."""
+    opened = open_checkpoint(file, limit)
+    return (select(opened, Selection()) if isinstance(opened, SavedObject) else opened).state_dict
 
-    `limit` bounds the bytes of the file, and those of its tensors as float32.
+
+def open_checkpoint(path: Path, limit: int) -> SavedObject | CheckpointContents:
+    """Open a file, an index of shards or that index's folder. An ONNX or a Keras file is read at once.
+
+    `limit` bounds the bytes of the files, and those of their tensors as float32.
     """
+    if os.path.isdir(path):
+        if len(indexes := indexes_in(path)) != 1:
+            names = quoted([printable(index.name) for index in indexes])
+            detail = (
+                f"with several indexes of shards; name one of {names}"
+                if indexes
+                else "with no index of shards"
+            )
+            raise Unreadable("unreadable", f"it is a folder {detail}")
+        path = indexes[0]
+    return _open_shards(path, limit) if is_index(path) else _open_file(path, limit)
+
+
+def _open_file(file: Path, limit: int) -> SavedObject | CheckpointContents:
+    data = _read_bytes(file, limit)
+    match kind_of(file, data[:HEAD_BYTES]):
+        case "safetensors":
+            return SavedObject(open_safetensors(data, limit))
+        case "zip":
+            return _open_zip(file, data, limit)
+        case "legacy":
+            return PickledObject(TorchCheckpoint(data, limit))
+        case "pickle":
+            return _open_pickle(data, limit)
+        case "hdf5":
+            return _read_hdf5(file, data, limit)
+        case "onnx":
+            from hiddenprobe.io.onnx_files import read_onnx
+
+            return read_onnx(file, data, limit)
+
+
+def _read_bytes(file: Path, limit: int) -> bytes:
     try:
         if file.exists() and not file.is_file():  # reading a pipe would never end
-            raise Unreadable("unreadable", "it is a folder" if file.is_dir() else "it is not a plain file")
+            raise Unreadable("unreadable", "it is not a plain file")
         check_size(file.stat().st_size, limit)
-        data = file.read_bytes()
+        return file.read_bytes()
     except Unreadable:
         raise
     except (OSError, ValueError) as error:
         raise Unreadable("unreadable", getattr(error, "strerror", None) or str(error)) from None
-    if not data:
-        raise Unreadable("corrupt", "it is empty")
-    if data.startswith(b"version https://git-lfs"):
-        raise Unreadable("corrupt", "it is a Git LFS pointer; fetch the file with 'git lfs pull'")
-    with np.errstate(over="ignore", invalid="ignore"):
-        if data[8:9] == b"{":
-            return unwrapped_names(_read_safetensors(data, limit))
-        if data.startswith(b"PK") and (arrays := _read_npz(data, limit)) is not None:
-            return unwrapped_names(arrays)
-    checkpoint = TorchCheckpoint(data, limit)
-    return unwrapped_names(
-        {str(name): checkpoint.array(tensor) for name, tensor in _find_state_dict(checkpoint.root).items()}
-    )
 
 
-def _find_state_dict(root: Any, depth: int = 0) -> dict[Any, Any]:
-    """Return the tensors in `root`, or under one of `STATE_DICT_KEYS`."""
-    if isinstance(root, Call) and not is_tensor(root):
-        raise Unreadable("wrong tensors", "it holds a whole pickled model; save model.state_dict() instead")
-    containers = [
-        key
-        for key in STATE_DICT_KEYS
-        if isinstance(as_dict(root).get(key), dict | Call) and not is_tensor(root[key])
-    ]
-    with_tensors = [
-        key for key in containers if isinstance(root[key], dict) and any(map(is_tensor, root[key].values()))
-    ]
-    if len(with_tensors) > 1:
-        raise Unreadable(
-            "wrong tensors", f"both '{with_tensors[0]}' and '{with_tensors[1]}' hold a state dict"
-        )
-    if containers and depth < len(STATE_DICT_KEYS):
-        return _find_state_dict(root[(with_tensors or containers)[0]], depth + 1)
-    if nested := [
-        str(key)[:40]
-        for key, value in root.items()
-        if isinstance(value, dict) and any(map(is_tensor, value.values()))
-    ]:
+def _open_pickle(data: bytes, limit: int) -> SavedObject:
+    if b"joblib.numpy_pickle" in data:  # its arrays interrupt the pickle
+        raise NoNetwork("other format", "it is a joblib file, which is not read")
+    try:
+        return PickledObject(TorchCheckpoint(data, limit))
+    except Unreadable as error:
+        raise NoNetwork(error.reason, error.detail.replace("PyTorch checkpoint", "pickle")) from None
+
+
+def _read_hdf5(file: Path, data: bytes, limit: int) -> CheckpointContents:
+    from hiddenprobe.io.keras_files import read_keras
+
+    try:
+        return read_keras(file, data, limit)
+    except Unreadable as error:
+        if any(word in data for word in KERAS_WORDS):
+            raise
+        raise NoNetwork(error.reason, error.detail) from None
+
+
+def _open_zip(file: Path, data: bytes, limit: int) -> SavedObject | CheckpointContents:
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+    except (*DAMAGED_FILE_ERRORS, ValueError, OverflowError) as error:
+        if b"data.pkl" in data[:HEAD_BYTES]:
+            raise Unreadable("corrupt", f"not a whole PyTorch checkpoint ({str(error)[:120]})") from None
+        raise NoNetwork("corrupt", f"not a whole zip file ({str(error)[:120]})") from None
+    names = archive.namelist()
+    if any(name.partition("/")[2] == "data.pkl" for name in names):
+        return _open_torch_zip(data, limit)
+    if all(name.endswith(".npy") for name in names):
+        return SavedObject(open_npz(archive, limit))
+    if "policy.pth" in names:  # an agent of Stable-Baselines3
+        info = archive.getinfo("policy.pth")
+        sizes = info.compress_size, info.file_size
+        entry = ArchiveEntry(info.filename, info.header_offset, *sizes, info.compress_type, info.CRC)
+        if info.header_offset < 0:
+            raise Unreadable("corrupt", "a member's header is missing")
+        policy = Archive(io.BytesIO(data), sequential=False).read(entry, limit)
+        return PickledObject(TorchCheckpoint(policy, limit))
+    if "config.json" in names and any(name.startswith("model.weights.") for name in names):
+        from hiddenprobe.io.keras_files import read_keras
+
+        return read_keras(file, data, limit)
+    members = listed([f"{name!a:.60}" for name in names], 3)
+    raise NoNetwork("other format", f"it is a zip of {members}; if a checkpoint is among them, unpack it")
+
+
+def _open_torch_zip(data: bytes, limit: int) -> SavedObject:
+    saved = PickledObject(TorchCheckpoint(data, limit))
+    if saved.checkpoint.scripts and not saved.module_tensors(saved.root):
         raise Unreadable(
             "wrong tensors",
-            f"it has tensors under '{nested[0]}'; only {', '.join(STATE_DICT_KEYS)} are opened",
+            "it is a TorchScript file without named tensors, such as a frozen module or a traced function",
         )
-    if not (tensors := {name: value for name, value in root.items() if is_tensor(value)}):
-        raise Unreadable("wrong tensors", "it holds no state dict")
-    return tensors
+    return saved
 
 
-def _read_safetensors(data: bytes, limit: int) -> StateDict:
-    try:
-        stored = safetensors.deserialize(data)
-    except safetensors.SafetensorError as error:
-        raise Unreadable("corrupt", f"not a whole safetensors file ({str(error)[:120]})") from None
-    check_size(4 * sum(math.prod(tensor["shape"]) for _, tensor in stored), limit)
-    state = {}
-    for name, tensor in stored:
-        if tensor["dtype"] not in SAFETENSORS_DTYPES:
-            raise Unreadable("wrong tensors", f"'{name}' is of the type {tensor['dtype']}, which is not read")
-        values = np.frombuffer(tensor["data"], SAFETENSORS_DTYPES[tensor["dtype"]])
-        values = (values.astype(np.uint32) << 16).view(np.float32) if tensor["dtype"] == "BF16" else values
+def _open_shards(index: Path, limit: int) -> SavedObject:
+    shards = read_index(index)
+    if absent := [printable(shard.name) for shard in shards if not os.path.isfile(shard)]:
+        raise Unreadable("unreadable", f"of its shards, it lacks {quoted(absent)}")
+    check_size(sum(map(os.path.getsize, shards)), limit)
+    tensors, budget = LazyTensors(), ByteBudget(limit)
+    for shard, names in shards.items():
         try:
-            state[name] = values.astype(np.float32).reshape(tensor["shape"])
-        except ValueError:
-            raise Unreadable("corrupt", f"'{name}' has a shape that no array can have") from None
-    return state
+            state_dict = _read_shard(shard, names, limit)
+        except Unreadable as error:
+            raise Unreadable(error.reason, f"its shard '{printable(shard.name)}': {error.detail}") from None
+        listed_names = set(names)
+        for name, array in state_dict.items():
+            budget.spend(array.shape, array.dtype)
+            if name in listed_names or name not in tensors:
+                tensors[name] = LazyTensor(array.ndim, array.view)
+    return SavedObject(tensors)
 
 
-def _read_npz(data: bytes, limit: int) -> StateDict | None:
-    """Return the arrays, or None if the zip file is not an `.npz`."""
-    try:
-        members = zipfile.ZipFile(io.BytesIO(data)).infolist()
-        if not all(member.filename.endswith(".npy") for member in members):
-            return None
-        check_size(sum(member.file_size for member in members), limit)
-        state = dict(np.load(io.BytesIO(data), allow_pickle=False))
-    except Unreadable:
-        raise
-    except (*DAMAGED_FILE_ERRORS, *BAD_ARRAY_HEADER, RuntimeError, OSError) as error:
-        raise Unreadable("corrupt", f"not a whole zip file of arrays ({str(error)[:120]})") from None
-    for name, array in state.items():
-        if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiub":
-            raise Unreadable("wrong tensors", f"'{name}' does not hold real numbers")
-    check_size(4 * sum(array.size for array in state.values()), limit)
-    return {name: array.astype(np.float32) for name, array in state.items()}
+def _read_shard(shard: Path, names: list[str], limit: int) -> StateDict:
+    saved = _open_file(shard, limit)
+    tensors = find_state_dict(saved, (), saved.root)[0].tensors if isinstance(saved, SavedObject) else {}
+    if absent := [ascii(name)[1:-1] for name in names if name not in tensors]:
+        raise Unreadable("wrong tensors", f"it lacks {quoted(absent)}, which the index puts there")
+    return read_tensors(tensors)

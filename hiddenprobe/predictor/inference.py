@@ -1,7 +1,7 @@
 """The one path from networks to predictions, for Python, the `predict` command and MLflow alike."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,8 +11,8 @@ import torch
 
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, as_public_errors
-from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, read
-from hiddenprobe.io.states import BATCH_BYTES
+from hiddenprobe.io.checkpoint_files import BATCH_BYTES
+from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, read, states_settings
 from hiddenprobe.kernels.batch_sizes import MAX_GPU_BATCH, BatchSizer
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.registry import as_run, changed_config, parse_architecture
@@ -61,14 +61,21 @@ def warn_of_odd_networks(predictions: Predictions, names: Sequence[str]) -> None
 def load_for(predictor: Predictor, network: Network, name: str, settings: Mapping[str, Any]) -> LoadedNetwork:
     """Read a network as the predictor's zoo was read, and refuse one that it does not fit."""
     zoo = predictor.zoo
-    # A frequency is asked for later, and only of a network that has sines.
-    if missing_keys := [key for key in zoo.varying if key not in (*settings, "frequency")]:
+    if zoo.varying and not states_settings(network):
+        _check_given(zoo.varying, settings, name)
+    config, inherited = changed_config(zoo.config, settings, name), zoo.shared.keys() - settings.keys()
+    loaded = read(network, name, config, inherited)
+    _check_given(zoo.varying, {*settings, *loaded.stated}, name)
+    return loaded._replace(architecture=_checked_architecture(predictor, loaded.architecture, name))
+
+
+def _check_given(varying: Sequence[str], given: Collection[str], name: str) -> None:
+    # A frequency is asked for separately, and only of a network that has sines.
+    if missing_keys := [key for key in varying if key not in (*given, "frequency")]:
         raise InputError(
             f"{name}: the predictor's zoo had more than one {missing_keys[0]}, and weights do not say it. "
             f"Give the setting '{missing_keys[0]}'."
         )
-    loaded = read(network, name, changed_config(zoo.config, settings, name))
-    return loaded._replace(architecture=_checked_architecture(predictor, loaded.architecture, name))
 
 
 def load_row(predictor: Predictor, name: str, architecture_text: str, weights: Any) -> LoadedNetwork:

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from hiddenprobe.core.errors import InputError, remark
 from hiddenprobe.core.paths import expand_home, printable
 from hiddenprobe.core.storage import Location
+from hiddenprobe.io.checkpoint_files import all_files_of, in_batches, without_parts
 from hiddenprobe.io.folders import OTHER_FILES, SUFFIXES, search_folder
 from hiddenprobe.io.label_tables import LabelTable
-from hiddenprobe.io.states import in_batches
+from hiddenprobe.io.shards import is_index
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.folder.index import OTHER_SHEETS, file_name, settings_by_line
 from stages.predict import CheckpointFile, Networks, TableRows
@@ -32,26 +33,30 @@ def find_networks(
 ) -> NetworkFiles:
     """Find the networks at `paths`. A checkpoint's row in the `settings` table outranks `overrides`."""
     tables, files, skipped = list[Location](), list[Path](), defaultdict[str, list[str]](list)
+    named = set[Path]()
     for argument in paths:
         new_tables, new_files = _search(argument, skipped)
         if not new_tables and not new_files:
             raise InputError(f"{printable(argument)} holds no {', '.join(SUFFIXES)} file, and no zoo table.")
         tables += new_tables
         files += new_files
+        if len(new_files) == 1 and not os.path.isdir(_local_path(argument)):
+            named.add(new_files[0])
     if tables and (overrides or settings):
         skipped["zoo tables, which keep their own architecture settings"] = list(map(str, tables))
 
     by_file = _settings_by_file(settings, family) if settings else {}
     checkpoints, used_rows = [], set()
-    for path in files:
+    for path in without_parts(files):
         # The table may name a file from any folder above it; the fullest name wins.
         parts = Path(file_name(path.absolute())).parts
-        names = (Path(*parts[start:]).as_posix() for start in range(len(parts)))
+        names = [Path(*parts[start:]).as_posix() for start in range(len(parts))]
+        if is_index(path):
+            names = [spelling for name in names for spelling in (name, Path(name).parent.as_posix())]
         row = next((name for name in names if name in by_file), "")
         used_rows.add(row)
-        checkpoints.append(
-            CheckpointFile(printable(path), path.absolute(), {**(overrides or {}), **by_file.get(row, {})})
-        )
+        file_settings = {**(overrides or {}), **by_file.get(row, {})}
+        checkpoints.append(CheckpointFile(printable(path), path.absolute(), file_settings, path not in named))
     if settings:
         skipped["--settings rows that match no checkpoint"] = [
             name for name in by_file if name not in used_rows
@@ -82,7 +87,7 @@ def _search(argument: str, skipped: dict[str, list[str]]) -> tuple[list[Location
         if tables := [file for file in inside if _is_zoo_table(file.name)]:
             return tables, []
         raise InputError(f"{argument}: only a zoo table is read from an object store.")
-    path = expand_home(argument.removeprefix("file://"))
+    path = _local_path(argument)
     if not os.path.exists(path):
         raise InputError(f"{printable(argument)}: there is no such file or folder.")
     if not path.is_dir():
@@ -93,10 +98,14 @@ def _search(argument: str, skipped: dict[str, list[str]]) -> tuple[list[Location
         for file in contents.skipped.get(OTHER_FILES, ())
         if file.parent == path and _is_zoo_table(file.name)
     ]
-    expected = {*table_files, path / "rejects.parquet"}
+    expected = {*table_files, path / "rejects.parquet", *all_files_of(contents.checkpoints)}
     for reason, files in contents.skipped.items():
         skipped[reason] += [printable(file) for file in files if file not in expected]
     return list(map(Location.of, table_files)), contents.checkpoints
+
+
+def _local_path(argument: str) -> Path:
+    return expand_home(argument.removeprefix("file://"))
 
 
 def _is_zoo_table(name: str) -> bool:

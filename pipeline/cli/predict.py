@@ -15,7 +15,9 @@ from hiddenprobe.core.errors import InputError, RunError, unknown
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.paths import absolute_path, expand_home, printable
 from hiddenprobe.core.storage import Location
+from hiddenprobe.io.checkpoint_files import all_files_of
 from hiddenprobe.io.label_tables import read_label_table
+from hiddenprobe.io.loading import grouped_remarks
 from hiddenprobe.networks.registry import changed_config
 from pipeline.cli.network_files import find_networks
 from pipeline.cli.score_files import check_replaceable, write_scores
@@ -80,13 +82,17 @@ def run_predict(arguments: PredictArguments) -> None:
             results = _score_on_ray(spec, shards, output, arguments, terminal, stack)
         else:
             results = [predict.score_networks(predictor, shard, arguments.embeddings) for shard in shards]
+        for warning in grouped_remarks(pair for _, messages in results for pair in messages.remarks):
+            print(f"warning: {warning}", file=sys.stderr)
         if tables := [rows for rows, _ in results if len(rows)]:
             _show(pa.concat_tables(tables), output, terminal)
-    if refused := [reason for _, reasons in results for reason in reasons]:
+    if refused := [reason for _, messages in results for reason in messages.refused]:
         lines = [f"{len(refused):,} could not be scored:", *refused[:MAX_NAMED]]
         if len(refused) > MAX_NAMED:
             lines.append(f"... and {len(refused) - MAX_NAMED:,} more.")
         raise InputError("\n".join(lines))
+    if not tables and not any(isinstance(shard, TableRows) for shard in shards):
+        raise InputError("none of the files holds a network. Name one of them to be told what it holds.")
 
 
 def _local_device(arguments: PredictArguments) -> str:
@@ -156,7 +162,7 @@ def _score_on_ray(
     paths = [checkpoint.path for shard in shards if not isinstance(shard, TableRows) for checkpoint in shard]
     weights = spec.predictor / "weights.safetensors"
     # A path that is no file is left for a worker to refuse by name.
-    file_digests = fingerprints(list(filter(os.path.isfile, paths)), "predict")
+    file_digests = fingerprints(list(filter(os.path.isfile, all_files_of(paths))), "predict")
     stamp = digest([spec, digest(weights.read()), shards, file_digests])
     work = open_root(f"{output}.work-{stamp}")
     log = driver_folder(work) / "predict.log"

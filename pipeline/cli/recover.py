@@ -1,7 +1,7 @@
 """The `recover` command."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ import torch
 
 from hiddenprobe.core import arrow, user_code
 from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.paths import printable
+from hiddenprobe.io.loading import grouped_remarks
 from hiddenprobe.io.networks import LoadedNetwork, batch_of, read
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.config import ArchitectureConfig
@@ -25,10 +27,12 @@ from pipeline.cluster import connection
 from pipeline.store.roots import driver_folder, open_root
 from pipeline.terminal import Terminal
 from stages import figures
-from stages.predict import Networks, TableRows
+from stages.predict import CheckpointFile, Networks, TableRows
 
 DOUBLINGS = 5  # of the probes, when the theorem's number does not do
 COMPARED_UP_TO = 256  # parameters, beyond which a fit to the outputs takes minutes
+
+Remarks = dict[str, Sequence[str]]  # by the name of a file
 
 
 def redraw(folder: str, seeds: int, address: str | None) -> None:
@@ -58,9 +62,14 @@ def recover(
     shards, warnings = find_networks([path])
     for warning in warnings:
         terminal.log(f"warning: {warning}")
+    remarks: Remarks = {}
     architectures = Counter(
-        architecture for shard in shards for architecture in _architectures(shard, config)
+        architecture for shard in shards for architecture in _architectures(shard, config, remarks)
     )
+    for warning in grouped_remarks(remarks.items()):
+        terminal.log(f"warning: {warning}")
+    if not architectures:
+        raise InputError(f"{printable(path)} holds no network.")
     terminal.table(_count_table(architectures, epsilon, delta))
     terminal.log(
         f"Theorem 11 promises agreement on all but {epsilon:g} of the inputs, with probability "
@@ -71,7 +80,8 @@ def recover(
         terminal.log("Only MLPs are recovered here: the paper has no algorithm for this family.")
         return
     recovered = [
-        _recover(terminal, network, probes, seed) for network in islice(_networks(shards, config), limit)
+        _recover(terminal, network, probes, seed)
+        for network in islice(_networks(shards, config, remarks), limit)
     ]
     if len(recovered) < architectures.total():
         terminal.log(
@@ -81,15 +91,17 @@ def recover(
         raise RecoveryError(f"{recovered.count(False)} of {len(recovered)} could not be recovered.")
 
 
-def _architectures(shard: Networks, config: ArchitectureConfig) -> Iterator[Architecture]:
+def _architectures(shard: Networks, config: ArchitectureConfig, remarks: Remarks) -> Iterator[Architecture]:
     if isinstance(shard, TableRows):
         return map(
             parse_architecture, arrow.read([shard.file], table.SCHEMA, ["architecture"])[0].to_pylist()
         )
-    return (network.architecture for network in _networks([shard], config))
+    return (network.architecture for network in _networks([shard], config, remarks))
 
 
-def _networks(shards: list[Networks], config: ArchitectureConfig) -> Iterator[LoadedNetwork]:
+def _networks(
+    shards: list[Networks], config: ArchitectureConfig, remarks: Remarks
+) -> Iterator[LoadedNetwork]:
     for shard in shards:
         if isinstance(shard, TableRows):
             yield from (
@@ -97,7 +109,22 @@ def _networks(shards: list[Networks], config: ArchitectureConfig) -> Iterator[Lo
                 for name, text, weights in table.networks_in(*shard)
             )
         else:
-            yield from (read(checkpoint.path, checkpoint.name, config) for checkpoint in shard)
+            yield from _read_files(shard, config, remarks)
+
+
+def _read_files(
+    files: list[CheckpointFile], config: ArchitectureConfig, remarks: Remarks
+) -> Iterator[LoadedNetwork]:
+    for file in files:
+        try:
+            network = read(file.path, file.name, config)
+        except InputError:
+            if not (reason := file.reason_to_skip()):
+                raise
+            remarks[file.name] = [reason]
+        else:
+            remarks[file.name] = network.remarks
+            yield network
 
 
 def _count_table(architectures: Counter[Architecture], epsilon: float, delta: float) -> list[list[str]]:

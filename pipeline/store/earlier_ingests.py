@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from hiddenprobe.core import arrow
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.storage import Location
+from hiddenprobe.io.checkpoint_files import all_files_of
 from hiddenprobe.zoo import table
 from hiddenprobe.zoo.folder.index import FolderIndex
 from pipeline.planning.fingerprints import fingerprints
@@ -87,7 +88,7 @@ def _holds(earlier: Node, artifact: Artifact, ingest: Node) -> bool:
         row = stored.get(entry.name)
         if row and any(row.get(name) != entry.extras.get(name) for name in setting_columns):
             return False
-    paths = [folder.zoo.source / name for name in sorted({*stored, *rejected})]
+    paths = all_files_of(folder.zoo.source / name for name in sorted({*stored, *rejected}))
     return (
         all(path.is_file() for path in paths) and digest(fingerprints(paths, "zoo.source")) == old["source"]
     )

@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +12,10 @@ import pyarrow as pa
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError, Unreadable, remark
 from hiddenprobe.core.keys import digest
-from hiddenprobe.io.states import in_batches, read_state
-from hiddenprobe.networks.registry import network_from_state_dict
+from hiddenprobe.io.checkpoint_files import in_batches
+from hiddenprobe.io.loading import grouped_remarks
+from hiddenprobe.networks.config import ArchitectureConfig
+from hiddenprobe.networks.registry import changed_config
 from hiddenprobe.tasks.registry import task_fields
 from hiddenprobe.zoo.folder.index import FolderEntry, FolderIndex
 from hiddenprobe.zoo.folder.labels import FolderLabels
@@ -34,6 +36,8 @@ class KeptNetwork(NamedTuple):
     signature: str
     digest: str  # of its weights
     largest_weight: float
+    remarks: Sequence[str] = ()
+    stated: Mapping[str, Any] = {}  # the settings that its file stated
 
 
 def run(job: Job[FolderIndex], context: Context) -> ZooSummary:
@@ -61,18 +65,33 @@ def run(job: Job[FolderIndex], context: Context) -> ZooSummary:
             lines.append("To go on without them, set zoo.max_rejected to the fraction that may be left out.")
         raise InputError("\n".join(lines))
     check_same_interface([(network.name, network.signature) for network in kept])
-    warnings = _checkpoint_remarks(kept, rejects)
+    reading_remarks = grouped_remarks((network.name, network.remarks) for network in kept)
+    warnings = _checkpoint_remarks(kept, rejects) + reading_remarks
     for warning in warnings:
         context.log(f"{job.name}: warning: {warning}")
 
     job.output.write("rejects.parquet", table)
+    has_stated = any(network.stated for network in kept)
+    configs = _completed_configs(folder, kept) if has_stated else folder.configs()
     return ZooSummary(
         **task_fields(folder.task),
-        blueprints=[config.given() for config in folder.configs()],
+        blueprints=[config.given() for config in configs],
+        files_state_settings=has_stated,
         remarks=FolderLabels(folder).remarks() + warnings,
+        reading_remarks=reading_remarks,
         labels=labels_digest,
         note=f"{len(kept):,} networks, and {len(rejects):,} rejected",
     )
+
+
+def _completed_configs(folder: FolderIndex, kept: Sequence[KeptNetwork]) -> list[ArchitectureConfig]:
+    """Return the distinct settings that the networks run with, including what their files stated."""
+    given = {entry.name: entry.config for entry in folder.entries}
+    alike = {(id(given[network.name]), repr(network.stated)): network for network in kept}
+    configs = [
+        changed_config(given[network.name], network.stated, network.name) for network in alike.values()
+    ]
+    return list({config.model_dump_json(): config for config in configs}.values())
 
 
 def _checkpoint_remarks(kept: Sequence[KeptNetwork], rejects: Sequence[Reject]) -> list[str]:
@@ -92,24 +111,32 @@ def _ingest(
     entries: Sequence[FolderEntry],
     output: Output,
 ) -> Facts:
-    records, rejects = [], []
+    records, kept, rejects = [], [], []
     for entry in entries:
         try:
-            state = read_state(zoo.source / entry.name, int(zoo.max_member_mb * 2**20))
-            network = network_from_state_dict(state, entry.config)
-            records.append(
-                ZooRecord(entry.name, entry.group, entry.split, entry.label, *network, entry.extras)
-            )
+            network = entry.load(zoo)
         except Unreadable as error:
             rejects.append(Reject(entry.name, entry.split, error.reason, error.detail))
-    write_parts(output, f"zoo-{name}", [zoo_table(records, extras)])
-    kept = [
-        KeptNetwork(
-            record.model_id,
-            signature(record.architecture),
-            hashlib.sha256(record.weights.data).hexdigest()[:16],
-            float(np.abs(record.weights).max()),
+            continue
+        record = ZooRecord(
+            entry.name,
+            entry.group,
+            entry.split,
+            entry.label,
+            network.architecture,
+            network.weights,
+            entry.extras,
         )
-        for record in records
-    ]
+        records.append(record)
+        kept.append(
+            KeptNetwork(
+                record.model_id,
+                signature(record.architecture),
+                hashlib.sha256(record.weights.data).hexdigest()[:16],
+                float(np.abs(record.weights).max()),
+                network.remarks,
+                network.stated,
+            )
+        )
+    write_parts(output, f"zoo-{name}", [zoo_table(records, extras)])
     return {"kept": kept, "rejects": rejects}

@@ -54,6 +54,8 @@ def _join(pad: Artifact, labels: FolderLabels | None, scratch: Location) -> Labe
     rows = labels.join(arrow.read(pad.locations(), padded.SCHEMA, ["model_id", "architecture"]))
     architectures = {parse_architecture(text) for text in rows["architecture"].unique().to_pylist()}
     info = ZooInfo.of(architectures, labels.folder.task, labels.folder.configs(), summary.zoo.forward)
+    if summary.files_state_settings:
+        info = info.model_copy(update={"shared": summary.zoo.shared, "varying": summary.zoo.varying})
     folder, joined = scratch / f"labels-{uuid.uuid4().hex[:8]}", {}
     for split in (*SPLITS, HOLDOUT):
         table, file = label_columns(rows.filter(pc.field("split") == split)), folder / f"{split}.parquet"

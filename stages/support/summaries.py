@@ -44,6 +44,8 @@ class ZooSummary(Summary):
     blueprints: list[dict[str, Any]] = []
     remarks: list[str] = []
     labels: str | None = None
+    reading_remarks: list[str] = []  # those of `remarks` that say how its checkpoints were read
+    files_state_settings: bool = False  # whether `blueprints` holds more than the user's settings
     # Of a published zoo: whether it is all there, and networks by outcome and then by split or reason.
     complete: bool = False
     counts: dict[str, dict[str, int]] = {}
@@ -54,7 +56,11 @@ class ZooSummary(Summary):
 
     @property
     def checkpoint_remarks(self) -> list[str]:
-        return [remark for remark in self.remarks if remark.lower().startswith(CHECKPOINT_REMARKS)]
+        return [
+            remark
+            for remark in self.remarks
+            if remark.lower().startswith(CHECKPOINT_REMARKS) or remark in self.reading_remarks
+        ]
 
 
 class PadSummary(Summary):
@@ -63,6 +69,7 @@ class PadSummary(Summary):
     widths: list[tuple[tuple[int, ...], int]]  # how many networks have each list of hidden widths
     layer_shapes: int
     waste: float
+    files_state_settings: bool = False
 
     def stored(self) -> dict[str, Any]:
         return super().stored() | {"zoo": self.zoo.stored()}

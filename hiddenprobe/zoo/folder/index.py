@@ -1,4 +1,4 @@
-"""Match a table of labels with a folder of checkpoints. No checkpoint is opened."""
+"""Match a table of labels with a folder of checkpoints. No checkpoint is loaded."""
 
 import json
 import os
@@ -15,9 +15,13 @@ import pyarrow as pa
 
 from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.paths import printable
-from hiddenprobe.io.folders import SUFFIXES, FolderContents, search_folder
+from hiddenprobe.io.checkpoint_files import all_files_of
+from hiddenprobe.io.folders import SUFFIXES, TRAINING_FILES, FolderContents, is_training_file, search_folder
+from hiddenprobe.io.kinds import may_state_settings
 from hiddenprobe.io.label_tables import LabelTable, column_name, read_label_table
+from hiddenprobe.io.loading import LoadedNetwork, load_network
 from hiddenprobe.io.numbers import numbers
+from hiddenprobe.io.shards import indexes_in
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.registry import changed_config, get_family
 from hiddenprobe.tasks.class_names import one_spelling
@@ -43,6 +47,10 @@ class FolderEntry:
     config: ArchitectureConfig
     extras: dict[str, float | str]  # the label table's other columns
 
+    def load(self, zoo: FolderZoo) -> LoadedNetwork:
+        """Return the network, or raise Unreadable."""
+        return load_network(zoo.source / self.name, self.name, self.config, int(zoo.max_member_mb * 2**20))
+
 
 @dataclass(frozen=True, eq=False)
 class FolderIndex:
@@ -56,7 +64,7 @@ class FolderIndex:
     files: list[str]  # every checkpoint that is there, with a label or without
 
     def configs(self) -> list[ArchitectureConfig]:
-        """Return the distinct architecture settings of the entries."""
+        """Return the distinct architecture settings that the user gave the entries."""
         shared = {id(entry.config): entry.config for entry in self.entries}
         return list({config.model_dump_json(): config for config in shared.values()}.values())
 
@@ -108,7 +116,7 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
     name_by_line = {}
     for line, row in table.rows.items():
         name = file_name(row.get("file", ""), zoo.source)
-        name = on_disk.get(name, name)
+        name = on_disk.get(name) or _index_or_name(zoo.source, name)
         if not name.startswith(("/", "../")) and os.path.isfile(zoo.source / name):
             name_by_line[line] = name
         else:
@@ -122,7 +130,10 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
     # A row without a file, such as one of totals, must not affect how the columns are parsed.
     table = replace(table, rows={line: table.rows[line] for line in name_by_line})
     task, labels = parse_labels(table_column(table, target, zoo.decimal, zoo.task is not None), zoo.task)
-    configs, extras = _configs_by_line(table, zoo, list(labels)), _extras_by_line(table, zoo.decimal)
+    configs, extras = (
+        _configs_by_line(table, zoo, {line: name_by_line[line] for line in labels}),
+        _extras_by_line(table, zoo.decimal),
+    )
     entries: dict[str, FolderEntry] = {}
     groups = {line: str(table.rows[line].get("group", name_by_line[line])) for line in labels}
     spelling = one_spelling(groups.values())
@@ -136,7 +147,10 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
             remarks["duplicate rows, taken once"].append(name)
     if not entries:
         raise InputError(f"{zoo.labels}: no checkpoint has a value under '{zoo.target}'.")
-    remarks["files without a label"] = sorted({*checkpoints, *name_by_line.values()} - entries.keys())
+    named = set(name_by_line.values())
+    training_files = {name for name in set(checkpoints) - named if is_training_file(Path(name))}
+    remarks["files without a label"] = sorted({*checkpoints, *named} - entries.keys() - training_files)
+    remarks[TRAINING_FILES] = sorted(training_files)
     remarks |= _skipped(contents, zoo, name_by_line.values())
     remarks[OTHER_SHEETS] = list(table.other_sheets)
     ordered = [entries[name] for name in sorted(entries)]
@@ -150,11 +164,17 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
     )
 
 
+def _index_or_name(source: Path, name: str) -> str:
+    """Return the name of the index, if `name` is the folder of a checkpoint in shards."""
+    indexes = [] if name.startswith(("/", "../")) else indexes_in(source / name)
+    return printable(indexes[0].relative_to(source)) if len(indexes) == 1 else name
+
+
 def _skipped(contents: FolderContents, zoo: FolderZoo, named: Iterable[str]) -> dict[str, list[str]]:
     """Return the skipped paths by reason, except the label table and the files that it names."""
     if not contents.skipped:
         return {}
-    used = {zoo.labels, *(zoo.source / name for name in named)}
+    used = {zoo.labels, *all_files_of(zoo.source / name for name in named)}
     used |= {folder for parent in {path.parent for path in used} for folder in (parent, *parent.parents)}
     return {
         reason: [printable(path.relative_to(zoo.source)) for path in paths if path not in used]
@@ -180,23 +200,26 @@ def _with_splits(entries: list[FolderEntry], zoo: FolderZoo, categorical: bool) 
     return [replace(entry, split=splits[entry.group]) for entry in entries]
 
 
-def _configs_by_line(table: LabelTable, zoo: FolderZoo, lines: list[int]) -> dict[int, ArchitectureConfig]:
+def _configs_by_line(
+    table: LabelTable, zoo: FolderZoo, names: dict[int, str]
+) -> dict[int, ArchitectureConfig]:
     """Return each row's architecture config. Rows with equal settings share one object."""
     shared, distinct, configs = zoo.architecture, {}, {}
     settings = settings_by_line(table, shared.family, zoo.decimal)
-    for line in lines:
+    for line, name in names.items():
         if shared.import_path and table.rows[line].get("factory", shared.import_path) != shared.import_path:
             raise InputError(
                 f"{table.at(line)}: a table cannot name code. Use one factory, and a column 'arguments'."
             )
         if (key := repr(settings[line])) not in distinct:
             distinct[key] = changed_config(shared, settings[line], table.at(line))
-            if missing := distinct[key].missing():
-                column = ", or in a column of that name" if missing[0] in shared.columns else ""
-                raise InputError(
-                    f"{table.rows[line]['file']} has no {' or '.join(missing)}, which weights do not say. "
-                    f"Give it as zoo.architecture.{missing[0]}{column}."
-                )
+        missing = distinct[key].missing()
+        if missing and (shared.import_path or not may_state_settings(zoo.source / name)):
+            column = ", or in a column of that name" if missing[0] in shared.columns else ""
+            raise InputError(
+                f"{table.rows[line]['file']} has no {' or '.join(missing)}, which weights do not say. "
+                f"Give it as zoo.architecture.{missing[0]}{column}."
+            )
         configs[line] = distinct[key]
     return configs
 

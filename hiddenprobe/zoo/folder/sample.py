@@ -4,12 +4,9 @@ import math
 from statistics import mode
 from typing import NamedTuple
 
-import numpy as np
-
 from hiddenprobe.core.errors import Unreadable
-from hiddenprobe.io.states import in_batches, read_state
-from hiddenprobe.networks.architecture import Architecture
-from hiddenprobe.networks.registry import network_from_state_dict
+from hiddenprobe.io.checkpoint_files import in_batches
+from hiddenprobe.io.loading import LoadedNetwork
 from hiddenprobe.zoo.folder.index import FolderIndex, index_folder
 from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.properties import ZooProperties
@@ -18,7 +15,7 @@ MAX_OPENED = 64  # checkpoints at most, spread over the folder
 
 
 class CheckpointSample(NamedTuple):
-    networks: list[tuple[str, Architecture, np.ndarray]]  # name, architecture and weights
+    networks: list[LoadedNetwork]
     refused: list[str]  # a message for each checkpoint that could not be read
 
 
@@ -27,8 +24,7 @@ def open_sample(folder: FolderIndex) -> CheckpointSample:
     spread = folder.entries[:: math.ceil(len(folder.entries) / MAX_OPENED)]
     for entry in next(in_batches(spread, lambda entry: zoo.source / entry.name, MAX_OPENED)):
         try:
-            state = read_state(zoo.source / entry.name, int(zoo.max_member_mb * 2**20))
-            sample.networks.append((entry.name, *network_from_state_dict(state, entry.config)))
+            sample.networks.append(entry.load(zoo))
         except Unreadable as error:
             sample.refused.append(f"{entry.name}: {error}.")
     return sample
@@ -39,7 +35,7 @@ def sampled_properties(zoo: FolderZoo) -> ZooProperties:
     if zoo.architecture.import_path:  # opening one would import PyTorch, for which planning does not wait
         configs = {entry.config.model_dump_json(exclude={"input_shape"}) for entry in folder.entries}
         return ZooProperties(family=family, uniform=len(configs) == 1)
-    architectures = [architecture for _, architecture, _ in open_sample(folder).networks]
+    architectures = [network.architecture for network in open_sample(folder).networks]
     if not architectures:
         return ZooProperties(family=family)
     # Networks with other inputs or outputs are left for `ingest` to refuse by name.

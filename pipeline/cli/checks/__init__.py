@@ -112,10 +112,10 @@ class _NodeChecker:
             capture = method.settings.capture()
             rehearsal = (source, capture, method.learns_probes)
             if rehearsal not in self.rehearsed and (networks := self._sample(source).networks):
-                from hiddenprobe.io.networks import LoadedNetwork, batch_of
+                from hiddenprobe.io.networks import batch_of
 
                 self.rehearsed.add(rehearsal)
-                family, batch = get_family(folder.zoo.network_family), batch_of([LoadedNetwork(*networks[0])])
+                family, batch = get_family(folder.zoo.network_family), batch_of(networks[:1])
                 yield from family.rehearse(batch, capture, method.learns_probes)
 
     def _sample(self, source: Node) -> CheckpointSample:
@@ -129,6 +129,6 @@ class _NodeChecker:
             return PadSummary.of(artifact).zoo.architecture
         source = pad.inputs["zoo"]
         if isinstance(source.config, FolderIndex) and (networks := self._sample(source).networks):
-            architectures = [architecture for _, architecture, _ in networks]
+            architectures = [network.architecture for network in networks]
             return architectures[0] if len(set(map(signature, architectures))) == 1 else None
         return None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
+from hiddenprobe.io.loading import grouped_remarks
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.probes import fixed
 from hiddenprobe.zoo.folder.index import FolderIndex
@@ -15,13 +16,14 @@ from stages.probes import ProbesConfig
 
 
 def check_checkpoints(folder: FolderIndex, sample: CheckpointSample) -> Iterator[str]:
-    """Yield a warning for the first few checkpoints that `ingest` will leave out."""
+    """Yield warnings on how `ingest` will read the checkpoints, and on the first few that it leaves out."""
     networks, refused = sample
     if len(refused) > folder.zoo.max_rejected * len(folder.entries) or not networks:
         count = f"{len(refused)} of the {len(refused) + len(networks)} checkpoints that were opened"
         raise InputError("\n  ".join([f"{count} cannot be used:", *refused[:3]]))
     yield from (f"This will be left out: {reason}" for reason in refused[:3])
-    check_same_interface([(name, signature(architecture)) for name, architecture, _ in networks])
+    yield from grouped_remarks((network.name, network.remarks) for network in networks)
+    check_same_interface([(network.name, signature(network.architecture)) for network in networks])
 
 
 def check_archives(zoo: PublishedZoo) -> None:
