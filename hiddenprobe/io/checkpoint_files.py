@@ -7,7 +7,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
-from hiddenprobe.io.keras_json import model_json_for
 from hiddenprobe.io.kinds import KERAS_SUFFIXES
 from hiddenprobe.io.shards import is_index, shards_of
 
@@ -28,6 +27,8 @@ def files_of(checkpoint: Path) -> list[Path]:
         names = _external_data(checkpoint.absolute(), status.st_size, status.st_ctime_ns)
         return [checkpoint, *filter(os.path.isfile, (checkpoint.parent / name for name in names))]
     if checkpoint.suffix.lower() in KERAS_SUFFIXES:
+        from hiddenprobe.io.keras_files import model_json_for
+
         if model_json := model_json_for(checkpoint):
             return [checkpoint, model_json]
     return [checkpoint]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import random
 import tarfile
 import warnings
@@ -26,7 +27,7 @@ from hiddenprobe.io.label_tables import read_label_table
 from hiddenprobe.io.states import read_state
 from hiddenprobe.probes import fixed
 from hiddenprobe.zoo import table
-from tests.support.miniatures import saved, tarred
+from tests.support.miniatures import saved, scripted, tarred, zipped
 from tests.support.models import shifted_mlps
 from tests.support.zoos import alike
 
@@ -94,6 +95,13 @@ CHECKPOINTS = {
     "safetensors": lambda: mutations(safetensors.torch.save(STATE)),
     "npz": lambda: mutations(written(lambda file: np.savez_compressed(file, **ARRAYS))),
     "array in an npz": lambda: rezipped(written(lambda file: np.savez(file, **ARRAYS)), "0.weight.npy"),
+    "whole model": lambda: rezipped(saved(MODELS[0]), "archive/data.pkl"),
+    "old whole model": lambda: mutations(saved(MODELS[0], _use_new_zipfile_serialization=False)),
+    "torchscript": lambda: rezipped(scripted(MODELS[0]), "archive/data.pkl"),
+    "pickled arrays": lambda: mutations(pickle.dumps(ARRAYS, 2)),
+    "pickled buffers": lambda: mutations(pickle.dumps([{"net": ARRAYS}], 5)),
+    "pickled tensors": lambda: mutations(pickle.dumps(STATE)),
+    "agent": lambda: mutations(zipped({"policy.pth": saved(STATE)})),
 }
 
 
@@ -102,6 +110,14 @@ def test_a_damaged_checkpoint_is_named(predictor, tmp_path, file_format):
     messages = refusals(CHECKPOINTS[file_format](), tmp_path / "model", predictor)
     assert len(messages) > 40
     assert all(str(tmp_path / "model") in message for message in messages)
+
+
+def test_a_damaged_index_of_shards_is_named(predictor, tmp_path):
+    safetensors.torch.save_file(STATE, tmp_path / "shard.safetensors")
+    index = json.dumps({"weight_map": dict.fromkeys(STATE, "shard.safetensors")}).encode()
+    messages = refusals(mutations(index), tmp_path / "model.safetensors.index.json", predictor)
+    assert len(messages) > 100
+    assert all("model.safetensors.index.json" in message for message in messages)
 
 
 def test_a_checkpoint_without_tensors_is_named(predictor, tmp_path):
@@ -121,7 +137,7 @@ def test_a_checkpoint_without_tensors_is_named(predictor, tmp_path):
 )
 def test_the_size_limit_counts_tensors_as_they_will_be_held(tmp_path, save):
     (tmp_path / "model").write_bytes(save({"weight": np.zeros(1000, np.uint8)}))
-    assert read_state(tmp_path / "model", 4000)["weight"].nbytes == 4000
+    assert read_state(tmp_path / "model", 4000)["weight"].size == 1000
     with pytest.raises(InputError, match="too large"):
         read_state(tmp_path / "model", 3999)
 

@@ -62,7 +62,7 @@ def test_an_input_or_a_folder_is_never_replaced():
 
 
 def test_a_linked_folder_is_followed_once_and_all_else_is_named():
-    save("elsewhere/2.pt", "elsewhere/deeper/3.pt", "new/run/4.pt", "new/.old/5.pt", "new/6.bin")
+    save("elsewhere/2.pt", "elsewhere/deeper/3.pt", "new/run/4.pt", "new/.old/5.pt", "new/6.bak")
     for link, target in {"linked": "../elsewhere", "latest": "run", "up": "..", "broken": "absent"}.items():
         Path("new", link).symlink_to(target)
     Path("elsewhere/loop").symlink_to("../new")
@@ -72,7 +72,7 @@ def test_a_linked_folder_is_followed_once_and_all_else_is_named():
     for named in (
         "(3): new/latest, new/linked/loop, new/up.",
         "(1): new/.old.",
-        "(1): new/6.bin.",
+        "(1): new/6.bak.",
         "new/broken",
     ):
         assert named in warnings

@@ -9,6 +9,7 @@ import io
 import json
 import random
 import tarfile
+import warnings
 import zipfile
 from dataclasses import dataclass
 
@@ -33,6 +34,13 @@ class Expected:
 def saved(value, **options):
     """Return the bytes that `torch.save` writes."""
     torch.save(value, buffer := io.BytesIO(), **options)
+    return buffer.getvalue()
+
+
+def scripted(module):
+    """Return a module as a TorchScript file."""
+    with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated
+        torch.jit.save(torch.jit.script(module), buffer := io.BytesIO())
     return buffer.getvalue()
 
 

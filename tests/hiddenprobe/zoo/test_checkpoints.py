@@ -53,9 +53,13 @@ def test_tensors_of_every_kind_read_as_pytorch_reads_them(zip_format, protocol):
         saved(state, _use_new_zipfile_serialization=zip_format, pickle_protocol=protocol), LIMIT
     )
     for name, tensor in state.items():
-        np.testing.assert_array_equal(
-            checkpoint.array(checkpoint.root[name]), tensor.detach().float(), strict=True
-        )
+        expected = tensor.detach().float() if tensor.is_floating_point() else tensor
+        np.testing.assert_array_equal(checkpoint.array(checkpoint.root[name]), expected, strict=True)
+
+
+def test_a_published_zoos_weights_are_float32_whatever_was_saved():
+    weights = read_weights(saved(STATE | {"w": STATE["w"].long()}))
+    np.testing.assert_array_equal(weights, np.float32(EXPECTED), strict=True)
 
 
 def test_a_file_saved_from_a_gpu_reads():

@@ -160,7 +160,7 @@ def test_pickled_code_never_runs(tmp_path):
     torch.save({"state_dict": state, "hook": Hostile(marker)}, tmp_path / "a.pt")
     np.savez(tmp_path / "b.npz", weight=np.array([Hostile(marker)], object))
     assert read_state(tmp_path / "a.pt", 2**20).keys() == state.keys()
-    with pytest.raises(Unreadable, match="corrupt"):
+    with pytest.raises(Unreadable, match="pickled objects"):
         read_state(tmp_path / "b.npz", 2**20)
     assert not marker.exists()
 
@@ -168,10 +168,8 @@ def test_pickled_code_never_runs(tmp_path):
 @pytest.mark.parametrize(
     ("saved", "message"),
     [
-        (mlp(2, 3, 4), "whole pickled model"),
-        ({"model": mlp(2, 3, 4)}, "whole pickled model"),
-        (dict.fromkeys(("model", "state_dict"), mlp(2, 3, 4).state_dict()), "both"),
-        ({"ema": mlp(2, 3, 4).state_dict()}, "tensors under 'ema'"),
+        ({key: mlp(2, 3, 4).state_dict() for key in ("model", "state_dict")}, "several.*'state_key'"),
+        (list(mlp(2, 3, 4).parameters()), "no state dict"),
         (torch.ones(3), "no state dict"),
         ({"weight": torch.zeros(1).expand(10**6)}, "too large"),
     ],

@@ -177,13 +177,20 @@ def test_a_workbook_gives_the_entries_of_its_csv_and_names_its_other_sheets(inde
 
 
 def test_what_else_lies_in_the_folder_is_named(index_labels, tmp_path):
-    for name in (".ipynb_checkpoints/a.pt", "model.bin", "named.bin", os.fsdecode(b"caf\xe9.pt")):
+    for name in (
+        ".ipynb_checkpoints/a.pt",
+        "model.bak",
+        "named.bin",
+        "optimizer.pt",
+        os.fsdecode(b"caf\xe9.pt"),
+    ):
         (tmp_path / "zoo" / name).parent.mkdir(exist_ok=True)
         (tmp_path / "zoo" / name).touch()
     assert index_labels(CLEAN + "named.bin,1,train").remarks == {
         "files without a label": ["caf\\xe9.pt"],
         "hidden files and folders skipped": [".ipynb_checkpoints"],
-        "files skipped, since they do not end as a checkpoint does": ["model.bin"],
+        "files skipped, since they do not end as a checkpoint does": ["model.bak"],
+        "files skipped, since they hold the state of training and no network": ["optimizer.pt"],
     }
 
 
