@@ -23,3 +23,10 @@ IN_PLACE = ACTIVATIONS | {
     "sigmoid": torch.sigmoid_,
     "leaky_relu": functional.leaky_relu_,
 }
+
+# What may follow a network's head. The outputs are on the last axis.
+OUTPUT_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = ACTIVATIONS | {
+    "softmax": lambda x: x.softmax(-1),
+    "log_softmax": lambda x: x.log_softmax(-1),
+    "softplus": functional.softplus,
+}

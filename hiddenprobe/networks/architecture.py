@@ -2,14 +2,15 @@
 
 import math
 from abc import abstractmethod
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, SerializerFunctionWrapHandler, model_serializer
 
 from hiddenprobe.core.settings import Settings
 
 Shape = tuple[int, ...]
 Activation = Literal["relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu", "none"]
+OutputActivation = Literal[Activation, "softmax", "log_softmax", "softplus"]
 
 
 class Architecture(Settings):
@@ -47,6 +48,20 @@ class Architecture(Settings):
     def residuals(self) -> tuple[int | None, ...]:
         """For each hidden layer, the earlier one that joins it, where the architecture states them."""
         return ()
+
+
+class ArchitectureWithHead(Architecture):
+    """A network that ends in a linear head, and perhaps in an activation after it."""
+
+    output_activation: OutputActivation = "none"
+
+    @model_serializer(mode="wrap")
+    def _omit_linear_output(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave the default out, since keys and tables hold JSON from before the field existed."""
+        fields = serialize(self)
+        if self.output_activation == "none":
+            fields.pop("output_activation", None)
+        return fields
 
 
 def linear_shapes(name: str, inputs: int, outputs: int) -> list[tuple[str, Shape]]:

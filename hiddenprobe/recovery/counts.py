@@ -75,6 +75,8 @@ def _layer_sizes(network: Architecture) -> Counter[str]:
 def _unmet_activations(network: Architecture, allowed: set[str]) -> str:
     """Return why the network's activations are not all `allowed`, or "" if they are."""
     if isinstance(network, MlpArchitecture | CnnArchitecture):
+        if network.output_activation != "none":
+            return f"its output_activation is {network.output_activation}"
         others = network.activations - allowed
         return f"it has {min(others)}" if others else ""
     return "it has relu" if isinstance(network, TransformerArchitecture) else "its code cannot be inspected"

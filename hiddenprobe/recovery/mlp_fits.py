@@ -37,7 +37,11 @@ class MlpFit:
 def respond(
     mlp: MlpArchitecture, layers: Layers, probes: Tensor, pre_activations: bool = False
 ) -> tuple[list[Tensor], Tensor]:
-    """Return each hidden layer's (N, width) responses, and the (N, C) outputs."""
+    """Return each hidden layer's (N, width) responses, and the (N, C) outputs of a linear head."""
+    if mlp.output_activation != "none":
+        raise InputError(
+            f"recovery needs a linear output, but the output_activation is {mlp.output_activation}."
+        )
     weights = torch.cat([tensor.flatten() for pair in layers for tensor in pair]).numpy()
     networks = NetworkBatch.of([layout_of(mlp.model_dump_json())], [weights])
     traced = trace(networks, {"input": probes}, Capture(site="pre" if pre_activations else "post"))

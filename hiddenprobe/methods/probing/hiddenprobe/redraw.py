@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hiddenprobe.networks.activations import ACTIVATIONS
+from hiddenprobe.networks.activations import ACTIVATIONS, OUTPUT_ACTIVATIONS
 from hiddenprobe.networks.architecture_table import map_architectures
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.trace import Trace
 
 RIDGE = 1e-6  # of a neuron's own energy: about what rounding responses to half precision adds to it
 MIN_NORM = 1e-3  # a neuron that answers the probes more faintly is not scaled up to the others
+MARGIN = 1e-6  # how near to the end of an activation's range an output can still be inverted
 
 
 @torch.no_grad()
@@ -37,12 +38,58 @@ def _redraw_group(
     for layer, pre in zip(mlp.layers, hidden[:, : sum(mlp.widths)].split(mlp.widths, 1), strict=True):
         gain = mlp.frequency if layer.activation == "sine" else 1
         values = ACTIVATIONS[layer.activation](_extend(values, gain * pre))
-    return _extend(values, output.mT)[:, :, len(probes) :]
+    if mlp.output_activation == "none":
+        return _extend(values, output.mT)[:, :, len(probes) :]
+    return _extend_activated(mlp.output_activation, values, output - mlp.output_shift) + mlp.output_shift
 
 
-def _extend(inputs: Tensor, known: Tensor) -> Tensor:
-    """Fit an affine map from the first N of (B, K, N + P) inputs to (B, J, N), and apply it to all."""
+def _extend_activated(activation: str, inputs: Tensor, output: Tensor) -> Tensor:
+    """Return (B, C, P) outputs of a head that ends in `activation`, given its (B, N, C) `output`."""
+    probe_count, output = output.shape[1], output.double()
+    inverted = _invert(activation, output)
+    if inverted is None:  # an affine fit to the outputs themselves, which is only approximate
+        return _extend(inputs, output.mT)[:, :, probe_count:]
+    logits, is_inverted = inverted
+    # Each output has a fit of its own, since it saturates at other probes.
+    fits = [
+        _extend(inputs, known[:, None], usable[:, None])
+        for known, usable in zip(logits.unbind(2), is_inverted.unbind(2), strict=True)
+    ]
+    return OUTPUT_ACTIVATIONS[activation](torch.cat(fits, 1)[:, :, probe_count:].mT).mT
+
+
+def _invert(activation: str, output: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Return logits that give `output`, and where they are more than a bound. None if there is no inverse."""
+    everywhere = torch.ones_like(output, dtype=torch.bool)
+    if activation == "tanh":
+        return output.clamp(MARGIN - 1, 1 - MARGIN).atanh(), output.abs() < 1 - MARGIN
+    if activation == "sigmoid":
+        return output.logit(MARGIN), (output > MARGIN) & (output < 1 - MARGIN)
+    if activation == "relu":
+        return output, output > MARGIN
+    if activation == "leaky_relu":
+        return functional.leaky_relu(output, 100), everywhere
+    if activation == "softplus":
+        positive = output.clamp(min=MARGIN)
+        return positive + (-torch.expm1(-positive)).log(), output > MARGIN
+    # A softmax loses the mean of its logits, and does not need it.
+    if activation == "log_softmax":
+        return output - output.mean(2, keepdim=True), everywhere
+    if activation == "softmax":
+        logs = output.clamp(min=1e-30).log()
+        return logs - logs.mean(2, keepdim=True), (output > 1e-30).all(2, keepdim=True) & everywhere
+    return None
+
+
+def _extend(inputs: Tensor, known: Tensor, usable: Tensor | None = None) -> Tensor:
+    """Fit an affine map from the first N of (B, K, N + P) inputs to (B, J, N), and apply it to all.
+
+    Probes that are not (B, 1, N) `usable` count only where the others leave the map open.
+    """
     design = functional.pad(inputs[:, :, : known.shape[2]].double(), (0, 0, 0, 1), value=1)
+    if usable is not None:
+        importance = usable.double().clamp(min=MIN_NORM)
+        design, known = design * importance, known * importance
     norms = design.norm(dim=2, keepdim=True).clamp(min=MIN_NORM)
     design, targets = design / norms, known.double().mT
     # The two forms give the same map, so take the one with the smaller system.

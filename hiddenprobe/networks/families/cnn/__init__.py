@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from hiddenprobe.networks.architecture import Shape
+from hiddenprobe.networks.architecture import OutputActivation, Shape
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.config import AsList, NonEmpty, as_list
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
@@ -33,7 +33,7 @@ class CnnConfig(LayeredConfig):
     """What a CNN's weights do not say. A layer setting is one value for all layers, or one for each."""
 
     required = ("activation", "stride", "padding", "input_shape")
-    columns = ("activation", "stride", "padding", "residual", "input_shape")
+    columns = ("activation", "stride", "padding", "residual", "input_shape", "output_activation")
 
     stride: Annotated[tuple[PositiveInt, ...], NonEmpty, AsList] | None = Field(
         None, description="The stride of the convolutions."
@@ -45,6 +45,9 @@ class CnnConfig(LayeredConfig):
         Annotated[tuple[NonNegativeInt | None, ...], NonEmpty, BeforeValidator(_as_residuals)] | None
     ) = Field(
         None, description="For each layer, the earlier one whose output joins before its activation, or null."
+    )
+    output_activation: OutputActivation | None = Field(
+        None, description="The activation after the last linear layer, such as `tanh` or `softmax`, if any."
     )
 
     @model_validator(mode="after")
@@ -82,11 +85,15 @@ class CnnFamily(LayeredFamily[CnnArchitecture, CnnConfig]):
                 raise self.not_plain(f"'same' pads a kernel of {kernel} unevenly")
             padding = {"same": kernel // 2, "valid": 0}.get(layer["padding"], layer["padding"])
             layers.append(layer | {"width": width, "kernel": kernel, "padding": padding})
-        return {"input_shape": config.input_shape, "layers": layers}
+        return {
+            "layers": layers,
+            **config.model_dump(include={"input_shape", "output_activation"}, exclude_none=True),
+        }
 
     def config_of(self, architecture: CnnArchitecture) -> CnnConfig:
         layers = architecture.layers
         paddings = ["same" if 2 * layer.padding + 1 == layer.kernel else layer.padding for layer in layers]
+        ends_in = architecture.output_activation
         return CnnConfig(
             family=self.name,
             input_shape=architecture.input_shape,
@@ -94,23 +101,28 @@ class CnnFamily(LayeredFamily[CnnArchitecture, CnnConfig]):
             stride=tuple(compact([layer.stride for layer in layers])),
             padding=tuple(compact(paddings)),
             residual=tuple(compact([layer.residual for layer in layers])),
+            output_activation=None if ends_in == "none" else ends_in,
         )
 
     def forward_batch(
         self, networks: NetworkBatch, routes: Routes, capture: Capture, path: Path
     ) -> tuple[Tensor, Tensor]:
         from hiddenprobe.networks.families.cnn import grouped, looped
+        from hiddenprobe.networks.families.cnn.output import activate_outputs
 
         (images,) = routes.values()
-        return (looped if path == "cpu" else grouped).run(networks, images, capture)
+        logits, hidden = (looped if path == "cpu" else grouped).run(networks, images, capture)
+        return activate_outputs(networks.architectures, logits), hidden
 
     def forward_resident(
         self, networks: ResidentBatch, routes: Routes, capture: Capture
     ) -> tuple[Tensor, Tensor]:
         from hiddenprobe.networks.families.cnn import fused
+        from hiddenprobe.networks.families.cnn.output import activate_outputs
 
         (images,) = routes.values()
-        return fused.run(networks, images, capture)
+        logits, hidden = fused.run(networks, images, capture)
+        return activate_outputs(networks.architectures, logits), hidden
 
     def examples(self) -> list[CnnArchitecture]:
         first, *others = ("relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu")

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.settings import Settings, parse
-from hiddenprobe.networks.architecture import Activation, Architecture, Shape, linear_shapes
+from hiddenprobe.networks.architecture import Activation, ArchitectureWithHead, Shape, linear_shapes
 
 
 class Conv(Settings):
@@ -20,7 +20,7 @@ class Conv(Settings):
     residual: NonNegativeInt | None = None
 
 
-class CnnArchitecture(Architecture):
+class CnnArchitecture(ArchitectureWithHead):
     """Convolutions, a mean over space, and a linear head. `input_shape` is (channels, height, width)."""
 
     family: Literal["cnn"] = "cnn"

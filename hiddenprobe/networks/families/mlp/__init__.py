@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from hiddenprobe.networks.architecture import Shape
+from hiddenprobe.networks.architecture import OutputActivation, Shape
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture, siren
 from hiddenprobe.networks.family import Routes
@@ -22,10 +22,13 @@ class MlpConfig(LayeredConfig):
     """What an MLP's weights do not say. A sine activation also requires `frequency`."""
 
     required = ("activation",)
-    columns = ("activation", "frequency", "output_shift", "input_shape")
+    columns = ("activation", "frequency", "output_shift", "input_shape", "output_activation")
 
     frequency: float | None = Field(None, description="A sine layer computes sin(frequency (W x + b)).")
     output_shift: float | None = Field(None, description="A constant that is added to every output.")
+    output_activation: OutputActivation | None = Field(
+        None, description="The activation after the last linear layer, such as `tanh` or `softmax`, if any."
+    )
 
     def missing(self) -> list[str]:
         if "sine" in (self.activation or ()) and self.frequency is None:
@@ -53,16 +56,20 @@ class MlpFamily(LayeredFamily[MlpArchitecture, MlpConfig]):
             {"width": shape[0], "activation": activation}
             for shape, activation in zip(weight_shapes, activations, strict=True)
         ]
-        constants = config.model_dump(include={"frequency", "output_shift"}, exclude_none=True)
+        constants = config.model_dump(
+            include={"frequency", "output_shift", "output_activation"}, exclude_none=True
+        )
         return {"input_shape": weight_shapes[0][1:], "layers": layers, **constants}
 
     def config_of(self, architecture: MlpArchitecture) -> MlpConfig:
+        ends_in = architecture.output_activation
         return MlpConfig(
             family=self.name,
             input_shape=architecture.input_shape,
             activation=tuple(compact([layer.activation for layer in architecture.layers])),
             frequency=architecture.frequency if "sine" in architecture.activations else None,
             output_shift=architecture.output_shift,
+            output_activation=None if ends_in == "none" else ends_in,
         )
 
     def forward(

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field, PositiveInt
 
 from hiddenprobe.core.settings import Settings
-from hiddenprobe.networks.architecture import Activation, Architecture, Shape, linear_shapes
+from hiddenprobe.networks.architecture import Activation, ArchitectureWithHead, Shape, linear_shapes
 
 
 class Dense(Settings):
@@ -16,7 +16,7 @@ class Dense(Settings):
     activation: Activation
 
 
-class MlpArchitecture(Architecture):
+class MlpArchitecture(ArchitectureWithHead):
     """Hidden linear layers and a linear head. A sine layer computes sin(frequency (W x + b))."""
 
     family: Literal["mlp"] = "mlp"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from hiddenprobe.networks.activations import ACTIVATIONS
+from hiddenprobe.networks.activations import ACTIVATIONS, OUTPUT_ACTIVATIONS
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.reductions import sites
@@ -34,7 +34,11 @@ def layer_responses(
 
 def outputs(mlp: MlpArchitecture, tensors: Sequence[Tensor], last_hidden: Tensor) -> Tensor:
     """Return the (B, N, C) outputs, given the last hidden layer's responses."""
-    return torch.baddbmm(tensors[-1][..., None] + mlp.output_shift, tensors[-2], last_hidden).mT
+    weight, bias = tensors[-2], tensors[-1][..., None]
+    if mlp.output_activation == "none":
+        return torch.baddbmm(bias + mlp.output_shift, weight, last_hidden).mT
+    logits = torch.baddbmm(bias, weight, last_hidden).mT
+    return OUTPUT_ACTIVATIONS[mlp.output_activation](logits) + mlp.output_shift
 
 
 def run(
