@@ -46,9 +46,9 @@ def _read_safetensor(tensor: Mapping[str, Any], budget: ByteBudget) -> np.ndarra
 def open_npz(archive: zipfile.ZipFile, limit: int) -> LazyTensors:
     check_size(sum(member.file_size for member in archive.infolist()), limit)
     budget = ByteBudget(limit)
-    # The number of axes only serves to choose among several state dicts, and this file has one.
+    # The axes only serve to choose among several state dicts, so no header is read to count them.
     return {
-        name.removesuffix(".npy"): LazyTensor(0, partial(_read_npy, archive, name, budget))
+        name.removesuffix(".npy"): LazyTensor(2, partial(_read_npy, archive, name, budget))
         for name in archive.namelist()
     }
 

@@ -12,10 +12,12 @@ Kind = Literal["safetensors", "zip", "legacy", "pickle", "hdf5", "onnx"]
 HEAD_BYTES = 4096
 KERAS_SUFFIXES = (".h5", ".hdf5", ".keras")
 LEGACY_MAGIC = re.compile(rb"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19|L119547037146038801333356L")
+SAFETENSORS_START = re.compile(rb'....\0{4}\{(["}\s]|\Z)', re.DOTALL)  # the length of its JSON, and that
 # Protocols 0 and 1 have no header, so only a dict's or an object's beginning is recognised.
 PICKLE_START = re.compile(rb"\x80([\x02-\x05]|\Z)|\(dp\d|\(lp\d|[}\]]q[\0\1]|c(collections|copy_reg)\n")
 # A model's first field is the version of ONNX. The producer, the graph or the like comes next.
 ONNX_START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
+LFS_POINTER = "a Git LFS pointer; fetch the file with 'git lfs pull'"
 UNPACK = "; unpack it first"
 OTHER_KINDS = {
     rb"GGUF": "a GGUF file, which is not read",
@@ -39,7 +41,7 @@ OTHER_KINDS = {
     rb"\x78[\x01\x5e\x9c\xda]": "a zlib stream, such as a compressed joblib file, which is not read",
     rb"([\x81-\x8f]|\xde..)[\xa1-\xbf\xd9]": "a msgpack file, such as Flax writes, which is not read",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)": "an HTML page, as a failed download leaves",
-    rb"version https://git-lfs": "a Git LFS pointer; fetch the file with 'git lfs pull'",
+    rb"version https://git-lfs": LFS_POINTER,
 }
 
 
@@ -47,7 +49,7 @@ def kind_of(file: Path, head: bytes) -> Kind:
     """Return which reader takes a file that begins with `head`. If none does, say what the file is."""
     if not head:
         raise NoNetwork("corrupt", "it is empty")
-    if head[4:9] == b"\0\0\0\0{":
+    if SAFETENSORS_START.match(head):
         return "safetensors"
     if head.startswith((b"PK\3\4", b"PK\5\6")) or b"PK\3\4".startswith(head):
         return "zip"

@@ -51,6 +51,11 @@ def key_name(key: Any) -> str:
     return str(key)[:MAX_KEY_LENGTH].encode(errors="backslashreplace").decode()
 
 
-def has_layer_names(tensors: Mapping[str, Any]) -> bool:
+def has_layer_names(tensors: LazyTensors) -> bool:
     """Return whether tensors are named as a network's are, and not as losses, statistics or data."""
-    return any(LAYER_TENSOR.search(name) or re.search(r"\.[^\W\d]", name) for name in tensors)
+    names = (name for name, tensor in tensors.items() if tensor.axes)
+    return any(LAYER_TENSOR.search(name) or re.search(r"\.[^\W\d]", name) for name in names)
+
+
+def has_matrix(tensors: LazyTensors) -> bool:
+    return any(tensor.axes > 1 for tensor in tensors.values())

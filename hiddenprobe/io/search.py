@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hiddenprobe.core.errors import Unreadable, listed
 from hiddenprobe.io.contents import NoNetwork, TrainingState
-from hiddenprobe.io.saved_objects import LazyTensors, SavedObject, has_layer_names
+from hiddenprobe.io.saved_objects import LazyTensors, SavedObject, has_layer_names, has_matrix
 
 MAX_DEPTH = 12
 USUAL_KEYS = ("state_dict", "model", "model_state_dict")
@@ -43,7 +43,7 @@ def find_state_dict(saved: SavedObject, path: KeyPath, top: Any) -> tuple[Candid
             )
         raise NoNetwork("wrong tensors", f"{where} holds no state dict: no tensors with names are in it")
     networks = [candidate for candidate in candidates if has_layer_names(candidate.tensors)]
-    matrices = [candidate for candidate in candidates if any(t.axes > 1 for t in candidate.tensors.values())]
+    matrices = [candidate for candidate in candidates if has_matrix(candidate.tensors)]
     likely = networks or matrices or candidates
     raw = [candidate for candidate in likely if not AVERAGED.search(".".join(candidate.path[len(path) :]))]
 
@@ -79,18 +79,15 @@ def find_candidates(saved: SavedObject, top_path: KeyPath, top: Any) -> tuple[li
             if tensors:
                 candidates.append(Candidate(path, value, tensors))
             continue
-        if isinstance(parts, Mapping):
-            if "param_groups" in parts:
-                has_training_state = True
-                continue
-            if tensors := saved.own_tensors(parts):
-                candidates.append(Candidate(path, value, tensors))
+        is_optimiser = isinstance(parts, Mapping) and "param_groups" in parts
+        if isinstance(parts, Mapping) and not is_optimiser and (tensors := saved.own_tensors(parts)):
+            candidates.append(Candidate(path, value, tensors))
         if len(path) - len(top_path) == MAX_DEPTH:
             continue
         for key, part in saved.entries(value).items():
             if isinstance(part, str | bytes | int | float | None) or saved.tensor(part):
                 continue
-            if key not in USUAL_KEYS and TRAINING_STATE.search(key):
+            if key not in USUAL_KEYS and (is_optimiser or TRAINING_STATE.search(key)):
                 has_training_state = True
             else:
                 queue.append(((*path, key), part))

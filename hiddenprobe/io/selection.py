@@ -39,10 +39,10 @@ def select(saved: SavedObject, selection: Selection) -> CheckpointContents:
         raise Unreadable(
             "wrong settings", f"'ignore' leaves none of its tensors, {quoted(list(names.values()))}"
         )
-    return CheckpointContents(read_tensors(chosen), {}, tuple(remarks))
+    return CheckpointContents(_read_tensors(chosen), {}, tuple(remarks))
 
 
-def read_tensors(tensors: LazyTensors) -> StateDict:
+def _read_tensors(tensors: LazyTensors) -> StateDict:
     state_dict = {}
     for name, tensor in tensors.items():
         try:

@@ -16,7 +16,7 @@ from hiddenprobe.io.kinds import HEAD_BYTES, kind_of
 from hiddenprobe.io.pickled_objects import PickledObject
 from hiddenprobe.io.saved_objects import LazyTensors, SavedObject
 from hiddenprobe.io.search import find_state_dict
-from hiddenprobe.io.selection import Selection, read_tensors, select
+from hiddenprobe.io.selection import Selection, select
 from hiddenprobe.io.shards import indexes_in, is_index, read_index
 from hiddenprobe.networks.state_dicts import StateDict, quoted
 
@@ -106,7 +106,8 @@ def _open_zip(file: Path, data: bytes, limit: int) -> SavedObject | CheckpointCo
     except (*DAMAGED_FILE_ERRORS, ValueError, OverflowError) as error:
         if b"data.pkl" in data[:HEAD_BYTES]:
             raise Unreadable("corrupt", f"not a whole PyTorch checkpoint ({str(error)[:120]})") from None
-        raise NoNetwork("corrupt", f"not a whole zip file ({str(error)[:120]})") from None
+        error_class = Unreadable if b"policy.pth" in data else NoNetwork
+        raise error_class("corrupt", f"not a whole zip file ({str(error)[:120]})") from None
     names = archive.namelist()
     if any(name.partition("/")[2] == "data.pkl" for name in names):
         return _open_torch_zip(data, limit)
@@ -162,4 +163,4 @@ def _read_shard(shard: Path, names: list[str], limit: int) -> StateDict:
     tensors = find_state_dict(saved, (), saved.root)[0].tensors if isinstance(saved, SavedObject) else {}
     if absent := [ascii(name)[1:-1] for name in names if name not in tensors]:
         raise Unreadable("wrong tensors", f"it lacks {quoted(absent)}, which the index puts there")
-    return read_tensors(tensors)
+    return {name: tensor.read() for name, tensor in tensors.items()}

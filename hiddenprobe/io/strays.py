@@ -5,8 +5,8 @@ from pathlib import Path
 from hiddenprobe.core.errors import Unreadable
 from hiddenprobe.io.contents import NoNetwork, TrainingState
 from hiddenprobe.io.folders import SHARED_SUFFIXES, TRAINING_FILES, is_training_file
-from hiddenprobe.io.kinds import kind_of, read_head
-from hiddenprobe.io.saved_objects import SavedObject, has_layer_names
+from hiddenprobe.io.kinds import LFS_POINTER, kind_of, read_head
+from hiddenprobe.io.saved_objects import SavedObject, has_layer_names, has_matrix
 from hiddenprobe.io.search import find_state_dict
 from hiddenprobe.io.states import MAX_MEMBER_MB, open_checkpoint
 
@@ -18,26 +18,35 @@ def reason_to_skip(file: Path) -> str | None:
 
     It is skipped if it holds no network, and its name never promised one.
     """
-    is_training = is_training_file(file)
-    excuse = TRAINING_FILES if is_training else NO_NETWORK
-    is_doubtful = is_training or file.name.lower().endswith(SHARED_SUFFIXES)
     try:
         saved = open_checkpoint(file, MAX_MEMBER_MB * 2**20)
         if not isinstance(saved, SavedObject):
             return None
-        taken, _ = find_state_dict(saved, (), saved.root)
+        tensors = find_state_dict(saved, (), saved.root)[0].tensors
+        if has_layer_names(tensors) and has_matrix(tensors):
+            return None
+        reason: str | None = NO_NETWORK
     except TrainingState:
         return TRAINING_FILES
     except Unreadable as error:
-        if is_training:
-            return excuse
-        holds_none = isinstance(error, NoNetwork) or (
-            error.reason == "too large" and not _begins_as_network(file)
+        reason = _reason_for(file, error)
+    if is_training_file(file):
+        return TRAINING_FILES
+    return reason if file.name.lower().endswith(SHARED_SUFFIXES) else None
+
+
+def _reason_for(file: Path, error: Unreadable) -> str | None:
+    if error.reason == "too large":
+        return (
+            None
+            if _begins_as_network(file)
+            else "files skipped, since they are too large to search for a network"
         )
-        if not (is_doubtful and holds_none):
-            return None
-        return excuse if error.reason in ("wrong tensors", "other format") else f"{excuse} ({error.reason})"
-    return excuse if is_doubtful and not has_layer_names(taken.tensors) else None
+    if not isinstance(error, NoNetwork):
+        return None
+    if LFS_POINTER in error.detail:
+        return f"files skipped, since each is {LFS_POINTER}"
+    return f"damaged {NO_NETWORK}" if error.detail.startswith("not a whole") else NO_NETWORK
 
 
 def _begins_as_network(file: Path) -> bool:

@@ -116,7 +116,8 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
     name_by_line = {}
     for line, row in table.rows.items():
         name = file_name(row.get("file", ""), zoo.source)
-        name = on_disk.get(name) or _index_or_name(zoo.source, name)
+        if "file" in row:
+            name = on_disk.get(name) or _index_or_name(zoo.source, name)
         if not name.startswith(("/", "../")) and os.path.isfile(zoo.source / name):
             name_by_line[line] = name
         else:

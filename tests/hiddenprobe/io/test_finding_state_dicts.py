@@ -33,7 +33,7 @@ def training_state():
         "opt": optimiser.state_dict(),
         "lr_scheduler": {"weight": torch.ones(2, 2)},
         "rng_state": {"cpu": torch.get_rng_state(), "numpy": np.random.RandomState(0).get_state()},
-        "metrics": {"loss": torch.tensor(0.5)},
+        "metrics": {"val.loss": torch.tensor(0.5)},
         "args": argparse.Namespace(bias=True),
         "noise": torch.ones(3, 3),
     }
@@ -56,6 +56,7 @@ def load(request, tmp_path):
         ({"upscaler": STATE, **training_state()}, {}),
         ({"run": {"best": ({"weights": STATE}, 3)}}, {}),
         ([STATE], {}),
+        ({"model": STATE, **training_state()["opt"]}, {}),
         ({"net": MODEL, "epoch": 1}, {}),
         ({"last": STATE, "best": STATE}, {}),
         ({"net": {name: tensor.numpy() for name, tensor in STATE.items()}}, {}),
