@@ -101,7 +101,7 @@ def test_a_bad_checkpoint_is_named_and_the_others_are_still_scored(saved, tmp_pa
     (tmp_path / "new/1.pt").write_text("not one")
     torch.save(mlp(4, 8, 2).state_dict(), "new/wide.pt")
     result = command("predict", "predictor", "new", "--output", "out.parquet", expect=2)
-    assert "new/1.pt: corrupt" in result.err
+    assert "new/1.pt: other format: it is text" in result.err
     assert "new/wide.pt has input_shape (4,)" in result.err
     assert pl.read_parquet("out.parquet")["file"].to_list() == ["new/0.pt", "new/2.pt"]
 

@@ -127,7 +127,7 @@ def test_a_dry_run_finds_a_bad_file_of_probes(project, probes, message):
 
 def test_a_dry_run_finds_corrupt_and_mismatched_checkpoints(project):
     (project.folder / "zoo/7.pt").write_text("not one")
-    assert "7.pt: corrupt" in project.run("--dry-run", expect=2).err
+    assert "7.pt: other format: it is text" in project.run("--dry-run", expect=2).err
     assert "will be left out: 7.pt" in project.run("--dry-run", "zoo.max_rejected=0.1").out
     torch.save(mlp(4, 8, 2).state_dict(), project.folder / "zoo/7.pt")
     assert "7.pt has inputs of shape [4]" in project.run("--dry-run", expect=2).err

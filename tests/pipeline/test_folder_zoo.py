@@ -79,12 +79,14 @@ def test_actors_score_a_folder_and_a_zoo_table_as_one_process_does(cluster, fitt
         fitted.paths()["ingest"],
         fitted.folder / "zoo",
         mismatched,
+        "--set=ignore=absent",
     ]
     for name, flags in {"here": [], "there": ["--distributed"]}.items():
         result = hiddenprobe(
             "predict", *common, "--embeddings", f"--output={tmp_path}/{name}.parquet", *flags, expect=2
         )
         assert "odd.pt has input_shape" in result.err
+        assert "'absent' in 'ignore' matches no tensor (30)" in result.err
     local, distributed = (pl.read_parquet(tmp_path / f"{name}.parquet") for name in ("here", "there"))
     assert local["file"].to_list() == distributed["file"].to_list()
     assert len(distributed) == 29 + 30
