@@ -15,7 +15,7 @@ from hiddenprobe.networks.layered.family import compact
 from hiddenprobe.networks.state_dicts import StateDict
 
 
-def contents_of(chain: Chain, limit: int) -> CheckpointContents:
+def contents_of(chain: Chain, limit: int, is_float64: bool) -> CheckpointContents:
     """Return the network whose output is `chain`. Raise Unreadable if neither family can run it."""
     try:
         if not chain.layers:
@@ -32,6 +32,10 @@ def contents_of(chain: Chain, limit: int) -> CheckpointContents:
         raise error.of("the model") from None
     settings |= {"activation": compact(activations), "output_activation": head.activation}
     state_dict = state_dict_of([*hidden, head], limit)
+    if is_float64:
+        from hiddenprobe.io.precision import as_float32  # only these need PyTorch
+
+        chain = as_float32(chain)
     return CheckpointContents(state_dict, settings, tuple(dict.fromkeys(chain.remarks)))
 
 

@@ -100,7 +100,11 @@ def average(chain: Chain, axes: Sequence[int], keep_axes: bool) -> Chain:
         return chain.reshape(lowest.shape)
     channels = chain.positions.size // chain.pixels
     highest = chain.positions.max(tuple(axes), keepdims=keep_axes)
-    if lowest.size != channels or (lowest // chain.pixels != highest // chain.pixels).any():
+    if (
+        not chain.layers
+        or lowest.size != channels
+        or (lowest // chain.pixels != highest // chain.pixels).any()
+    ):
         raise CannotRun("it is not the mean of each whole map of a convolution")
     if chain.scale is not None and chain.shift is not None:
         chain = replace(

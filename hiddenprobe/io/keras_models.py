@@ -33,7 +33,8 @@ def model_contents(model: Config, stored: StoredWeights, limit: int) -> Checkpoi
             raise Unreadable("wrong tensors", f"no layer takes the weights in {quoted(list(unused))}")
     else:
         _attach_by_order(model, stored)
-    return contents_of(_run_model(model, _input(model)), limit)
+    types = {tensor.dtype.name for tensors in stored.layers.values() for tensor in tensors.values()}
+    return contents_of(_run_model(model, _input(model)), limit, "float64" in types)
 
 
 def _layers(model: Config) -> list[Config]:

@@ -45,6 +45,7 @@ class TensorReader:
 
     def __init__(self, file: Path, limit: int) -> None:
         self.folder, self.limit, self.size = file.parent, limit, 0
+        self.has_float64 = False
 
     def array(self, tensor: TensorProto) -> np.ndarray:
         if min(tensor.dims, default=0) < 0:
@@ -56,6 +57,7 @@ class TensorReader:
             tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
         if tensor.data_type in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
             raise Unreadable("unsupported", f"the tensor '{tensor.name:.60}' holds complex numbers")
+        self.has_float64 |= tensor.data_type == TensorProto.DOUBLE
         array = numpy_helper.to_array(tensor)
         return array.astype(np.float32) if tensor.data_type == TensorProto.BFLOAT16 else array
 

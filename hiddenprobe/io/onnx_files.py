@@ -38,7 +38,8 @@ def read_onnx(file: Path, data: bytes, limit: int) -> CheckpointContents:
         raise Unreadable("corrupt", "it begins as an ONNX model, but holds no graph")
     try:
         with np.errstate(all="ignore"):  # weights that are not finite are refused when they are loaded
-            return contents_of(_Graph(model, TensorReader(file, limit)).output(), limit)
+            tensors = TensorReader(file, limit)
+            return contents_of(_Graph(model, tensors).output(), limit, tensors.has_float64)
     except Unreadable:
         raise
     except Exception as error:  # any field of the graph may hold anything
@@ -86,8 +87,6 @@ class _Graph:
             raise CannotRun("its output does not depend on its input").of("the model")
         if len(self.graph.output) > 1:
             output = output.noting("its output of labels was left out, and that of scores was taken")
-        if inputs[0].type.tensor_type.elem_type == TensorProto.DOUBLE:
-            output = output.noting("it computes in float64, and is run in float32")
         return output
 
     def _input(self, value: ValueInfoProto) -> Chain:
