@@ -50,7 +50,7 @@ def _relu(chain: Chain, config: Config, weights: Weights) -> Chain:
 
 
 def _leaky_relu(chain: Chain, config: Config, weights: Weights) -> Chain:
-    return operations.leaky_relu(chain, config.get("negative_slope", config.get("alpha", 0.3)))
+    return operations.leaky_relu(chain, config["alpha"] if "alpha" in config else config["negative_slope"])
 
 
 def _softmax(chain: Chain, config: Config, weights: Weights) -> Chain:

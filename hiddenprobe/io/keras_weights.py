@@ -31,11 +31,35 @@ class StoredWeights(NamedTuple):
 def read_hdf5(data: bytes, limit: int) -> StoredWeights:
     try:
         with h5py.File(io.BytesIO(data), "r") as file:
+            _check_string_heaps(data, length_bytes=file.id.get_create_plist().get_sizes()[1])
             return _read(file, limit)
     except Unreadable:
         raise
     except Exception as error:  # h5py maps HDF5's errors to most of Python's
         raise Unreadable("corrupt", f"it cannot be read as an HDF5 file ({describe_error(error)})") from None
+
+
+def _check_string_heaps(data: bytes, length_bytes: int) -> None:
+    """Refuse a heap of strings whose entries do not add up, since HDF5 can loop forever on one.
+
+    The heap and each entry begin with 16 bytes that hold their size. Entry 0 is the free space.
+    """
+
+    def size_at(offset: int) -> int:
+        return int.from_bytes(data[offset + 8 : offset + 8 + length_bytes], "little")
+
+    end = 0
+    while (start := data.find(b"GCOL\x01", end)) >= 0:
+        if not 16 <= size_at(start) <= len(data) - start:
+            end = start + 1  # these are other bytes, or a heap that HDF5 itself refuses
+            continue
+        entry, end = start + 16, start + size_at(start)
+        while entry + 16 <= end:
+            is_free = data[entry : entry + 2] == b"\0\0"
+            step = size_at(entry) if is_free else 16 + (size_at(entry) + 7) // 8 * 8
+            if not 0 < step <= end - entry:
+                raise Unreadable("corrupt", "it is an HDF5 file whose heap of strings is damaged")
+            entry += step
 
 
 def _read(file: h5py.File, limit: int) -> StoredWeights:
@@ -70,9 +94,9 @@ def _read(file: h5py.File, limit: int) -> StoredWeights:
             check_size(size, limit)
             layers[layer][name] = np.asarray(dataset[()])
     has_kernels = any(tensor.ndim == 4 for tensors in layers.values() for tensor in tensors.values())
-    if has_kernels and _text(file[root or "/"].attrs.get("backend", "")) == "theano":
+    if has_kernels and _texts(file[root or "/"].attrs, "backend") == ["theano"]:
         raise Unreadable("unsupported", "its convolutions are Theano's, which flip their kernels")
-    return StoredWeights(layers, not layer_names, _text(file.attrs.get("model_config", "")) or None)
+    return StoredWeights(layers, not layer_names, "".join(_texts(file.attrs, "model_config")) or None)
 
 
 def _paths(file: h5py.File) -> set[str]:
@@ -104,7 +128,16 @@ def _checked_size(dataset: h5py.Dataset, path: str) -> int:
 def _names(attributes: h5py.AttributeManager, key: str) -> list[str]:
     """Return a list of names, which Keras splits over `key0`, `key1` and so on when it is long."""
     keys = [key] if key in attributes else takewhile(attributes.__contains__, (f"{key}{n}" for n in count()))
-    return [_text(name) for part in keys for name in attributes[part]]
+    return [name for part in keys for name in _texts(attributes, part)]
+
+
+def _texts(attributes: h5py.AttributeManager, key: str) -> list[str]:
+    """Return an attribute's strings. No other type is read, since a damaged one can crash HDF5."""
+    if key not in attributes or 0 in attributes.get_id(key).shape:
+        return []
+    if h5py.check_string_dtype(attributes.get_id(key).dtype) is None:
+        raise Unreadable("corrupt", f"its HDF5 attribute '{key}' does not hold text")
+    return [_text(value) for value in np.ravel(attributes[key]).tolist()]
 
 
 def _text(value: Any) -> str:

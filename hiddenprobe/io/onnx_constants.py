@@ -33,11 +33,13 @@ class Node(NamedTuple):
     opset: int
     batch_size: int  # that the model was exported with
 
+    def optional_input(self, position: int) -> Any:
+        return self.inputs[position] if position < len(self.inputs) else None
+
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         """Return what older opsets give as the attribute `name`, and newer ones as an input."""
-        if position < len(self.inputs) and self.inputs[position] is not None:
-            return self.inputs[position].tolist()
-        return self.attributes.get(name, default)
+        value = self.optional_input(position)
+        return self.attributes.get(name, default) if value is None else value.tolist()
 
 
 class TensorReader:

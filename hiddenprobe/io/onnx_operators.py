@@ -48,7 +48,7 @@ def _arithmetic(node: Node) -> Chain:
 
 def _product(node: Node) -> Chain:
     """Apply MatMul or Gemm. The weight may be on either side."""
-    left, right, bias = [*node.inputs, None][:3]
+    left, right, bias = node.inputs[0], node.inputs[1], node.optional_input(2)
     if isinstance(left, Chain) == isinstance(right, Chain) or isinstance(bias, Chain):
         raise CannotRun("its weight or bias depends on the model's input")
     if node.operator == "Gemm" and isinstance(left, Chain) and len(left.shape) > 2:
@@ -89,7 +89,7 @@ def _concat(node: Node) -> Chain:
 
 
 def _conv(chain: Chain, node: Node) -> Chain:
-    weight, bias = [*node.inputs, None][1:3]
+    weight, bias = node.inputs[1], node.optional_input(2)
     strides, pads = node.attributes.get("strides", [1, 1]), node.attributes.get("pads", [0] * 4)
     if node.attributes.get("auto_pad", b"").startswith(b"SAME") and weight.ndim == 4:
         pads = operations.same_pads(chain, weight.shape[2:], strides)

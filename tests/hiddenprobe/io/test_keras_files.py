@@ -281,3 +281,15 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, kind):
         except Unreadable as error:
             reasons[error.reason] += 1
     assert reasons["corrupt"] >= 10
+
+
+@pytest.mark.timeout(20, method="thread")
+def test_damage_that_would_hang_or_crash_hdf5_is_refused(tmp_path):
+    file = saved(tmp_path, small())
+    data = file.read_bytes()
+    entry = data.index(b"GCOL") + 16
+    with pytest.raises(Unreadable, match="heap of strings"):
+        read_keras(file, data[:entry] + bytes(16) + data[entry + 16 :], LIMIT)
+    string_type = data.index(b"\x19\x01", data.index(b"model_config"))
+    with pytest.raises(Unreadable, match=r"^corrupt"):
+        read_keras(file, data[:string_type] + b"\x19\x07" + data[string_type + 2 :], LIMIT)
