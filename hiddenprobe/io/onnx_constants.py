@@ -33,11 +33,13 @@ class Node(NamedTuple):
     opset: int
     batch_size: int  # that the model was exported with
 
+    def optional_input(self, position: int) -> Any:
+        return self.inputs[position] if position < len(self.inputs) else None
+
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         """Return what older opsets give as the attribute `name`, and newer ones as an input."""
-        if position < len(self.inputs) and self.inputs[position] is not None:
-            return self.inputs[position].tolist()
-        return self.attributes.get(name, default)
+        value = self.optional_input(position)
+        return self.attributes.get(name, default) if value is None else value.tolist()
 
 
 class TensorReader:
@@ -45,6 +47,7 @@ class TensorReader:
 
     def __init__(self, file: Path, limit: int) -> None:
         self.folder, self.limit, self.size = file.parent, limit, 0
+        self.has_float64 = False
 
     def array(self, tensor: TensorProto) -> np.ndarray:
         if min(tensor.dims, default=0) < 0:
@@ -56,6 +59,7 @@ class TensorReader:
             tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
         if tensor.data_type in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
             raise Unreadable("unsupported", f"the tensor '{tensor.name:.60}' holds complex numbers")
+        self.has_float64 |= tensor.data_type == TensorProto.DOUBLE
         array = numpy_helper.to_array(tensor)
         return array.astype(np.float32) if tensor.data_type == TensorProto.BFLOAT16 else array
 
