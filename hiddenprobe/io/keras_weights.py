@@ -50,14 +50,11 @@ def _check_string_heaps(data: bytes, length_bytes: int) -> None:
 
     end = 0
     while (start := data.find(b"GCOL\x01", end)) >= 0:
-        if not 16 <= size_at(start) <= len(data) - start:
-            end = start + 1  # these are other bytes, or a heap that HDF5 itself refuses
-            continue
-        entry, end = start + 16, start + size_at(start)
+        entry, end = start + 16, start + max(size_at(start), 16)
         while entry + 16 <= end:
             is_free = data[entry : entry + 2] == b"\0\0"
             step = size_at(entry) if is_free else 16 + (size_at(entry) + 7) // 8 * 8
-            if not 0 < step <= end - entry:
+            if not 0 < step <= min(end, len(data)) - entry:
                 raise Unreadable("corrupt", "it is an HDF5 file whose heap of strings is damaged")
             entry += step
 
