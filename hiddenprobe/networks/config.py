@@ -24,6 +24,8 @@ def as_list(value: Any) -> list[Any]:
 AsList = BeforeValidator(as_list)
 NonEmpty = Field(min_length=1)
 InputShape = Annotated[tuple[PositiveInt, ...], NonEmpty, AsList]
+# YAML reads a list's index, or the name of a Sequential's part, as a number.
+Name = Annotated[str, NonEmpty, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Patterns = Annotated[
     tuple[str, ...], NonEmpty, BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
@@ -46,11 +48,11 @@ class ArchitectureConfig(Settings):
     columns: ClassVar[tuple[str, ...]] = ()
 
     family: str = Field(description="The kind of network, which decides the other keys.")
-    state_key: Annotated[str, NonEmpty] | None = Field(
+    state_key: Name | None = Field(
         None,
         description="Which entry of a checkpoint is the state dict, such as `ema` or `models.generator`.",
     )
-    prefix: Annotated[str, NonEmpty] | None = Field(
+    prefix: Name | None = Field(
         None, description="The submodule to take from the state dict. The other tensors are left out."
     )
     ignore: Patterns | None = Field(
