@@ -3,8 +3,8 @@ BIN := .venv/bin
 READY := .venv/.installed
 SUITES := test-library test-pipeline test-faults test-deployment
 BUFFERED := $(addprefix buffered-,$(SUITES))
-# The slow tests that have no use for the others' shared Ray cluster.
-DEPLOYMENT := tests/hiddenprobe tests/test_install.py tests/pipeline/test_ray_jobs.py tests/stages/test_ingest.py
+# About half of the slow tests' time.
+DEPLOYMENT := tests/hiddenprobe tests/stages tests/test_install.py tests/pipeline/test_ray_jobs.py
 
 .PHONY: install quickstart test test-slow bench reference lint format $(SUITES) $(BUFFERED)
 

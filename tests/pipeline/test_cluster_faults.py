@@ -94,9 +94,11 @@ def test_a_full_disk_is_named_and_the_next_run_gives_the_unbroken_result(cluster
                 while True:
                     filler.write(bytes(2**20))
 
-        with ThreadPoolExecutor() as pool:
+        # In a process of its own, since a log on a full disk ends Ray's thread that forwards workers' output.
+        with ThreadPoolExecutor() as pool, project.started(RAY_ADDRESS=cluster.address) as process:
             pool.submit(fill)
-            error = project.run_on_ray(expect=1).err
+            error, _ = process.communicate()
+        assert process.returncode == 1
         assert "No space left on device" in error
         assert "Traceback" not in error
 

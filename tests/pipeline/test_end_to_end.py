@@ -10,12 +10,11 @@ import polars as pl
 import pytest
 import safetensors.numpy
 import torch
-from polars.testing import assert_frame_equal
 from scipy.stats import kendalltau, sem
 
 from hiddenprobe.networks.registry import parse_architecture
 from tests.support import plain
-from tests.support.commands import TINY, Project
+from tests.support.commands import TINY
 
 
 def test_status_lists_exactly_the_committed_files(ran_on_ray):
@@ -125,19 +124,6 @@ def test_mlflow_has_settings_curves_scores_and_a_predictor_that_runs(ran_on_ray,
             rows = ran_on_ray.table(title).join(zoo, on="model_id")
             model = mlflow.pyfunc.load_model(run.data.tags["hiddenprobe.model"])
             np.testing.assert_allclose(model.predict(rows.to_pandas()), rows["prediction"], atol=1e-6)
-
-
-@pytest.mark.slow
-def test_scores_do_not_depend_on_shards_or_the_number_of_workers(cluster, unbroken, tmp_path):
-    resources = {
-        "build": {"shard_size": 3},
-        "trace": {"parallel": 2, "batch_size": 3},
-        "train": {"parallel": 2},
-    }
-    other = Project(tmp_path, TINY | {"resources": resources, "seeds": [1]})
-    other.run_on_ray()
-    assert len(other.rows()["pad"]["files"]) > len(unbroken.rows()["pad"]["files"])
-    assert_frame_equal(other.table("report"), unbroken.table("report").filter(seed=1), check_exact=True)
 
 
 def test_a_failed_fit_exits_1_and_the_others_are_kept(finished):

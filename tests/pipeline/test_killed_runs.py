@@ -92,14 +92,23 @@ def test_a_driver_killed_in_a_sweep_redoes_no_trial_and_chooses_the_same(cluster
 
 
 @pytest.mark.slow
-def test_two_runs_on_one_root_do_each_piece_once_and_print_no_ray_logs(cluster, unbroken, project):
+def test_two_runs_on_one_root_do_each_piece_once_whatever_their_shards_and_workers(
+    cluster, unbroken, tmp_path
+):
+    resources = {
+        "build": {"shard_size": 3},
+        "trace": {"parallel": 2, "batch_size": 3},
+        "train": {"parallel": 2},
+    }
+    project = Project(tmp_path, TINY | {"resources": resources, "seeds": [1]})
     with project.started() as first, project.started(RAY_ADDRESS=cluster.address) as second:
         out = first.communicate()[0] + second.communicate()[0]
 
     assert (first.returncode, second.returncode) == (0, 0), out
     assert "waiting for another run" in out
     assert out.count("done in") == len(project.rows()) == len(list(project.root.glob("*/*/attempt-*")))
-    assert_frame_equal(project.table("report"), unbroken.table("report"), check_exact=True)
-    assert len(mlflow_runs(f"sqlite:///{project.root}/mlflow.db")[1]) == 8
+    assert len(project.rows()["pad"]["files"]) > len(unbroken.rows()["pad"]["files"])
+    assert_frame_equal(project.table("report"), unbroken.table("report").filter(seed=1), check_exact=True)
+    assert len(mlflow_runs(f"sqlite:///{project.root}/mlflow.db")[1]) == 4
     assert not re.search(r"INFO|WARNING|pid=", out)
     assert all("INFO" in log.read_text() for log in (project.root / "logs").iterdir())
