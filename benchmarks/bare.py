@@ -16,6 +16,7 @@ from hiddenprobe.probes import fixed
 from hiddenprobe.training import data, loading
 from hiddenprobe.training.optimiser import Optimiser
 from hiddenprobe.training.steps import take_step
+from stages.support.devices import use_cpus
 
 CPU = torch.device("cpu")
 BATCHES = 32  # different ones, since a mixed zoo's batches differ in cost
@@ -23,7 +24,7 @@ BATCHES = 32  # different ones, since a mixed zoo's batches differ in cost
 
 def _rate(dataset: data.SplitDataset, batch_size: int, run: Callable[..., object]) -> float:
     """Return the networks a second that `run` handles, on batches that are already assembled."""
-    torch.set_num_threads(1)
+    use_cpus(1)  # with a worker's settings for freed memory
     rows = np.random.default_rng(0).integers(len(dataset), size=(BATCHES, batch_size))
     batches = cycle(
         [(dataset.take(batch_rows), torch.tensor(dataset.labels[batch_rows]).float()) for batch_rows in rows]

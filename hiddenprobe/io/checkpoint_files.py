@@ -27,7 +27,7 @@ def files_of(checkpoint: Path) -> list[Path]:
         names = _external_data(checkpoint.absolute(), status.st_size, status.st_ctime_ns)
         return [checkpoint, *filter(os.path.isfile, (checkpoint.parent / name for name in names))]
     if checkpoint.suffix.lower() in KERAS_SUFFIXES:
-        from hiddenprobe.io.keras_files import model_json_for
+        from hiddenprobe.io.onnx_keras.keras_files import model_json_for
 
         if model_json := model_json_for(checkpoint):
             return [checkpoint, model_json]

@@ -63,7 +63,7 @@ def _open_file(file: Path, limit: int) -> SavedObject | CheckpointContents:
         case "hdf5":
             return _read_hdf5(file, data, limit)
         case "onnx":
-            from hiddenprobe.io.onnx_files import read_onnx
+            from hiddenprobe.io.onnx_keras.onnx_files import read_onnx
 
             return read_onnx(file, data, limit)
 
@@ -90,7 +90,7 @@ def _open_pickle(data: bytes, limit: int) -> SavedObject:
 
 
 def _read_hdf5(file: Path, data: bytes, limit: int) -> CheckpointContents:
-    from hiddenprobe.io.keras_files import read_keras
+    from hiddenprobe.io.onnx_keras.keras_files import read_keras
 
     try:
         return read_keras(file, data, limit)
@@ -122,7 +122,7 @@ def _open_zip(file: Path, data: bytes, limit: int) -> SavedObject | CheckpointCo
         policy = Archive(io.BytesIO(data), sequential=False).read(entry, limit)
         return PickledObject(TorchCheckpoint(policy, limit))
     if "config.json" in names and any(name.startswith("model.weights.") for name in names):
-        from hiddenprobe.io.keras_files import read_keras
+        from hiddenprobe.io.onnx_keras.keras_files import read_keras
 
         return read_keras(file, data, limit)
     members = listed([f"{name!a:.60}" for name in names], 3)

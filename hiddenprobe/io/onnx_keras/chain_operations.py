@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hiddenprobe.io.layer_chain import FOLDED_HIDDEN, ZERO, CannotRun, Chain, Layer, per_channel
+from hiddenprobe.io.onnx_keras.layer_chain import FOLDED_HIDDEN, ZERO, CannotRun, Chain, Layer, per_channel
 
 REORDERED_INPUT = "its input was rearranged, so probes are (channels, height, width)"
 ADDED_HEAD = "it does not end in a linear layer, so one with a diagonal weight was added"

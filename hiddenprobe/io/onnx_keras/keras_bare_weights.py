@@ -5,10 +5,10 @@ import re
 import numpy as np
 
 from hiddenprobe.core.errors import Unreadable
-from hiddenprobe.io.chain_contents import state_dict_of
 from hiddenprobe.io.contents import CheckpointContents
-from hiddenprobe.io.keras_weights import StoredWeights
-from hiddenprobe.io.layer_chain import Layer
+from hiddenprobe.io.onnx_keras.chain_contents import state_dict_of
+from hiddenprobe.io.onnx_keras.keras_weights import StoredWeights
+from hiddenprobe.io.onnx_keras.layer_chain import Layer
 
 NO_ARCHITECTURE = (
     "it holds Keras weights with no single model JSON beside it, so its layers are taken to run in their "

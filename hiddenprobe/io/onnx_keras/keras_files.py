@@ -10,7 +10,7 @@ import numpy as np
 from hiddenprobe.core.errors import Unreadable, describe_error
 from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS, check_size, inflate
 from hiddenprobe.io.contents import CheckpointContents
-from hiddenprobe.io.keras_json import model_json_for, own_jsons
+from hiddenprobe.io.onnx_keras.keras_json import model_json_for, own_jsons
 
 __all__ = ["model_json_for", "read_keras"]
 
@@ -33,9 +33,9 @@ def read_keras(file: Path, data: bytes, limit: int) -> CheckpointContents:
 
 
 def _read(file: Path, data: bytes, limit: int) -> CheckpointContents:
-    from hiddenprobe.io.keras_bare_weights import bare_weights
-    from hiddenprobe.io.keras_models import model_contents
-    from hiddenprobe.io.keras_weights import read_hdf5
+    from hiddenprobe.io.onnx_keras.keras_bare_weights import bare_weights
+    from hiddenprobe.io.onnx_keras.keras_models import model_contents
+    from hiddenprobe.io.onnx_keras.keras_weights import read_hdf5
 
     model_json = None
     if data.startswith(b"PK"):

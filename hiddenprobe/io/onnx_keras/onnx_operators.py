@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from hiddenprobe.io import chain_operations as operations
-from hiddenprobe.io.layer_chain import CannotRun, Chain
-from hiddenprobe.io.onnx_constants import REARRANGING, Node, rearrange, shape_of
+from hiddenprobe.io.onnx_keras import chain_operations as operations
+from hiddenprobe.io.onnx_keras.layer_chain import CannotRun, Chain
+from hiddenprobe.io.onnx_keras.onnx_constants import REARRANGING, Node, rearrange, shape_of
 
 ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid", "Sin": "sine", "Softplus": "softplus"}
 FLOAT_TYPES = (1, 10, 11, 16)  # ONNX's codes of float, float16, double and bfloat16

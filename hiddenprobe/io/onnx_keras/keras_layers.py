@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hiddenprobe.io import chain_operations as operations
-from hiddenprobe.io.layer_chain import CannotRun, Chain
+from hiddenprobe.io.onnx_keras import chain_operations as operations
+from hiddenprobe.io.onnx_keras.layer_chain import CannotRun, Chain
 
 Config = dict[str, Any]
 Weights = list[np.ndarray]

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from hiddenprobe.core.errors import Unreadable, describe_error
-from hiddenprobe.io.chain_contents import contents_of
-from hiddenprobe.io.chain_operations import add_residual
 from hiddenprobe.io.contents import CheckpointContents
-from hiddenprobe.io.keras_json import MODEL_CLASSES
-from hiddenprobe.io.keras_layers import LAYERS, WEIGHTED, Config, Weights, class_of
-from hiddenprobe.io.keras_weights import StoredWeights
-from hiddenprobe.io.layer_chain import Budget, CannotRun, Chain
+from hiddenprobe.io.onnx_keras.chain_contents import contents_of
+from hiddenprobe.io.onnx_keras.chain_operations import add_residual
+from hiddenprobe.io.onnx_keras.keras_json import MODEL_CLASSES
+from hiddenprobe.io.onnx_keras.keras_layers import LAYERS, WEIGHTED, Config, Weights, class_of
+from hiddenprobe.io.onnx_keras.keras_weights import StoredWeights
+from hiddenprobe.io.onnx_keras.layer_chain import Budget, CannotRun, Chain
 from hiddenprobe.networks.state_dicts import quoted
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hiddenprobe.core.errors import Unreadable
-from hiddenprobe.io.layer_chain import Chain
+from hiddenprobe.io.onnx_keras.layer_chain import Chain
 from hiddenprobe.networks.activations import OUTPUT_ACTIVATIONS
 
 PROBES = 16

@@ -7,9 +7,9 @@ from typing import Any, get_args
 import numpy as np
 
 from hiddenprobe.io.archives import check_size
-from hiddenprobe.io.chain_operations import with_head
 from hiddenprobe.io.contents import CheckpointContents
-from hiddenprobe.io.layer_chain import CannotRun, Chain, Layer
+from hiddenprobe.io.onnx_keras.chain_operations import with_head
+from hiddenprobe.io.onnx_keras.layer_chain import CannotRun, Chain, Layer
 from hiddenprobe.networks.architecture import Activation
 from hiddenprobe.networks.layered.family import compact
 from hiddenprobe.networks.state_dicts import StateDict
@@ -33,7 +33,7 @@ def contents_of(chain: Chain, limit: int, is_float64: bool) -> CheckpointContent
     settings |= {"activation": compact(activations), "output_activation": head.activation}
     state_dict = state_dict_of([*hidden, head], limit)
     if is_float64:
-        from hiddenprobe.io.precision import as_float32  # only these need PyTorch
+        from hiddenprobe.io.onnx_keras.precision import as_float32  # only these need PyTorch
 
         chain = as_float32(chain)
     return CheckpointContents(state_dict, settings, tuple(dict.fromkeys(chain.remarks)))

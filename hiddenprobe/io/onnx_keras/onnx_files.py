@@ -11,11 +11,11 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 
 from hiddenprobe.core.errors import Unreadable, describe_error
 from hiddenprobe.io.archives import check_size
-from hiddenprobe.io.chain_contents import contents_of
 from hiddenprobe.io.contents import CheckpointContents
-from hiddenprobe.io.layer_chain import Budget, CannotRun, Chain
-from hiddenprobe.io.onnx_constants import Node, TensorReader, apply_to_constants
-from hiddenprobe.io.onnx_operators import FLOAT_TYPES, apply_to_chain
+from hiddenprobe.io.onnx_keras.chain_contents import contents_of
+from hiddenprobe.io.onnx_keras.layer_chain import Budget, CannotRun, Chain
+from hiddenprobe.io.onnx_keras.onnx_constants import Node, TensorReader, apply_to_constants
+from hiddenprobe.io.onnx_keras.onnx_operators import FLOAT_TYPES, apply_to_chain
 from hiddenprobe.networks.state_dicts import quoted
 
 STANDARD_DOMAINS = ("", "ai.onnx")

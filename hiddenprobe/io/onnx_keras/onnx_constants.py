@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from hiddenprobe.core.errors import Unreadable
 from hiddenprobe.io.archives import check_size
-from hiddenprobe.io.layer_chain import Budget, CannotRun, Chain
+from hiddenprobe.io.onnx_keras.layer_chain import Budget, CannotRun, Chain
 
 REARRANGING = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 ELEMENTWISE: dict[str, Any] = {

@@ -1,0 +1,1 @@
+"""ONNX and Keras models, followed operation by operation into a network of the mlp or the cnn family."""
