@@ -57,7 +57,8 @@ class Trace:
     @property
     def layer_names(self) -> list[str]:
         """The name of each index in `layer`. Where the networks differ, they are the deepest one's."""
-        return list(max((network.layer_names for network in possible(self.architectures)), key=len))
+        deepest = max(possible(self.architectures), key=lambda network: len(network.widths))
+        return list(deepest.layer_names)
 
     @property
     def may_be_padded(self) -> bool:

@@ -40,14 +40,17 @@ class StepGraph:
         torch.cuda.empty_cache()  # the graph allocates from a pool of its own
 
     def _capture(self) -> None:
-        graph = torch.cuda.CUDAGraph()
+        graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
         # Other threads may be replaying their own graphs meanwhile.
-        graph.capture_begin(capture_error_mode="thread_local")
+        graph.capture_begin(pool, capture_error_mode="thread_local")
         try:
             self.step()
         except BaseException:
-            with suppress(RuntimeError):  # it would only say that the capture has failed
+            try:
                 graph.capture_end()
+                graph.reset()
+            except RuntimeError:  # it only says that the capture has failed
+                _release_failed_capture(self.device, pool)
             raise
         graph.capture_end()
         self.graph = graph
@@ -71,6 +74,15 @@ class StepGraph:
         """Free the graph now. The garbage collector might do so in the middle of another's capture."""
         if self.graph is not None:
             self.graph.reset()
+        del self.step  # it refers back to this graph, and would hold the fit and its split until then
+
+
+def _release_failed_capture(device: torch.device, pool: tuple[int, int]) -> None:
+    """Up to PyTorch 2.13, a failed capture keeps its memory, and can stop the allocator from freeing any."""
+    if torch.__version__ < "2.14":
+        for function in ("_cuda_endAllocateToPool", "_cuda_releasePool"):
+            with suppress(RuntimeError, AttributeError, TypeError):
+                getattr(torch._C, function)(torch.cuda.current_stream(device).device_index, pool)
 
 
 def can_capture(device: torch.device) -> bool:

@@ -82,7 +82,7 @@ class Recorder(TorchDispatchMode):
 class ImitatedGraph:
     replays = 0
 
-    def capture_begin(self, capture_error_mode):
+    def capture_begin(self, pool, capture_error_mode):
         self.recorder = Recorder().__enter__()
 
     def capture_end(self):
@@ -127,6 +127,7 @@ def imitate_cuda_graphs(monkeypatch):
     generator = SimpleNamespace(**dict.fromkeys(states, lambda *state: None))
     replaced = {
         "CUDAGraph": ImitatedGraph,
+        "graph_pool_handle": lambda: (0, 1),
         "default_generators": [generator],
         **dict.fromkeys(("current_stream", "default_stream", "Stream"), lambda device: stream),
         **dict.fromkeys(("device", "stream"), lambda target: nullcontext()),

@@ -241,6 +241,18 @@ def test_the_default_layers_are_all_that_own_a_matrix_and_a_trace_names_them():
     assert_close(result.hidden[0, :, :, 0], torch.cat(expected))
 
 
+def test_a_recurrent_layer_passes_gradients_on_any_device_and_drops_nothing():
+    def factory():
+        return Model(
+            lambda model, x: model.rnn(x)[0][:, -1], rnn=nn.LSTM(4, 3, 2, dropout=0.5, batch_first=True)
+        )
+
+    architecture = architecture_of(factory, 5, 4)
+    assert_runs_as(architecture, [factory() for _ in range(2)], (5, 4))
+    assert module_tracing.cpu_instance(architecture["factory"], "{}").rnn.training  # as cuDNN demands
+    assert fit(factory, architecture, device="cuda" if torch.cuda.is_available() else "cpu").classes is None
+
+
 def test_layers_that_cannot_be_observed_are_named():
     model = Model(
         lambda model, x: model.body(

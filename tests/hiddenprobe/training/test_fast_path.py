@@ -226,6 +226,21 @@ def test_a_graph_keeps_alive_all_that_it_reads_and_lets_go_when_closed(graphs):
     assert not any(reference() is not None for reference in references)
 
 
+def test_a_finished_fit_frees_its_graph_without_the_garbage_collector():
+    zoo = self_test.random_zoo([module.architecture for module in random_mlps(0, 2)], DEVICE)
+    with exact_float32():
+        steps = self_test.new_steps(zoo, "probegen", {"size": "small", "batch_size": 2}, fast=True)
+        steps.run([np.array([0, 1])])
+        graphed = weakref.ref(steps.graphed)
+        gc.collect()
+        gc.disable()
+        try:
+            steps.close()
+            assert graphed() is None
+        finally:
+            gc.enable()
+
+
 def test_steps_may_convolve_in_tf32_and_evaluations_may_not(tmp_path):
     fit, seen = Fit(tmp_path, "probegen"), set()
     predictor = trainer.new_predictor(fit.method, fit.info, None, 0).to(DEVICE)

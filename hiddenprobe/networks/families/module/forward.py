@@ -8,7 +8,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.errors import InputError, RunError, is_out_of_memory
 from hiddenprobe.kernels.chunking import in_chunks
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.module.architecture import HookPoint, ModuleArchitecture
@@ -41,7 +41,10 @@ def run(
             try:
                 with warnings.catch_warnings(action="ignore"):  # of operators that vmap itself loops over
                     return torch.vmap(run_network)(*stacked)
-            except (RuntimeError, NotImplementedError):
+            except (RuntimeError, NotImplementedError) as error:
+                # Neither of these says anything about vmap.
+                if is_out_of_memory(error) or (probes.is_cuda and torch.cuda.is_current_stream_capturing()):
+                    raise
                 looped.add(architecture)
         results = [run_network(*network_tensors) for network_tensors in zip(*stacked, strict=True)]
         return [torch.stack(parts) for parts in zip(*results, strict=True)]

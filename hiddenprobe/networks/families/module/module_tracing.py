@@ -76,6 +76,10 @@ def instantiate(factory: str, arguments: str, seed: int = 0) -> nn.Module:
         try:
             model = _copy(getattr(original, "_orig_mod", original)).cpu()
             model.eval()
+            for layer in model.modules():
+                # cuDNN passes no gradient through one in evaluation mode. Without dropout both modes agree.
+                if isinstance(layer, nn.RNNBase) and type(layer).forward.__module__.startswith("torch."):
+                    layer.dropout, layer.training = 0.0, True
             return model.requires_grad_(False)
         except Exception as error:
             raise InputError(

@@ -107,7 +107,9 @@ def _default_layers(submodules: dict[str, nn.Module], rules: int) -> list[str]:
     if rules == 1:
         return [name for name, layer in submodules.items() if isinstance(layer, FIRST_RELEASE_LAYERS)]
     # These parts make their parent's weights, and never see its data.
-    parts = {layer.out_proj for layer in submodules.values() if isinstance(layer, nn.MultiheadAttention)}
+    parts: set[nn.Module] = {
+        layer.out_proj for layer in submodules.values() if isinstance(layer, nn.MultiheadAttention)
+    }
     parts |= {layer for name, layer in submodules.items() if "parametrizations" in name.split(".")}
     return [
         name
