@@ -73,7 +73,10 @@ def test_their_own_checks_reach_the_user(project):
     assert (
         "has no inputs, which weights do not say" in project.run("zoo.architecture.inputs=null", expect=2).err
     )
-    assert "takes no 'stride'. It takes: inputs" in project.run("zoo.architecture.stride=1", expect=2).err
+    assert (
+        "takes no 'stride'. It takes: state_key, prefix, ignore, input_range, inputs"
+        in project.run("zoo.architecture.stride=1", expect=2).err
+    )
     labels = project.folder / "labels.csv"
     labels.write_text(labels.read_text().replace("3.pt,4", "3.pt,4.5"))
     assert "line 5: 4.5 is not a count" in project.run(expect=2).err
