@@ -47,7 +47,7 @@ def test_training_killed_part_way_resumes_and_equals_an_unbroken_run(cluster, un
 
     kill_when(killed, lambda: epochs_done(killed) >= 30, *flags, RAY_ADDRESS=cluster.address)
     assert killed.rows(*flags)[title]["state"] != "done"
-    with killed.started(*flags, RAY_ADDRESS=cluster.address) as process:
+    with killed.started(*flags, "--executor=inline") as process:
         wait_for(lambda: epochs_seen.append(epochs_done(killed) or 60) or process.poll() is not None)
     uninterrupted.run(*flags)
 

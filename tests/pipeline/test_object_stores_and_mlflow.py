@@ -206,7 +206,7 @@ def test_training_outlives_the_mlflow_server_and_the_next_run_sends_what_is_miss
     with (folder / "server.log").open("w") as log:
         with background(server, log, **quiet) as first:
             wait_for(lambda: is_listening(port))
-            with finished.started(*flags, RAY_ADDRESS=cluster.address) as process:
+            with finished.started(*flags, "--executor=inline") as process:
                 wait_for(lambda: epochs_done(finished) >= 20 or process.poll() is not None)
                 os.killpg(first.pid, 9)
                 out, _ = process.communicate()

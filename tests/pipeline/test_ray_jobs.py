@@ -48,7 +48,7 @@ def test_a_job_runs_on_the_cluster_that_it_was_sent_to_and_is_tracked_there(head
 
 
 def test_a_failed_stage_fails_the_job(head):
-    result = submit(head, "--set", "train.lr=1e30")
+    result = submit(head, "--set", "train.lr=1e30", "--executor=inline")
     assert result.returncode != 0
     assert "training diverged" in result.stdout
     assert "failed with exit code 1" in result.stdout
