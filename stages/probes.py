@@ -11,7 +11,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from hiddenprobe.core.keys import keyed
 from hiddenprobe.core.settings import Settings, UserPath
 from hiddenprobe.methods.spec import MethodSpec
-from hiddenprobe.probes import fixed
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.registry import get_family
+from hiddenprobe.probes import fixed, given
 from stages.support.files import Output
 from stages.support.fits import BANK_FILE, Fit
 from stages.support.stage import Context, Job, Stage
@@ -21,10 +23,11 @@ from stages.support.worker_job import WorkerJob
 
 
 class ProbesConfig(Settings):
-    kind: Literal["random", "grid", "file", "learned"] = Field(
+    kind: Literal["random", "grid", "file", "text", "images", "learned"] = Field(
         "random",
-        description="`random` is uniform in `input_range`, `grid` is even over vector inputs, `file` is "
-        "your own, and `learned` is the probes of a short joint fit.",
+        description="`random` is uniform in `input_range`, or drawn from the built-in prompts for a model "
+        "with a tokenizer. `grid` is even over vector inputs. `file`, `text` and `images` are your own, and "
+        "`learned` is the probes of a short joint fit.",
     )
     count: int = Field(
         128,
@@ -35,8 +38,9 @@ class ProbesConfig(Settings):
     seed: NonNegativeInt = Field(0, description="Draws a random bank, or seeds the fit of a learned one.")
     file: UserPath | None = Field(
         None,
-        description="A `.npy` array whose first axis counts probes: (N, d), (N, C, H, W), "
-        "or (N, tokens, width).",
+        description="For `file`, a `.npy` array whose first axis counts probes: (N, d), (N, C, H, W), "
+        "(N, tokens, width) or (N, tokens) ids. For `text`, a prompt on each line; the default is the "
+        "built-in ones. For `images`, a folder.",
     )
     method: str = Field("hiddenprobe", description="The method whose fit makes a learned bank.")
     size: Literal["published", "small"] = Field("small", description="That method's size.")
@@ -44,14 +48,25 @@ class ProbesConfig(Settings):
 
     @model_validator(mode="after")
     def _file_goes_with_its_kind(self) -> Self:
-        if (self.kind == "file") != (self.file is not None):
-            raise ValueError("'kind: file' and 'file' go together; give both or neither.")
+        if self.kind != "text" and (self.kind in ("file", "images")) != (self.file is not None):
+            kind = self.kind if self.kind == "images" else "file"
+            raise ValueError(f"'kind: {kind}' and 'file' go together; give both or neither.")
         return self
 
     def in_effect(self) -> dict[str, object]:
         """Return the settings that this kind of bank reads, except `file`."""
-        used = {"random": {"count", "seed"}, "grid": {"count"}, "file": set(), "learned": {"count", "seed"}}
-        return keyed(self, include={"kind", *used[self.kind]})
+        used = {"random": {"count", "seed"}, "grid": {"count"}, "learned": {"count", "seed"}}
+        return keyed(self, include={"kind", *used.get(self.kind, ())})
+
+    def bank(self, architecture: Architecture, input_range: fixed.InputRange = None) -> fixed.Bank:
+        """Return a bank of any kind but `learned`."""
+        if self.file:
+            return given.file_bank(architecture, self.file, self.kind == "text")
+        if self.kind == "text":
+            return get_family(architecture.family).text_bank(architecture, None)
+        if self.kind == "grid":
+            return fixed.grid_bank(architecture, self.count, input_range)
+        return fixed.random_bank(architecture, self.count, self.seed, input_range)
 
 
 @dataclass(frozen=True)
@@ -66,13 +81,9 @@ def run(job: Job[ProbesSpec], context: Context) -> ProbesSummary | WorkerJob:
         fit = Fit.of(job, context, job.config.bank_method, config.seed, ("train", "val"))
         return WorkerJob(job, context, partial(_learn, fit), fit)
     zoo = PadSummary.of(job.inputs["pad"]).zoo
-    architecture, input_range = zoo.architecture, zoo.config.input_range
-    if config.file:
-        bank = fixed.file_bank(architecture, config.file)
-    elif config.kind == "grid":
-        bank = fixed.grid_bank(architecture, config.count, input_range)
-    else:
-        bank = fixed.random_bank(architecture, config.count, config.seed, input_range)
+    bank = config.bank(zoo.architecture, zoo.config.input_range)
+    if config.kind == "random" and "token_ids" in bank:
+        context.warn_once(given.RANDOM_TOKENS)
     return _store(bank, config.kind, job.output)
 
 
@@ -84,7 +95,7 @@ def _learn(fit: Fit, output: Output, worker: Worker) -> ProbesSummary:
 def _store(bank: fixed.Bank, kind: str, output: Output) -> ProbesSummary:
     output.write(BANK_FILE, fixed.to_bytes(bank))
     count = sum(map(len, bank.values()))
-    return ProbesSummary(kind=kind, count=count, note=f"{count} probes ({kind})")
+    return ProbesSummary(kind=kind, count=count, note=fixed.describe_bank(bank, kind))
 
 
 STAGE = Stage("probes", 1, run, needs=lambda config: "train" if config.bank_method else None)

@@ -18,7 +18,7 @@ from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture, unit_layers
 from hiddenprobe.probes import fixed
 from hiddenprobe.zoo import padded, traces
-from hiddenprobe.zoo.table import IDENTITY_COLUMNS
+from hiddenprobe.zoo.table import IDENTITY_COLUMNS, REFERENCE
 from stages.support import devices
 from stages.support.files import Artifact, Output, check_space
 from stages.support.fits import BANK_FILE
@@ -51,8 +51,10 @@ def run(job: Job[Capture], context: Context) -> TraceSummary:
     networks = max(1, sum(count for _, count in zoo.widths))
     row_bytes = cost / networks + 4 * zoo.zoo.architecture.size
     shard_bytes = min(SHARD_BYTES, max(MIN_SHARD_BYTES, networks * row_bytes / MIN_SHARDS))
-    shards = _cut_into_shards(pad, math.ceil(shard_bytes / row_bytes))
-    batch_size, cpu_batch_size = context.resources.trace.batch_size, math.ceil(CPU_BATCH_BYTES / row_bytes)
+    together = zoo.zoo.family.run_together(zoo.zoo.architecture)
+    shards = _cut_into_shards(pad, max(together, math.ceil(shard_bytes / row_bytes)))
+    batch_size = context.resources.trace.batch_size
+    cpu_batch_size = max(together, math.ceil(CPU_BATCH_BYTES / row_bytes))
     set_up = partial(_set_up, job.config, bank, batch_size, cpu_batch_size)
     receipts = run_shards(job, context, Streamed(_read, set_up, partial(_write, job.config)), shards, "trace")
 
@@ -93,11 +95,10 @@ def _cut_into_shards(pad: Artifact, shard_rows: int) -> dict[str, RowSpan]:
 def _disk_cost(capture: Capture, bank: fixed.Bank, pad: PadSummary) -> int:
     import torch
 
-    from hiddenprobe.networks.batch import NetworkBatch
-    from hiddenprobe.networks.forward import trace
+    from hiddenprobe.networks.forward import blank_trace
 
     routes = {name: torch.from_numpy(route) for name, route in bank.items()}
-    example = trace(NetworkBatch.blank(pad.zoo.architecture), routes, capture).stored()
+    example = blank_trace(pad.zoo.architecture, routes, capture).stored()
     _, _, responses, numbers = example.hidden.shape
     unit_bytes = responses * numbers * example.hidden.element_size()
     return sum(
@@ -107,7 +108,7 @@ def _disk_cost(capture: Capture, bank: fixed.Bank, pad: PadSummary) -> int:
 
 
 def _read(span: RowSpan) -> pa.Table:
-    columns = [*IDENTITY_COLUMNS, "weights", "shapes"]
+    columns = [*IDENTITY_COLUMNS, "weights", "shapes", REFERENCE.name]
     rows = pa.concat_tables(arrow.read_slice(span.files, padded.SCHEMA, columns, span.start, span.stop))
     return rows.combine_chunks()
 

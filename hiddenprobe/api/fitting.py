@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,17 +11,19 @@ import torch
 
 from hiddenprobe.api.labels import read_groups, read_labels
 from hiddenprobe.api.predicting import TrainedPredictor
+from hiddenprobe.api.probes import method_and_bank
 from hiddenprobe.core.devices import usable_device
 from hiddenprobe.core.errors import InputError, as_public_errors, remark
 from hiddenprobe.io.loading import grouped_remarks
 from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, check_several, name_of, read
+from hiddenprobe.methods.probing.model import ProbingModel
 from hiddenprobe.methods.settings import ProbingSettings
-from hiddenprobe.methods.spec import check_installed, resolve_method
+from hiddenprobe.methods.spec import check_installed
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.families.module import module_tracing
+from hiddenprobe.networks.reference_batch import ReferenceBatch
 from hiddenprobe.networks.registry import changed_config, parse_config
 from hiddenprobe.networks.resident import ResidentNetworks
-from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.training import trainer
 from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.zoo.folder.review import label_warnings
@@ -38,6 +40,7 @@ def fit(
     architecture: Mapping[str, Any],
     *,
     method: str = "hiddenprobe",
+    probes: Any = None,
     groups: Sequence[object] | None = None,
     seed: int = 0,
     device: torch.device | str = "cpu",
@@ -52,7 +55,9 @@ def fit(
             whose label is missing is left out, with a warning.
         architecture: How to run the networks, with the keys of an experiment's `zoo.architecture`. Its
             `factory` may be the function itself.
-        method: A method's name, or the "package.module:Class" of your own. A cached one gets a random bank.
+        method: A method's name, or the "package.module:Class" of your own.
+        probes: Their number, or the probes themselves: an array, texts, or the path of either or of a folder
+            of images. They are a cached method's bank, and where a joint method's start.
         groups: For each network, a value that it shares with those that must lie in the same split.
         seed: The seed of the split, the initial weights and the batches.
         device: Where to train.
@@ -92,12 +97,14 @@ def fit(
     check_same_interface([(network.name, signature(network.architecture)) for network in zoo_networks])
     configs = [changed_config(config, network.stated, network.name) for network in zoo_networks]
     zoo = ZooInfo.of({network.architecture for network in zoo_networks}, task, configs)
-    spec = resolve_method(method, settings, zoo=zoo.traits)
+    spec, bank = method_and_bank(method, settings, probes, zoo, batch_of(zoo_networks[:1]), seed)
     check_installed(spec)
     split_of = split_groups(zoo_groups, targets, task.categorical, SPLIT_FRACTIONS, seed)
     splits = [split_of[group] for group in zoo_groups]
     remarks = label_warnings(targets, splits, task)
-    if oversized_names := oversized(zoo_names, [np.abs(network.weights).max() for network in zoo_networks]):
+    if oversized_names := oversized(
+        zoo_names, [np.abs(network.weights).max(initial=0) for network in zoo_networks]
+    ):
         remarks.append(remark(OVERSIZED, oversized_names))
 
     with (
@@ -118,17 +125,17 @@ def fit(
         def examples(split: str) -> SplitDataset:
             rows = np.flatnonzero(np.array(splits) == split)
             batch = all_networks.take(rows)
+            if isinstance(batch, ReferenceBatch):
+                return SplitDataset(table.take(rows), batch.take, by_reference=True)
             return SplitDataset(table.take(rows), batch.take, take_resident=ResidentNetworks(batch))
 
-        bank = None
-        if spec.cached_capture:
-            bank = random_bank(
-                zoo.architecture, getattr(spec.settings, "probes", 0), seed, config.input_range
-            )
-        predictor, train = trainer.new_predictor(spec, zoo, bank, seed).to(device), examples("train")
-        history = trainer.fit(
-            predictor, train, examples("val"), seed, fast=fast_path and device.type == "cuda"
-        )
+        predictor = trainer.new_predictor(spec, zoo, bank if spec.cached_capture else None, seed)
+        if bank and not spec.cached_capture:
+            cast(ProbingModel, predictor.model).probes.start_from(bank)
+        predictor, train, val = predictor.to(device), examples("train"), examples("val")
+        if spec.cached_capture and train.by_reference:
+            train, val = (split.traced_once(predictor.model) for split in (train, val))
+        history = trainer.fit(predictor, train, val, seed, fast=fast_path and device.type == "cuda")
         if history.probe_warning:
             warnings.warn(history.probe_warning, stacklevel=2)
         trainer.fit_range_detector(predictor, train)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import cast
 
 import numpy as np
@@ -12,11 +13,15 @@ from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, as_public_errors, describe_error
 from hiddenprobe.io.networks import batch_of, read
 from hiddenprobe.networks import forward
+from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.module import ModuleConfig, module_tracing
+from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
 from hiddenprobe.networks.families.module.rehearsal import model_warnings
 from hiddenprobe.networks.registry import parse_config
 from hiddenprobe.networks.trace import Trace, same_response_warning
+
+INTEGER_TYPES = (torch.uint8, torch.uint16, torch.uint32, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] | None = None) -> Trace:
@@ -24,7 +29,7 @@ def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] 
 
     Args:
         module: Any module that takes one tensor.
-        probes: (N, ...) inputs, which are run as one batch.
+        probes: (N, ...) inputs, which are run as one batch. Integers stay so, unless the module refuses them.
         layers: Names or patterns of the submodules to observe. By default, all that own a matrix or a kernel.
 
     Returns:
@@ -40,9 +45,9 @@ def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] 
         )
     probes, factory = _as_tensor(probes), module_tracing.name_of(lambda: module, type(module).__name__)
     try:
-        config = {"family": "module", "factory": factory, "input_shape": probes.shape[1:], "layers": layers}
-        parsed = cast(ModuleConfig, parse_config(config))
-        networks = batch_of([read(module, "the module", parsed)])
+        networks, parsed = _read_module(module, factory, probes, layers)
+        if not cast(ModuleArchitecture, networks.architectures[0]).vocabulary:
+            probes = probes.float()
         with as_public_errors(None), exact_float32():
             result = forward.trace(networks, {"input": probes}, Capture())
             remarks = [*model_warnings(networks, parsed, probes), same_response_warning(result)]
@@ -53,10 +58,24 @@ def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] 
         module_tracing.forget(factory)
 
 
+def _read_module(
+    module: nn.Module, factory: str, probes: Tensor, layers: Sequence[str] | None
+) -> tuple[NetworkBatch, ModuleConfig]:
+    def read_with(**settings: int) -> tuple[NetworkBatch, ModuleConfig]:
+        config = {"family": "module", "factory": factory, "input_shape": probes.shape[1:], "layers": layers}
+        parsed = cast(ModuleConfig, parse_config(config | settings))
+        return batch_of([read(module, "the module", parsed)]), parsed
+
+    if not probes.is_floating_point():
+        with suppress(InputError):  # such as the bytes of an image, for a model that takes floats
+            return read_with(vocabulary=max(1, int(probes.max()) + 1))
+    return read_with()
+
+
 def _as_tensor(values: object) -> Tensor:
     try:
         probes = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, order="C"))
-        probes = probes.to("cpu", torch.float32)
+        probes = probes.to("cpu", torch.int64 if probes.dtype in INTEGER_TYPES else torch.float32)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"probes must be a tensor or an array of numbers ({describe_error(error)})."

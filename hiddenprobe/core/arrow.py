@@ -20,6 +20,11 @@ def versioned(name: str, version: int, fields: Sequence[pa.Field | tuple[str, pa
     return pa.schema(fields, metadata={"hiddenprobe.format": name, "hiddenprobe.version": str(version)})
 
 
+def later_field(name: str, value_type: pa.DataType, version: int) -> pa.Field:
+    """Return a column that a format has had since `version`."""
+    return pa.field(name, value_type, metadata={"hiddenprobe.since": str(version)})
+
+
 def lists(rows: Sequence[np.ndarray], value_type: pa.DataType) -> pa.Array:
     """Return a list column with one flattened array in each row."""
     offsets = np.cumsum([0, *(row.size for row in rows)])
@@ -87,7 +92,7 @@ def read_groups(file: Location, schema: pa.Schema, columns: Sequence[str]) -> It
     with _open_parquet(file) as parquet:
         _check_format(file, parquet.schema_arrow, schema)
         for group in range(parquet.num_row_groups):
-            yield parquet.read_row_group(group, list(columns), use_threads=False)
+            yield _read_group(parquet, group, schema, columns)
 
 
 def read_slice(
@@ -101,10 +106,19 @@ def read_slice(
             for group in range(parquet.num_row_groups):
                 begin, end = end, end + parquet.metadata.row_group(group).num_rows
                 if begin < stop and start < end:
-                    rows = parquet.read_row_group(group, list(columns), use_threads=False)
+                    rows = _read_group(parquet, group, schema, columns)
                     yield rows.slice(max(0, start - begin), min(stop, end) - max(start, begin))
         if end >= stop:
             return
+
+
+def _read_group(parquet: pq.ParquetFile, group: int, schema: pa.Schema, columns: Sequence[str]) -> pa.Table:
+    """Read a row group. A column that `later_field` added to the format is null in an earlier file."""
+    rows = parquet.read_row_group(group, list(columns), use_threads=False)
+    for field in schema:
+        if field.metadata and field.name in columns and field.name not in rows.column_names:
+            rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
+    return rows.select([name for name in dict.fromkeys(columns) if name in rows.column_names])
 
 
 def has_format(file: Location, schema: pa.Schema) -> bool:

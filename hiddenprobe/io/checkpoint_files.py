@@ -9,6 +9,13 @@ from typing import TypeVar
 
 from hiddenprobe.io.kinds import KERAS_SUFFIXES
 from hiddenprobe.io.shards import is_index, shards_of
+from hiddenprobe.networks.model_folders import (
+    PROCESSOR_FILES,
+    TOKENIZER_FILES,
+    is_model_folder,
+    model_files,
+    present,
+)
 
 T = TypeVar("T")
 
@@ -20,6 +27,8 @@ ONNX_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff]\x01)")
 
 def files_of(checkpoint: Path) -> list[Path]:
     """Return the checkpoint, and the files beside it that are read with it."""
+    if is_model_folder(checkpoint):
+        return [*model_files(checkpoint), *present(checkpoint, TOKENIZER_FILES + PROCESSOR_FILES)]
     if is_index(checkpoint):
         return [checkpoint, *shards_of(checkpoint)]
     if checkpoint.suffix.lower() == ".onnx" and os.path.isfile(checkpoint):

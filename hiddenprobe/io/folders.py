@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hiddenprobe.io.checkpoint_files import without_parts
 from hiddenprobe.io.shards import is_index
+from hiddenprobe.networks.model_folders import is_model_folder, weight_files
 
 # Files with these endings hold networks, but just as often other things.
 SHARED_SUFFIXES = (".bin", ".pth.tar", ".pt.tar", ".th", ".pkl", ".pickle", ".zip", ".h5", ".hdf5")
@@ -31,11 +32,12 @@ def is_training_file(file: Path) -> bool:
     return bool(TRAINING_FILE.fullmatch(file.name.lower()))
 
 
-def search_folder(top: Path) -> FolderContents:
+def search_folder(top: Path, for_folders: bool = False) -> FolderContents:
     """Find the checkpoints at any depth, in order of name, with a folder's files before its subfolders'.
 
     Links are followed. A folder that can be reached in several ways is read once, under its real name if
-    that lies within `top`. An index stands for its shards.
+    that lies within `top`. An index stands for its shards. With `for_folders`, the checkpoints are Hugging
+    Face's folders, and no files.
     """
     checkpoints, skipped = [], defaultdict(list)
     queue, visited = deque([top]), set(top.resolve().parents)
@@ -65,6 +67,24 @@ def search_folder(top: Path) -> FolderContents:
             else:
                 skipped[OTHER_FILES].append(path)
     checkpoints.sort(key=lambda path: (path.parent.parts, path.name))
+    if for_folders:
+        return _model_folders(checkpoints, skipped)
     return FolderContents(
         without_parts(checkpoints), {reason: sorted(paths) for reason, paths in skipped.items()}
     )
+
+
+def _model_folders(files: list[Path], skipped: dict[str, list[Path]]) -> FolderContents:
+    """Return the folders that have a config. Whatever else lies in one is a part of it, and is not listed."""
+    parents = {file.parent for file in (*files, *skipped.get(OTHER_FILES, ()))}
+    configured = set(filter(is_model_folder, parents))
+    # A model may have parts with configs of their own, as sentence-transformers' `1_Pooling` does.
+    folders = {
+        folder for folder in configured if weight_files(folder) or configured.isdisjoint(folder.parents)
+    }
+    skipped = skipped | {"files skipped, since they lie in no folder with a config.json": files}
+    outside = {
+        reason: sorted(path for path in paths if folders.isdisjoint(path.parents))
+        for reason, paths in skipped.items()
+    }
+    return FolderContents(sorted(folders), {reason: paths for reason, paths in outside.items() if paths})

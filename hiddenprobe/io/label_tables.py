@@ -62,7 +62,7 @@ def read_label_table(file: Path, required: Sequence[str]) -> LabelTable:
         table = _read_workbook(file, data, required)
     elif data.startswith(b"PAR1"):
         table = _table_from_records(file, enumerate(_read_parquet(file), 1))
-    elif (text := _decode(file, data)).lstrip().startswith(("{", "[{", "[\n", "[\r")):
+    elif (text := decode_text(file, data)).lstrip().startswith(("{", "[{", "[\n", "[\r")):
         table = _table_from_records(file, _parse_json_lines(file, text))
     else:
         table = _read_delimited(file, text, required)
@@ -74,7 +74,7 @@ def read_label_table(file: Path, required: Sequence[str]) -> LabelTable:
     return table
 
 
-def _decode(file: Path, data: bytes) -> str:
+def decode_text(file: Path, data: bytes) -> str:
     """Return the text, in the first of `ENCODINGS` that fits every byte. UTF-16 needs its byte-order mark."""
     # An empty sample turns off the scoring of text as prose, by which names and numbers mislead: it takes
     # some UTF-8 tables for Windows-1252, and, if UTF-16 may go unmarked, some Windows-1252 ones for UTF-16.

@@ -11,10 +11,12 @@ from hiddenprobe.io.arrays import LazyTensor
 from hiddenprobe.io.contents import CheckpointContents
 from hiddenprobe.io.saved_objects import SavedObject
 from hiddenprobe.io.selection import Selection, select
+from hiddenprobe.io.shards import indexes_in, read_index
 from hiddenprobe.io.states import open_checkpoint
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.config import ArchitectureConfig
-from hiddenprobe.networks.registry import network_from_state_dict, parse_config
+from hiddenprobe.networks.references import Reference
+from hiddenprobe.networks.registry import get_family, network_from_state_dict, parse_config
 from hiddenprobe.networks.state_dicts import StateDict
 
 SELECTING = ("state_key", "prefix", "ignore")
@@ -28,6 +30,7 @@ class LoadedNetwork(NamedTuple):
     remarks: tuple[str, ...] = ()
     # The settings that its file stated, spelled as a user would give them for a state dict.
     stated: Mapping[str, Any] = {}
+    reference: Reference | None = None  # of a folder that its family opens itself; `weights` is then empty
 
 
 def load_network(
@@ -46,6 +49,8 @@ def load_network(
         limit: The most bytes that its files, or its tensors, may have.
         inherited: The keys of `config` that come from a predictor's zoo, and not from the caller.
     """
+    if get_family(config.family).reads_folders:
+        return _load_folder(source, name, config)
     opened = open_checkpoint(source, limit) if isinstance(source, Path) else source
     remarks: tuple[str, ...] = ()
     if isinstance(opened, CheckpointContents):
@@ -60,6 +65,18 @@ def load_network(
     return LoadedNetwork(
         name, *network_from_state_dict(contents.state_dict, config), remarks + contents.remarks
     )
+
+
+def _load_folder(source: Path | SavedObject, name: str, config: ArchitectureConfig) -> LoadedNetwork:
+    if not isinstance(source, Path):
+        raise Unreadable(
+            "wrong settings",
+            f"the family {config.family} reads folders. Give one that `save_pretrained` wrote",
+        )
+    for index in indexes_in(source):
+        read_index(index)  # which refuses shards outside the folder
+    architecture, reference, remarks = get_family(config.family).open_folder(str(source), config)
+    return LoadedNetwork(name, architecture, np.empty(0, np.float32), remarks, reference=reference)
 
 
 def grouped_remarks(remarks_by_name: Iterable[tuple[str, Iterable[str]]]) -> list[str]:

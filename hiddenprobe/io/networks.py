@@ -16,6 +16,7 @@ from hiddenprobe.io.states import MAX_MEMBER_MB
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.layout import layout_of
+from hiddenprobe.networks.reference_batch import ReferenceBatch
 
 __all__ = ["LoadedNetwork", "Network", "batch_of", "check_several", "name_of", "read", "states_settings"]
 
@@ -66,4 +67,6 @@ def read(
 def batch_of(loaded: list[LoadedNetwork]) -> NetworkBatch:
     """Return the networks as one unpadded batch."""
     layouts = [layout_of(network.architecture.model_dump_json()) for network in loaded]
+    if references := [network.reference for network in loaded if network.reference]:
+        return ReferenceBatch.of_references(layouts, references)
     return NetworkBatch.of(layouts, [network.weights for network in loaded])

@@ -18,6 +18,7 @@ from hiddenprobe.io.saved_objects import LazyTensors, SavedObject
 from hiddenprobe.io.search import find_state_dict
 from hiddenprobe.io.selection import Selection, select
 from hiddenprobe.io.shards import indexes_in, is_index, read_index
+from hiddenprobe.networks.model_folders import is_model_folder
 from hiddenprobe.networks.state_dicts import StateDict, quoted
 
 MAX_MEMBER_MB = 1024  # the default limit on one checkpoint
@@ -44,7 +45,10 @@ def open_checkpoint(path: Path, limit: int) -> SavedObject | CheckpointContents:
                 if indexes
                 else "with no index of shards"
             )
-            raise Unreadable("unreadable", f"it is a folder {detail}")
+            advice = (
+                ". It is a Hugging Face model, of the family huggingface" if is_model_folder(path) else ""
+            )
+            raise Unreadable("unreadable", f"it is a folder {detail}{advice}")
         path = indexes[0]
     return _open_shards(path, limit) if is_index(path) else _open_file(path, limit)
 

@@ -18,6 +18,8 @@ def reason_to_skip(file: Path) -> str | None:
 
     It is skipped if it holds no network, and its name never promised one.
     """
+    if file.is_dir():
+        return None
     try:
         saved = open_checkpoint(file, MAX_MEMBER_MB * 2**20)
         if not isinstance(saved, SavedObject):

@@ -12,7 +12,7 @@ from hiddenprobe.probes.fixed import MAX_PROBES
 from hiddenprobe.zoo.properties import ZooProperties
 
 Defaults = dict[str, object]  # settings that replace a class's defaults
-GeneratorName = Literal["generated", "direct", "pyramid"]
+GeneratorName = Literal["generated", "direct", "pyramid", "free"]
 DropoutRate = Annotated[float, Field(ge=0, lt=1)]
 ProbeCount = Annotated[int, Field(ge=1, le=MAX_PROBES)]
 
@@ -63,7 +63,8 @@ class ProbingSettings(MethodSettings):
     probes: ProbeCount = Field(128, description="The number of probes.")
     generator: GeneratorName = Field(
         "generated",
-        description="How probes are learned: by ProbeGen's generator, directly, or as image pyramids.",
+        description="How probes are learned: by ProbeGen's generator, directly, as image pyramids, or "
+        "directly and `free` of any bounds.",
     )
     bounded: bool = Field(True, description="Whether tanh bounds probes that are points. Images always are.")
     probe_size: int | None = Field(

@@ -35,6 +35,11 @@ class Architecture(Settings):
         return sum(math.prod(shape) for shape in self.tensors().values())
 
     @property
+    def changed_tensors(self) -> tuple[int, ...]:
+        """The indices of the tensors that the network does not share with a base model."""
+        return tuple(range(len(self.tensors())))
+
+    @property
     def depth(self) -> int:
         """The number of hidden layers, as `holdout` counts them."""
         return len(self.widths)

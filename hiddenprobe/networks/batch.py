@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,7 +57,7 @@ class NetworkBatch:
         """Return the networks in `rows` as a batch, without copying their weights."""
         return NetworkBatch(self.values, self.offsets[rows], [self.layouts[row] for row in rows])
 
-    def tensors(self, row: int) -> list[Tensor]:
+    def tensors(self, row: int) -> Sequence[Tensor]:
         """Return one network's tensors at their unpadded shapes."""
         layout, start = self.layouts[row], int(self.offsets[row])
         return layout.views(self.values[start : start + layout.starts[-1]])
@@ -70,7 +70,7 @@ class NetworkBatch:
             len(rows), *shape
         )
 
-    def by_architecture(self) -> list[tuple[list[int], Architecture, list[Tensor]]]:
+    def by_architecture(self) -> Iterable[tuple[list[int], Architecture, Sequence[Tensor]]]:
         """Return, for each layout present, its rows, its architecture, and their unpadded tensors stacked."""
         return [
             (
@@ -85,7 +85,7 @@ class NetworkBatch:
 
     def by_shape(self) -> list[tuple[list[int], Architecture, list[Tensor]]]:
         """Return `by_architecture`, except that only the shapes of a group's architecture are to be used."""
-        return self.by_architecture()
+        return [(rows, architecture, list(tensors)) for rows, architecture, tensors in self.by_architecture()]
 
     def wired_like(self) -> Sequence[Layout]:
         """Return for each network a layout with its shapes and connections, and perhaps other activations."""
@@ -102,7 +102,7 @@ class NetworkBatch:
         """Return other weights for these architectures. `change` maps stacked tensors to (rows, size)."""
         groups, offsets, layouts, end = [], np.empty(len(self), np.int64), list(self.layouts), 0
         for rows, architecture, tensors in self.by_architecture():
-            groups.append(change(tensors).flatten())
+            groups.append(change(list(tensors)).flatten())
             offsets[rows], end = end + architecture.size * np.arange(len(rows)), end + len(groups[-1])
             for row in rows:
                 layouts[row] = layout_of(architecture.model_dump_json())

@@ -5,8 +5,8 @@ Planning imports every family, and must not wait for PyTorch. So a family import
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+import pathlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,9 +16,11 @@ from hiddenprobe.core.settings import parse
 from hiddenprobe.networks.architecture import Architecture, Shape
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.config import ArchitectureConfig
+from hiddenprobe.networks.references import Reference
 from hiddenprobe.networks.state_dicts import StateDict
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
     from hiddenprobe.networks.batch import NetworkBatch
@@ -29,6 +31,7 @@ C = TypeVar("C", bound=ArchitectureConfig)
 
 # A bank of probes, by the route on which they enter a network. Each tensor's first axis counts probes.
 Routes = Mapping[str, "Tensor"]
+Bank = dict[str, np.ndarray]
 # Which of a family's implementations runs. Both give the same numbers on any device.
 Path = Literal["cpu", "gpu"]
 IMAGE_SHARE = 0.25
@@ -39,8 +42,15 @@ class ProbeRoute(NamedTuple):
 
     shape: Shape  # the first axis counts probes
     # Inputs lie in the config's `input_range`. States bypass an embedding, and are unbounded.
-    kind: Literal["inputs", "states"] = "inputs"
+    kind: Literal["inputs", "states", "integers"] = "inputs"
     patch: int | None = None  # the side of the patches that the network cuts an image into
+    scale: float = 1  # the usual size of a state, or the number that integers lie below
+
+
+class OpenedFolder(NamedTuple):
+    architecture: Architecture
+    reference: Reference
+    remarks: tuple[str, ...]  # as in `CheckpointContents`
 
 
 class PaddedLayer(NamedTuple):
@@ -59,7 +69,7 @@ class TensorSections(NamedTuple):
     embedding: list[int]  # may be empty
 
 
-class Family(ABC, Generic[A, C]):
+class Family(Generic[A, C]):
     """A kind of network. A subclass implements `load` and `forward`; the other methods have defaults."""
 
     name: str
@@ -69,10 +79,15 @@ class Family(ABC, Generic[A, C]):
     no_folder_reason: str | None = None
     # Whether `forward_resident` runs kernels of its own, which need a GPU and also speed up `trace`.
     has_gpu_kernels = False
+    # Whether a checkpoint is a folder that the family opens itself. It then stays by reference, and the
+    # family implements `open_folder`, `read_tensors` and `forward_batch` in place of `load` and `forward`.
+    reads_folders = False
 
     # Loading
 
-    @abstractmethod
+    def check_installed(self) -> None:
+        """Raise InputError if the family needs an optional library that is not installed."""
+
     def load(self, state_dict: StateDict, config: C) -> tuple[A, list[np.ndarray]]:
         """Return a checkpoint's architecture, and its tensors in the order of `architecture.tensors()`.
 
@@ -83,6 +98,15 @@ class Family(ABC, Generic[A, C]):
         Raises:
             Unreadable: If a tensor is absent, or is no part of such a network.
         """
+        raise NotImplementedError(f"the family {self.name} must define 'load'.")
+
+    def open_folder(self, name: str, config: C) -> OpenedFolder:
+        """Check and describe the checkpoint that has this path or Hub name, or raise Unreadable."""
+        raise NotImplementedError(f"the family {self.name} must define 'open_folder'.")
+
+    def read_tensors(self, architecture: A, reference: Reference, device: torch.device) -> Sequence[Tensor]:
+        """Return what methods that read weights are given of a folder, in the order of `tensors()`."""
+        raise NotImplementedError(f"the family {self.name} must define 'read_tensors'.")
 
     def config_of(self, architecture: A) -> C:
         """Return the config under which `load` gives `architecture` from that network's own tensors."""
@@ -113,13 +137,23 @@ class Family(ABC, Generic[A, C]):
         """Run a batch of mixed architectures. The default calls `forward` once for each of them."""
         from hiddenprobe.networks.trace import merge
 
-        groups: list[tuple[list[int], Any, list[Tensor]]] = networks.by_architecture()
+        groups: Iterable[tuple[list[int], Any, Sequence[Tensor]]] = networks.by_architecture()
         return merge(
             [
                 (rows, *self.forward(architecture, tensors, routes, capture))
                 for rows, architecture, tensors in groups
             ]
         )
+
+    def forward_blank(self, architecture: A, routes: Routes, capture: Capture) -> tuple[Tensor, Tensor]:
+        """Return an output and responses with the N, C, R and F of a real network's, on the CPU."""
+        from hiddenprobe.networks.batch import NetworkBatch
+
+        return self.forward_batch(NetworkBatch.blank(architecture), routes, capture, "cpu")
+
+    def run_together(self, architecture: A) -> int:
+        """Return the fewest networks that a batch should hold, however large they are."""
+        return 1
 
     def forward_resident(
         self, networks: ResidentBatch, routes: Routes, capture: Capture
@@ -163,6 +197,30 @@ class Family(ABC, Generic[A, C]):
         """Return the route that takes a user's probe of this `shape`, or None if none does."""
         return "input" if shape == architecture.input_shape else None
 
+    def default_bank(self, architecture: A, count: int, rng: np.random.Generator) -> Bank | None:
+        """Return at most `count` probes for a user who gives none, or None to draw them at random."""
+        return None
+
+    def array_bank(self, architecture: A, array: np.ndarray) -> Bank:
+        """Return a user's finite numbers as a bank. This and the next two may raise InputError."""
+        route = self.route_for(architecture, array.shape[1:])
+        if route is None:
+            expected = ", ".join(map(str, architecture.input_shape))
+            raise InputError(f"it has shape {array.shape}, but these networks take (N, {expected}).")
+        return {route: array.astype(np.float32)}
+
+    def text_bank(self, architecture: A, texts: Sequence[str] | None) -> Bank:
+        """Return a bank of these texts, or of the family's own."""
+        raise InputError(f"the family {self.name} has no tokenizer, and so takes no texts. Give an array.")
+
+    def image_bank(self, architecture: A, files: Sequence[pathlib.Path]) -> Bank:
+        """Return a bank of these image files."""
+        raise InputError(f"the family {self.name} has no image processor. Give the pixels as a .npy file.")
+
+    def as_learnable(self, networks: NetworkBatch, bank: Bank) -> Bank:
+        """Return a user's bank on the routes of `probe_routes`, for a joint method to start from."""
+        return bank
+
     # Padding
 
     def padded_layers(self, architecture: A) -> Iterable[PaddedLayer]:
@@ -186,6 +244,10 @@ class Family(ABC, Generic[A, C]):
         return None
 
     # Compatibility
+
+    def representative(self, largest: A, architectures: Collection[A]) -> A:
+        """Return the architecture that stands for a zoo, or raise InputError if these cannot share one."""
+        return largest
 
     def zoo_kinds(self, uniform: bool, planar: bool) -> list[str]:
         """Return the narrower kinds, such as "inr", that a method may have defaults for.

@@ -1,5 +1,6 @@
 """The one function that runs frozen networks on probes, for joint training and for the cache alike."""
 
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.architecture_table import possible
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
@@ -23,3 +24,9 @@ def trace(networks: NetworkBatch, routes: Routes, capture: Capture, path: Path |
         path = path or ("cpu" if networks.values.device.type == "cpu" else "gpu")
         output, hidden = family.forward_batch(networks, routes, capture, path)
     return Trace(output, hidden, architectures, capture, routes)
+
+
+def blank_trace(architecture: Architecture, routes: Routes, capture: Capture) -> Trace:
+    """Return a trace with the sizes N, C, R and F of a real network's, without needing one."""
+    output, hidden = get_family(architecture.family).forward_blank(architecture, routes, capture)
+    return Trace(output, hidden, [architecture], capture, routes)

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter
+from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter, ValidationInfo
 
 from hiddenprobe.core.discovery import discover
 from hiddenprobe.core.errors import InputError, Unreadable, unknown
@@ -35,7 +35,7 @@ def parse_architecture(text: str) -> Architecture:
     return parse(get_family(fields.get("family")).architecture_class, fields, "architecture")
 
 
-def _validate_family_config(raw: Any) -> Any:
+def _validate_family_config(raw: Any, info: ValidationInfo) -> Any:
     if not isinstance(raw, Mapping):
         return raw
     fields = {key: value for key, value in raw.items() if value is not None}
@@ -47,7 +47,7 @@ def _validate_family_config(raw: Any) -> Any:
         in_some_family = any(key in other.config_class.model_fields for other in families().values())
         if in_some_family and key not in family.config_class.model_fields:
             raise InputError(f"the family {family.name} takes no '{key}'. It takes: {', '.join(keys)}.")
-    return family.config_class.model_validate(fields)
+    return family.config_class.model_validate(fields, context=info.context)
 
 
 # The type of a setting that holds the config of any family.

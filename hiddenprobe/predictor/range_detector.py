@@ -1,13 +1,14 @@
 """The range of the networks that a predictor was trained on, by a few measures of their size."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from hiddenprobe.methods.base import Batch
 from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.reference_batch import without_repeats
 from hiddenprobe.networks.trace import Trace
 
 MARGIN = 3  # a measure this many times beyond the range is far outside it
@@ -36,12 +37,19 @@ def _trace_sizes(trace: Trace) -> Tensor:
     return torch.stack(mean_squares, 1).sqrt()
 
 
-def _weight_sizes(tensors: list[Tensor]) -> Tensor:
+def _weight_sizes(tensors: Sequence[Tensor]) -> Tensor:
     """Return the size of all of a network's weights, of the largest, and of its first and last matrices."""
-    squares = torch.cat([tensor.flatten() for tensor in tensors]).double().square()
-    matrices = [tensor for tensor in tensors if tensor.ndim > 1] or tensors
-    first_and_last = [matrix.double().square().mean() for matrix in (matrices[0], matrices[-1])]
-    return torch.stack([squares.mean(), squares.max(), *first_and_last]).sqrt()
+    mean_squares, largest, counts, matrices = [], [], [], []
+    for tensor in tensors:  # one at a time, since those of a large model are computed as they are needed
+        squares = without_repeats(tensor).double().square()
+        mean_squares.append(squares.mean())
+        largest.append(squares.max())
+        counts.append(tensor.numel())
+        if tensor.ndim > 1:
+            matrices.append(mean_squares[-1])
+    overall = torch.stack([mean * count for mean, count in zip(mean_squares, counts, strict=True)]).sum()
+    first, last = (matrices or mean_squares)[0], (matrices or mean_squares)[-1]
+    return torch.stack([overall / sum(counts), torch.stack(largest).max(), first, last]).sqrt()
 
 
 class RangeDetector(nn.Module):

@@ -25,6 +25,9 @@ class FixedProbes(nn.Module):
     def forward(self) -> dict[str, Tensor]:
         return dict(self.named_buffers())
 
+    def start_from(self, bank: Mapping[str, np.ndarray]) -> None:
+        self.load_state_dict({name: torch.tensor(route) for name, route in bank.items()})
+
 
 class DirectProbes(nn.Module):
     """Probes that are themselves the parameters. If `bounded`, tanh keeps them within [-1, 1]."""
@@ -129,17 +132,33 @@ class TokenGenerator(nn.Module):
 
 
 class LearnedProbes(nn.ModuleDict):
-    """A bank that trains, with one generator for each route. An `input_range` takes the place of [-1, 1]."""
+    """A bank that trains, with one generator for each route.
+
+    An `input_range` takes the place of [-1, 1], and `scales` multiply the routes that they name.
+    """
 
     def __init__(
-        self, generators: Mapping[str, nn.Module], input_range: tuple[float, float] | None = None
+        self,
+        generators: Mapping[str, nn.Module],
+        input_range: tuple[float, float] | None = None,
+        scales: Mapping[str, float] | None = None,
     ) -> None:
         super().__init__(generators)
-        self.input_range = input_range
+        self.input_range, self.scales = input_range, scales or {}
 
     def forward(self) -> dict[str, Tensor]:
         routes = {name: route() for name, route in self.items()}
         if self.input_range and "input" in routes:
             lowest, highest = self.input_range
             routes["input"] = (lowest + highest) / 2 + (highest - lowest) / 2 * routes["input"]
-        return routes
+        return routes | {name: scale * routes[name] for name, scale in self.scales.items()}
+
+    @torch.no_grad()
+    def start_from(self, bank: Mapping[str, np.ndarray]) -> None:
+        """Set the probes. The generators must be unbounded `DirectProbes` of the bank's shapes."""
+        lowest, highest = self.input_range or (-1, 1)
+        for name, route in bank.items():
+            values = torch.tensor(route) / self.scales.get(name, 1)
+            if name == "input":
+                values = (values - (lowest + highest) / 2) / ((highest - lowest) / 2)
+            self[name].get_parameter("points").copy_(values)

@@ -12,10 +12,13 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.base import Batch, Model
 from hiddenprobe.networks.architecture_table import upload
 from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.capture import unit_layers
+from hiddenprobe.networks.trace import Trace, merge
 from hiddenprobe.training import distributed
 from hiddenprobe.training.ragged import RaggedTensor
 
@@ -38,6 +41,7 @@ class SplitDataset:
     # rows. All workers must then call `take` together, while `share` needs none of the others.
     owners: np.ndarray | None = None
     share: SplitDataset | None = None
+    by_reference: bool = False  # whether `take` opens the checkpoints' own files
     # Fixed features by their model's key, from the least recently used to the most.
     _feature_sets: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -114,9 +118,27 @@ class SplitDataset:
             take_resident=partial(features.index_select, 0),
         )
 
+    @torch.no_grad()
+    @exact_float32()
+    def traced_once(self, model: Model) -> SplitDataset:
+        """Return this split as its traces on the model's fixed probes, held in memory."""
+        traces = [cast(Trace, model.to_input(batch)) for batch in self.batches(32)]
+        if not traces:
+            return self
+        architectures = [architecture for part in traces for architecture in part.architectures]
+        parts = zip(self.batch_rows(32), traces, strict=True)
+        output, hidden = merge([(rows.tolist(), part.output, part.hidden) for rows, part in parts])
+
+        def take(rows: np.ndarray) -> Trace:
+            index, batch = upload(rows, output.device), [architectures[row] for row in rows]
+            units = max(len(unit_layers(architecture.widths, traces[0].capture)) for architecture in batch)
+            return Trace(output[index], hidden[index, :units], batch, traces[0].capture)
+
+        return SplitDataset(self.rows, take)
+
     def _compute_features(self, model: Model) -> Tensor:
         chunks = []
-        for batch in self.batches(32):
+        for batch in self.batches(1 if self.by_reference else 32):
             chunks.append(model.fixed_features(cast(NetworkBatch, batch)))
             if (size := chunks[0][0].nbytes * len(self)) > MAX_FEATURE_BYTES:
                 raise InputError(

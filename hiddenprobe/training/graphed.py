@@ -54,6 +54,8 @@ class GraphedSteps:
             raise NeedsPlainPath("several workers share the fit")
         if predictor.method.import_path:
             raise NeedsPlainPath("a graph would freeze whatever a method of your own does in Python")
+        if train.by_reference:
+            raise NeedsPlainPath("the checkpoints stay in their own files")
         if train.take_resident is None:
             raise NeedsPlainPath("the train split does not fit in the device's memory")
         self.predictor, self.optimiser, self.labels, self.loss_sum = predictor, optimiser, labels, loss_sum

@@ -12,25 +12,30 @@ from torch import Tensor
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
+from hiddenprobe.io.references import batch_reader
 from hiddenprobe.methods.base import Batch
 from hiddenprobe.networks.architecture_table import ArchitectureTable
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.layout import layout_of
+from hiddenprobe.networks.layout import Layout, layout_of
+from hiddenprobe.networks.registry import get_family
 from hiddenprobe.networks.resident import ResidentNetworks
 from hiddenprobe.networks.trace import Trace
 from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.ragged import Columns, RaggedTensor, ResidentRows, SharedRaggedTensor, load_columns
 from hiddenprobe.zoo import padded, traces
-from hiddenprobe.zoo.table import IDENTITY_COLUMNS, with_labels
+from hiddenprobe.zoo.table import IDENTITY_COLUMNS, REFERENCE, with_labels
 
 
 def load_networks(
     files: Sequence[Location], device: torch.device, budget: float = math.inf, labels: pa.Table | None = None
 ) -> SplitDataset:
     """Load padded tables. Given `labels`, only the networks that it lists are loaded, and with its labels."""
-    table, order = _read_sorted(files, padded.SCHEMA, ["shapes"], labels)
+    table, order = _read_sorted(files, padded.SCHEMA, ["shapes", REFERENCE.name], labels)
     layouts = padded.layouts(table)
+    if padded.has_references(table):
+        weights = arrow.read(files, padded.SCHEMA, ["weights"])["weights"].take(order)
+        return _by_reference(table.append_column("weights", weights), layouts, device, budget)
     lengths = {"weights": np.array([layout.starts[-1] for layout in layouts], np.int64)}
     columns = load_columns(
         files, padded.SCHEMA, lengths, {"weights": np.dtype("float32")}, order, device, budget
@@ -43,6 +48,20 @@ def load_networks(
         return ResidentNetworks(take(columns.stores, np.arange(len(table))))
 
     return _dataset(table, columns, lengths, take, resident)
+
+
+def _by_reference(
+    table: pa.Table, layouts: Sequence[Layout], device: torch.device, budget: float
+) -> SplitDataset:
+    """Return a split that opens its checkpoints batch by batch, or once if all their weights fit."""
+    rows, take = table.select(IDENTITY_COLUMNS[:4]), batch_reader(table, layouts, device)
+    lengths = np.array([layout.starts[-1] for layout in layouts], np.int64)
+    if get_family(layouts[0].architecture.family).reads_folders or 4 * lengths.sum() > budget:
+        return SplitDataset(rows, take, by_reference=True)
+    weights = (take(np.array([row])).values.cpu().numpy() for row in range(len(table)))
+    store = RaggedTensor(weights, np.dtype("float32"), np.cumsum(lengths) - lengths, lengths, device)
+    networks = NetworkBatch(store.values, store.offsets, layouts)
+    return SplitDataset(rows, networks.take, [store], take_resident=ResidentNetworks(networks))
 
 
 def load_traces(

@@ -18,7 +18,10 @@ class _PyfuncModel:
     def predict(self, model_input: Any, params: object = None) -> np.ndarray:
         """Return numbers, or the classes' probabilities, for the rows of a zoo table in a data frame."""
         try:
-            rows = list(zip(model_input["architecture"], model_input["weights"], strict=True))
+            columns = [model_input["architecture"], model_input["weights"]]
+            if "weights_reference" in model_input:
+                columns.append(model_input["weights_reference"])
+            rows = list(zip(*columns, strict=True))
         except (LookupError, TypeError, ValueError):
             raise InputError("give a data frame with a zoo table's 'architecture' and 'weights'.") from None
         names = [f"row {number}" for number in range(len(rows))]

@@ -8,7 +8,7 @@ from pydantic import Field
 from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.settings import Settings
 from hiddenprobe.networks.registry import parse_architecture
-from hiddenprobe.zoo.table import HOLDOUT
+from hiddenprobe.zoo.table import HOLDOUT, REFERENCE
 
 FROM_ARCHITECTURE = ("depth", "activation")
 
@@ -25,7 +25,7 @@ class Holdout(Settings):
         """Return the column of the zoo table that it reads, which must be among those `available`."""
         if self.column in FROM_ARCHITECTURE:
             return "architecture"
-        scalars = [name for name in available if name != "weights"]
+        scalars = [name for name in available if name not in ("weights", REFERENCE.name)]
         if self.column not in scalars:
             raise InputError(
                 f"holdout.column: {unknown('column', self.column, [*scalars, *FROM_ARCHITECTURE])}"

@@ -80,7 +80,9 @@ class ZooInfo(Settings):
                 architecture.model_dump_json(),
             ),
         )
-        shared, varying = in_common(configs or list(map(get_family(largest.family).config_of, architectures)))
+        family = get_family(largest.family)
+        largest = family.representative(largest, architectures)
+        shared, varying = in_common(configs or list(map(family.config_of, architectures)))
         return cls(
             shared=shared,
             varying=tuple(varying),

@@ -10,17 +10,18 @@ from hiddenprobe.core import arrow
 from hiddenprobe.networks.layout import Layout, layout_of
 from hiddenprobe.networks.padding import Padding
 from hiddenprobe.networks.registry import parse_architecture
-from hiddenprobe.zoo.table import IDENTITY, IDENTITY_COLUMNS
+from hiddenprobe.zoo.table import IDENTITY, IDENTITY_COLUMNS, REFERENCE
 
 SCHEMA = arrow.versioned(
     "padded",
-    1,
+    2,
     [
         *IDENTITY,
         ("weights", pa.large_list(pa.float32())),
         ("shapes", pa.string()),
         ("layer_mask", pa.large_list(pa.bool_())),
         ("channel_mask", pa.large_list(pa.bool_())),
+        REFERENCE,
     ],
 )
 
@@ -40,7 +41,7 @@ def pad_table(zoo: pa.Table, padding: Padding, max_depth: int) -> pa.Table:
         *(masks[architecture] for architecture in architectures), strict=True
     )
     weights = [
-        layout_by_architecture[architecture].pad(row)
+        layout_by_architecture[architecture].pad(row) if len(row) else row
         for architecture, row in zip(architectures, arrow.rows_of(zoo["weights"]), strict=True)
     ]
     columns = [
@@ -49,6 +50,7 @@ def pad_table(zoo: pa.Table, padding: Padding, max_depth: int) -> pa.Table:
         pa.array(shapes),
         arrow.lists(layer_masks, pa.bool_()),
         arrow.lists(channel_masks, pa.bool_()),
+        zoo[REFERENCE.name],
     ]
     return pa.table(columns, schema=SCHEMA)
 
@@ -70,3 +72,7 @@ def layouts(padded: pa.Table) -> list[Layout]:
 @lru_cache(maxsize=2**16)
 def _layout(architecture: str, shapes: str) -> Layout:
     return layout_of(architecture, tuple(map(tuple, json.loads(shapes))))
+
+
+def has_references(padded: pa.Table) -> bool:
+    return padded[REFERENCE.name].null_count < len(padded)

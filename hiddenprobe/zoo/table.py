@@ -11,6 +11,7 @@ from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.references import Reference
 
 SPLITS = ("train", "val", "test")
 HOLDOUT = "holdout"  # a further split, which `pad` takes out of the others
@@ -25,7 +26,9 @@ IDENTITY = [
 ]
 IDENTITY_COLUMNS = [name for name, _ in IDENTITY]
 LABELS = arrow.versioned("labels", 1, IDENTITY[:4])
-SCHEMA = arrow.versioned("zoo", 1, [*IDENTITY, ("weights", pa.large_list(pa.float32()))])
+# A `Reference` as JSON, for a network whose `weights` are empty because they stay in its own files.
+REFERENCE = arrow.later_field("weights_reference", pa.string(), 2)
+SCHEMA = arrow.versioned("zoo", 2, [*IDENTITY, ("weights", pa.large_list(pa.float32())), REFERENCE])
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class ZooRecord:
     architecture: Architecture
     weights: np.ndarray
     extras: Mapping[str, object] = field(default_factory=dict)
+    reference: Reference | None = None
 
 
 def zoo_table(records: Sequence[ZooRecord], extras: Mapping[str, pa.DataType]) -> pa.Table:
@@ -46,17 +50,20 @@ def zoo_table(records: Sequence[ZooRecord], extras: Mapping[str, pa.DataType]) -
     columns = {name: [getattr(record, name) for record in records] for name in IDENTITY_COLUMNS}
     columns["architecture"] = [record.architecture.model_dump_json() for record in records]
     columns["weights"] = arrow.lists([record.weights for record in records], pa.float32())
+    columns[REFERENCE.name] = [record.reference and record.reference.model_dump_json() for record in records]
     columns |= {name: [record.extras.get(name) for record in records] for name in extras}
     return pa.table(columns, pa.schema([*SCHEMA, *extras.items()], SCHEMA.metadata))
 
 
 def networks_in(
     file: Location, start: int = 0, stop: int = sys.maxsize
-) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Yield the id, architecture and weights of rows `start` to `stop`, from a table that a user names."""
+) -> Iterator[tuple[str, str, np.ndarray, str | None]]:
+    """Yield the id, architecture, weights and reference of rows `start` to `stop`, from a user's table."""
+    columns = ["model_id", "architecture", "weights", REFERENCE.name]
     try:
-        for rows in arrow.read_slice([file], SCHEMA, ["model_id", "architecture", "weights"], start, stop):
-            yield from zip(rows[0].to_pylist(), rows[1].to_pylist(), arrow.rows_of(rows[2]), strict=True)
+        for rows in arrow.read_slice([file], SCHEMA, columns, start, stop):
+            names, architectures, references = (rows[index].to_pylist() for index in (0, 1, 3))
+            yield from zip(names, architectures, arrow.rows_of(rows[2]), references, strict=True)
     except (OSError, LookupError) as error:
         raise InputError(f"{file} is not a whole zoo table: {error.__cause__ or error}") from None
 

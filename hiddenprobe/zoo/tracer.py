@@ -1,5 +1,6 @@
 """Run rows of the padded table on a fixed bank."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from hiddenprobe.core import arrow
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import RunError, is_out_of_memory
+from hiddenprobe.io.references import batch_reader
 from hiddenprobe.kernels.batch_sizes import BatchSizer
 from hiddenprobe.networks.agreement import check_resident_trace, fall_back
 from hiddenprobe.networks.batch import NetworkBatch
@@ -46,13 +48,11 @@ class Tracer:
     @torch.no_grad()
     @exact_float32()
     def __call__(self, rows: pa.Table) -> TracedRows:
-        weights, lengths = arrow.flat(rows["weights"])
-        values = torch.tensor(weights, device=self.sizer.device)
-        networks = NetworkBatch(values, np.cumsum(lengths) - lengths, padded.layouts(rows))
+        take = self._batches_of(rows)
         units = traces.layers_of(rows, self.capture).offsets.to_numpy()  # where each network's begin
         output = hidden = None
         for batch, result in self.sizer.run(
-            partial(self._trace_rows, networks, rows["model_id"]), range(len(rows))
+            partial(self._trace_rows, take, rows["model_id"]), range(len(rows))
         ):
             if output is None or hidden is None:
                 output = torch.empty(len(rows), *result.output.shape[1:])
@@ -70,9 +70,18 @@ class Tracer:
         assert hidden is not None
         return TracedRows(rows.select(IDENTITY_COLUMNS), output.numpy(), hidden.numpy())
 
-    def _trace_rows(self, networks: NetworkBatch, names: pa.Array, rows: range) -> tuple[range, Trace]:
+    def _batches_of(self, rows: pa.Table) -> Callable[[np.ndarray], NetworkBatch]:
+        if padded.has_references(rows):
+            return batch_reader(rows, padded.layouts(rows), self.sizer.device)
+        weights, lengths = arrow.flat(rows["weights"])
+        values = torch.tensor(weights, device=self.sizer.device)
+        return NetworkBatch(values, np.cumsum(lengths) - lengths, padded.layouts(rows)).take
+
+    def _trace_rows(
+        self, take: Callable[[np.ndarray], NetworkBatch], names: pa.Array, rows: range
+    ) -> tuple[range, Trace]:
         """Return the rows and their trace, whose responses lie within the range of the stored type."""
-        result = self._trace(networks.take(np.arange(rows.start, rows.stop)))
+        result = self._trace(take(np.arange(rows.start, rows.stop)))
         limit = torch.finfo(getattr(torch, self.capture.dtype)).max
         extremes = [torch.aminmax(tensor) for tensor in (result.output, result.hidden) if tensor.numel()]
         if all(-limit <= lowest.item() and highest.item() <= limit for lowest, highest in extremes):

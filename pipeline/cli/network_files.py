@@ -13,6 +13,7 @@ from hiddenprobe.io.checkpoint_files import all_files_of, in_batches, without_pa
 from hiddenprobe.io.folders import OTHER_FILES, SUFFIXES, search_folder
 from hiddenprobe.io.label_tables import LabelTable
 from hiddenprobe.io.shards import is_index
+from hiddenprobe.networks.model_folders import HUB_NAME
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.folder.index import OTHER_SHEETS, file_name, settings_by_line
 from stages.predict import CheckpointFile, Networks, TableRows
@@ -33,11 +34,12 @@ def find_networks(
 ) -> NetworkFiles:
     """Find the networks at `paths`. A checkpoint's row in the `settings` table outranks `overrides`."""
     tables, files, skipped = list[Location](), list[Path](), defaultdict[str, list[str]](list)
-    named = set[Path]()
+    named, reads_folders = set[Path](), bool(family) and get_family(family).reads_folders
     for argument in paths:
-        new_tables, new_files = _search(argument, skipped)
+        new_tables, new_files = _search(argument, skipped, reads_folders)
         if not new_tables and not new_files:
-            raise InputError(f"{printable(argument)} holds no {', '.join(SUFFIXES)} file, and no zoo table.")
+            wanted = "folder with a config.json" if reads_folders else f"{', '.join(SUFFIXES)} file"
+            raise InputError(f"{printable(argument)} holds no {wanted}, and no zoo table.")
         tables += new_tables
         files += new_files
         if len(new_files) == 1 and not os.path.isdir(_local_path(argument)):
@@ -56,7 +58,10 @@ def find_networks(
         row = next((name for name in names if name in by_file), "")
         used_rows.add(row)
         file_settings = {**(overrides or {}), **by_file.get(row, {})}
-        checkpoints.append(CheckpointFile(printable(path), path.absolute(), file_settings, path not in named))
+        location = (
+            path if reads_folders and not os.path.exists(path) else path.absolute()
+        )  # a Hub name stays as it is
+        checkpoints.append(CheckpointFile(printable(path), location, file_settings, path not in named))
     if settings:
         skipped["--settings rows that match no checkpoint"] = [
             name for name in by_file if name not in used_rows
@@ -77,7 +82,9 @@ def find_networks(
     return NetworkFiles(shards, [remark(reason, names) for reason, names in skipped.items() if names])
 
 
-def _search(argument: str, skipped: dict[str, list[str]]) -> tuple[list[Location], list[Path]]:
+def _search(
+    argument: str, skipped: dict[str, list[str]], reads_folders: bool
+) -> tuple[list[Location], list[Path]]:
     """Return the zoo tables and the checkpoints at one path. Anything else is added to `skipped`."""
     if "://" in argument and not argument.startswith("file://"):
         location = Location.of(argument)
@@ -88,11 +95,11 @@ def _search(argument: str, skipped: dict[str, list[str]]) -> tuple[list[Location
             return tables, []
         raise InputError(f"{argument}: only a zoo table is read from an object store.")
     path = _local_path(argument)
-    if not os.path.exists(path):
+    if not os.path.exists(path) and not (reads_folders and HUB_NAME.fullmatch(argument)):
         raise InputError(f"{printable(argument)}: there is no such file or folder.")
     if not path.is_dir():
         return ([Location.of(path)], []) if _is_zoo_table(path.name) else ([], [path])
-    contents = search_folder(path)
+    contents = search_folder(path, reads_folders)
     table_files = [
         file
         for file in contents.skipped.get(OTHER_FILES, ())

@@ -169,7 +169,11 @@ def _score_on_ray(
     job = Job("predict", spec, {}, Output(work), work)
     try:
         with terminal.working(log), connection.connect(arguments.address):
-            first_checkpoint = [path for path in paths[:1] if path.is_file() and printable(path) == str(path)]
+            first_checkpoint = [
+                path
+                for path in all_files_of(paths[:1])[:1]
+                if path.is_file() and printable(path) == str(path)
+            ]
             preflight.check_nodes_see(work, work, [weights, *map(Location.of, first_checkpoint)])
             if arguments.device == "cuda" and not any(node.gpus for node in live_nodes()):
                 raise InputError("--device: no node of the cluster has a GPU.")

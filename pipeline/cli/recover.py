@@ -13,6 +13,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.paths import printable
 from hiddenprobe.io.loading import grouped_remarks
 from hiddenprobe.io.networks import LoadedNetwork, batch_of, read
+from hiddenprobe.io.references import parse_reference, read_weights
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
@@ -104,10 +105,11 @@ def _networks(
 ) -> Iterator[LoadedNetwork]:
     for shard in shards:
         if isinstance(shard, TableRows):
-            yield from (
-                LoadedNetwork(name, parse_architecture(text), weights)
-                for name, text, weights in table.networks_in(*shard)
-            )
+            for name, text, weights, reference in table.networks_in(*shard):
+                architecture = parse_architecture(text)
+                if reference:
+                    weights = read_weights(parse_reference(reference), architecture)
+                yield LoadedNetwork(name, architecture, weights)
         else:
             yield from _read_files(shard, config, remarks)
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
 
-from hiddenprobe.core.keys import keyed, later_defaults
+from hiddenprobe.core.keys import digest, keyed, later_defaults
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.capture import Capture
+from hiddenprobe.probes.given import read_probes
 from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.settings import ZooSettings
 from pipeline.config.experiment import Experiment, Setup
-from pipeline.planning.fingerprints import code_fingerprint, fingerprint
+from pipeline.planning.fingerprints import code_fingerprint, fingerprint, fingerprints
 from pipeline.planning.nodes import Node, with_upstream
 from pipeline.planning.sources import Labelling, Sources
 from stages import pad, probes, report, sweep, trace, train, transfer
@@ -137,7 +140,10 @@ class _Planner:
     def _bank(self, setup: Setup, padded: Node, labelling: Labelling) -> Node:
         config, bank_method = setup.probes, setup.bank_method
         settings = config.in_effect()
-        if config.file:
+        if config.file and config.file.is_dir():
+            images = cast(list[Path], read_probes(config.file))
+            settings["file"] = digest(fingerprints(images, "probes.file"))
+        elif config.file:
             settings["file"] = fingerprint(config.file, "probes.file")
         if bank_method:
             settings |= {"method": bank_method.name, **_key_settings(bank_method)}

@@ -8,7 +8,8 @@ from typing import Any
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.keys import digest, keyed
-from hiddenprobe.io.checkpoint_files import all_files_of
+from hiddenprobe.io.checkpoint_files import all_files_of, files_of
+from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.builders.data import data_files
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.folder.index import FolderIndex, index_folder
@@ -100,7 +101,7 @@ class Sources:
 def _ingest_node(folder: FolderIndex) -> Node:
     """Return a folder's `ingest`. Its key holds the checkpoints and their configs, and no labels."""
     zoo = folder.zoo
-    files = all_files_of(zoo.source / entry.name for entry in folder.entries)
+    files = all_files_of(zoo.source / entry.name for entry in folder.entries if not entry.on_hub)
     configs = {id(entry.config): entry.config for entry in folder.entries}  # rows share a few of them
     config_keys = {number: keyed(config, exclude_none=True) for number, config in configs.items()}
     settings = keyed(zoo, exclude={"forward", "source", "labels", *LABEL_SETTINGS})
@@ -108,10 +109,18 @@ def _ingest_node(folder: FolderIndex) -> Node:
     settings["networks"] = digest([(entry.name, config_keys[id(entry.config)]) for entry in folder.entries])
     if factory := zoo.architecture.import_path:
         settings["code"] = code_fingerprint(factory, "zoo.architecture.factory")
+    if get_family(zoo.network_family).reads_folders:  # the tables then hold paths
+        settings["folder"] = str(zoo.source)
+        settings["models"] = digest(
+            fingerprints(
+                [file for model in zoo.architecture.folders for file in files_of(model) if file.is_file()],
+                "zoo.architecture",
+            )
+        )
     present = all_files_of(zoo.source / name for name in folder.files)
     stats = [(os.path.relpath(file, zoo.source), os.stat(file)) for file in present]
     evidence = {
         "zoo.source": digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]),
         "zoo.networks": fingerprint(zoo.labels, "zoo.labels"),
     }
-    return Node(ingest.STAGE, "ingest", folder, {"zoo": settings}, reads=(files[0],), evidence=evidence)
+    return Node(ingest.STAGE, "ingest", folder, {"zoo": settings}, reads=tuple(files[:1]), evidence=evidence)

@@ -111,6 +111,8 @@ def _ingest(
     entries: Sequence[FolderEntry],
     output: Output,
 ) -> Facts:
+    from hiddenprobe.io.references import reference_if_large
+
     records, kept, rejects = [], [], []
     for entry in entries:
         try:
@@ -118,22 +120,26 @@ def _ingest(
         except Unreadable as error:
             rejects.append(Reject(entry.name, entry.split, error.reason, error.detail))
             continue
+        reference = reference_if_large(network, zoo.source / entry.name, entry.config)
         record = ZooRecord(
             entry.name,
             entry.group,
             entry.split,
             entry.label,
             network.architecture,
-            network.weights,
+            np.empty(0, np.float32) if reference else network.weights,
             entry.extras,
+            reference,
         )
         records.append(record)
         kept.append(
             KeptNetwork(
                 record.model_id,
                 signature(record.architecture),
-                hashlib.sha256(record.weights.data).hexdigest()[:16],
-                float(np.abs(record.weights).max()),
+                network.reference.digest
+                if network.reference
+                else hashlib.sha256(network.weights.data).hexdigest()[:16],
+                float(np.abs(network.weights).max(initial=0)),
                 network.remarks,
                 network.stated,
             )

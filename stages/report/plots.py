@@ -154,6 +154,7 @@ def probes(methods: Methods) -> Figure | None:
         for method, fits in methods.items()
         if BANK_FILE in fits[0].artifact.files
         for name, route in fixed.from_bytes((fits[0].artifact.folder / BANK_FILE).read()).items()
+        if route.dtype.kind == "f"  # texts and token ids make no picture
     ]
     if not routes:
         return None

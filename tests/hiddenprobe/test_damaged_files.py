@@ -25,7 +25,7 @@ from hiddenprobe.core.storage import Location
 from hiddenprobe.io.archives import open_archive
 from hiddenprobe.io.label_tables import read_label_table
 from hiddenprobe.io.states import read_state
-from hiddenprobe.probes import fixed
+from hiddenprobe.probes import fixed, given
 from hiddenprobe.zoo import table
 from tests.support.miniatures import saved, scripted, tarred, zipped
 from tests.support.models import shifted_mlps
@@ -144,9 +144,9 @@ def test_the_size_limit_counts_tensors_as_they_will_be_held(tmp_path, save):
 
 def test_a_damaged_or_oversized_file_of_probes_is_named(tmp_path, monkeypatch):
     probes = written(lambda file: np.save(file, np.ones((100, 10), np.uint8)))
-    assert len(refusals(mutations(probes), tmp_path / "probes.npy", fixed.read_probes)) > 40
+    assert len(refusals(mutations(probes), tmp_path / "probes.npy", given.read_probes)) > 40
     monkeypatch.setattr(fixed, "MAX_FILE_BYTES", 2000)
-    (message,) = refusals([probes], tmp_path / "probes.npy", fixed.read_probes)
+    (message,) = refusals([probes], tmp_path / "probes.npy", given.read_probes)
     assert "as float32 it is over the limit" in message
 
 

@@ -13,7 +13,7 @@ from hiddenprobe.methods.plain import as_model
 from hiddenprobe.methods.probing.generators import learned_probes
 from hiddenprobe.methods.settings import MethodSettings, ProbingSettings
 from hiddenprobe.networks.batch import NetworkBatch
-from hiddenprobe.networks.forward import trace
+from hiddenprobe.networks.forward import blank_trace, trace
 from hiddenprobe.networks.trace import Trace
 from hiddenprobe.probes.fixed import Bank
 from hiddenprobe.probes.learned import FixedProbes
@@ -45,7 +45,7 @@ class ProbingModel(Model):
             if not -depth <= layer < depth:
                 raise InputError(f"layers: no network has a hidden layer {layer}; the deepest has {depth}.")
         routes = self.probes()
-        example = trace(NetworkBatch.blank(zoo.architecture), routes, self.capture)
+        example = blank_trace(zoo.architecture, routes, self.capture)
         (_, probes, outputs), (_, _, responses, numbers) = example.output.shape, example.hidden.shape
         route_shapes = {name: tuple(route.shape) for name, route in routes.items()}
         layers = tuple(layer for layer in range(depth) if self.capture.keeps(layer, depth))

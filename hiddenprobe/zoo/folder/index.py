@@ -23,6 +23,7 @@ from hiddenprobe.io.loading import LoadedNetwork, load_network
 from hiddenprobe.io.numbers import numbers
 from hiddenprobe.io.shards import indexes_in
 from hiddenprobe.networks.config import ArchitectureConfig
+from hiddenprobe.networks.model_folders import HUB_NAME, is_model_folder
 from hiddenprobe.networks.registry import changed_config, get_family
 from hiddenprobe.tasks.class_names import one_spelling
 from hiddenprobe.tasks.labels import table_column
@@ -46,10 +47,12 @@ class FolderEntry:
     label: float
     config: ArchitectureConfig
     extras: dict[str, float | str]  # the label table's other columns
+    on_hub: bool = False  # whether `name` is that of a model on the Hugging Face Hub
 
     def load(self, zoo: FolderZoo) -> LoadedNetwork:
         """Return the network, or raise Unreadable."""
-        return load_network(zoo.source / self.name, self.name, self.config, int(zoo.max_member_mb * 2**20))
+        path = Path(self.name) if self.on_hub else zoo.source / self.name
+        return load_network(path, self.name, self.config, int(zoo.max_member_mb * 2**20))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,20 +113,27 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
         raise InputError(f"zoo.source: {zoo.source} is not a folder.")
     target, remarks = column_name(zoo.target), defaultdict[str, list[str]](list)
     table = read_label_table(zoo.labels, ["file", zoo.target])
-    contents = search_folder(zoo.source)
+    reads_folders = get_family(zoo.network_family).reads_folders
+    contents = search_folder(zoo.source, reads_folders)
     checkpoints = [printable(file.relative_to(zoo.source)) for file in contents.checkpoints]
     on_disk = {file_name(name): name for name in checkpoints}
-    name_by_line = {}
+    name_by_line, hub_names = {}, set()
     for line, row in table.rows.items():
         name = file_name(row.get("file", ""), zoo.source)
         if "file" in row:
-            name = on_disk.get(name) or _index_or_name(zoo.source, name)
-        if not name.startswith(("/", "../")) and os.path.isfile(zoo.source / name):
+            name = on_disk.get(name) or (_folder_or_name if reads_folders else _index_or_name)(
+                zoo.source, name
+            )
+        if "file" in row and _is_checkpoint(zoo.source, name, reads_folders):
             name_by_line[line] = name
+        elif reads_folders and _may_be_on_hub(zoo.source, name):
+            name_by_line[line] = name
+            hub_names.add(name)
         else:
             remarks["labels without a file"].append(name if "file" in row else f"line {line}")
     if not name_by_line:
-        example = f"It has '{checkpoints[0]}'" if checkpoints else f"It has no {', '.join(SUFFIXES)} file"
+        wanted = "folder with a config.json" if reads_folders else f"{', '.join(SUFFIXES)} file"
+        example = f"It has '{checkpoints[0]}'" if checkpoints else f"It has no {wanted}"
         if unmatched := remarks["labels without a file"]:
             example += f", and the table '{unmatched[0]}'"
         raise InputError(f"{zoo.labels} names no checkpoint in {zoo.source}. {example}.")
@@ -140,7 +150,9 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
     spelling = one_spelling(groups.values())
     for line, label in labels.items():
         name, group = name_by_line[line], spelling[groups[line]]
-        entry = FolderEntry(name, group, _split(table, line), label, configs[line], extras[line])
+        entry = FolderEntry(
+            name, group, _split(table, line), label, configs[line], extras[line], name in hub_names
+        )
         earlier = entries.setdefault(name, entry)
         if replace(earlier, extras=entry.extras) != entry:
             raise InputError(f"{table.at(line)}: '{name}' is listed twice, and the duplicate rows differ.")
@@ -157,12 +169,29 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
     ordered = [entries[name] for name in sorted(entries)]
     if "split" not in table.columns:
         ordered = _with_splits(ordered, zoo, task.categorical)
-    files = sorted(
-        {*name_by_line.values(), *(name for name in checkpoints if os.path.isfile(zoo.source / name))}
-    )
+    files = sorted(name for name in {*named, *checkpoints} if _is_checkpoint(zoo.source, name, reads_folders))
     return FolderIndex(
         zoo, ordered, task, {reason: names for reason, names in remarks.items() if names}, files
     )
+
+
+def _is_checkpoint(source: Path, name: str, reads_folders: bool) -> bool:
+    return not name.startswith(("/", "../")) and (is_model_folder if reads_folders else os.path.isfile)(
+        source / name
+    )
+
+
+def _may_be_on_hub(source: Path, name: str) -> bool:
+    """Return whether `name` is "organisation/model", where the folder has no such organisation."""
+    return (
+        "/" in name and bool(HUB_NAME.fullmatch(name)) and not os.path.exists(source / name.partition("/")[0])
+    )
+
+
+def _folder_or_name(source: Path, name: str) -> str:
+    """Return the name of a model's folder, if `name` is one of its files."""
+    parent = posixpath.dirname(name) or "."
+    return parent if os.path.isfile(source / name) and is_model_folder(source / parent) else name
 
 
 def _index_or_name(source: Path, name: str) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hiddenprobe.core.errors import Unreadable
 from hiddenprobe.io.checkpoint_files import in_batches
 from hiddenprobe.io.loading import LoadedNetwork
+from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.folder.index import FolderIndex, index_folder
 from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.properties import ZooProperties
@@ -32,6 +33,8 @@ def open_sample(folder: FolderIndex) -> CheckpointSample:
 
 def sampled_properties(zoo: FolderZoo) -> ZooProperties:
     folder, family = index_folder(zoo), zoo.architecture.family
+    if get_family(family).reads_folders:  # they are too slow to open; `pad` finds out the rest
+        return ZooProperties(family=family)
     if zoo.architecture.import_path:  # opening one would import PyTorch, for which planning does not wait
         configs = {entry.config.model_dump_json(exclude={"input_shape"}) for entry in folder.entries}
         return ZooProperties(family=family, uniform=len(configs) == 1)

@@ -15,7 +15,7 @@ from hiddenprobe.zoo.settings import ZooSettings
 class FolderZoo(ZooSettings):
     """Your own checkpoints, with a table of their labels."""
 
-    family = "mlp, cnn or module"
+    family = "mlp, cnn, module or huggingface"
 
     source: UserPath = Field(description="The folder of checkpoints, which is searched at any depth.")
     labels: UserPath = Field(
@@ -43,7 +43,9 @@ class FolderZoo(ZooSettings):
     max_rejected: float = Field(
         0.0, ge=0, le=1, description="The fraction of labelled checkpoints that may be unusable and left out."
     )
-    max_member_mb: PositiveFloat = Field(MAX_MEMBER_MB, description="The largest checkpoint, in MiB.")
+    max_member_mb: PositiveFloat = Field(
+        MAX_MEMBER_MB, description="The largest checkpoint, in MiB. A Hugging Face folder has no limit."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -51,6 +53,7 @@ class FolderZoo(ZooSettings):
             raise ValueError("val_share and test_share must leave something to train on.")
         if reason := get_family(self.architecture.family).no_folder_reason:
             raise ValueError(reason)
+        get_family(self.architecture.family).check_installed()
         if self.task is not None:
             task_class(self.task)
         return self

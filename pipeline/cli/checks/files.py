@@ -6,7 +6,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.loading import grouped_remarks
 from hiddenprobe.networks.architecture import Architecture
-from hiddenprobe.probes import fixed
+from hiddenprobe.probes.given import read_probes
 from hiddenprobe.zoo.folder.index import FolderIndex
 from hiddenprobe.zoo.folder.sample import CheckpointSample
 from hiddenprobe.zoo.info import check_same_interface, signature
@@ -39,9 +39,7 @@ def check_archives(zoo: PublishedZoo) -> None:
 
 def check_bank(config: ProbesConfig, architecture: Architecture | None) -> None:
     """Check a file of probes or a grid, against the zoo's input shape if that is known."""
-    if config.file and architecture:
-        fixed.file_bank(architecture, config.file)
+    if architecture:
+        config.bank(architecture)
     elif config.file:
-        fixed.read_probes(config.file)
-    elif architecture:
-        fixed.grid_bank(architecture, config.count)
+        read_probes(config.file, config.kind == "text")

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.probes import fixed
+from hiddenprobe.probes import fixed, given
 from hiddenprobe.probes.learned import ImageGenerator, PyramidProbes
 from tests.support.zoos import random_cnns
 
@@ -47,7 +47,7 @@ def test_a_stored_bank_keeps_its_routes_in_order():
 def test_a_file_is_used_as_it_is_at_any_image_size(tmp_path):
     probes = np.asfortranarray(np.random.default_rng(0).normal(size=(3, 2, 20, 20)))
     np.save(tmp_path / "p.npy", probes)
-    np.testing.assert_equal(fixed.file_bank(CNN, tmp_path / "p.npy")["input"], probes.astype(np.float32))
+    np.testing.assert_equal(given.file_bank(CNN, tmp_path / "p.npy")["input"], probes.astype(np.float32))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_file_is_used_as_it_is_at_any_image_size(tmp_path):
 def test_a_bad_probe_file_is_refused(tmp_path, probes, message):
     np.save(tmp_path / "p.npy", probes)
     with pytest.raises(InputError, match=message):
-        fixed.file_bank(CNN, tmp_path / "p.npy")
+        given.file_bank(CNN, tmp_path / "p.npy")
 
 
 def test_a_grid_is_refused_for_images():

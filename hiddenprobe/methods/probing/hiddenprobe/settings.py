@@ -13,7 +13,10 @@ class HiddenProbeSettings(HiddenLayerSettings):
     """The default: pools neurons, each described by its responses to all probes, and redraws an INR."""
 
     model = "hiddenprobe.methods.probing.hiddenprobe.model:HiddenProbe"
-    published_on: ClassVar = {"inr": Defaults(picture=28, width=64, lr=3e-3, probe_lr=0.01)}
+    published_on: ClassVar = {
+        "inr": Defaults(picture=28, width=64, lr=3e-3, probe_lr=0.01),
+        "huggingface": Defaults(probes=32),
+    }
     small = Defaults(probes=32, width=64)
     small_on: ClassVar = {"inr": Defaults(probes=64)}  # redrawing takes more probes than a layer has neurons
 

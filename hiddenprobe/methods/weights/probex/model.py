@@ -1,6 +1,7 @@
 """ProbeX (Horwitz et al., 2025) and MVProbe: learned vectors probe one weight matrix. No network is run."""
 
 import math
+from collections.abc import Hashable
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from hiddenprobe.methods.weights.probex.settings import ProbeXSettings
 from hiddenprobe.methods.weights.space import Stack
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.reference_batch import ReferenceBatch
 from hiddenprobe.zoo.info import ZooInfo
 
 
@@ -21,24 +23,33 @@ class OneMatrix(nn.Module):
 
     def __init__(self, layer: int, zoo: ZooInfo) -> None:
         super().__init__()
-        slots = [slot for slot, shape in enumerate(zoo.envelope) if len(shape) > 1]
+        slots = [slot for slot in zoo.architecture.changed_tensors if len(zoo.envelope[slot]) > 1]
         if not -len(slots) <= layer < len(slots):
             raise InputError(
                 f"layer: the zoo's networks have {len(slots)} weight matrices, and so none at {layer}."
             )
-        self.stack, self.slot, self.scale = Stack(zoo), slots[layer], Standardise(1, centre=False)
+        self.stack, self.slot, self.scale = (
+            Stack(zoo, exact=zoo.family.reads_folders),
+            slots[layer],
+            Standardise(1, centre=False),
+        )
         outputs, *rest = zoo.envelope[self.slot]
         self.shape = (outputs, *rest) if len(rest) == 1 else (math.prod(rest), outputs)
 
-    def forward(self, networks: NetworkBatch) -> Tensor:
-        weight = self.scale(self.stack(networks)[self.slot], 0)
+    def read(self, networks: NetworkBatch) -> Tensor:
+        if isinstance(networks, ReferenceBatch):  # which computes no tensor but this one
+            return torch.stack([networks.tensors(row)[self.slot] for row in range(len(networks))])
+        return self.stack(networks)[self.slot]
+
+    def forward(self, batch: NetworkBatch | Tensor) -> Tensor:
+        weight = self.scale(batch if isinstance(batch, Tensor) else self.read(batch), 0)
         return weight if weight.ndim == 3 else weight.flatten(2).mT
 
 
 class ProbeX(WeightModel):
     def __init__(self, settings: ProbeXSettings, zoo: ZooInfo) -> None:
         super().__init__()
-        self.matrix = OneMatrix(settings.layer, zoo)
+        self.matrix, self.reads_folders = OneMatrix(settings.layer, zoo), zoo.family.reads_folders
         sides = self.sides(*self.matrix.shape)
         self.vectors = nn.ModuleList(nn.Linear(size, settings.vectors, bias=False) for size, _ in sides)
         self.projections = nn.ModuleList(
@@ -59,8 +70,14 @@ class ProbeX(WeightModel):
     def check_compatible(self, architecture: Architecture) -> None:
         self.matrix.stack.check_compatible(architecture)
 
-    def forward_features(self, networks: NetworkBatch) -> Tensor:
-        views = zip(self.projections, self.views(self.matrix(networks)), strict=True)
+    def fixed_features_key(self) -> Hashable | None:
+        return ("matrix", self.matrix.slot) if self.reads_folders else None
+
+    def fixed_features(self, networks: NetworkBatch) -> Tensor:
+        return self.matrix.read(networks)
+
+    def forward_features(self, batch: NetworkBatch | Tensor) -> Tensor:
+        views = zip(self.projections, self.views(self.matrix(batch)), strict=True)
         return torch.cat([project(view.mT).relu().flatten(1) for project, view in views], 1)
 
 

@@ -14,7 +14,9 @@ class ProbeXSettings(PaddingSettings):
     small = SMALL_TRAINING | Defaults(vectors=16, projection=16, width=32)
 
     layer: int = Field(
-        -1, description="Which tensor of two axes or more to probe: from 0, or from -1 for the last."
+        -1,
+        description="Which tensor of two axes or more to probe: from 0, or from -1 for the last. With a "
+        "base, only those that all the fine-tunes changed are counted.",
     )
     vectors: PositiveInt = Field(128, description="The number of probing vectors.")
     projection: PositiveInt = Field(128, description="The size that each vector's response is projected to.")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,17 +15,25 @@ from hiddenprobe.methods.weights.statnn.settings import StatNNSettings
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.architecture_table import upload
 from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.reference_batch import without_repeats
 from hiddenprobe.zoo.info import ZooInfo
 
 STATISTICS = 7
+MAX_QUANTILE_NUMBERS = 2**22  # PyTorch sorts, and refuses over 2**24. NumPy selects.
 
 
 def statistics(tensors: Tensor) -> Tensor:
     """Map (B, ...) to (B, 7): mean, unbiased variance, and the quartiles from the least to the greatest."""
-    values = tensors.reshape(len(tensors), -1)
+    values = (
+        without_repeats(tensors).expand(len(tensors), *[-1] * (tensors.ndim - 1)).reshape(len(tensors), -1)
+    )
     variance = values.var(1, correction=int(values.shape[1] > 1))
     levels = torch.linspace(0, 1, 5, dtype=values.dtype, device=values.device)
-    return torch.stack([values.mean(1), variance, *values.quantile(levels, dim=1)], 1)
+    if values.numel() > MAX_QUANTILE_NUMBERS:
+        quartiles = values.new_tensor(np.quantile(values.cpu().numpy(), levels.tolist(), axis=1))
+    else:
+        quartiles = values.quantile(levels, dim=1)
+    return torch.stack([values.mean(1), variance, *quartiles], 1)
 
 
 class Statistics(nn.Module):

@@ -17,6 +17,7 @@ class TreeSettings(PaddingSettings):
     symmetry = "none; on statistics, neuron order"
     ignored_fields = frozenset(TrainSettings.model_fields)
     learner: ClassVar[str]
+    published_on: ClassVar = {"huggingface": Defaults(features="statistics")}
     paper_grid: ClassVar = {"rate": [0.03, 0.1, 0.3], "depth": [4, 7, 10], "least_rows": [5, 20, 50]}
     small = Defaults(
         rounds=100, leaves=16, least_rows=5, least_gain=0.0, bins=32, column_share=0.3, patience=20

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import BeforeValidator, Field, JsonValue, PositiveInt
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.user_code import needs_trusted_code
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.config import ArchitectureConfig, InputShape, NonEmpty, Patterns
 from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
-from hiddenprobe.networks.family import Family, Routes
+from hiddenprobe.networks.family import IMAGE_SHARE, Bank, Family, ProbeRoute, Routes
 from hiddenprobe.networks.state_dicts import StateDict
 
 if TYPE_CHECKING:
@@ -45,6 +45,11 @@ class ModuleConfig(ArchitectureConfig):
         description="The layers to observe, by name or by pattern, as in `blocks.*.mlp`. "
         "The default is every one that owns a matrix or a kernel.",
     )
+    vocabulary: PositiveInt | None = Field(
+        None,
+        description="Says that inputs are integers below this number. A model that refuses floats needs it "
+        "only if it has no `nn.Embedding`.",
+    )
 
     @property
     def import_path(self) -> str | None:
@@ -68,7 +73,10 @@ class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
         assert config.input_shape
         arguments = json.dumps(config.arguments or {}, sort_keys=True)
         return load_tensors(
-            state_dict, describe(config.factory, arguments, config.input_shape, config.layers).architecture
+            state_dict,
+            describe(
+                config.factory, arguments, config.input_shape, config.layers, 2, config.vocabulary
+            ).architecture,
         )
 
     def forward(
@@ -77,6 +85,30 @@ class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
         from hiddenprobe.networks.families.module.forward import run
 
         return run(architecture, tensors, routes, capture)
+
+    def probe_routes(
+        self,
+        architecture: ModuleArchitecture,
+        count: int,
+        image_share: float = IMAGE_SHARE,
+        image_size: int | None = None,
+    ) -> dict[str, ProbeRoute]:
+        if not architecture.vocabulary:
+            return super().probe_routes(architecture, count)
+        return {
+            "input": ProbeRoute((count, *architecture.input_shape), "integers", scale=architecture.vocabulary)
+        }
+
+    def array_bank(self, architecture: ModuleArchitecture, array: np.ndarray) -> Bank:
+        bank, vocabulary = super().array_bank(architecture, array), architecture.vocabulary
+        if not vocabulary:
+            return bank
+        if (array != array.round()).any() or array.min() < 0 or array.max() >= vocabulary:
+            raise InputError(
+                f"{architecture.factory} takes whole numbers from 0 to {vocabulary - 1}, but these lie "
+                f"between {array.min():g} and {array.max():g}. The architecture's 'vocabulary' sets that limit."
+            )
+        return {"input": array.astype(np.int64)}
 
     def examples(self) -> list[ModuleArchitecture]:
         from hiddenprobe.networks.families.module.observed_layers import describe
@@ -136,7 +168,9 @@ def _rebuilt(
     """Return the architecture as that factory makes it, observed under those rules."""
     from hiddenprobe.networks.families.module.observed_layers import describe
 
-    description = describe(factory, architecture.arguments, architecture.input_shape, config.layers, rules)
+    description = describe(
+        factory, architecture.arguments, architecture.input_shape, config.layers, rules, config.vocabulary
+    )
     return description.architecture.model_copy(update={"encodings": architecture.encodings})
 
 

@@ -33,11 +33,13 @@ class ModuleArchitecture(Architecture):
     encodings: tuple[tuple[str, Encoding], ...] = ()
     # Which rules chose the default layers and their channel axes. A predictor keeps those that it learned on.
     tap_rules: Literal[1, 2] = 1
+    vocabulary: PositiveInt | None = None  # if the inputs are integers: the number that they lie below
 
     @model_serializer(mode="wrap")
     def _without_later_defaults(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """The JSON of an architecture from the first release must stay as it is stored."""
-        defaults = {name for name in ("encodings", "tap_rules") if getattr(self, name) in ((), 1)}
+        later = {"encodings": (), "tap_rules": 1, "vocabulary": None}
+        defaults = {name for name, default in later.items() if getattr(self, name) == default}
         return {name: value for name, value in serialise(self).items() if name not in defaults}
 
     @property

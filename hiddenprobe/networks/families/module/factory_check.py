@@ -55,6 +55,8 @@ def _responses(architecture: ModuleArchitecture, gain: float) -> list[np.ndarray
         _set_fixed_weights(model, gain)
         torch.default_generator.manual_seed(0)
         inputs = _uniform("inputs", (2, *architecture.input_shape))
+        if architecture.vocabulary:
+            inputs = (inputs.abs() * (architecture.vocabulary - 1)).round().long()
         layers = [point.layer for point in architecture.taps[:MAX_LAYERS]]
         with module_tracing.forward_hooks(model, layers, lambda name, call, output: keep(output)):
             keep(module_tracing.run_model(model, architecture.factory, inputs))

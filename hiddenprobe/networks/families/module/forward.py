@@ -34,7 +34,8 @@ def run(
     hook_points = [
         point for depth, point in enumerate(architecture.taps) if capture.keeps(depth, len(architecture.taps))
     ]
-    run_network = partial(run_instance, architecture, model, hook_points, probes.to(tensors[0].dtype))
+    inputs = probes if architecture.vocabulary else probes.to(tensors[0].dtype)
+    run_network = partial(run_instance, architecture, model, hook_points, inputs)
 
     def run_chunk(*stacked: Tensor) -> Sequence[Tensor]:
         if len(stacked[0]) > 1 and architecture not in looped:
@@ -63,12 +64,13 @@ def run_instance(
     """Run `model` with one network's tensors. Return its (N, C) outputs and (U, N, 2) responses."""
     by_call = {(point.layer, point.call): point for point in hook_points}
     responses: dict[HookPoint, Tensor] = {}
+    dtype = probes.dtype if probes.is_floating_point() else tensors[0].dtype
 
     def on_output(name: str, call: int, output: Tensor) -> None:
         # Reduced at once, since an activation may go on to overwrite the output.
         if point := by_call.get((name, call)):
             real = output.abs() if output.is_complex() else output
-            maps = real.to(probes.dtype).movedim((point.channel_axis, point.probe_axis), (0, 1))
+            maps = real.to(dtype).movedim((point.channel_axis, point.probe_axis), (0, 1))
             responses[point] = moments(maps.reshape(point.width, len(probes), -1, 1))
 
     encodings = dict(architecture.encodings)
@@ -92,5 +94,7 @@ def run_instance(
         )
     if skipped := [point.layer for point in hook_points if point not in responses]:
         raise RunError(f"the layer '{skipped[0]}' runs for some networks only. Leave it out of 'layers'.")
-    hidden = torch.cat([probes.new_empty(0, len(probes), 2), *(responses[point] for point in hook_points)])
+    hidden = torch.cat(
+        [probes.new_empty(0, len(probes), 2, dtype=dtype), *(responses[point] for point in hook_points)]
+    )
     return output.reshape(len(probes), -1), hidden

@@ -1,6 +1,7 @@
 """Choose the layers of a user's model to observe, and find the axes of their outputs."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -31,7 +32,12 @@ class Description(NamedTuple):
 
 @lru_cache(maxsize=256)
 def describe(
-    factory: str, arguments: str, input_shape: Shape, layers: tuple[str, ...] | None, rules: Literal[1, 2] = 2
+    factory: str,
+    arguments: str,
+    input_shape: Shape,
+    layers: tuple[str, ...] | None,
+    rules: Literal[1, 2] = 2,
+    vocabulary: int | None = None,
 ) -> Description:
     """Run the model on two batch sizes, to learn its layers' widths and which axis counts probes."""
     model = cpu_instance(factory, arguments)
@@ -40,6 +46,8 @@ def describe(
     names = [name for matched in matches.values() for name in matched] or _default_layers(submodules, rules)
     hookable = [name for name in names if not isinstance(submodules[name], torch.jit.ScriptModule)]
     inputs = torch.rand((3, *input_shape), generator=torch.Generator().manual_seed(0), dtype=torch.float32)
+    if vocabulary := vocabulary or _vocabulary_if_integer(model, inputs):
+        inputs = (inputs * vocabulary).long()
     (output, shapes), (_, shapes_for_three) = (
         _run(model, factory, hookable, inputs[:size]) for size in (2, 3)
     )
@@ -86,12 +94,33 @@ def describe(
         state=tuple(state),
         taps=tuple(hook_points),
         tap_rules=rules,
+        vocabulary=vocabulary,
     )
     # A pattern may also match containers, which never run.
     has_weights = set(_default_layers(submodules, 2))
     return Description(
         architecture, [name for name in dict.fromkeys(names) if name in has_weights - observed]
     )
+
+
+def _vocabulary_if_integer(model: nn.Module, inputs: Tensor) -> int | None:
+    """If the model runs on integers and not on floats, return the rows of the table that they index, or 2."""
+    with suppress(Exception), torch.random.fork_rng([]):
+        model(inputs[:2].clone())
+        return None
+    integers, sizes = inputs[:2].round().long(), []
+
+    def note(table: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+        if arguments and arguments[0].numel() == integers.numel() and arguments[0].sum() == integers.sum():
+            sizes.append(len(table.get_parameter("weight")))
+
+    with suppress(Exception), ExitStack() as hooks, torch.random.fork_rng([]):
+        for layer in model.modules():
+            if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+                hooks.enter_context(layer.register_forward_pre_hook(note))
+        model(integers.clone())
+        return min(sizes, default=2)
+    return None
 
 
 def _matching(pattern: str, submodules: dict[str, nn.Module]) -> list[str]:
@@ -130,6 +159,6 @@ def _run(
             return first_tensor(model(inputs.clone())), shapes
     except Exception as error:
         raise InputError(
-            f"input_shape: {factory} fails on float inputs of shape {list(inputs.shape[1:])} "
-            f"({describe_error(error)})."
+            f"input_shape: {factory} fails on {'float' if inputs.is_floating_point() else 'integer'} inputs of "
+            f"shape {list(inputs.shape[1:])} ({describe_error(error)})."
         ) from error

@@ -26,11 +26,15 @@ def rehearse(
     lowest, highest = config.input_range or (-1, 1)
     draws = torch.rand(PROBE_COUNT, *architecture.input_shape, generator=torch.Generator().manual_seed(0))
     probes = lowest + (highest - lowest) * draws
+    if architecture.vocabulary:
+        probes = (draws * architecture.vocabulary).long()
     try:
         trace(networks, {"input": probes}, capture)
         warnings = model_warnings(networks, config, probes)
     except RunError as error:
         raise InputError(str(error)) from error
+    if learns_probes and architecture.vocabulary:
+        return [*warnings, f"{architecture.factory} takes integers, so its probes stay as they start."]
     return warnings + _gradient_warnings(networks, probes, capture) if learns_probes else warnings
 
 
@@ -41,7 +45,7 @@ def model_warnings(networks: NetworkBatch, config: ModuleConfig, probes: Tensor)
     warnings = repeatability_warnings(architecture, networks.tensors(0), probes[:PROBE_COUNT])
     factory = architecture.factory
     if unobserved := describe(
-        factory, architecture.arguments, architecture.input_shape, config.layers
+        factory, architecture.arguments, architecture.input_shape, config.layers, 2, config.vocabulary
     ).unobserved:
         reason = f"layers of {factory} that are not observed, since they give no response to each probe"
         warnings.append(remark(reason, [name or "the model itself" for name in unobserved]))

@@ -1,6 +1,6 @@
 """Check that a user's model is a function of its state dict and its input alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,7 +16,7 @@ from hiddenprobe.networks.state_dicts import quoted
 
 @torch.no_grad()
 def repeatability_warnings(
-    architecture: ModuleArchitecture, tensors: list[Tensor], probes: Tensor
+    architecture: ModuleArchitecture, tensors: Sequence[Tensor], probes: Tensor
 ) -> list[str]:
     """Return why two runs of one network disagree, or else why two fresh instances with its state do."""
     factory = architecture.factory

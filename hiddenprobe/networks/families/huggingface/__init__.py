@@ -1,0 +1,151 @@
+"""Models of the `transformers` library and PEFT adapters, which run from their own folders."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from hiddenprobe.core.errors import InputError, listed
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.families.huggingface import probes
+from hiddenprobe.networks.families.huggingface.architecture import SOFT_PROMPT_TOKENS
+from hiddenprobe.networks.families.huggingface.architecture import HuggingFaceArchitecture as Model
+from hiddenprobe.networks.families.huggingface.config import HuggingFaceConfig
+from hiddenprobe.networks.family import IMAGE_SHARE, Bank, Family, OpenedFolder, ProbeRoute, Routes
+from hiddenprobe.networks.family import Path as Implementation
+from hiddenprobe.networks.references import Reference
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from hiddenprobe.networks.batch import NetworkBatch
+    from hiddenprobe.networks.reference_batch import ReferenceBatch
+
+ADAPTERS_AT_ONCE = 16
+
+
+class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
+    """Each checkpoint is a folder that `transformers` opens. Code in it, or named by it, is never run."""
+
+    name = "huggingface"
+    architecture_class = Model
+    config_class = HuggingFaceConfig
+    reads_folders = True
+
+    def check_installed(self) -> None:
+        if absent := [library for library in ("transformers", "peft") if not find_spec(library)]:
+            raise InputError(
+                f"the family huggingface needs {' and '.join(absent)}, from the extra "
+                "hiddenprobe[huggingface]. In a clone, run: pip install '.[huggingface]'"
+            )
+
+    def open_folder(self, name: str, config: HuggingFaceConfig) -> OpenedFolder:
+        self.check_installed()
+        from hiddenprobe.networks.families.huggingface.describe import describe
+
+        return describe(name, config)
+
+    def read_tensors(
+        self, architecture: Model, reference: Reference, device: torch.device
+    ) -> Sequence[Tensor]:
+        from hiddenprobe.networks.families.huggingface.weights import read_tensors
+
+        return read_tensors(architecture, reference, device)
+
+    def config_of(self, architecture: Model) -> HuggingFaceConfig:
+        return HuggingFaceConfig(family=self.name)
+
+    def forward_batch(
+        self, networks: NetworkBatch, routes: Routes, capture: Capture, path: Implementation
+    ) -> tuple[Tensor, Tensor]:
+        self.check_installed()
+        from hiddenprobe.networks.families.huggingface.forward import run
+
+        return run(cast("ReferenceBatch", networks), routes, capture)
+
+    def forward_blank(self, architecture: Model, routes: Routes, capture: Capture) -> tuple[Tensor, Tensor]:
+        import torch
+
+        if capture.reduce != "moments":
+            raise InputError(
+                f"the family huggingface keeps a block's mean, not the reduction '{capture.reduce}'."
+            )
+        (count,) = map(len, routes.values())
+        return torch.zeros(1, count, architecture.outputs), torch.zeros(1, 1, count, 1)
+
+    def run_together(self, architecture: Model) -> int:
+        return ADAPTERS_AT_ONCE if architecture.adapter else 1
+
+    def probe_routes(
+        self, architecture: Model, count: int, image_share: float = IMAGE_SHARE, image_size: int | None = None
+    ) -> dict[str, ProbeRoute]:
+        if not architecture.vocabulary:
+            return super().probe_routes(architecture, count)
+        shape = (count, SOFT_PROMPT_TOKENS, architecture.embedding_width)
+        return {"embeddings": ProbeRoute(shape, "states", scale=architecture.embedding_scale)}
+
+    def default_bank(self, architecture: Model, count: int, rng: np.random.Generator) -> Bank | None:
+        return probes.default_bank(architecture, count, rng) if architecture.vocabulary else None
+
+    def array_bank(self, architecture: Model, array: np.ndarray) -> Bank:
+        if architecture.vocabulary:
+            return probes.token_bank(architecture, array)
+        return super().array_bank(architecture, array)
+
+    def text_bank(self, architecture: Model, texts: Sequence[str] | None) -> Bank:
+        return probes.text_bank(architecture, texts)
+
+    def image_bank(self, architecture: Model, files: Sequence[Path]) -> Bank:
+        from hiddenprobe.networks.families.huggingface.preprocessors import image_bank
+
+        return image_bank(architecture, files)
+
+    def as_learnable(self, networks: NetworkBatch, bank: Bank) -> Bank:
+        from hiddenprobe.networks.families.huggingface.forward import as_soft_prompts
+
+        is_discrete = bank.keys() & {"text", "token_ids"}
+        return as_soft_prompts(cast("ReferenceBatch", networks), bank) if is_discrete else bank
+
+    def representative(self, largest: Model, architectures: Collection[Model]) -> Model:
+        """Refuse differences from several bases, and keep only what holds for every network."""
+        if len({_base_digest(architecture) for architecture in architectures}) > 1:
+            bases = sorted({_base_name(architecture) for architecture in architectures})
+            raise InputError(
+                f"the checkpoints have different bases ({listed(bases)}), so their differences from them "
+                "cannot be compared. Give them one 'base', or set 'subtract_base: false'."
+            )
+        changed = [set(architecture.changed_tensors) for architecture in architectures]
+        processors = {architecture.image_processor for architecture in architectures}
+        common = {
+            "changed": tuple(sorted(set.intersection(*changed) or set.union(*changed))),
+            "has_tokenizer": all(architecture.has_tokenizer for architecture in architectures),
+            "vocabulary": min(architecture.vocabulary for architecture in architectures),
+            "image_processor": processors.pop() if len(processors) == 1 else None,
+        }
+        return largest.model_copy(update=common)
+
+    def check_compatible(self, architecture: Architecture, trained_on: Model, name: str) -> None:
+        super().check_compatible(architecture, trained_on, name)
+        assert isinstance(architecture, Model)
+        if _base_digest(architecture) != _base_digest(trained_on):
+            raise InputError(
+                f"{name} has the base {_base_name(architecture)}, but the predictor was trained on "
+                f"differences from {_base_name(trained_on)}. If that is its base, give the setting 'base'."
+            )
+
+
+def _base_digest(architecture: Model) -> str | None:
+    return architecture.base.digest if architecture.base and architecture.subtracts_base else None
+
+
+def _base_name(architecture: Model) -> str:
+    return architecture.base.path if architecture.base and architecture.subtracts_base else "none"
+
+
+FAMILY = HuggingFaceFamily()

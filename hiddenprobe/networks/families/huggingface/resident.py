@@ -1,0 +1,57 @@
+"""The models that a process keeps open: one base, and while probes are learned a few small fine-tunes."""
+
+import threading
+
+import torch
+
+from hiddenprobe.networks.families.huggingface.architecture import HuggingFaceArchitecture
+from hiddenprobe.networks.families.huggingface.models import ModelKind, OpenedModel, folder_of, open_model
+from hiddenprobe.networks.references import Reference
+
+MAX_KEPT_BYTES = 256 * 2**20
+Key = tuple[Reference, ModelKind, torch.device]
+
+# Fits on several threads share these models, and hook them while they run.
+lock = threading.RLock()
+_base: dict[Key, OpenedModel] = {}
+_kept: dict[Key, tuple[OpenedModel, int]] = {}  # with their bytes
+
+
+def kind_of(architecture: HuggingFaceArchitecture) -> ModelKind:
+    classes = architecture.outputs if "classes" in architecture.head else 0
+    return ModelKind(architecture.model_class, classes, architecture.vocabulary)
+
+
+def base(reference: Reference, kind: ModelKind, device: torch.device) -> OpenedModel:
+    """Return the base, which replaces any other."""
+    key = reference, kind, device
+    with lock:
+        if key not in _base:
+            _base.clear()
+            _base[key] = _open(*key)
+        return _base[key]
+
+
+def release_base() -> None:
+    _base.clear()
+
+
+def whole_model(reference: Reference, kind: ModelKind, device: torch.device, keep: bool) -> OpenedModel:
+    """Return a model that is no adapter. `keep` asks to keep it for later steps, if there is room."""
+    key = reference, kind, device
+    with lock:
+        if key in _kept:
+            return _kept[key][0]
+        opened = _open(*key)
+        size = sum(parameter.nbytes for parameter in opened.model.parameters())
+        if keep and size <= MAX_KEPT_BYTES:
+            while size + sum(kept_size for _, kept_size in _kept.values()) > MAX_KEPT_BYTES:
+                del _kept[next(iter(_kept))]
+            _kept[key] = opened, size
+        return opened
+
+
+def _open(reference: Reference, kind: ModelKind, device: torch.device) -> OpenedModel:
+    opened = open_model(folder_of(reference), kind)
+    opened.model.to(device)
+    return opened

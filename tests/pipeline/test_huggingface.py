@@ -1,0 +1,117 @@
+"""A folder of adapters, from `run` to `predict` and Python."""
+
+import json
+import shutil
+
+import numpy as np
+import peft
+import polars as pl
+import pytest
+
+import hiddenprobe as library
+from tests.support.commands import Project, hiddenprobe
+from tests.support.tiny_models import TEXTS, adapter_zoo, new_model, save, save_adapter
+
+SMALL = {"size": "small", "epochs": 2}
+METHODS = {
+    "hiddenprobe-cached": {"size": "small", "epochs": 30},
+    "hiddenprobe": SMALL | {"probes": 2},
+    "statnn": {"size": "small", "epochs": 30},
+    "lightgbm": {"size": "small", "least_rows": 2},
+    "probex": SMALL,
+    "mvprobe": SMALL,
+}
+
+
+def adapter_project(folder, count=24, methods=METHODS):
+    sizes = adapter_zoo(folder, count)
+    splits = ["train", "train", "train", "test", "val", "train", "test", "train"]
+    rows = [f"{path.name},{np.log(size)},{splits[row % 8]}" for row, (path, size) in enumerate(sizes.items())]
+    (folder / "labels.csv").write_text("\n".join(["file,size,split", *rows]))
+    (folder / "prompts.txt").write_text("\n".join(TEXTS))
+    zoo = {"name": "folder", "source": "adapters", "labels": "labels.csv", "target": "size"}
+    document = {
+        "zoo": zoo | {"architecture": {"family": "huggingface"}},
+        "probes": {"kind": "text", "file": "prompts.txt"},
+        "methods": methods,
+        "train": {"batch_size": 8},
+    }
+    return Project(folder, document)
+
+
+@pytest.fixture(scope="module")
+def adapters(tmp_path_factory):
+    project = adapter_project(tmp_path_factory.mktemp("adapters"))
+    project.run()
+    return project
+
+
+def predictor_of(project, method):
+    return f"{project.paths()[f'train {method} seed 0']}/predictor"
+
+
+def test_the_tables_hold_references_and_methods_learn_from_them(adapters):
+    for stage in ("ingest", "pad"):
+        rows = adapters.table(stage).sort("model_id")
+        assert rows["weights"].list.len().max() == 0
+        assert json.loads(rows["weights_reference"][0])["path"] == str(adapters.folder / "adapters/a00")
+    for method in ("hiddenprobe-cached", "statnn"):
+        assert adapters.summary(f"train {method} seed 0")["scores"]["test"]["kendall_tau"] > 0.5
+    assert "Nothing to do" in adapters.run().out
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_door_gives_the_fits_own_predictions(adapters, tmp_path, method):
+    stored = pl.read_parquet(f"{adapters.paths()[f'train {method} seed 0']}/predictions.parquet").sort(
+        "model_id"
+    )
+    folders = [adapters.folder / "adapters" / name for name in stored["model_id"]]
+    predictor = predictor_of(adapters, method)
+    hiddenprobe("predict", predictor, *folders, "--output", tmp_path / "scores.csv")
+    hiddenprobe("predict", predictor, adapters.paths()["ingest"], "--output", tmp_path / "rows.csv")
+    of_rows = pl.read_csv(tmp_path / "rows.csv").filter(pl.col("file").is_in(stored["model_id"].to_list()))
+    for values in (
+        pl.read_csv(tmp_path / "scores.csv")["prediction"],
+        of_rows.sort("file")["prediction"],
+        library.load_predictor(predictor).predict(folders).values,
+    ):
+        np.testing.assert_allclose(values, stored["prediction"], atol=2e-3)
+
+
+def test_predict_finds_a_trainers_checkpoints_and_refuses_another_base(adapters, tmp_path):
+    for step in (5, 10):
+        folder = shutil.copytree(adapters.folder / "adapters/a03", tmp_path / f"run/checkpoint-{step}")
+        (folder / "optimizer.pt").write_bytes(b"not a network")
+    other = new_model(seed=1)
+    save_adapter(other, save(other, tmp_path / "other"), peft.LoraConfig(), tmp_path / "run/stranger")
+    result = hiddenprobe("predict", predictor_of(adapters, "statnn"), tmp_path / "run", expect=2)
+    assert result.out.count("checkpoint-") == 2
+    assert "optimizer" not in result.err
+    assert f"stranger has the base {tmp_path / 'other'}, but the predictor was trained on" in result.err
+
+
+def test_python_fits_on_texts_and_starts_soft_prompts_from_them(adapters):
+    folders, arguments = sorted((adapters.folder / "adapters").iterdir())[:8], {"size": "small", "epochs": 1}
+    family = {"family": "huggingface"}
+    cached = library.fit(folders, range(8), family, method="hiddenprobe-cached", **arguments)
+    assert len(cached.probes["text"]) == 32
+    joint = library.fit(folders, range(8), family, probes=TEXTS, probe_lr=1e-3, **arguments)
+    start = new_model().get_input_embeddings().weight[2].detach()  # of "the"
+    assert 0 < np.abs(joint.probes["embeddings"][0, 0] - start.numpy()).max() < 1e-3
+
+
+def test_a_checkpoint_that_changed_after_ingest_is_noticed(tmp_path):
+    project = adapter_project(tmp_path, 8, {"statnn": SMALL})
+    project.run("--until=pad")
+    save(new_model(seed=1), tmp_path / "base")
+    assert f"{tmp_path / 'base'} has changed" in project.run(expect=None).err
+    project.run("--from=ingest", "--force")
+    shutil.copy(tmp_path / "adapters/a00/adapter_model.safetensors", tmp_path / "adapters/a06")
+    assert "ingest" in project.not_done()
+
+
+@pytest.mark.slow
+def test_ray_gives_the_inline_traces(cluster, adapters, tmp_path):
+    on_ray = Project(adapters.folder, adapters.document, tmp_path)
+    on_ray.run_on_ray("--until=trace")
+    assert on_ray.table("trace").sort("model_id").equals(adapters.table("trace").sort("model_id"))
