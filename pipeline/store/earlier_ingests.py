@@ -19,7 +19,7 @@ from stages.ingest.rejects import REJECTS
 from stages.support.files import Artifact
 
 # The settings of a folder zoo, besides its architecture, that decide what its table holds.
-SAME_SETTINGS = ("name", "max_member_mb", "code")
+SAME_SETTINGS = ("name", "max_member_mb", "code", "folder", "models")
 
 
 @dataclass(frozen=True)

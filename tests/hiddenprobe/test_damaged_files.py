@@ -145,7 +145,7 @@ def test_the_size_limit_counts_tensors_as_they_will_be_held(tmp_path, save):
 def test_a_damaged_or_oversized_file_of_probes_is_named(tmp_path, monkeypatch):
     probes = written(lambda file: np.save(file, np.ones((100, 10), np.uint8)))
     assert len(refusals(mutations(probes), tmp_path / "probes.npy", given.read_probes)) > 40
-    monkeypatch.setattr(fixed, "MAX_FILE_BYTES", 2000)
+    monkeypatch.setattr(given, "MAX_FILE_BYTES", 2000)
     (message,) = refusals([probes], tmp_path / "probes.npy", given.read_probes)
     assert "as float32 it is over the limit" in message
 
