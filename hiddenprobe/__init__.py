@@ -8,9 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hiddenprobe.api.comparing import compare
     from hiddenprobe.api.fitting import fit
     from hiddenprobe.api.predicting import TrainedPredictor, load_predictor
     from hiddenprobe.api.tracing import trace
+    from hiddenprobe.comparison.result import Comparison
     from hiddenprobe.core.errors import InputError, RunError
     from hiddenprobe.methods.base import Shapes
     from hiddenprobe.methods.settings import ReadoutSettings
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0.dev0"
 __all__ = [
+    "Comparison",
     "InputError",
     "Predictions",
     "ReadoutSettings",
@@ -26,11 +29,14 @@ __all__ = [
     "Shapes",
     "Trace",
     "TrainedPredictor",
+    "compare",
     "fit",
     "load_predictor",
     "trace",
 ]
 _NAMES_BY_MODULE = {
+    "api.comparing": ("compare",),
+    "comparison.result": ("Comparison",),
     "api.fitting": ("fit",),
     "api.predicting": ("TrainedPredictor", "load_predictor"),
     "api.tracing": ("trace",),

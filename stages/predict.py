@@ -152,7 +152,7 @@ def _score_loaded(
 
 def score_in_shards(job: Job[PredictSpec], context: Context, shards: Sequence[Networks]) -> Iterator[Scored]:
     """Yield each shard's result, in order. Those in the job's work folder are not scored again."""
-    parts = [part for networks in shards for part in _cut(networks)]
+    parts = [part for networks in shards for part in cut_into_shards(networks)]
     items = {f"{len(parts)}-{index:06d}": networks for index, networks in enumerate(parts)}
     function = Streamed(_Reader(job.config), partial(_set_up, job.config), _write)
     for receipt in run_shards(job, context, function, items, "trace", publish=False).values():
@@ -165,7 +165,7 @@ def score_in_shards(job: Job[PredictSpec], context: Context, shards: Sequence[Ne
         yield rows, Messages(receipt.facts["refused"], receipt.facts.get("remarks", []))
 
 
-def _cut(networks: Networks) -> list[Networks]:
+def cut_into_shards(networks: Networks) -> list[Networks]:
     """Cut a table's file into shards of about SHARD_BYTES, so that many actors can share a single file."""
     if not isinstance(networks, TableRows) or not arrow.has_format(networks.file, table.SCHEMA):
         return [networks]  # a file that is no table is left for a worker to refuse by name

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from hiddenprobe.api.architecture import architecture_config
 from hiddenprobe.api.labels import read_groups, read_labels
 from hiddenprobe.api.predicting import TrainedPredictor
 from hiddenprobe.api.probes import method_and_bank
@@ -20,9 +21,8 @@ from hiddenprobe.methods.probing.model import ProbingModel
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import check_installed
 from hiddenprobe.networks.config import ArchitectureConfig
-from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.networks.reference_batch import ReferenceBatch
-from hiddenprobe.networks.registry import changed_config, parse_config
+from hiddenprobe.networks.registry import changed_config
 from hiddenprobe.networks.resident import ResidentNetworks
 from hiddenprobe.training import trainer
 from hiddenprobe.training.data import SplitDataset
@@ -78,7 +78,7 @@ def fit(
         raise InputError(f"fast_path: expected True or False, not {fast_path!r:.60}.")
     if not isinstance(method, str):
         raise InputError(f"method: expected a name such as 'statnn' or 'module:Class', not {method!r:.60}.")
-    seed, device, config = int(seed), usable_device(device), _architecture_config(architecture)
+    seed, device, config = int(seed), usable_device(device), architecture_config(architecture)
 
     names, loaded, refused = _read_networks(networks, config)
     task, label_of = read_labels(labels, names)
@@ -140,18 +140,6 @@ def fit(
             warnings.warn(history.probe_warning, stacklevel=2)
         trainer.fit_range_detector(predictor, train)
     return TrainedPredictor(predictor)
-
-
-def _architecture_config(architecture: Any) -> ArchitectureConfig:
-    if not isinstance(architecture, Mapping):
-        raise InputError(
-            f"architecture: expected a dict such as {{'family': 'mlp', 'activation': 'relu'}}, "
-            f"not {architecture!r:.60}."
-        )
-    fields = dict(architecture)
-    if fields.get("factory") is not None:
-        fields["factory"] = module_tracing.name_of(fields["factory"])
-    return parse_config(fields, "architecture")
 
 
 def _read_networks(

@@ -18,14 +18,23 @@ from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.reference_batch import ReferenceBatch
 
-__all__ = ["LoadedNetwork", "Network", "batch_of", "check_several", "name_of", "read", "states_settings"]
+__all__ = [
+    "LoadedNetwork",
+    "Network",
+    "batch_of",
+    "check_several",
+    "name_of",
+    "read",
+    "read_or_refuse",
+    "states_settings",
+]
 
 Network = nn.Module | Mapping[str, Any] | list[Any] | tuple[Any, ...] | str | os.PathLike[str]
 
 
-def name_of(network: Network, index: int) -> str:
+def name_of(network: Network, index: int, noun: str = "network") -> str:
     """Return what messages call the network: its path, or its index in the caller's list."""
-    return printable(network) if isinstance(network, str | os.PathLike) else f"network {index}"
+    return printable(network) if isinstance(network, str | os.PathLike) else f"{noun} {index}"
 
 
 def check_several(networks: object, message: str) -> None:
@@ -47,6 +56,16 @@ def read(
 
     `inherited` names the settings that come from a predictor's zoo, and not from the caller.
     """
+    try:
+        return read_or_refuse(network, name, config, inherited)
+    except Unreadable as error:
+        raise InputError(f"{name}: {error}.") from None
+
+
+def read_or_refuse(
+    network: Network, name: str, config: ArchitectureConfig, inherited: Collection[str] = ()
+) -> LoadedNetwork:
+    """Do as `read` does, but pass on Unreadable, whose reason tells what is wrong with a file."""
     if (missing := config.missing()) and not states_settings(network):
         raise InputError(
             f"{name}: weights do not say its {' or '.join(missing)}. Give the setting '{missing[0]}'."
@@ -58,10 +77,7 @@ def read(
         source = LiveObject(network)
     else:
         raise InputError(f"{name} is a {type(network).__name__}, not a module, a state dict or a path.")
-    try:
-        return load_network(source, name, config, MAX_MEMBER_MB * 2**20, inherited)
-    except Unreadable as error:
-        raise InputError(f"{name}: {error}.") from None
+    return load_network(source, name, config, MAX_MEMBER_MB * 2**20, inherited)
 
 
 def batch_of(loaded: list[LoadedNetwork]) -> NetworkBatch:

@@ -53,6 +53,19 @@ def read_weights(reference: Reference, architecture: Architecture) -> np.ndarray
     return weights
 
 
+def network_of_row(
+    name: str, architecture: Architecture, weights: np.ndarray, reference: object
+) -> LoadedNetwork:
+    """Return a row of a zoo table. The caller must trust any code that the architecture names."""
+    if isinstance(reference, str):
+        if get_family(architecture.family).reads_folders:
+            return LoadedNetwork(name, architecture, weights, reference=parse_reference(reference))
+        weights = read_weights(parse_reference(reference), architecture)
+    if weights.shape != (architecture.size,):
+        raise InputError(f"{name} has {weights.size} weights; its architecture has {architecture.size}.")
+    return LoadedNetwork(name, architecture, weights)
+
+
 def batch_reader(
     rows: pa.Table, layouts: Sequence[Layout], device: torch.device
 ) -> Callable[[np.ndarray], NetworkBatch]:

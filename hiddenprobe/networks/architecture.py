@@ -35,6 +35,11 @@ class Architecture(Settings):
         return sum(math.prod(shape) for shape in self.tensors().values())
 
     @property
+    def subtracted_base(self) -> str | None:
+        """A digest of the model from whose traces and weights this network's are differences, if any."""
+        return None
+
+    @property
     def changed_tensors(self) -> tuple[int, ...]:
         """The indices of the tensors that the network does not share with a base model."""
         return tuple(range(len(self.tensors())))

@@ -13,7 +13,7 @@ from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, as_public_errors
 from hiddenprobe.io.checkpoint_files import BATCH_BYTES
 from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, read, states_settings
-from hiddenprobe.io.references import parse_reference, read_weights
+from hiddenprobe.io.references import network_of_row
 from hiddenprobe.kernels.batch_sizes import MAX_GPU_BATCH, BatchSizer
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.registry import as_run, changed_config, parse_architecture
@@ -87,17 +87,7 @@ def load_row(
         architecture, values = parse_architecture(architecture_text), np.asarray(weights, np.float32)
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{name} is not a row of a zoo table ({error}).") from None
-    if isinstance(reference_text, str):
-        checked, reference = (
-            _checked_architecture(predictor, architecture, name),
-            parse_reference(reference_text),
-        )
-        if predictor.zoo.family.reads_folders:
-            return LoadedNetwork(name, checked, values, reference=reference)
-        return LoadedNetwork(name, checked, read_weights(reference, checked))
-    if values.shape != (architecture.size,):
-        raise InputError(f"{name} has {values.size} weights; its architecture has {architecture.size}.")
-    return LoadedNetwork(name, _checked_architecture(predictor, architecture, name), values)
+    return network_of_row(name, _checked_architecture(predictor, architecture, name), values, reference_text)
 
 
 def _checked_architecture(predictor: Predictor, architecture: Architecture, name: str) -> Architecture:

@@ -23,6 +23,10 @@ class ZooSettings(Settings):
     def network_family(self) -> str:
         return self.family
 
+    @property
+    def has_labels(self) -> bool:
+        return True
+
     def properties(self) -> ZooProperties:
         """Return the zoo's properties, as far as these settings tell them."""
         return ZooProperties(family=self.family)

@@ -76,7 +76,7 @@ def run(
     from pipeline.terminal import Terminal
 
     selection, executor_choice = Selection(only, start, until), ExecutorChoice(executor, address)
-    config, terminal = load(experiment, overrides or ()), Terminal()
+    config, terminal = load(experiment, overrides or (), "compare" in (only, start, until)), Terminal()
     index = ArtifactIndex(open_root(root), config.name)
     earlier_ingests = EarlierIngests(index.root, forced=force and "ingest" in selection.stages)
     nodes = selection.pick(make_plan(config, earlier_ingests.choose), index)
@@ -166,6 +166,35 @@ def predict(
             device,
         )
     )
+
+
+@app.command()
+def compare(
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH...", help="Checkpoints, folders of them, or a zoo table's folder."),
+    ],
+    parents: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="What they may have come from. It can be repeated."),
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Give an architecture setting.")
+    ] = None,
+    factory: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Makes your own model.")] = None,
+    probes: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A .npy array, a .txt of prompts, a folder of images, or a count."),
+    ] = None,
+    output: Annotated[str | None, typer.Option(metavar="DIR", help="Write the tables and a report.")] = None,
+    distributed: Annotated[bool, typer.Option("--distributed", help="Run the networks on Ray.")] = False,
+) -> None:
+    """Find what is alike among checkpoints, what is odd, and what came from what. No labels are needed."""
+    from pipeline.cli.compare import CompareArguments, run_compare
+    from pipeline.config.yaml_config import parse_override
+
+    settings = dict(map(parse_override, overrides or ()))
+    run_compare(CompareArguments(paths, parents or (), settings, factory, probes, output, distributed))
 
 
 @app.command()

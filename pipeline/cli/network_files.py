@@ -19,6 +19,7 @@ from hiddenprobe.zoo.folder.index import OTHER_SHEETS, file_name, settings_by_li
 from stages.predict import CheckpointFile, Networks, TableRows
 
 SHARD_SIZE = 256  # checkpoints
+MAX_NAMED = 20  # networks that a warning or an error lists
 
 
 class NetworkFiles(NamedTuple):
@@ -80,6 +81,14 @@ def find_networks(
         *in_batches(checkpoints, lambda checkpoint: checkpoint.path, SHARD_SIZE),
     ]
     return NetworkFiles(shards, [remark(reason, names) for reason, names in skipped.items() if names])
+
+
+def refusal(reasons: Sequence[str], participle: str) -> InputError:
+    """Return the error that a command ends with, after it has done what it could."""
+    lines = [f"{len(reasons):,} could not be {participle}:", *reasons[:MAX_NAMED]]
+    if len(reasons) > MAX_NAMED:
+        lines.append(f"... and {len(reasons) - MAX_NAMED:,} more.")
+    return InputError("\n".join(lines))
 
 
 def _search(

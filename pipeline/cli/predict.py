@@ -1,6 +1,5 @@
 """The `predict` command."""
 
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -11,30 +10,23 @@ from typing import Any
 import pyarrow as pa
 
 from hiddenprobe.core import user_code
-from hiddenprobe.core.errors import InputError, RunError, unknown
+from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.keys import digest
-from hiddenprobe.core.paths import absolute_path, expand_home, printable
+from hiddenprobe.core.paths import absolute_path, expand_home
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.checkpoint_files import all_files_of
 from hiddenprobe.io.label_tables import read_label_table
 from hiddenprobe.io.loading import grouped_remarks
 from hiddenprobe.networks.registry import changed_config
-from pipeline.cli.network_files import find_networks
+from pipeline.cli import distributed
+from pipeline.cli.network_files import MAX_NAMED, find_networks, refusal
 from pipeline.cli.score_files import check_replaceable, write_scores
-from pipeline.cluster import connection, preflight
-from pipeline.planning.fingerprints import fingerprints
-from pipeline.store.roots import driver_folder, open_root
+from pipeline.store.roots import open_root
 from pipeline.terminal import Terminal
 from stages import predict
-from stages.executors.on_ray import RayExecutor
-from stages.executors.ray_nodes import live_nodes
 from stages.predict import Networks, PredictSpec, Scored, TableRows
-from stages.support.failures import RemoteFailure
 from stages.support.files import Output
-from stages.support.resources import Resources, TraceWorkers
 from stages.support.stage import Job
 
-MAX_NAMED = 20  # networks that a warning or an error lists
 DEVICES = ("cpu", "cuda")
 
 
@@ -87,10 +79,7 @@ def run_predict(arguments: PredictArguments) -> None:
         if tables := [rows for rows, _ in results if len(rows)]:
             _show(pa.concat_tables(tables), output, terminal)
     if refused := [reason for _, messages in results for reason in messages.refused]:
-        lines = [f"{len(refused):,} could not be scored:", *refused[:MAX_NAMED]]
-        if len(refused) > MAX_NAMED:
-            lines.append(f"... and {len(refused) - MAX_NAMED:,} more.")
-        raise InputError("\n".join(lines))
+        raise refusal(refused, "scored")
     if not tables and not any(isinstance(shard, TableRows) for shard in shards):
         raise InputError("none of the files holds a network. Name one of them to be told what it holds.")
 
@@ -129,27 +118,6 @@ def _checked_output(arguments: PredictArguments) -> Location | None:
     return output
 
 
-class _Context:
-    """The `Context` for scoring, which has no root and no tracker."""
-
-    def __init__(self, terminal: Terminal, scratch: Location, device: str | None) -> None:
-        self.terminal, self.scratch = terminal, scratch
-        self.resources = Resources(trace=TraceWorkers(gpus=None if device is None else int(device == "cuda")))
-        self.executor = RayExecutor(self.resources, scratch)
-
-    def log(self, text: str) -> None:
-        self.terminal.log(text)
-
-    def warn_once(self, text: str) -> None:
-        self.terminal.warn_once(text)
-
-    def progress(self, job: Job[Any], done: float, note: str) -> None:
-        self.terminal.progress(job.name, done, note)
-
-    def track(self, *arguments: Any, **options: Any) -> None:
-        """Scoring has no learning curve."""
-
-
 def _score_on_ray(
     spec: PredictSpec,
     shards: list[Networks],
@@ -159,30 +127,11 @@ def _score_on_ray(
     stack: ExitStack,
 ) -> list[Scored]:
     """Score on Ray. Finished shards wait beside the output, so the same command resumes after a crash."""
-    paths = [checkpoint.path for shard in shards if not isinstance(shard, TableRows) for checkpoint in shard]
     weights = spec.predictor / "weights.safetensors"
-    # A path that is no file is left for a worker to refuse by name.
-    file_digests = fingerprints(list(filter(os.path.isfile, all_files_of(paths))), "predict")
-    stamp = digest([spec, digest(weights.read()), shards, file_digests])
-    work = open_root(f"{output}.work-{stamp}")
-    log = driver_folder(work) / "predict.log"
+    work = open_root(f"{output}.work-{distributed.work_stamp(shards, spec, digest(weights.read()))}")
     job = Job("predict", spec, {}, Output(work), work)
-    try:
-        with terminal.working(log), connection.connect(arguments.address):
-            first_checkpoint = [
-                path
-                for path in all_files_of(paths[:1])[:1]
-                if path.is_file() and printable(path) == str(path)
-            ]
-            preflight.check_nodes_see(work, work, [weights, *map(Location.of, first_checkpoint)])
-            if arguments.device == "cuda" and not any(node.gpus for node in live_nodes()):
-                raise InputError("--device: no node of the cluster has a GPU.")
-            results = list(predict.score_in_shards(job, _Context(terminal, work, arguments.device), shards))
-    except RemoteFailure as error:
-        with log.open("a") as file:
-            file.write(error.failure.details)
-        error_class = InputError if error.failure.is_input_error else RunError
-        raise error_class(f"{error}\nFinished work is kept in {work}. The details are in {log}") from None
+    with distributed.on_ray(job, terminal, shards, [weights], arguments.address, arguments.device) as context:
+        results = list(predict.score_in_shards(job, context, shards))
     stack.push(lambda failed, *_: None if failed else work.delete())
     return results
 

@@ -13,7 +13,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.paths import printable
 from hiddenprobe.io.loading import grouped_remarks
 from hiddenprobe.io.networks import LoadedNetwork, batch_of, read
-from hiddenprobe.io.references import parse_reference, read_weights
+from hiddenprobe.io.references import network_of_row
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
@@ -106,10 +106,7 @@ def _networks(
     for shard in shards:
         if isinstance(shard, TableRows):
             for name, text, weights, reference in table.networks_in(*shard):
-                architecture = parse_architecture(text)
-                if reference:
-                    weights = read_weights(parse_reference(reference), architecture)
-                yield LoadedNetwork(name, architecture, weights)
+                yield network_of_row(name, parse_architecture(text), weights, reference)
         else:
             yield from _read_files(shard, config, remarks)
 

@@ -16,7 +16,7 @@ from pipeline.store.gc import GcReport
 from pipeline.store.index import ArtifactIndex
 from pipeline.terminal import Terminal
 from pipeline.tracking.tracker import Tracker
-from stages.support.summaries import ReportSummary
+from stages.support.summaries import CompareSummary, ReportSummary
 from stages.support.units import format_bytes
 
 
@@ -38,6 +38,10 @@ def show_plan(
 
 
 def show_results(terminal: Terminal, index: ArtifactIndex, nodes: Sequence[Node], tracker: Tracker) -> None:
+    for node in nodes:
+        if node.stage.name == "compare" and (compared := index[node].artifact):
+            terminal.log("\n".join(["", *CompareSummary.of(compared).lines]))
+            terminal.log(f"Comparison  {compared.folder / 'report.html'}")
     last = nodes[-1]
     artifact = index[last].artifact
     if artifact and last.stage.name == "report":

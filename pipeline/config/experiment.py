@@ -22,6 +22,7 @@ from hiddenprobe.zoo.settings import ZooSettings
 from pipeline.config import yaml_config
 from pipeline.config.study import Study
 from pipeline.config.yaml_config import Document
+from stages.compare import CompareConfig
 from stages.pad import PadConfig
 from stages.probes import ProbesConfig
 from stages.support.resources import Resources
@@ -63,6 +64,11 @@ class ExperimentFile(Settings):
         description="Further zoos of the same family, by names of your own. Every fit is scored on their "
         "test splits, as `transfer:<name>`.",
     )
+    compare: CompareConfig | None = Field(
+        None,
+        description="Also compares the networks with each other, as a zoo without labels always does. "
+        "`compare: {}` is enough.",
+    )
     resources: Resources = Field(
         Resources(), description="The size and number of each stage's workers. Changing them redoes nothing."
     )
@@ -88,6 +94,7 @@ class Setup:
     searches: Mapping[str, Search]  # by method
     holdout: Holdout | None
     transfer: Mapping[str, ZooSettings]
+    compare: CompareConfig | None
 
 
 @dataclass(frozen=True)
@@ -99,8 +106,11 @@ class Experiment:
     resources: Resources
 
 
-def load(experiment: str, overrides: Sequence[str] = ()) -> Experiment:
-    """Read a packaged experiment or a YAML file, and apply `key=value` overrides."""
+def load(experiment: str, overrides: Sequence[str] = (), compares: bool = False) -> Experiment:
+    """Read a packaged experiment or a YAML file, and apply `key=value` overrides.
+
+    `compares` adds the stage `compare`, even if the experiment does not ask for it.
+    """
     file = yaml_config.find(experiment)
     user_code.search([file.parent, Path.cwd()])
     document = _spelled_out(yaml_config.read(file))
@@ -118,6 +128,8 @@ def load(experiment: str, overrides: Sequence[str] = ()) -> Experiment:
         document = yaml_config.with_values(
             document, {name: str(absolute_path(path)) for name, path in paths.items()}
         )
+    if compares or "compare" in document:  # which YAML reads as null if it is empty
+        document["compare"] = document.get("compare") or {}
     try:
         return _resolve(file.stem, document, file.parent)
     except InputError as error:
@@ -151,13 +163,15 @@ def _resolve(name: str, document: Document, base: Path) -> Experiment:
 
 def _setup(sections: ExperimentFile, base: Path) -> Setup:
     zoo = _zoo(sections.zoo, base)
+    if not zoo.has_labels:
+        _check_needs_no_labels(sections)
     probes, properties = sections.probes, zoo.properties()
     shared = sections.train.model_dump(exclude_unset=True)
     if "count" in probes.model_fields_set:
         shared["probes"] = probes.count
     methods = [
         resolve_method(method, settings or {}, shared, zoo=properties)
-        for method, settings in sections.methods.items()
+        for method, settings in (sections.methods if zoo.has_labels else {}).items()
     ]
     bank_method = None
     if probes.kind == "learned":
@@ -178,6 +192,8 @@ def _setup(sections: ExperimentFile, base: Path) -> Setup:
         name: _zoo(section, base, f"transfer.{name}") for name, section in sections.transfer.items()
     }
     for name, other in transfer_zoos.items():
+        if not other.has_labels:
+            raise InputError(f"transfer.{name}: it needs 'labels' and 'target'.")
         if other.network_family != zoo.network_family:
             raise InputError(
                 f"transfer.{name}: its family is {other.network_family}, "
@@ -193,7 +209,17 @@ def _setup(sections: ExperimentFile, base: Path) -> Setup:
         searches,
         sections.holdout,
         transfer_zoos,
+        sections.compare or (None if zoo.has_labels else CompareConfig()),
     )
+
+
+def _check_needs_no_labels(sections: ExperimentFile) -> None:
+    keys = sorted(sections.model_fields_set & {"methods", "train", "seeds", "sweep", "holdout", "transfer"})
+    if keys or sections.probes.kind == "learned":
+        raise InputError(
+            f"{keys[0] if keys else 'probes.kind: learned'} needs labels. Give zoo.labels and zoo.target, "
+            "or leave it out to only compare the checkpoints."
+        )
 
 
 def _searches(sweep: SweepConfig, methods: Sequence[MethodSpec]) -> dict[str, Search]:

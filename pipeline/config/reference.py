@@ -16,6 +16,7 @@ from hiddenprobe.zoo.catalog import ZOOS
 from hiddenprobe.zoo.holdout import Holdout
 from pipeline.config.experiment import ExperimentFile
 from pipeline.config.study import Study
+from stages.compare import CompareConfig
 from stages.pad import PadConfig
 from stages.probes import ProbesConfig
 from stages.support.resources import Resources
@@ -32,6 +33,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "sweep": SweepConfig,
     "study": Study,
     "holdout": Holdout,
+    "compare": CompareConfig,
     "resources": Resources,
 }
 

@@ -19,7 +19,7 @@ from pipeline.config.experiment import Experiment, Setup
 from pipeline.planning.fingerprints import code_fingerprint, fingerprint, fingerprints
 from pipeline.planning.nodes import Node, with_upstream
 from pipeline.planning.sources import Labelling, Sources
-from stages import pad, probes, report, sweep, trace, train, transfer
+from stages import compare, pad, probes, report, sweep, trace, train, transfer
 from stages.report.config import Case, ReportConfig
 
 
@@ -41,12 +41,15 @@ def make_plan(experiment: Experiment, choose_ingest: Callable[[Node], Node] = la
     needed = with_upstream(
         node for node in planner.nodes.values() if node.stage in (train.STAGE, transfer.STAGE)
     )
+    compared = with_upstream(node for node in planner.nodes.values() if node.stage is compare.STAGE)
+    if not needed:
+        return Plan(tuple(compared), frozenset())
     config = ReportConfig(title=experiment.name, studied=experiment.studied, cases=tuple(planner.cases))
     # As text, so that the order of the fits, which is that of the table, is part of the key.
     settings = {"report": {"layout": config.model_dump_json(exclude=later_defaults(config))}}
     report_node = Node(report.STAGE, "report", config, settings, {node.name: node for node in needed})
     nodes = with_upstream([*planner.nodes.values(), report_node])
-    return Plan(tuple(nodes), frozenset(nodes) - {*needed, report_node})
+    return Plan(tuple(nodes), frozenset(nodes) - {*needed, *compared, report_node})
 
 
 class _Planner:
@@ -78,6 +81,9 @@ class _Planner:
             )
         bank = self._bank(setup, padded, labelling)
         traces = self._traces(setup, padded, bank)
+        if setup.compare:
+            settings, inputs = {"compare": keyed(setup.compare)}, {"trace": traces[Capture()], "probes": bank}
+            self.add(Node(compare.STAGE, "compare", setup.compare, settings, inputs))
         factory = zoo.architecture.import_path if isinstance(zoo, FolderZoo) else None
         fits: dict[str, tuple[str, ...]] = {}
         for method in setup.methods:
@@ -162,6 +168,8 @@ class _Planner:
         for method in setup.methods:
             for index, capture in enumerate(_captures(setup, method)):
                 readers.setdefault(capture, method.name + (f" ({index + 1})" if index else ""))
+        if setup.compare:
+            readers.setdefault(Capture(), "compare")
         nodes = {}
         for index, (capture, reader) in enumerate((readers or {Capture(): ""}).items()):
             name = f"trace for {reader}" if index else "trace"

@@ -67,11 +67,12 @@ class Sources:
 
     def folder_ingest(self, zoo: FolderZoo) -> Node:
         if (settings := zoo.model_dump_json()) not in self.ingests:
-            self.ingests[settings] = self.choose_ingest(_ingest_node(index_folder(zoo)))
+            node = _ingest_node(index_folder(zoo))
+            self.ingests[settings] = self.choose_ingest(node) if zoo.labels else node
         return self.ingests[settings]
 
     def labelling(self, zoo: ZooSettings, holdout: Holdout | None) -> Labelling:
-        if not isinstance(zoo, FolderZoo):
+        if not isinstance(zoo, FolderZoo) or not zoo.labels:
             return Labelling()
         ingest_node = self.folder_ingest(zoo)
         labels = FolderLabels(ingest_node.config, holdout)
@@ -121,6 +122,6 @@ def _ingest_node(folder: FolderIndex) -> Node:
     stats = [(os.path.relpath(file, zoo.source), os.stat(file)) for file in present]
     evidence = {
         "zoo.source": digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]),
-        "zoo.networks": fingerprint(zoo.labels, "zoo.labels"),
+        "zoo.networks": fingerprint(zoo.labels, "zoo.labels") if zoo.labels else "",
     }
     return Node(ingest.STAGE, "ingest", folder, {"zoo": settings}, reads=tuple(files[:1]), evidence=evidence)

@@ -1,18 +1,13 @@
 """The HTML report, with its figures inside it."""
 
-import base64
-import io
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
-
-import jinja2
-import matplotlib
-from matplotlib.figure import Figure
 
 from stages.report import differences, paper, plots
 from stages.report.config import ReportConfig
 from stages.report.tables import ReportedFit, TextTable, by_method
+from stages.support import pages
 from stages.support.files import Artifact
+from stages.support.pages import Section
 from stages.support.summaries import Summary
 
 
@@ -27,10 +22,7 @@ def render(
     first_case = config.cases[0]
     methods = by_method(fits, first_case)
     where = f" At {config.studied} = {first_case.value}." if config.studied else ""
-    # Without parse_math, a dollar sign in a user's name would be read as a formula.
-    with matplotlib.rc_context(
-        {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-    ):
+    with pages.plain_text_figures():
         sections = [
             ("Study", "Test scores, with standard errors over seeds.", plots.study(config, fits)),
             (
@@ -61,21 +53,17 @@ def render(
                 plots.stage_times(inputs.values()),
             ),
         ]
-        figures = [(title, caption, _png(figure)) for title, caption, figure in sections if figure]
-    template = jinja2.Environment(autoescape=True).from_string(
-        (files(__package__) / "page.html").read_text("utf-8")
-    )
-    return template.render(
-        title=config.title,
-        table=table,
-        notes=notes,
-        differences=difference_table,
-        differences_caption=differences.CAPTION,
-        figures=figures,
-        steps=_data_rows(inputs, fits),
-        quoted=paper.table(config, inputs),
-        settings={method: method_fits[0].summary.settings for method, method_fits in methods.items()},
-    )
+        quoted = ["Test scores as printed in arXiv:2609.33901. None of them was run here."]
+        settings = {method: method_fits[0].summary.settings for method, method_fits in methods.items()}
+        page = [
+            Section("Scores", table=table, notes=notes),
+            Section("Differences", [differences.CAPTION], difference_table),
+            *(Section(title, [caption], figure=figure) for title, caption, figure in sections),
+            Section("Quoted from the paper", quoted, paper.table(config, inputs)),
+            Section("Data", table=[["stage", "result"], *map(list, _data_rows(inputs, fits))]),
+            Section("Settings", folded=settings),
+        ]
+        return pages.render(config.title, [part for part in page if part.table or part.figure or part.folded])
 
 
 def _data_rows(inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]) -> list[tuple[str, str]]:
@@ -90,9 +78,3 @@ def _data_rows(inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]) -> l
             counts = ", ".join(f"{count:,} {split}" for split, count in sizes.items())
             rows.append(("labels", f"{counts} in these fits. The tables above were made with other labels."))
     return list(dict.fromkeys(rows))
-
-
-def _png(figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=110)
-    return base64.b64encode(image.getvalue()).decode()

@@ -17,10 +17,10 @@ from stages.report.config import ReportConfig
 from stages.report.tables import ReportedFit, by_method, mean_and_error, task_of
 from stages.support.files import Artifact
 from stages.support.fits import BANK_FILE
+from stages.support.pages import WIDTH, contact_sheet
 from stages.support.summaries import SweepSummary
 from stages.support.units import format_duration
 
-WIDTH = 10  # inches
 MAX_POINTS = 4000
 MAX_PICTURES = 32
 
@@ -166,7 +166,7 @@ def probes(methods: Methods) -> Figure | None:
             axes.scatter(route[:, 0], route[:, 1], s=12)
             axes.set_aspect("equal")
         else:
-            axes.imshow(_contact_sheet(route[:MAX_PICTURES]), cmap="gray", interpolation="nearest")
+            axes.imshow(contact_sheet(route[:MAX_PICTURES]), cmap="gray", interpolation="nearest")
             axes.set_axis_off()
     return figure
 
@@ -174,18 +174,6 @@ def probes(methods: Methods) -> Figure | None:
 def _origin(fit: ReportedFit) -> str:
     # The summary lists only the settings that took effect, and a cached fit has no generator.
     return "learned" if "generator" in fit.summary.settings else "fixed"
-
-
-def _contact_sheet(route: np.ndarray) -> np.ndarray:
-    """Tile probes as pictures, eight to a row, on one scale from 0 to 1."""
-    if route.ndim == 4:
-        pictures = route.transpose(0, 2, 3, 1) if route.shape[1] == 3 else route.mean(1)
-    else:
-        pictures = route.reshape(len(route), -1, route.shape[-1])
-    pictures = (pictures - pictures.min()) / (np.ptp(pictures) or 1)
-    margins = [(0, -len(pictures) % 8), (0, 1), (0, 1), (0, 0)][: pictures.ndim]
-    pictures = np.pad(pictures, margins, constant_values=1)
-    return np.vstack([np.hstack(list(pictures[start : start + 8])) for start in range(0, len(pictures), 8)])
 
 
 def stage_times(artifacts: Iterable[Artifact]) -> Figure:

@@ -127,6 +127,10 @@ class FitSummary(ScoresSummary):
     joined_splits: dict[str, int] | None = None
 
 
+class CompareSummary(Summary):
+    lines: list[str]
+
+
 class ReportSummary(Summary):
     table: list[list[str]]
     notes: list[str]

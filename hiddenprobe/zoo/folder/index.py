@@ -1,6 +1,7 @@
 """Match a table of labels with a folder of checkpoints. No checkpoint is loaded."""
 
 import json
+import math
 import os
 import posixpath
 import unicodedata
@@ -16,18 +17,27 @@ import pyarrow as pa
 from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.paths import printable
 from hiddenprobe.io.checkpoint_files import all_files_of
-from hiddenprobe.io.folders import SUFFIXES, TRAINING_FILES, FolderContents, is_training_file, search_folder
+from hiddenprobe.io.folders import (
+    SHARED_SUFFIXES,
+    SUFFIXES,
+    TRAINING_FILES,
+    FolderContents,
+    is_training_file,
+    search_folder,
+)
 from hiddenprobe.io.kinds import may_state_settings
 from hiddenprobe.io.label_tables import LabelTable, column_name, read_label_table
 from hiddenprobe.io.loading import LoadedNetwork, load_network
 from hiddenprobe.io.numbers import numbers
 from hiddenprobe.io.shards import indexes_in
+from hiddenprobe.io.strays import reason_to_skip
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.model_folders import HUB_NAME, is_model_folder
 from hiddenprobe.networks.registry import changed_config, get_family
 from hiddenprobe.tasks.class_names import one_spelling
 from hiddenprobe.tasks.labels import table_column
 from hiddenprobe.tasks.registry import parse_labels
+from hiddenprobe.tasks.regression import Regression
 from hiddenprobe.tasks.task import Task
 from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.folder.splits import split_groups
@@ -111,6 +121,8 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
     """Read the zoo's label table, match it with the folder, and draw the splits if the table has none."""
     if not zoo.source.is_dir():
         raise InputError(f"zoo.source: {zoo.source} is not a folder.")
+    if zoo.labels is None or zoo.target is None:
+        return _index_without_labels(zoo)
     target, remarks = column_name(zoo.target), defaultdict[str, list[str]](list)
     table = read_label_table(zoo.labels, ["file", zoo.target])
     reads_folders = get_family(zoo.network_family).reads_folders
@@ -175,6 +187,26 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
     )
 
 
+def _index_without_labels(zoo: FolderZoo) -> FolderIndex:
+    """Return every checkpoint, in one split and with NaN for its label."""
+    contents = search_folder(zoo.source, get_family(zoo.network_family).reads_folders)
+    names = sorted(printable(file.relative_to(zoo.source)) for file in contents.checkpoints)
+    remarks, entries = defaultdict[str, list[str]](list, _skipped(contents, zoo, names)), []
+    for name in names:
+        # Only a file whose ending never promised a network is opened here.
+        may_be_other = name.lower().endswith(SHARED_SUFFIXES) or is_training_file(Path(name))
+        if reason := may_be_other and reason_to_skip(zoo.source / name):
+            remarks[reason].append(name)
+        else:
+            entries.append(FolderEntry(name, name, "train", math.nan, zoo.architecture, {}))
+    if not entries:
+        raise InputError(f"zoo.source: {zoo.source} holds no checkpoint of the family {zoo.network_family}.")
+    files = [entry.name for entry in entries if os.path.exists(zoo.source / entry.name)]
+    return FolderIndex(
+        zoo, entries, Regression(), {reason: names for reason, names in remarks.items() if names}, files
+    )
+
+
 def _is_checkpoint(source: Path, name: str, reads_folders: bool) -> bool:
     return not name.startswith(("/", "../")) and (is_model_folder if reads_folders else os.path.isfile)(
         source / name
@@ -204,7 +236,7 @@ def _skipped(contents: FolderContents, zoo: FolderZoo, named: Iterable[str]) -> 
     """Return the skipped paths by reason, except the label table and the files that it names."""
     if not contents.skipped:
         return {}
-    used = {zoo.labels, *all_files_of(zoo.source / name for name in named)}
+    used = {*filter(None, [zoo.labels]), *all_files_of(zoo.source / name for name in named)}
     used |= {folder for parent in {path.parent for path in used} for folder in (parent, *parent.parents)}
     return {
         reason: [printable(path.relative_to(zoo.source)) for path in paths if path not in used]

@@ -13,16 +13,17 @@ from hiddenprobe.zoo.settings import ZooSettings
 
 
 class FolderZoo(ZooSettings):
-    """Your own checkpoints, with a table of their labels."""
+    """Your own checkpoints, with a table of their labels or without."""
 
     family = "mlp, cnn, module or huggingface"
 
     source: UserPath = Field(description="The folder of checkpoints, which is searched at any depth.")
-    labels: UserPath = Field(
+    labels: UserPath | None = Field(
+        None,
         description="A CSV, TSV, `.xlsx`, Parquet or JSON Lines table, whose column `file` holds paths "
-        "within `source`."
+        "within `source`. Without one, the checkpoints can only be compared.",
     )
-    target: str = Field(description="The column to predict.")
+    target: str | None = Field(None, description="The column to predict. It goes with `labels`.")
     task: str | None = Field(
         None,
         description="The default is `regression` for numbers, and `classification` for text and booleans.",
@@ -49,6 +50,9 @@ class FolderZoo(ZooSettings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if (self.labels is None) != (self.target is None):
+            given, missing = ("labels", "target") if self.labels else ("target", "labels")
+            raise ValueError(f"'{missing}' is missing, and '{given}' needs it.")
         if self.val_share + self.test_share >= 1:
             raise ValueError("val_share and test_share must leave something to train on.")
         if reason := get_family(self.architecture.family).no_folder_reason:
@@ -61,6 +65,10 @@ class FolderZoo(ZooSettings):
     @property
     def network_family(self) -> str:
         return self.architecture.family
+
+    @property
+    def has_labels(self) -> bool:
+        return self.labels is not None
 
     def properties(self) -> ZooProperties:
         from hiddenprobe.zoo.folder.sample import sampled_properties

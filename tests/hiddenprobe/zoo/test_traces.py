@@ -68,8 +68,8 @@ def test_a_network_that_overflows_is_named():
 
 
 def test_a_table_from_a_later_release_is_refused(tmp_path):
-    table = padded_table(random_cnns(0, 2), [0, 0]).replace_schema_metadata({"hiddenprobe.version": "2"})
-    with pytest.raises(InputError, match="format version 2"):
+    table = padded_table(random_cnns(0, 2), [0, 0]).replace_schema_metadata({"hiddenprobe.version": "3"})
+    with pytest.raises(InputError, match="format version 3"):
         load_networks(written(table, tmp_path, "p"), CPU)
 
 

@@ -19,7 +19,7 @@ from hiddenprobe.networks.reference_batch import without_repeats
 from hiddenprobe.zoo.info import ZooInfo
 
 STATISTICS = 7
-MAX_QUANTILE_NUMBERS = 2**22  # PyTorch sorts, and refuses over 2**24. NumPy selects.
+MAX_SORTED = 2**16  # numbers in a tensor. For quartiles PyTorch sorts, where NumPy only selects.
 
 
 def statistics(tensors: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ def statistics(tensors: Tensor) -> Tensor:
     )
     variance = values.var(1, correction=int(values.shape[1] > 1))
     levels = torch.linspace(0, 1, 5, dtype=values.dtype, device=values.device)
-    if values.numel() > MAX_QUANTILE_NUMBERS:
+    if values.shape[1] > MAX_SORTED:
         quartiles = values.new_tensor(np.quantile(values.cpu().numpy(), levels.tolist(), axis=1))
     else:
         quartiles = values.quantile(levels, dim=1)

@@ -114,7 +114,7 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
 
     def representative(self, largest: Model, architectures: Collection[Model]) -> Model:
         """Refuse differences from several bases, and keep only what holds for every network."""
-        if len({_base_digest(architecture) for architecture in architectures}) > 1:
+        if len({architecture.subtracted_base for architecture in architectures}) > 1:
             bases = sorted({_base_name(architecture) for architecture in architectures})
             raise InputError(
                 f"the checkpoints have different bases ({listed(bases)}), so their differences from them "
@@ -133,15 +133,11 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
     def check_compatible(self, architecture: Architecture, trained_on: Model, name: str) -> None:
         super().check_compatible(architecture, trained_on, name)
         assert isinstance(architecture, Model)
-        if _base_digest(architecture) != _base_digest(trained_on):
+        if architecture.subtracted_base != trained_on.subtracted_base:
             raise InputError(
                 f"{name} has the base {_base_name(architecture)}, but the predictor was trained on "
                 f"differences from {_base_name(trained_on)}. If that is its base, give the setting 'base'."
             )
-
-
-def _base_digest(architecture: Model) -> str | None:
-    return architecture.base.digest if architecture.base and architecture.subtracts_base else None
 
 
 def _base_name(architecture: Model) -> str:

@@ -43,6 +43,10 @@ class HuggingFaceArchitecture(Architecture):
         return tuple(f"blocks.{index}" for index in range(len(self.block_widths)))
 
     @property
+    def subtracted_base(self) -> str | None:
+        return self.base.digest if self.base and self.subtracts_base else None
+
+    @property
     def changed_tensors(self) -> tuple[int, ...]:
         return super().changed_tensors if self.changed is None else self.changed
 

@@ -106,7 +106,7 @@ class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
         if (array != array.round()).any() or array.min() < 0 or array.max() >= vocabulary:
             raise InputError(
                 f"{architecture.factory} takes whole numbers from 0 to {vocabulary - 1}, but these lie "
-                f"between {array.min():g} and {array.max():g}. The architecture's 'vocabulary' sets that limit."
+                f"between {array.min():g} and {array.max():g}. The setting 'vocabulary' is the limit."
             )
         return {"input": array.astype(np.int64)}
 

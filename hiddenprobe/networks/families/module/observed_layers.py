@@ -159,6 +159,6 @@ def _run(
             return first_tensor(model(inputs.clone())), shapes
     except Exception as error:
         raise InputError(
-            f"input_shape: {factory} fails on {'float' if inputs.is_floating_point() else 'integer'} inputs of "
-            f"shape {list(inputs.shape[1:])} ({describe_error(error)})."
+            f"input_shape: {factory} fails on {'float' if inputs.is_floating_point() else 'integer'} inputs "
+            f"of shape {list(inputs.shape[1:])} ({describe_error(error)})."
         ) from error

@@ -1,0 +1,1 @@
+"""How well `hiddenprobe.compare` finds parents and outliers, in zoos whose answers are known."""

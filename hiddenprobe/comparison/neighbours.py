@@ -1,0 +1,68 @@
+"""Each network's nearest others, found without measuring every pair."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from hiddenprobe.comparison.signatures import Signature
+from hiddenprobe.comparison.similarity import Measures, measure
+
+ALL_PAIRS_UP_TO = 64  # networks
+NEIGHBOURS = 10
+QUERIES_AT_ONCE = 256
+
+
+class Pairs(NamedTuple):
+    """Measured pairs, in order of `first`, and for each of those from the most similar `second` down."""
+
+    first: np.ndarray
+    second: np.ndarray
+    measures: Measures
+
+    def where(self, is_kept: np.ndarray) -> "Pairs":
+        return Pairs(
+            self.first[is_kept],
+            self.second[is_kept],
+            Measures(*(values[is_kept] for values in self.measures)),
+        )
+
+    def by_first(self) -> Iterator[tuple[int, slice]]:
+        """Yield each network that has pairs, and where they lie."""
+        networks, starts, counts = np.unique(self.first, return_index=True, return_counts=True)
+        for network, start, count in zip(networks.tolist(), starts, counts, strict=True):
+            yield network, slice(start, start + count)
+
+
+def nearest_pairs(networks: Sequence[Signature], among: Sequence[Signature] | None = None) -> Pairs:
+    """Pair each network with its nearest `among`, or else with its nearest other `networks`."""
+    others = networks if among is None else among
+    firsts, seconds, results = [np.empty(0, int)], [np.empty(0, int)], [np.empty((5, 0), np.float32)]
+    for index, candidates in enumerate(_candidates(networks, others)):
+        if among is None:
+            candidates = candidates[candidates != index]
+        measures = np.stack(measure(networks[index], [others[row] for row in candidates]))
+        order = np.argsort(-measures[0], kind="stable")
+        firsts.append(np.full(len(order), index))
+        seconds.append(candidates[order])
+        results.append(measures[:, order])
+    return Pairs(np.concatenate(firsts), np.concatenate(seconds), Measures(*np.concatenate(results, 1)))
+
+
+def _candidates(networks: Sequence[Signature], others: Sequence[Signature]) -> Iterator[np.ndarray]:
+    if len(others) <= ALL_PAIRS_UP_TO:
+        yield from [np.arange(len(others))] * len(networks)
+        return
+    sketches = torch.stack([other.sketch for other in others])
+    for start in range(0, len(networks), QUERIES_AT_ONCE):
+        queries = torch.stack([network.sketch for network in networks[start : start + QUERIES_AT_ONCE]])
+        yield from (queries @ sketches.T).topk(NEIGHBOURS + (others is networks)).indices.numpy()
+
+
+def similarity_matrix(networks: Sequence[Signature]) -> np.ndarray:
+    """Return (n, n): the similarity of every pair."""
+    matrix = np.eye(len(networks), dtype=np.float32)
+    for index, network in enumerate(networks):
+        matrix[index, :index] = matrix[:index, index] = measure(network, networks[:index]).similarity
+    return matrix

@@ -1,0 +1,126 @@
+"""A network's responses in the forms that are compared. Reordering, rescaling or flipping units changes none
+of the measures that are taken from them.
+
+Letters: B networks, W units of a layer, N probes.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hiddenprobe.comparison.responses import Responses
+
+# Whitening leaves alone the directions whose variance is below this fraction of a typical one's.
+WHITENING_FLOOR = 0.01
+# Fine-tunes of one base share its channels, so even strangers among them have only about this fraction of
+# the mismatch that chance gives.
+SHARED_BASE_CHANCE = 0.65
+SKETCH_SIZE, SKETCH_FREQUENCY = 1024, 2.0
+BATCH_NUMBERS = 2**19
+FLOAT32_BYTES = 2**28  # of signatures, after which further ones are kept as float16
+
+
+class Layer(NamedTuple):
+    """One layer, or that layer of several networks on a further first axis."""
+
+    units: Tensor  # (W, N): each unit's responses, centred and of length 1, or 0 if it is constant
+    whitened: Tensor  # (W, N): the same, once all directions in their span have the same variance
+    live: Tensor  # the number of units that are not constant
+    # The summed mismatch of the whitened units with those of a stranger that has the same span.
+    chance: Tensor
+
+
+class Signature(NamedTuple):
+    name: str
+    layer_names: tuple[str, ...]
+    layers: tuple[Layer, ...]  # none for a diverged network
+    output: Tensor  # (N, outputs), as it was
+    # The inner product of two sketches is high if the networks have units in common.
+    sketch: Tensor
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(len(layer.units) for layer in self.layers)
+
+
+def standardised(values: Tensor) -> Tensor:
+    """Centre the last axis, and scale it to length 1. Zeros stay zeros."""
+    scaled = values / values.abs().amax(-1, keepdim=True).clamp(min=1e-30)  # so that no square overflows
+    return functional.normalize(scaled - scaled.mean(-1, keepdim=True), dim=-1)
+
+
+def mismatch(correlations: Tensor, is_live: Tensor) -> Tensor:
+    """Sum, over the live rows of (..., W, W') correlations, how far the best match falls short of 1."""
+    return ((1 - correlations.abs().amax(-1)).clamp(min=0) * is_live).sum(-1)
+
+
+def signatures_of(networks: Iterable[Responses]) -> Iterator[Signature]:
+    """Yield each network's signature. Neighbours of one shape are computed together."""
+    stored_bytes = 0
+    for _, alike in groupby(networks, lambda network: network.widths):
+        batch = list[Responses]()
+        for network in alike:
+            batch.append(network)
+            stored_bytes += 2 * network.hidden.nbytes
+            dtype = torch.float32 if stored_bytes <= FLOAT32_BYTES else torch.float16
+            if len(batch) * network.hidden.size >= BATCH_NUMBERS:
+                yield from _signatures(batch, dtype)
+                batch = []
+        if batch:
+            yield from _signatures(batch, dtype)
+
+
+def _signatures(batch: list[Responses], dtype: torch.dtype) -> Iterator[Signature]:
+    layers, sketches = [], torch.zeros(len(batch), SKETCH_SIZE, dtype=torch.float32)
+    if widths := batch[0].widths:
+        hidden = standardised(torch.from_numpy(np.stack([network.hidden for network in batch])))
+        for units in hidden.split(list(widths), 1):
+            layer = _layer(units)
+            sketches += _sketch(layer.whitened)
+            chance = layer.chance * (SHARED_BASE_CHANCE if batch[0].base else 1)
+            layers.append(Layer(units.to(dtype), layer.whitened.to(dtype), layer.live, chance))
+    for row, (network, sketch) in enumerate(zip(batch, functional.normalize(sketches), strict=True)):
+        own_layers = tuple(Layer(*(field[row] for field in layer)) for layer in layers)
+        yield Signature(
+            network.name, network.layer_names, own_layers, torch.from_numpy(network.output), sketch
+        )
+
+
+def _layer(units: Tensor) -> Layer:
+    """Whiten (B, W, N) units. What every network trained on the data has in common then counts for less."""
+    width, probes = units.shape[1:]
+    if width < probes:  # the smaller of two problems with the same answer
+        variances, vectors = torch.linalg.eigh(units @ units.mT)
+        directions = vectors.mT @ units / variances.clamp(min=1e-5).sqrt()[..., None]
+    else:
+        variances, vectors = torch.linalg.eigh(units.mT @ units)
+        directions = vectors.mT
+    variances = variances.clamp(min=0)[:, None]
+    typical = variances.square().sum(-1, keepdim=True) / variances.sum(-1, keepdim=True).clamp(min=1)
+    gain = (variances + WHITENING_FLOOR * typical).clamp(min=1e-12).rsqrt()
+    whitened = functional.normalize((units @ directions.mT * gain) @ directions, dim=-1)
+
+    is_live = units.any(-1)
+    strangers = (_random(width, probes) @ directions.mT * gain * variances.sqrt()) @ directions
+    as_many = torch.arange(width) < is_live.sum(1, keepdim=True)
+    strangers = functional.normalize(strangers, dim=-1) * as_many[..., None]
+    return Layer(units, whitened, is_live.sum(1), mismatch(whitened @ strangers.mT, is_live))
+
+
+def _sketch(whitened: Tensor) -> Tensor:
+    """Sum random Fourier features over the units. A cosine ignores a unit's sign."""
+    features = (whitened @ (SKETCH_FREQUENCY * _random(whitened.shape[2], SKETCH_SIZE))).cos_()
+    features -= math.exp(-(SKETCH_FREQUENCY**2) / 2)  # their mean, for any unit
+    return (whitened.any(-1)[:, None].float() @ features)[:, 0]
+
+
+@lru_cache(maxsize=64)
+def _random(rows: int, columns: int) -> Tensor:
+    return torch.randn(rows, columns, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
