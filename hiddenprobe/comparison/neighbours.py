@@ -51,6 +51,8 @@ def nearest_pairs(networks: Sequence[Signature], among: Sequence[Signature] | No
 
 
 def _candidates(networks: Sequence[Signature], others: Sequence[Signature]) -> Iterator[np.ndarray]:
+    if not others:
+        return
     if len(others) <= ALL_PAIRS_UP_TO:
         yield from [np.arange(len(others))] * len(networks)
         return

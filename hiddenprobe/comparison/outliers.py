@@ -1,17 +1,14 @@
 """How far each network lies from the rest of its zoo, and where."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
-from torch.nn import functional
+import torch
 
 from hiddenprobe.comparison.neighbours import Pairs
-from hiddenprobe.comparison.signatures import Signature
-from hiddenprobe.comparison.similarity import centred_output
+from hiddenprobe.comparison.signatures import Layer, Signature
 from hiddenprobe.networks.architecture_table import grouped
 
 ODD, DIVERGED = 5.0, 1000.0  # the score above which a network is reported, and the highest
@@ -33,14 +30,15 @@ def find_outliers(networks: Sequence[Signature]) -> Outliers:
     healthy = [networks[row] for row in finite]
     depth = mode(len(network.layers) for network in healthy)
     deviations = [
-        -_deviation(_mean_likeness(healthy, partial(_centred_gram, position, depth)), MIN_SPREAD)
+        -_deviation(
+            _mean_cka([network.layers[_layer_at(position, depth, network)] for network in healthy]),
+            MIN_SPREAD,
+        )
         for position in range(depth)
     ]
     agreement = np.zeros(len(healthy))
     for rows in grouped(range(len(healthy)), lambda row: healthy[row].output.shape).values():
-        agreement[rows] = -_deviation(
-            _mean_likeness([healthy[row] for row in rows], centred_output), MIN_SPREAD
-        )
+        agreement[rows] = -_deviation(_mean_agreement([healthy[row] for row in rows]), MIN_SPREAD)
     sizes = np.array([float(network.output.double().square().mean().sqrt()) for network in healthy])
     scale = np.abs(_deviation(np.log(sizes + 1e-30), MIN_LOG_SCALE_SPREAD))
     for row, network, of_network in zip(
@@ -59,20 +57,32 @@ def _layer_at(position: int, depth: int, network: Signature) -> int:
     return int((position + 0.5) / depth * len(network.layers))
 
 
-def _centred_gram(position: int, depth: int, network: Signature) -> Tensor:
-    """Return a vector whose inner product with another network's is the two layers' debiased CKA."""
-    units = network.layers[_layer_at(position, depth, network)].units.float()
-    gram = (units.T @ units).fill_diagonal_(0)
-    means = gram.sum(0) / (len(gram) - 2)
-    means -= means.sum() / (2 * (len(gram) - 1))
-    return functional.normalize((gram - means - means[:, None]).fill_diagonal_(0).flatten(), dim=0, eps=1e-3)
+def _mean_cka(layers: Sequence[Layer]) -> np.ndarray:
+    """Return each layer's mean debiased CKA with the others. No pair is formed.
+
+    CKA is an inner product of centred Gram matrices, so each layer is held against the sum of them all.
+    """
+    count = len(layers[0].diagonal)
+    norms = [max(float(layer.own_hsic), 1e-6) ** 0.5 for layer in layers]
+    total = torch.zeros(count, count, dtype=torch.float64)
+    for layer, norm in zip(layers, norms, strict=True):
+        units = layer.units.float()
+        total.add_(units.T @ units, alpha=1 / norm)
+    means = total.fill_diagonal_(0).sum(0) / (count - 2)
+    means -= means.sum() / (2 * (count - 1))
+    total = (total - means - means[:, None]).fill_diagonal_(0).float()
+    sums = []
+    for layer, norm in zip(layers, norms, strict=True):
+        units = layer.units.float()
+        sums.append(float((units @ total * units).sum()) / norm - float(layer.own_hsic) / norm**2)
+    return np.array(sums) / max(1, len(layers) - 1)
 
 
-def _mean_likeness(networks: Sequence[Signature], vector_of: Callable[[Signature], Tensor]) -> np.ndarray:
-    """Return the mean inner product of each network's vector with the others'. No pair is formed."""
-    total = sum(vector_of(network).double() for network in networks)
-    vectors = (vector_of(network).double() for network in networks)
-    return np.array([float(vector @ (total - vector)) for vector in vectors]) / max(1, len(networks) - 1)
+def _mean_agreement(networks: Sequence[Signature]) -> np.ndarray:
+    """Return the mean correlation of each network's outputs with the others'."""
+    total = sum(network.output_change.double() for network in networks)
+    changes = (network.output_change.double() for network in networks)
+    return np.array([float(change @ (total - change)) for change in changes]) / max(1, len(networks) - 1)
 
 
 def _deviation(values: np.ndarray, least_spread: float) -> np.ndarray:

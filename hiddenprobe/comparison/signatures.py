@@ -22,9 +22,10 @@ WHITENING_FLOOR = 0.01
 # Fine-tunes of one base share its channels, so even strangers among them have only about this fraction of
 # the mismatch that chance gives.
 SHARED_BASE_CHANCE = 0.65
+MIN_CHANCE = 0.01  # the least mismatch that a stranger's unit is taken to have
 SKETCH_SIZE, SKETCH_FREQUENCY = 1024, 2.0
 BATCH_NUMBERS = 2**19
-FLOAT32_BYTES = 2**28  # of signatures, after which further ones are kept as float16
+FLOAT32_BYTES = 2**27  # of signatures, after which further ones are kept as float16
 
 
 class Layer(NamedTuple):
@@ -32,9 +33,15 @@ class Layer(NamedTuple):
 
     units: Tensor  # (W, N): each unit's responses, centred and of length 1, or 0 if it is constant
     whitened: Tensor  # (W, N): the same, once all directions in their span have the same variance
-    live: Tensor  # the number of units that are not constant
+    is_live: Tensor  # (W,): 1 for a unit that is not constant
+    diagonal: Tensor  # (N,): that of the probes' Gram matrix, in float64
+    own_hsic: Tensor
     # The summed mismatch of the whitened units with those of a stranger that has the same span.
     chance: Tensor
+
+    @property
+    def live(self) -> Tensor:
+        return self.is_live.sum(-1)
 
 
 class Signature(NamedTuple):
@@ -42,6 +49,7 @@ class Signature(NamedTuple):
     layer_names: tuple[str, ...]
     layers: tuple[Layer, ...]  # none for a diverged network
     output: Tensor  # (N, outputs), as it was
+    output_change: Tensor  # how it changes from probe to probe, as one vector of length 1
     # The inner product of two sketches is high if the networks have units in common.
     sketch: Tensor
 
@@ -56,9 +64,19 @@ def standardised(values: Tensor) -> Tensor:
     return functional.normalize(scaled - scaled.mean(-1, keepdim=True), dim=-1)
 
 
-def mismatch(correlations: Tensor, is_live: Tensor) -> Tensor:
-    """Sum, over the live rows of (..., W, W') correlations, how far the best match falls short of 1."""
-    return ((1 - correlations.abs().amax(-1)).clamp(min=0) * is_live).sum(-1)
+def mismatch(matches: Tensor, is_live: Tensor) -> Tensor:
+    """Sum, over the live units, how far the (..., W) correlations with their best matches fall short of 1."""
+    return ((1 - matches).clamp(min=0) * is_live).sum(-1)
+
+
+def hsic(products: Tensor, diagonal: Tensor, other_diagonal: Tensor) -> Tensor:
+    """Return a multiple of the unbiased HSIC of two layers, from their units' (..., W, W') products."""
+    count = diagonal.shape[-1]
+    return (
+        products.square().sum((-2, -1)).double()
+        - count / (count - 2) * (diagonal * other_diagonal).sum(-1)
+        + diagonal.sum(-1) * other_diagonal.sum(-1) / ((count - 1) * (count - 2))
+    )
 
 
 def signatures_of(networks: Iterable[Responses]) -> Iterator[Signature]:
@@ -84,24 +102,29 @@ def _signatures(batch: list[Responses], dtype: torch.dtype) -> Iterator[Signatur
         for units in hidden.split(list(widths), 1):
             layer = _layer(units)
             sketches += _sketch(layer.whitened)
-            chance = layer.chance * (SHARED_BASE_CHANCE if batch[0].base else 1)
-            layers.append(Layer(units.to(dtype), layer.whitened.to(dtype), layer.live, chance))
+            chance = (layer.chance * (SHARED_BASE_CHANCE if batch[0].base else 1)).maximum(
+                MIN_CHANCE * layer.live
+            )
+            layers.append(
+                layer._replace(units=units.to(dtype), whitened=layer.whitened.to(dtype), chance=chance)
+            )
     for row, (network, sketch) in enumerate(zip(batch, functional.normalize(sketches), strict=True)):
         own_layers = tuple(Layer(*(field[row] for field in layer)) for layer in layers)
-        yield Signature(
-            network.name, network.layer_names, own_layers, torch.from_numpy(network.output), sketch
+        output = torch.from_numpy(network.output)
+        change = functional.normalize(
+            (output.double() - output.double().mean(0)).flatten(), dim=0, eps=1e-300
         )
+        yield Signature(network.name, network.layer_names, own_layers, output, change.float(), sketch)
 
 
 def _layer(units: Tensor) -> Layer:
     """Whiten (B, W, N) units. What every network trained on the data has in common then counts for less."""
     width, probes = units.shape[1:]
-    if width < probes:  # the smaller of two problems with the same answer
-        variances, vectors = torch.linalg.eigh(units @ units.mT)
-        directions = vectors.mT @ units / variances.clamp(min=1e-5).sqrt()[..., None]
-    else:
-        variances, vectors = torch.linalg.eigh(units.mT @ units)
-        directions = vectors.mT
+    gram = units @ units.mT if width < probes else units.mT @ units  # the smaller, with the same spectrum
+    variances, vectors = torch.linalg.eigh(gram)
+    directions = vectors.mT
+    if width < probes:
+        directions = directions @ units / variances.clamp(min=1e-5).sqrt()[..., None]
     variances = variances.clamp(min=0)[:, None]
     typical = variances.square().sum(-1, keepdim=True) / variances.sum(-1, keepdim=True).clamp(min=1)
     gain = (variances + WHITENING_FLOOR * typical).clamp(min=1e-12).rsqrt()
@@ -111,7 +134,11 @@ def _layer(units: Tensor) -> Layer:
     strangers = (_random(width, probes) @ directions.mT * gain * variances.sqrt()) @ directions
     as_many = torch.arange(width) < is_live.sum(1, keepdim=True)
     strangers = functional.normalize(strangers, dim=-1) * as_many[..., None]
-    return Layer(units, whitened, is_live.sum(1), mismatch(whitened @ strangers.mT, is_live))
+    chance, diagonal = (
+        mismatch((whitened @ strangers.mT).abs_().amax(-1), is_live),
+        units.square().sum(1).double(),
+    )
+    return Layer(units, whitened, is_live.float(), diagonal, hsic(gram, diagonal, diagonal), chance)
 
 
 def _sketch(whitened: Tensor) -> Tensor:

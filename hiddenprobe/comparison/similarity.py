@@ -6,13 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from hiddenprobe.comparison.signatures import Layer, Signature, mismatch
+from hiddenprobe.comparison.signatures import Layer, Signature, hsic, mismatch
 from hiddenprobe.networks.architecture_table import grouped
 
 STACK_NUMBERS = 2**22
-MIN_CHANCE = 0.01  # the least mismatch that a stranger's unit is taken to have
 
 
 class Measures(NamedTuple):
@@ -33,53 +31,29 @@ class LayerMeasures(NamedTuple):
     whitened_mismatch: Tensor
 
 
-def debiased_cka(units: Tensor, others: Tensor, correlations: Tensor) -> Tensor:
-    """Return the linear CKA of centred (W, N) units with each of (B, W', N), from unbiased estimates of HSIC.
+def debiased_cka(layer: Layer, others: Layer, correlations: Tensor) -> Tensor:
+    """Return the linear CKA of a layer with each of B others, from unbiased estimates of HSIC.
 
     Two constant layers have 1, and one such layer 0 with any other.
     """
-    count = units.shape[1]
-
-    def hsic(products: Tensor, first: Tensor, second: Tensor) -> Tensor:
-        first, second = first.square().sum(-2).double(), second.square().sum(-2).double()
-        return (
-            products.square().sum((-2, -1)).double()
-            - count / (count - 2) * (first * second).sum(-1)
-            + first.sum(-1) * second.sum(-1) / ((count - 1) * (count - 2))
-        )
-
-    own, theirs = hsic(_gram(units), units, units), hsic(_gram(others), others, others)
-    cka = hsic(correlations, units, others) / (own * theirs).clamp(min=1e-12).sqrt()
+    own, theirs = layer.own_hsic, others.own_hsic
+    cka = hsic(correlations, layer.diagonal, others.diagonal) / (own * theirs).clamp(min=1e-12).sqrt()
     return cka.where((own > 1e-6) & (theirs > 1e-6), (own <= 1e-6) & (theirs <= 1e-6)).clamp(0, 1).float()
 
 
-def _gram(units: Tensor) -> Tensor:
-    """Return the smaller of the two Gram matrices, which have the same norm."""
-    return units @ units.mT if units.shape[-2] < units.shape[-1] else units.mT @ units
-
-
 def compare_layers(layer: Layer, others: Layer) -> LayerMeasures:
-    units, their_units = layer.units.float(), others.units.float()
-    is_live, are_live = units.any(-1), their_units.any(-1)
+    def both_ways(sizes: Tensor) -> Tensor:
+        return torch.stack(
+            [mismatch(sizes.amax(2), others.is_live), mismatch(sizes.amax(1), layer.is_live)], 1
+        )
 
-    def both_ways(correlations: Tensor) -> Tensor:
-        return torch.stack([mismatch(correlations, are_live), mismatch(correlations.mT, is_live)], 1)
-
-    correlations = their_units @ units.T
-    whitened = others.whitened.float() @ layer.whitened.float().T
-    return LayerMeasures(
-        debiased_cka(units, their_units, correlations), both_ways(correlations), both_ways(whitened)
-    )
+    plain = (others.units.float() @ layer.units.float().T).abs_()
+    whitened = (others.whitened.float() @ layer.whitened.float().T).abs_()
+    return LayerMeasures(debiased_cka(layer, others, plain), both_ways(plain), both_ways(whitened))
 
 
 def stacked(layers: Sequence[Layer]) -> Layer:
     return Layer(*map(torch.stack, zip(*layers, strict=True)))
-
-
-def centred_output(network: Signature) -> Tensor:
-    """Return how the outputs change from probe to probe, as one vector of length 1."""
-    output = network.output.double()
-    return functional.normalize((output - output.mean(0)).flatten(), dim=0, eps=1e-300).float()
 
 
 def measure(network: Signature, others: Sequence[Signature]) -> Measures:
@@ -93,8 +67,8 @@ def measure(network: Signature, others: Sequence[Signature]) -> Measures:
             results[1:4, chunk] = _measure_alike(network, [others[row] for row in chunk])
         results[4, rows] = np.nan
         if shape == network.output.shape:
-            outputs = torch.stack([centred_output(others[row]) for row in rows])
-            results[4, rows] = (outputs @ centred_output(network)).clamp(0, 1).numpy()
+            outputs = torch.stack([others[row].output_change for row in rows])
+            results[4, rows] = (outputs @ network.output_change).clamp(0, 1).numpy()
     results[0] = results[1:4].mean(0)
     return Measures(*results)
 
@@ -122,7 +96,7 @@ def _measure_alike(network: Signature, others: Sequence[Signature]) -> np.ndarra
             mismatches[:, depth, other_depth] = torch.stack(measures[1:], 1)
     plain, whitened = (mismatches[..., 0].amin(1).sum(1) + mismatches[..., 1].amin(2).sum(1)).T
     live = sum(layer.live for layer in (*own, *theirs))
-    chance = sum(layer.chance.maximum(MIN_CHANCE * layer.live) for layer in (*own, *theirs))
+    chance = sum(layer.chance for layer in (*own, *theirs))
     assert isinstance(live, Tensor)
     mean_cka = (cka.amax(1).mean(1) + cka.amax(2).mean(1)) / 2
     shares = torch.stack([1 - plain / live, 1 - whitened / chance]).where(live > 0, 0)

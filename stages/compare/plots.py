@@ -15,7 +15,7 @@ from hiddenprobe.comparison.tables import Findings
 from hiddenprobe.networks.family import Bank
 from stages.support.pages import WIDTH, contact_sheet, short_names
 
-MAX_POINTS, MAX_TREE_ROWS, MAX_FAMILY_ROWS = 1000, 60, 20
+MAX_POINTS, MAX_TREE_ROWS, MAX_FAMILY_ROWS = 500, 60, 20
 
 
 def _sample(findings: Findings, count: int) -> np.ndarray:
@@ -47,9 +47,9 @@ def zoo_map(findings: Findings) -> Figure | None:
     if len(rows) < 4:
         return None
     sketches = torch.stack([findings.networks[row].sketch for row in rows]).numpy()
-    points = TSNE(perplexity=min(20, (len(rows) - 1) / 3), init="random", random_state=0).fit_transform(
-        sketches
-    )
+    points = TSNE(
+        perplexity=min(20, (len(rows) - 1) / 3), init="random", max_iter=500, random_state=0
+    ).fit_transform(sketches)
     family, is_odd = findings.families.family[rows], findings.outliers.scores[rows] > ODD
     figure = Figure(figsize=(WIDTH, 5.5), layout="constrained")
     axes = figure.add_subplot(xticks=[], yticks=[])

@@ -63,6 +63,8 @@ def _parents(rows: list[dict[str, Any]]) -> Iterator[str]:
     yield f"Parents: found for {len(children):,} of {len(rows):,}."
     for row in children[: 2 * SHOWN]:
         yield f"  {row['file']} comes from {row['parent']} (margin {row['margin']:.2f})"
+    if len(children) > 2 * SHOWN:
+        yield f"  and {len(children) - 2 * SHOWN:,} more"
 
 
 def _families(rows: list[dict[str, Any]]) -> Iterator[str]:
