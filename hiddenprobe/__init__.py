@@ -1,7 +1,7 @@
 """Predict properties of neural networks from their hidden responses to shared probes.
 
-These names and those of `hiddenprobe.recovery` are the whole public interface. They load on first use, since
-most of them need PyTorch.
+These names and those of `hiddenprobe.recovery` and `hiddenprobe.views` are the whole public interface. They
+load on first use, since most of them need PyTorch.
 """
 
 from importlib import import_module
@@ -9,19 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hiddenprobe.api.comparing import compare
+    from hiddenprobe.api.datasets import load_traces, load_zoo
     from hiddenprobe.api.fitting import fit
     from hiddenprobe.api.predicting import TrainedPredictor, load_predictor
     from hiddenprobe.api.tracing import trace
     from hiddenprobe.comparison.result import Comparison
     from hiddenprobe.core.errors import InputError, RunError
     from hiddenprobe.methods.base import Shapes
-    from hiddenprobe.methods.settings import ReadoutSettings
+    from hiddenprobe.methods.settings import ReadoutSettings, WeightSettings
     from hiddenprobe.networks.trace import Trace
+    from hiddenprobe.predictor.explanation import Explanation
     from hiddenprobe.predictor.inference import Predictions
 
 __version__ = "0.1.0.dev0"
 __all__ = [
     "Comparison",
+    "Explanation",
     "InputError",
     "Predictions",
     "ReadoutSettings",
@@ -29,9 +32,12 @@ __all__ = [
     "Shapes",
     "Trace",
     "TrainedPredictor",
+    "WeightSettings",
     "compare",
     "fit",
     "load_predictor",
+    "load_traces",
+    "load_zoo",
     "trace",
 ]
 _NAMES_BY_MODULE = {
@@ -42,7 +48,9 @@ _NAMES_BY_MODULE = {
     "api.tracing": ("trace",),
     "core.errors": ("InputError", "RunError"),
     "methods.base": ("Shapes",),
-    "methods.settings": ("ReadoutSettings",),
+    "methods.settings": ("ReadoutSettings", "WeightSettings"),
+    "api.datasets": ("load_traces", "load_zoo"),
+    "predictor.explanation": ("Explanation",),
     "networks.trace": ("Trace",),
     "predictor.inference": ("Predictions",),
 }

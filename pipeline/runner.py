@@ -17,7 +17,7 @@ from pipeline.planning.nodes import Node
 from pipeline.scheduler import Scheduler
 from pipeline.store.index import ArtifactIndex
 from pipeline.store.lease import lease, refuse
-from pipeline.store.roots import driver_folder
+from pipeline.store.roots import RUN_FILE, driver_folder
 from pipeline.terminal import Terminal
 from pipeline.tracking.tracker import Tracker
 from stages.support.executor import Executor
@@ -36,7 +36,7 @@ class Runner:
         force: bool,
     ) -> None:
         self.index, self.terminal, self.choice, self.force = index, terminal, choice, force
-        self.resources = experiment.resources
+        self.name, self.resources = experiment.name, experiment.resources
         self.tracker = Tracker(index, experiment.name, terminal.log)
         stamp = f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
         self.log_file = driver_folder(index.root) / "logs" / f"{experiment.name}-{stamp}.log"
@@ -61,6 +61,7 @@ class Runner:
             stack.enter_context(self.terminal.working(self.log_file, capture_output=self.choice.on_ray))
             stack.callback(self._delete_scratch)
             stack.enter_context(lease(self.scratch, refuse))  # tells `gc` that a run is at work
+            (self.scratch / RUN_FILE).write_json({"format_version": 1, "experiment": self.name})
             stack.enter_context(self.tracker.in_background(nodes))
             needs = (node.stage.needs(node.config) for node in pending)
             if sections := list(dict.fromkeys(filter(None, needs))):

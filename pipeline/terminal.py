@@ -38,10 +38,12 @@ class Terminal:
             self._warnings.add(text)
             self.log(f"warning: {text}", "yellow")
 
-    def table(self, rows: Sequence[Sequence[str]]) -> None:
+    def table(self, rows: Sequence[Sequence[str]], whole_first: bool = False) -> None:
+        """Print a table that fits the terminal. With `whole_first`, its first column is not folded."""
         table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False)
         for column in table.columns:
             column.overflow = "fold"
+        table.columns[0].no_wrap = whole_first
         for row in rows[1:]:
             table.add_row(*map(printable, row))
         self.console.print(table)
@@ -122,8 +124,8 @@ def _logging_to(file: TextIO) -> Iterator[None]:
 
 
 def _console(file: object) -> Console:
-    # Users' text stays text. A file or a pipe has no width to fit.
+    # Users' text stays text. A file or a pipe has no width to fit, unless COLUMNS gives one.
     console = Console(file=file, markup=False, highlight=False, emoji=False)  # type: ignore[arg-type]
-    if not console.is_terminal:
+    if not console.is_terminal and "COLUMNS" not in os.environ:
         console.width = 200
     return console

@@ -80,7 +80,9 @@ def run(job: Job[PadSpec], context: Context) -> PadSummary:
 def _labels(job: Job[PadSpec], files: Sequence[Location]) -> pa.Table:
     """Return every network's group, split and label, checked and with the holdout applied."""
     if job.labels:
-        return job.labels.join(arrow.read(files, table.SCHEMA, ["model_id", "architecture"]))
+        rows = job.labels.join(arrow.read(files, table.SCHEMA, ["model_id", "architecture"]))
+        stored = pa.array(map(table.stored_label, rows["label"].to_pylist()), pa.float64())
+        return table.label_columns(rows.drop_columns("label").append_column("label", stored))
     holdout, columns = job.config.holdout, table.LABELS.names
     if holdout and files:
         columns = list({*columns, holdout.source_column(arrow.column_names(files[0]))})

@@ -19,13 +19,14 @@ from hiddenprobe.core.storage import Location
 from hiddenprobe.io.strays import reason_to_skip
 from hiddenprobe.zoo import table
 from stages.support.files import Output
+from stages.support.score_columns import effect_columns, prediction_columns
 from stages.support.shards import Facts, Streamed, run_shards
 from stages.support.stage import Context, Job
 from stages.support.worker import Worker
 
 if TYPE_CHECKING:
     from hiddenprobe.io.networks import LoadedNetwork
-    from hiddenprobe.predictor.model import Predictor
+    from hiddenprobe.predictor.ensemble import Ensemble
 
 SCORES = arrow.versioned("scores", 1, [("file", pa.string())])
 SHARD_BYTES, MAX_SHARD_ROWS = 16 * 2**20, 1024
@@ -69,38 +70,37 @@ Scored = tuple[pa.Table, Messages]
 
 @dataclass(frozen=True)
 class PredictSpec:
-    """A saved predictor, with the import paths of any user code that it needs."""
+    """Saved predictors, the import paths of any user code that they need, and the further columns wanted."""
 
-    predictor: Location
+    predictors: tuple[Location, ...]
     factory: str | None
     method: str | None
     embeddings: bool
+    explain: bool
 
-    def load(self) -> Predictor:
-        from hiddenprobe.predictor import saved
+    def load(self) -> Ensemble:
+        from hiddenprobe.predictor.ensemble import Ensemble
 
-        return saved.load(self.predictor, self.factory, self.method)
+        return Ensemble.load(self.predictors, self.factory, self.method)
 
 
-def score_networks(predictor: Predictor, networks: Networks, embeddings: bool) -> Scored:
+def score_networks(predictor: Ensemble, networks: Networks, config: PredictSpec) -> Scored:
     messages = Messages()
-    return _score_loaded(predictor, embeddings, _load_usable(predictor, networks, messages), messages)
+    return _score_loaded(predictor, config, _load_usable(predictor, networks, messages), messages)
 
 
-def _load_usable(predictor: Predictor, networks: Networks, messages: Messages) -> Iterator[LoadedNetwork]:
+def _load_usable(predictor: Ensemble, networks: Networks, messages: Messages) -> Iterator[LoadedNetwork]:
     """Yield the networks that the predictor can read, and add to `messages` why it cannot read the others."""
     if isinstance(networks, TableRows):
         return _load_rows(predictor, networks, messages)
     return _load_files(predictor, networks, messages)
 
 
-def _load_rows(predictor: Predictor, rows: TableRows, messages: Messages) -> Iterator[LoadedNetwork]:
-    from hiddenprobe.predictor.inference import load_row
-
+def _load_rows(predictor: Ensemble, rows: TableRows, messages: Messages) -> Iterator[LoadedNetwork]:
     try:
         for row in table.networks_in(*rows):
             try:
-                yield load_row(predictor, *row)
+                yield predictor.read_row(*row)
             except InputError as error:
                 messages.refused.append(str(error))
     except InputError as error:  # of the table as a whole
@@ -108,13 +108,11 @@ def _load_rows(predictor: Predictor, rows: TableRows, messages: Messages) -> Ite
 
 
 def _load_files(
-    predictor: Predictor, files: list[CheckpointFile], messages: Messages
+    predictor: Ensemble, files: list[CheckpointFile], messages: Messages
 ) -> Iterator[LoadedNetwork]:
-    from hiddenprobe.predictor.inference import load_for
-
     for file in files:
         try:
-            network = load_for(predictor, file.path, file.name, file.settings)
+            network = predictor.read(file.path, file.name, file.settings)
         except InputError as error:
             if reason := file.reason_to_skip():
                 messages.remarks.append((file.name, [reason]))
@@ -127,9 +125,9 @@ def _load_files(
 
 
 def _score_loaded(
-    predictor: Predictor, embeddings: bool, networks: Iterable[LoadedNetwork], messages: Messages
+    predictor: Ensemble, config: PredictSpec, networks: Iterable[LoadedNetwork], messages: Messages
 ) -> Scored:
-    from hiddenprobe.predictor.inference import OVERFLOWS, overflowed, raw_numbers, score
+    from hiddenprobe.predictor.inference import OVERFLOWS, explain, overflowed
 
     names: list[str] = []
 
@@ -138,12 +136,12 @@ def _score_loaded(
             names.append(network.name)
             yield network
 
-    predictions = score(predictor, noting_names())
-    columns: dict[str, Any] = {"file": pa.array(names, pa.string()), "prediction": predictions.values}
-    for index, name in enumerate(predictor.zoo.classes or ()):
-        columns[f"probability_{name}"] = raw_numbers(predictions)[:, index]
-    columns["unfamiliar"] = predictions.unfamiliar
-    if embeddings:
+    networks = list(networks) if config.explain else networks
+    predictions, task = predictor.score(noting_names()), predictor.first.task
+    columns = {"file": pa.array(names, pa.string()), **prediction_columns(task, predictions)}
+    if config.explain and names:
+        columns |= effect_columns(task, explain(predictor.first, networks))
+    if config.embeddings:
         columns["embedding"] = arrow.lists(list(predictions.embeddings), pa.float32())
     has_overflowed = overflowed(predictions)
     messages.refused += [f"{names[row]}: {OVERFLOWS}." for row in np.flatnonzero(has_overflowed)]
@@ -177,7 +175,7 @@ def cut_into_shards(networks: Networks) -> list[Networks]:
 @dataclass
 class _Reader:
     config: PredictSpec
-    predictor: Predictor | None = None  # on the CPU, only to say how networks are read
+    predictor: Ensemble | None = None  # on the CPU, only to say how networks are read
 
     def __call__(self, networks: Networks) -> tuple[list[LoadedNetwork], Messages]:
         messages = Messages()
@@ -193,7 +191,7 @@ def _set_up(config: PredictSpec, worker: Worker) -> Callable[[tuple[list[LoadedN
 
     def score_shard(loaded: tuple[list[LoadedNetwork], Messages]) -> Scored:
         with _running_user_code:
-            return _score_loaded(predictor, config.embeddings, *loaded)
+            return _score_loaded(predictor, config, *loaded)
 
     return score_shard
 

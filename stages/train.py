@@ -10,11 +10,11 @@ from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.probes import fixed
 from hiddenprobe.zoo.table import HOLDOUT, SPLITS
 from stages.support.files import Output
-from stages.support.fits import BANK_FILE, Fit
+from stages.support.fits import BANK_FILE, Fit, save_predictor, swept
 from stages.support.labelled_zoo import LabelledZoo
 from stages.support.scoring import describe_scores, score_splits
 from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import FitSummary, PadSummary, SweepSummary
+from stages.support.summaries import FitSummary, PadSummary
 from stages.support.worker import Worker
 from stages.support.worker_job import WorkerJob
 
@@ -26,10 +26,7 @@ class TrainSpec:
 
 
 def run(job: Job[TrainSpec], context: Context) -> WorkerJob:
-    method = job.config.method
-    if "sweep" in job.inputs:
-        method = method.changed(SweepSummary.of(job.inputs["sweep"]).chosen)
-    fit = Fit.of(job, context, method, job.config.seed, (*SPLITS, HOLDOUT))
+    fit = Fit.of(job, context, swept(job.config.method, job), job.config.seed, (*SPLITS, HOLDOUT))
     label_remarks = job.labels.remarks() if job.labels else None
     sizes = {split: LabelledZoo.of(job, context).split_sizes[split] for split in SPLITS}
     joined_splits = None if sizes == PadSummary.of(job.inputs["pad"]).splits else sizes
@@ -44,10 +41,12 @@ def _train_and_score(
     worker: Worker,
 ) -> FitSummary:
     predictor, history = fit.train(worker)
+    fit.finish(predictor, history, worker)
     splits = ((split, fit.load(split, worker)) for split in ("val", "test", HOLDOUT))
     scores = score_splits(predictor, splits, output)
     output.write("curve.json", json.dumps({"format_version": 1, "curve": history.curve}, indent=1).encode())
-    fit.save(predictor, output, worker)
+    predictor.record.scores.update(scores)
+    save_predictor(predictor, output)
     if bank := predictor.bank():
         output.write(BANK_FILE, fixed.to_bytes(bank))
 
@@ -55,7 +54,7 @@ def _train_and_score(
         f"; the {split} split is empty" for split in ("val", "test") if split not in scores
     )
     return FitSummary(
-        method=fit.method.name,
+        method=fit.method.title,
         mode=fit.method.mode,
         seed=fit.seed,
         settings=predictor.method.dump(),
@@ -68,6 +67,7 @@ def _train_and_score(
         warnings=history.warnings,
         label_remarks=label_remarks,
         joined_splits=joined_splits,
+        uncalibrated=predictor.calibration and predictor.calibration.shortfall(predictor.task),
         note=describe_scores(scores, predictor.task.metric) + empty_splits,
     )
 

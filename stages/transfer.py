@@ -45,7 +45,8 @@ def _score(
     section = f"transfer.{config.name}"
     predictor.check_compatible(zoo.architecture, section)
     if zoo.task != predictor.task:
-        raise InputError(f"{section} is not labelled with the classes that the predictor was trained on.")
+        kind = "targets" if predictor.task.target_names else "classes"
+        raise InputError(f"{section} is not labelled with the {kind} that the predictor was trained on.")
     dataset = worker.load(test, 1 / 2)
     batches = cast(Iterable["NetworkBatch"], dataset.batches(32))
     for architecture in {architecture for batch in batches for architecture in batch.architectures}:

@@ -15,28 +15,81 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.io.numbers import is_missing, is_number, number
 from hiddenprobe.tasks.class_names import one_spelling
 from hiddenprobe.tasks.labels import LabelColumn
-from hiddenprobe.tasks.registry import parse_labels
-from hiddenprobe.tasks.task import Task
+from hiddenprobe.tasks.multilabel import Multilabel
+from hiddenprobe.tasks.registry import parse_labels, task_class
+from hiddenprobe.tasks.task import Label, Task
+from hiddenprobe.zoo.folder.splits import split_named
 
 
-def read_labels(labels: Any, names: Sequence[str]) -> tuple[Task, dict[int, float]]:
-    """Return the task, and the labels by the networks' indices. A network without one is left out.
+def read_labels(labels: Any, names: Sequence[str], task_name: Any) -> tuple[Task, Mapping[int, Label]]:
+    """Return the task, and the labels by the networks' indices. A network without any is left out.
 
-    Numbers give regression. Text and booleans give classes, even text that spells a number.
+    With no `task_name`, numbers give regression, and text and booleans classes, even text such as "1".
     """
+    if task_name is not None:
+        task_class(task_name if isinstance(task_name, str) else repr(task_name))
     cells = {index: cell for index, cell in enumerate(_column(labels, "labels", names)) if cell is not None}
+    if task_name == Multilabel.name and _lists_classes(labels, cells):
+        sets = {index: cell for index, cell in cells.items() if not isinstance(cell, str) or cell.strip()}
+        return Multilabel.parse_labels(LabelColumn("labels", sets, False, dict, names.__getitem__))
+    columns = {
+        target: _label_column(target, column, names)
+        for target, column in _by_target(labels, cells, names).items()
+    }
+    task, values = parse_labels(columns, task_name)
+    is_text = not any(column.is_numeric for column in columns.values())
+    if (
+        is_text
+        and not task_name
+        and task.outputs == len(values)
+        and all(is_number(cells[row]) for row in values)
+    ):
+        warnings.warn("each label is text, and so a class of its own. Give numbers as numbers.", stacklevel=3)
+    return task, values
+
+
+def _lists_classes(labels: Any, cells: Mapping[int, Any]) -> bool:
+    """Return whether multilabel `cells` name each network's classes, instead of answering for every class."""
+    if hasattr(labels, "columns") and len(labels.columns) > 1:
+        return False
+    rows = [cell for cell in cells.values() if isinstance(cell, list | tuple)]
+    if len(rows) < len(cells) or len(set(map(len, rows))) > 1:
+        return True
+    is_array = isinstance(labels, np.ndarray | Tensor)
+    return not is_array and not all(_cell(value) in (0, 1, None) for row in rows for value in row)
+
+
+def _by_target(labels: Any, cells: Mapping[int, Any], names: Sequence[str]) -> dict[str, dict[int, Any]]:
+    """Return each target's cells. Targets are named as a data frame's columns are, or else numbered."""
+    width = next((len(cell) for cell in cells.values() if isinstance(cell, list | tuple)), 0)
+    if not width:
+        return {"labels": dict(cells)}
+    for index, cell in cells.items():
+        if not isinstance(cell, list | tuple) or len(cell) != width:
+            raise InputError(
+                f"{names[index]} has the label {cell!r:.60}, where others have {width} values. Mark a "
+                "missing one with None. For lists of classes, give task='multilabel'."
+            )
+    targets = list(map(str, getattr(labels, "column_names", getattr(labels, "columns", range(width)))))
+    if len(set(targets)) != width:
+        raise InputError("labels: each column needs a name of its own, and one value for each network.")
+    return {
+        target: {
+            index: value for index, cell in cells.items() if (value := _cell(cell[position])) is not None
+        }
+        for position, target in enumerate(targets)
+    }
+
+
+def _label_column(name: str, cells: Mapping[int, Any], names: Sequence[str]) -> LabelColumn:
     for index, cell in cells.items():
         if isinstance(cell, complex | bytes) or (isinstance(cell, Iterable) and not isinstance(cell, str)):
             raise InputError(
-                f"{names[index]} has the label {cell!r:.60}. A label is one number, text or boolean; "
-                "for several targets, fit a predictor for each."
+                f"{names[index]} has the label {cell!r:.60}. A label is one number, text or boolean, or a "
+                "list with one for each target. For sets of classes, give task='multilabel'."
             )
-    is_numeric = any(map(_is_real, cells.values()))
-    column = LabelColumn("labels", cells, is_numeric, lambda: _numbers(cells, names), names.__getitem__)
-    task, values = parse_labels(column)
-    if not is_numeric and task.outputs == len(values) and all(is_number(cells[index]) for index in values):
-        warnings.warn("each label is text, and so a class of its own. Give numbers as numbers.", stacklevel=3)
-    return task, values
+    is_numeric = any(map(_is_real, cells.values())) or not cells
+    return LabelColumn(name, cells, is_numeric, lambda: _numbers(cells, names), names.__getitem__)
 
 
 def _numbers(cells: Mapping[int, Any], names: Sequence[str]) -> dict[int, float]:
@@ -62,12 +115,18 @@ def read_groups(groups: Any, names: Sequence[str]) -> list[str]:
     return [spelling[text] for text in texts]
 
 
+def read_splits(split: Any, names: Sequence[str], labelled: Iterable[int]) -> list[str]:
+    """Return the split of each network that is `labelled`."""
+    cells = _column(split, "split", names)
+    return [split_named(str(cells[index]).strip(), f"split, for {names[index]}") for index in labelled]
+
+
 def _column(column: Any, argument: str, names: Sequence[str]) -> list[Any]:
     """Return a plain Python value for each network, and None where there is none."""
     if isinstance(column, Tensor):
         column = column.tolist()
     elif hasattr(column, "to_pylist"):  # Arrow
-        column = column.to_pylist()
+        column = [list(row.values()) if isinstance(row, dict) else row for row in column.to_pylist()]
     elif hasattr(column, "columns"):  # a data frame, over which a loop would go by column
         column = np.asarray(column, object).tolist()
     elif isinstance(column, np.ndarray):

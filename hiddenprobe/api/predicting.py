@@ -2,47 +2,66 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
+from hiddenprobe.api.methods import method_name
 from hiddenprobe.core.devices import usable_device
-from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.loading import grouped_remarks
 from hiddenprobe.io.networks import LoadedNetwork, Network, check_several, name_of
 from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.predictor import saved
-from hiddenprobe.predictor.inference import Predictions, load_for, score, warn_of_odd_networks
-from hiddenprobe.predictor.model import Predictor
+from hiddenprobe.predictor.ensemble import Ensemble
+from hiddenprobe.predictor.explanation import Explanation
+from hiddenprobe.predictor.inference import Predictions, explain, warn_of_odd_networks
+from hiddenprobe.tasks.task import Scores
 
 
 class TrainedPredictor:
     """A fitted method that predicts the label of further networks. `fit` and `load_predictor` make one."""
 
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
+    def __init__(self, ensemble: Ensemble) -> None:
+        self._ensemble, self._predictor = ensemble, ensemble.first
 
     @property
     def classes(self) -> tuple[str, ...] | None:
-        """The names of the classes in the order of the probabilities, or None if the label is a number."""
-        return self._predictor.zoo.classes
+        """The names of the classes in the order of the probabilities, or None if labels are numbers."""
+        task = self._predictor.task
+        return task.classes or task.target_names if task.categorical else None
+
+    @property
+    def targets(self) -> tuple[str, ...] | None:
+        """The name of each column of the predictions, or None if there is one target."""
+        return self._predictor.task.target_names
+
+    @property
+    def scores(self) -> dict[str, Scores]:
+        """The fit's scores, by split and then by metric. One that is undefined is None."""
+        return self._ensemble.only("scores").record.model_dump()["scores"]
+
+    @property
+    def curve(self) -> list[dict[str, Any]]:
+        """The fit's learning curve, with a row for each evaluation."""
+        return self._ensemble.only("curve").record.model_dump()["curve"]
 
     @property
     def probes(self) -> dict[str, np.ndarray]:
         """A copy of the probes by route: "input", and for the transformer zoos "tokens". It may be empty."""
-        return {name: route.copy() for name, route in self._predictor.bank().items()}
+        return {name: route.copy() for name, route in self._ensemble.only("probes").bank().items()}
 
-    def __call__(self, network: Network, **settings: Any) -> float | str:
-        """Return one network's predicted number, or its likeliest class.
+    def __call__(self, network: Network, **settings: Any) -> Any:
+        """Return one network's predicted number or its likeliest class, or for several targets a list.
 
         Args:
             network: A module, a state dict or a checkpoint's path.
             **settings: Architecture settings, as for `predict`.
         """
-        return self.predict([network], **settings).values[0].item()
+        return self.predict([network], **settings).values[0].tolist()
 
     def predict(self, networks: Iterable[Network], **settings: Any) -> Predictions:
         """Return the predictions for several networks, and warn of each that is unfamiliar.
@@ -56,20 +75,35 @@ class TrainedPredictor:
         """
         check_several(networks, "predict takes a list of networks. For one, call the predictor itself.")
         names: list[str] = []
-        remarks: list[tuple[str, ...]] = []
-
-        def loaded() -> Iterator[LoadedNetwork]:
-            for index, network in enumerate(networks):
-                names.append(name_of(network, index))
-                loaded_network = load_for(self._predictor, network, names[-1], settings)
-                remarks.append(loaded_network.remarks)
-                yield loaded_network
-
-        predictions = score(self._predictor, loaded())
-        for warning in grouped_remarks(zip(names, remarks, strict=True)):
-            warnings.warn(warning, stacklevel=2)
+        predictions = self._ensemble.score(self._read(networks, settings, names))
         warn_of_odd_networks(predictions, names)
         return predictions
+
+    def explain(self, networks: Iterable[Network], **settings: Any) -> Explanation:
+        """Return how much each layer and each probe moved each network's prediction.
+
+        Args:
+            networks: Modules, state dicts or checkpoints' paths, from any iterable.
+            **settings: Architecture settings, as for `predict`.
+
+        Raises:
+            InputError: As `predict` does, and for a method that has no probes.
+        """
+        check_several(networks, "explain takes a list of networks, even if there is only one.")
+        return explain(self._ensemble.only("explain"), self._read(networks, settings, []))
+
+    def _read(
+        self, networks: Iterable[Network], settings: Mapping[str, Any], names: list[str]
+    ) -> Iterator[LoadedNetwork]:
+        """Yield the networks, add to `names`, and at the end warn of how they were read."""
+        remarks = []
+        for index, network in enumerate(networks):
+            names.append(name_of(network, index))
+            loaded = self._ensemble.read(network, names[-1], settings)
+            remarks.append(loaded.remarks)
+            yield loaded
+        for warning in grouped_remarks(zip(names, remarks, strict=True)):
+            warnings.warn(warning, stacklevel=2)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the predictor.
@@ -77,28 +111,28 @@ class TrainedPredictor:
         Args:
             folder: Where to write it. Another predictor there is replaced, and no other file.
         """
-        saved.save(self._predictor, Location.of(folder))
+        saved.save(self._ensemble.only("save"), Location.of(folder))
 
 
 def load_predictor(
-    folder: str | os.PathLike[str],
+    folder: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
     factory: module_tracing.Factory | str | None = None,
-    method: str | None = None,
+    method: str | type[nn.Module] | None = None,
     device: torch.device | str = "cpu",
 ) -> TrainedPredictor:
     """Open a saved predictor. Code that the predictor names is never imported, so give your own again.
 
     Args:
-        folder: What `TrainedPredictor.save` or the train stage wrote.
+        folder: What `TrainedPredictor.save` or the train stage wrote, or a list of such, to average them.
         factory: For the family "module", the function that builds a network, or its import path.
-        method: For a method of your own, its "package.module:Class".
+        method: For a method of your own, its class or its "package.module:Class".
         device: Where to predict.
 
     Raises:
         InputError: If the folder holds no predictor that this release reads, or its code is not given.
     """
-    if method is not None and not isinstance(method, str):
-        raise InputError(f"method: expected 'module:Class', not {method!r:.60}.")
+    folders: Sequence[Any] = folder if isinstance(folder, list | tuple) and folder else [folder]
     device, name = usable_device(device), None if factory is None else module_tracing.name_of(factory)
-    return TrainedPredictor(saved.load(Location.of(folder), name, method).to(device))
+    method = None if method is None else method_name(method)
+    return TrainedPredictor(Ensemble.load(list(map(Location.of, folders)), name, method).to(device))

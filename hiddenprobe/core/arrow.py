@@ -95,6 +95,12 @@ def read_groups(file: Location, schema: pa.Schema, columns: Sequence[str]) -> It
             yield _read_group(parquet, group, schema, columns)
 
 
+def read_group(file: Location, schema: pa.Schema, group: int) -> pa.Table:
+    """Return one row group, with those of `schema`'s columns that the file's version has."""
+    with _open_parquet(file) as parquet:
+        return _read_group(parquet, group, schema, schema.names)
+
+
 def read_slice(
     files: Sequence[Location], schema: pa.Schema, columns: Sequence[str], start: int, stop: int
 ) -> Iterator[pa.Table]:

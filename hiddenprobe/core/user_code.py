@@ -21,6 +21,8 @@ NAME = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
 # Where the user's modules may lie. Stages hand these on to their workers.
 folders: list[str] = []
+# Classes that were given as objects, by the names that `register` made up for them.
+_registered: dict[str, type] = {}
 
 
 def search(new_folders: Iterable[str | Path]) -> None:
@@ -31,6 +33,14 @@ def search(new_folders: Iterable[str | Path]) -> None:
         if folder not in sys.path:
             sys.path.append(folder)
     importlib.invalidate_caches()
+
+
+def register(target: type) -> str:
+    """Return a name under which `load` finds this very class, in this process, wherever it was defined."""
+    name = base = re.sub(r"[^\w.:]", "", f"{target.__module__}:{target.__qualname__}")
+    while _registered.setdefault(name, target) is not target:  # as when a notebook's cell is run again
+        name = f"{base}_{len(_registered)}"
+    return name
 
 
 def _split(name: str, setting: str) -> list[str]:
@@ -83,6 +93,8 @@ def _module_file(module: str, setting: str) -> Path:
 
 def load(name: str, setting: str) -> Any:
     """Import the function or class `name`. Errors blame the user's `setting`."""
+    if name in _registered:
+        return _registered[name]
     module, attribute = _split(name, setting)
     try:
         target = reduce(getattr, attribute.split("."), importlib.import_module(module))

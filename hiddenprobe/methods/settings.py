@@ -110,6 +110,17 @@ class ReadoutSettings(ProbingSettings):
         return Capture()
 
 
+class WeightSettings(MethodSettings):
+    """The base of the settings of a user's own method that reads weights.
+
+    The method declares its own keys as pydantic fields of a nested class `Settings` that extends this one. It
+    inherits every training setting, and may give any of them another default.
+    """
+
+    lr: PositiveFloat = 1e-3
+    loss: Loss = "standardised-mse"
+
+
 # The settings that describe learned probes, and so mean nothing to a fit on cached traces.
 JOINT_ONLY = frozenset(ProbingSettings.model_fields) - frozenset(MethodSettings.model_fields)
 

@@ -1,7 +1,7 @@
 """A method as an experiment chose it: its name, its settings, and whether it reads the cache."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -34,6 +34,12 @@ class MethodSpec:
 
     name: str
     settings: MethodSettings
+    alias: str | None = None  # a name of the user's own, by which one method can be in an experiment twice
+
+    @property
+    def title(self) -> str:
+        """What an experiment and its results call the method."""
+        return self.alias or self.name
 
     @property
     def import_path(self) -> str | None:
@@ -70,7 +76,9 @@ class MethodSpec:
 
     def changed(self, changes: Mapping[str, Any]) -> "MethodSpec":
         """Return this method with some of its settings changed."""
-        return resolve_method(self.name, {"defaults": self.dump(), **changes}) if changes else self
+        if not changes:
+            return self
+        return replace(resolve_method(self.name, {"defaults": self.dump(), **changes}), alias=self.alias)
 
     def check(self, key: str, value: object, section: str) -> None:
         """Refuse a value that `key` could not take whatever the other settings were."""
@@ -96,7 +104,7 @@ def _classes_by_name() -> dict[str, type[MethodSettings]]:
     return dict(sorted((METHODS | cached).items()))
 
 
-def _settings_class(name: str, section: str) -> type[MethodSettings]:
+def settings_class_of(name: str, section: str) -> type[MethodSettings]:
     if ":" not in name:
         if name not in (classes := _classes_by_name()):
             raise InputError(f"{section}: {unknown('method', name, classes)}")
@@ -104,7 +112,14 @@ def _settings_class(name: str, section: str) -> type[MethodSettings]:
     settings_class = getattr(user_code.load(name.removesuffix(CACHED), section), "Settings", ReadoutSettings)
     base = ProbingSettings if name.endswith(CACHED) else MethodSettings
     if not isinstance(settings_class, type) or not issubclass(settings_class, base):
-        raise InputError(f"{section}: its nested class Settings must extend hiddenprobe's ReadoutSettings.")
+        other = (
+            ". A method that reads weights has no cached form"
+            if base is ProbingSettings
+            else " or WeightSettings"
+        )
+        raise InputError(
+            f"{section}: its nested class Settings must extend hiddenprobe's ReadoutSettings{other}."
+        )
     return settings_class
 
 
@@ -128,7 +143,7 @@ def resolve_method(
         zoo: What is known of the zoo, which chooses among the method's defaults.
     """
     section = section or f"methods.{name}"
-    settings_class, overrides = _settings_class(name, section), dict(overrides)
+    settings_class, overrides = settings_class_of(name, section), dict(overrides)
     size, defaults = overrides.pop("size", "published"), overrides.pop("defaults", None) or {}
     if not isinstance(size, str) or size not in SIZES:
         raise InputError(f"{section}: {unknown('size', size, SIZES)}")
@@ -178,20 +193,20 @@ def check_installed(method: MethodSpec) -> None:
 
 def with_matches(methods: Sequence[MethodSpec]) -> list[MethodSpec]:
     """Spell out each `match` that names a method, so that its shape, and only that, enters the key."""
-    by_name, resolved = {method.name: method for method in methods}, []
+    by_name, resolved = {method.title: method for method in methods}, []
     for method in methods:
         name = method.settings.match if isinstance(method.settings, SizedSettings) else None
         if isinstance(name, str):
             matchable = [key for key, other in by_name.items() if not getattr(other.settings, "match", None)]
             if name not in matchable:
                 raise InputError(
-                    f"methods.{method.name}.match: {unknown('method to match', name, matchable)}"
+                    f"methods.{method.title}.match: {unknown('method to match', name, matchable)}"
                 )
             if by_name[name].cached_capture and not method.cached_capture:
-                raise InputError(f"methods.{method.name}.match: a joint method cannot match a cached one.")
+                raise InputError(f"methods.{method.title}.match: a joint method cannot match a cached one.")
             ignored = {*TrainSettings.model_fields, "probe_lr", "probe_min_lr", "probe_seed"}
             shape = {key: value for key, value in by_name[name].keyed().items() if key not in ignored}
-            update = {"match": Matched(method=name, settings=shape)}
-            method = MethodSpec(method.name, method.settings.model_copy(update=update))
+            update = {"match": Matched(method=by_name[name].name, settings=shape)}
+            method = replace(method, settings=method.settings.model_copy(update=update))
         resolved.append(method)
     return resolved

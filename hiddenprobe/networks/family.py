@@ -108,6 +108,10 @@ class Family(Generic[A, C]):
         """Return what methods that read weights are given of a folder, in the order of `tensors()`."""
         raise NotImplementedError(f"the family {self.name} must define 'read_tensors'.")
 
+    def state_dict(self, architecture: A, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        """Return a copy of one network's stored `tensors` by name, in the form that a model holds them."""
+        return {name: tensor.clone() for name, tensor in zip(architecture.tensors(), tensors, strict=True)}
+
     def config_of(self, architecture: A) -> C:
         """Return the config under which `load` gives `architecture` from that network's own tensors."""
         fields = architecture.model_dump(mode="json", include=set(self.config_class.model_fields))

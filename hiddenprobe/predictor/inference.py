@@ -17,6 +17,7 @@ from hiddenprobe.io.references import network_of_row
 from hiddenprobe.kernels.batch_sizes import MAX_GPU_BATCH, BatchSizer
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.registry import as_run, changed_config, parse_architecture
+from hiddenprobe.predictor.explanation import Explanation, explanation_of, joined, leave_out
 from hiddenprobe.predictor.model import Predictor
 
 EVAL_BATCH = 32
@@ -29,20 +30,24 @@ class Predictions:
     """What a predictor says of n networks, with a row for each.
 
     Attributes:
-        values: (n,) numbers, or the names of the likeliest classes.
-        probabilities: (n, classes), or None if the label is a number.
+        values: (n,) numbers, or the likeliest classes' names. For k targets, (n, k) numbers or booleans.
+        probabilities: (n, classes), or (n, k) for multilabel targets. None if the labels are numbers.
         embeddings: (n, width): the input of the model's last linear layer. For trees the width is 0.
         unfamiliar: (n,): whether the network lies far outside those that the predictor was trained on.
+        low: The lower end of a 90% interval for each number in `values`. None if the predictor has none.
+        high: Its upper end.
     """
 
     values: np.ndarray
     probabilities: np.ndarray | None
     embeddings: np.ndarray
     unfamiliar: np.ndarray
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
 
 
 def raw_numbers(predictions: Predictions) -> np.ndarray:
-    """Return (n,) numbers, or (n, classes) probabilities."""
+    """Return the numbers, or else the probabilities."""
     return predictions.values if predictions.probabilities is None else predictions.probabilities
 
 
@@ -97,7 +102,7 @@ def _checked_architecture(predictor: Predictor, architecture: Architecture, name
     return as_run(zoo.family.as_configured(architecture, zoo.config, zoo.architecture, name), zoo.forward)
 
 
-def _batches(networks: Iterable[LoadedNetwork], max_size: int) -> Iterator[list[LoadedNetwork]]:
+def batched(networks: Iterable[LoadedNetwork], max_size: int) -> Iterator[list[LoadedNetwork]]:
     batch = []
     for network in networks:
         batch.append(network)
@@ -121,7 +126,7 @@ def score(predictor: Predictor, networks: Iterable[LoadedNetwork]) -> Prediction
         model_input = model.to_input(batch_of(loaded[rows.start : rows.stop]).to(device))
         return *predictor.predict_and_embed(model_input), predictor.familiar(model_input).cpu().numpy()
 
-    for loaded in _batches(networks, MAX_GPU_BATCH if sizer.adapts else batch_size):
+    for loaded in batched(networks, MAX_GPU_BATCH if sizer.adapts else batch_size):
         with as_public_errors(predictor.method.import_path):
             results = list(sizer.run(partial(score_rows, loaded), range(len(loaded))))
         for batch_numbers, batch_embeddings, is_familiar in results:
@@ -132,12 +137,27 @@ def score(predictor: Predictor, networks: Iterable[LoadedNetwork]) -> Prediction
     return Predictions(
         task.label_values(task.predicted_labels(predictions)),
         task.probabilities(predictions),
-        _concatenate_padded(embeddings),
+        concatenate_padded(embeddings),
         ~np.concatenate(in_range),
+        *(predictor.interval(predictions) or ()),
     )
 
 
-def _concatenate_padded(matrices: list[np.ndarray]) -> np.ndarray:
+@torch.no_grad()
+@exact_float32()
+def explain(predictor: Predictor, networks: Iterable[LoadedNetwork]) -> Explanation:
+    """Return why the predictor scores these networks as it does. There must be at least one."""
+    device = predictor.label_mean.device
+    with as_public_errors(predictor.method.import_path):
+        batches = [
+            leave_out(predictor, batch_of(batch).to(device)) for batch in batched(networks, EVAL_BATCH)
+        ]
+    if not batches:
+        raise InputError("there are no networks to explain.")
+    return explanation_of(predictor, joined(batches))
+
+
+def concatenate_padded(matrices: list[np.ndarray]) -> np.ndarray:
     """Join the rows, with zeros after those that are narrower than the widest."""
     if not matrices:
         return np.empty((0, 0), np.float32)

@@ -5,10 +5,12 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.settings import Settings
 from hiddenprobe.methods.base import Batch
 from hiddenprobe.methods.build import build_model
 from hiddenprobe.methods.sizing import sized
@@ -16,10 +18,20 @@ from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.predictor.range_detector import RangeDetector
+from hiddenprobe.predictor.typical import TypicalTrace
 from hiddenprobe.probes.fixed import Bank
-from hiddenprobe.tasks.task import LossOptions
+from hiddenprobe.tasks.calibration import Calibration
+from hiddenprobe.tasks.task import LossOptions, Scores
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.properties import ZooProperties
+
+
+class FitRecord(Settings):
+    """What a predictor remembers of its fit. One from the first release remembers nothing."""
+
+    target: str | None = None  # the column of a folder zoo's labels, if there is only one
+    scores: dict[str, Scores] = Field(default_factory=dict)  # by split
+    curve: list[dict[str, int | float | None]] = Field(default_factory=list)
 
 
 class Predictor(nn.Module):
@@ -38,9 +50,13 @@ class Predictor(nn.Module):
         self.task = zoo.task
         self.loss_options = LossOptions(method.settings.loss, method.settings.ranking_weight)
         self.model = build_model(self.method, zoo, bank)
-        self.register_buffer("label_mean", torch.zeros(()))
-        self.register_buffer("label_scale", torch.ones(()))
+        self.register_buffer("label_mean", torch.zeros(self.task.label_shape))
+        self.register_buffer("label_scale", torch.ones(self.task.label_shape))
         self.familiar = RangeDetector()
+        # These are known once the fit has ended, and so are no part of the state dict.
+        self.calibration: Calibration | None = None
+        self.typical: TypicalTrace | None = None
+        self.record = FitRecord()
 
     @property
     def size(self) -> int:
@@ -63,8 +79,8 @@ class Predictor(nn.Module):
         scaling = self.task.label_scaling(labels, self.loss_options)
         if scaling.needs_float64:
             self._use_float64()
-        self.label_mean.fill_(scaling.mean)
-        self.label_scale.fill_(scaling.scale)
+        self.label_mean.copy_(torch.tensor(scaling.mean, dtype=torch.float64))
+        self.label_scale.copy_(torch.tensor(scaling.scale, dtype=torch.float64))
 
     def _use_float64(self) -> None:
         self.label_mean, self.label_scale = self.label_mean.double(), self.label_scale.double()
@@ -93,7 +109,7 @@ class Predictor(nn.Module):
     @torch.no_grad()
     @exact_float32()
     def predict(self, batches: Iterable[Batch]) -> np.ndarray:
-        """Return (n,) numbers in the label's units, or (n, classes) probabilities."""
+        """Return predictions as `Task.decode` does: numbers in the label's units, or probabilities."""
         self.eval()
         return self._decode([self.model(batch) for batch in batches])
 
@@ -109,7 +125,12 @@ class Predictor(nn.Module):
     def _decode(self, raw_batches: list[Tensor]) -> np.ndarray:
         empty = self.label_mean.new_empty(0, self.zoo.targets, dtype=torch.float32)
         raw = torch.cat([empty, *raw_batches])
+        if self.calibration and self.calibration.temperatures:
+            raw = raw / raw.new_tensor(self.calibration.temperatures)
         return self.task.decode(raw, self.label_mean, self.label_scale, self.loss_options).cpu().numpy()
+
+    def interval(self, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        return self.calibration.interval(predictions) if self.calibration else None
 
     def bank(self) -> Bank:
         """Return the probes as they are now. It is empty for a method that has none."""

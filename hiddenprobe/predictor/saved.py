@@ -12,10 +12,13 @@ from hiddenprobe.core.settings import parse
 from hiddenprobe.core.storage import Location
 from hiddenprobe.core.user_code import needs_trusted_code
 from hiddenprobe.methods.spec import CACHED, resolve_method
-from hiddenprobe.predictor.model import Predictor
+from hiddenprobe.predictor.model import FitRecord, Predictor
+from hiddenprobe.predictor.typical import TypicalTrace
+from hiddenprobe.tasks.calibration import Calibration
 from hiddenprobe.zoo.info import ZooInfo
 
-FORMAT_VERSION = 1
+# Version 2 added several targets, the calibration, the record of the fit, and the typical trace.
+FORMAT_VERSION = 2
 
 
 def files(predictor: Predictor) -> dict[str, bytes]:
@@ -26,10 +29,15 @@ def files(predictor: Predictor) -> dict[str, bytes]:
         "settings": predictor.method.dump(),
         "zoo": predictor.zoo.stored(),
         "routes": list(predictor.bank()),
+        "calibration": predictor.calibration and predictor.calibration.model_dump(mode="json"),
+        "fit": predictor.record.model_dump(mode="json"),
     }
     if (check := predictor.zoo.family.code_check(predictor.zoo.architecture)) is not None:
         description["factory_check"] = check
-    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in predictor.state_dict().items()}
+    tensors = predictor.state_dict()
+    if predictor.typical:
+        tensors |= {f"typical.{name}": tensor for name, tensor in predictor.typical._asdict().items()}
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
     return {
         "predictor.json": json.dumps(description, indent=1).encode(),
         "weights.safetensors": safetensors.torch.save(weights),
@@ -98,5 +106,11 @@ def _restored(
         bank = {route: weights[f"model.probes.{route}"].numpy() for route in description["routes"]}
     with torch.random.fork_rng([]):
         predictor = Predictor(method, zoo, bank)
+    if "typical.output" in weights:
+        predictor.typical = TypicalTrace(*(weights.pop(f"typical.{name}") for name in TypicalTrace._fields))
     predictor.load_state_dict(weights)
+    predictor.record = parse(FitRecord, description.get("fit"), "fit")
+    if description.get("calibration") is not None:
+        predictor.calibration = parse(Calibration, description["calibration"], "calibration")
+        predictor.calibration.check_fits(predictor.task)
     return predictor.eval()

@@ -31,14 +31,9 @@ class Resamples:
 
     def scores(self, labels: np.ndarray, predicted_labels: np.ndarray, task: Task) -> np.ndarray:
         """Return the task's headline metric in each of the RESAMPLES draws, or NaN where it is undefined."""
-
-        def score(draw: bytes) -> float:
-            return task.resampled_metric(
-                labels, predicted_labels, np.frombuffer(draw, np.uint8)[self.group_of]
-            )
-
+        counts = np.stack([np.frombuffer(draw, np.uint8)[self.group_of] for draw in self.draws])
         with warnings.catch_warnings(action="ignore"):  # of draws too small to rank
-            metrics = [score(draw) for draw in self.draws]
+            metrics = task.resampled_metric(labels, predicted_labels, counts)
         return np.repeat(metrics, list(self.draws.values()))
 
     def interval(self, values: np.ndarray) -> tuple[float, float] | None:

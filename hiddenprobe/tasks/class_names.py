@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hiddenprobe.core.errors import InputError
@@ -30,6 +30,17 @@ def as_classes(cells: Mapping[int, Any], where: str) -> tuple[dict[int, float], 
         raise InputError(f"{where} must hold 2 to {MAX_CLASSES:,} classes, not {len(classes):,}.")
     index = {name: float(number) for number, name in enumerate(classes)}
     return {row: index[spelling[name]] for row, name in names.items() if name in spelling}, tuple(classes)
+
+
+def class_index(cell: Any, classes: Sequence[str]) -> int | None:
+    """Return the index of the class that a cell of some other table names, if it names one."""
+
+    def spelling(name: str) -> object:
+        return float(name) if _is_float(name) else _normalise(name).casefold()
+
+    spellings = list(map(spelling, classes))
+    name = spelling(_class_name(cell))
+    return spellings.index(name) if cell is not None and name in spellings else None
 
 
 def one_spelling(texts: Iterable[str]) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -67,10 +66,12 @@ class Classification(Task):
     def label_values(self, labels: np.ndarray) -> np.ndarray:
         return np.array(self.classes)[labels.astype(int)]
 
-    def resampled_metric(self, labels: np.ndarray, predicted_labels: np.ndarray, counts: np.ndarray) -> float:
-        return float(np.average(labels == predicted_labels, weights=counts))
+    def resampled_metric(
+        self, labels: np.ndarray, predicted_labels: np.ndarray, counts: np.ndarray
+    ) -> np.ndarray:
+        return counts[:, labels == predicted_labels].sum(1) / counts.sum(1)
 
-    def label_warnings(self, train_labels: Sequence[float]) -> list[str]:
+    def label_warnings(self, train_labels: np.ndarray) -> list[str]:
         label_warnings, seen = doubtful_classes(self.classes), set(train_labels)
         if unseen := [name for index, name in enumerate(self.classes) if index not in seen]:
             label_warnings.append(

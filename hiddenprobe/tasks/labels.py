@@ -21,14 +21,17 @@ class LabelColumn:
     at: Callable[[int], str]  # names a row in a message
 
 
-def table_column(table: LabelTable, column: str, decimal: str | None, has_task: bool) -> LabelColumn:
+def table_column(table: LabelTable, column: str, decimal: str | None, task: str | None) -> LabelColumn:
     """Return a table's `column`. Words among numbers are refused, unless the task is named."""
     cells = {line: row[column] for line, row in table.rows.items() if column in row}
     for line, cell in cells.items():
-        if isinstance(cell, list | dict):
-            raise InputError(f"{table.at(line)}: the {column} holds several values, and one is predicted.")
+        if isinstance(cell, dict) or (isinstance(cell, list) and task != "multilabel"):
+            raise InputError(
+                f"{table.at(line)}: the {column} holds several values. Give each a column and list those "
+                "under zoo.target, or for a list of classes set zoo.task to multilabel."
+            )
     text_lines = [line for line, cell in cells.items() if not is_number(cell) and not is_missing(cell)]
-    if text_lines and not has_task and any(map(is_number, cells.values())):
+    if text_lines and not task and any(map(is_number, cells.values())):
         line = text_lines[0]
         raise InputError(
             f"{table.at(line)}: the {column} '{cells[line]}' is not a number, though others are. "

@@ -8,6 +8,8 @@ import numpy as np
 
 from hiddenprobe.tasks.task import Scores
 
+MAX_PAIRWISE = 2000  # rows. Up to here, all pairs at once are quicker than a sort for each draw.
+
 
 def tau_ceiling(labels: np.ndarray) -> float:
     """Return the highest Kendall's tau-b that predictions without ties can reach on these labels."""
@@ -28,6 +30,45 @@ def kendall_tau(labels: np.ndarray, predictions: np.ndarray) -> float:
     from scipy.stats import kendalltau
 
     return kendalltau(labels, predictions).statistic if len(labels) > 1 else math.nan
+
+
+def resampled_tau(labels: np.ndarray, predictions: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return Kendall's tau-b for each row of (draws, n) `counts`, which say how often each row is taken."""
+    if len(labels) > MAX_PAIRWISE:
+        return np.array([kendall_tau(labels.repeat(draw), predictions.repeat(draw)) for draw in counts])
+    first, second = (np.sign(values[:, None] - values).astype(float) for values in (labels, predictions))
+    agreement, unequal_labels, unequal_predictions = (
+        (counts @ pairs * counts).sum(1) for pairs in (first * second, np.abs(first), np.abs(second))
+    )
+    return agreement / np.sqrt(unequal_labels * unequal_predictions)
+
+
+def spearman(labels: np.ndarray, predictions: np.ndarray) -> float:
+    """Return the correlation of the ranks, where ties share their mean rank."""
+    from scipy.stats import rankdata
+
+    first, second = (rankdata(values) - (len(values) + 1) / 2 for values in (labels, predictions))
+    norms = np.linalg.norm(first) * np.linalg.norm(second)
+    return float(first @ second / norms) if norms else math.nan
+
+
+def r2(labels: np.ndarray, predictions: np.ndarray) -> float:
+    """Return the fraction of the labels' variance that the predictions explain. It can be negative."""
+    return float(1 - np.mean((predictions - labels) ** 2) / labels.var()) if np.ptp(labels) else math.nan
+
+
+def combine_targets(by_target: Mapping[str | None, Scores]) -> Scores:
+    """Return each metric's mean over the targets that define it, and their own as "metric/target"."""
+    if None in by_target:
+        return by_target[None]
+    combined: Scores = {}
+    for metric in dict.fromkeys(metric for scores in by_target.values() for metric in scores):
+        if all(metric in scores for scores in by_target.values()):
+            values = [value for scores in by_target.values() if (value := scores[metric]) is not None]
+            combined[metric] = float(np.mean(values)) if values else None
+    for target, scores in by_target.items():
+        combined |= {f"{metric}/{target}": value for metric, value in scores.items()}
+    return combined
 
 
 def as_scores(metrics: Mapping[str, Any]) -> Scores:

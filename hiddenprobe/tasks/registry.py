@@ -1,6 +1,6 @@
 """Look a task up by name, choose one for a column of labels, and store which it is."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -8,8 +8,10 @@ from hiddenprobe.core.discovery import discover
 from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.tasks.classification import Classification
 from hiddenprobe.tasks.labels import LabelColumn
+from hiddenprobe.tasks.multilabel import Multilabel
 from hiddenprobe.tasks.regression import Regression
-from hiddenprobe.tasks.task import Task
+from hiddenprobe.tasks.several import SeveralNumbers, SeveralTargets
+from hiddenprobe.tasks.task import Label, Task
 
 
 @cache
@@ -23,21 +25,39 @@ def task_class(name: str) -> type[Task]:
     return tasks()[name]
 
 
-def parse_labels(column: LabelColumn, name: str | None = None) -> tuple[Task, dict[int, float]]:
-    """Return the task and the labels by row. With no `name`, only numbers give regression."""
-    if name is None:
-        name = Regression.name if column.is_numeric else Classification.name
-    return task_class(name).parse_labels(column)
+def parse_labels(columns: Mapping[str, LabelColumn], name: str | None) -> tuple[Task, Mapping[int, Label]]:
+    """Return the task and the labels by row, given each target's column. Numbers default to regression."""
+    is_numeric = all(column.is_numeric for column in columns.values())
+    if len(columns) > 1:
+        return _of_several(name or (Regression.name if is_numeric else Multilabel.name)).parse_columns(
+            columns
+        )
+    (column,) = columns.values()
+    return task_class(name or (Regression.name if is_numeric else Classification.name)).parse_labels(column)
+
+
+def _of_several(name: str) -> type[SeveralTargets]:
+    named = SeveralNumbers if name == Regression.name else task_class(name)
+    if not issubclass(named, SeveralTargets):
+        raise InputError(f"the task '{name}' takes one target. For several, use regression or multilabel.")
+    return named
 
 
 def task_fields(task: Task) -> dict[str, Any]:
-    """Return what a manifest or predictor stores of the task. Its name is left out if implied."""
-    if stored_task(task.classes) == task:
-        return {"classes": task.classes}
-    return {"classes": task.classes, "task_name": task.name}
+    """Return what a manifest or predictor stores of the task. What `classes` implies is left out."""
+    fields: dict[str, Any] = {"classes": task.classes}
+    if stored_task(task.classes) != task:
+        fields["task_name"] = task.name
+    if task.target_names:
+        fields["target_names"] = task.target_names
+    return fields
 
 
-def stored_task(classes: Sequence[str] | None, task_name: str | None = None) -> Task:
+def stored_task(
+    classes: Sequence[str] | None, task_name: str | None = None, target_names: Sequence[str] | None = None
+) -> Task:
     """Return the task that `task_fields` stored."""
     name = task_name or (Classification.name if classes else Regression.name)
+    if target_names:
+        return _of_several(name)(target_names=tuple(target_names))
     return task_class(name)(tuple(classes) if classes else None)

@@ -42,8 +42,7 @@ class Regression(Task):
     def label_scaling(self, labels: np.ndarray, options: LossOptions) -> LabelScaling:
         lowest, highest, needs_float64 = labels.min(), labels.max(), _needs_float64(labels)
         if options.name in SIGMOID_LOSSES and (needs_float64 or lowest < 0 or highest > 1):
-            scale = (highest - lowest) / (1 - 2 * SIGMOID_MARGIN) or 1
-            return LabelScaling(lowest - SIGMOID_MARGIN * scale, scale, needs_float64=True)
+            return within_sigmoid(labels)
         if needs_float64:
             return LabelScaling(labels.mean(), labels.std() or 1, needs_float64=True)
         if options.name == "standardised-mse":
@@ -62,7 +61,7 @@ class Regression(Task):
             )
         if options.ranking_weight:
             ranked = labels if labels.dtype == raw.dtype else targets
-            loss = loss + options.ranking_weight * _ranking_loss(outputs, ranked)
+            loss = loss + options.ranking_weight * ranking_loss(outputs, ranked)
         return loss
 
     def decode(self, raw: Tensor, mean: Tensor, scale: Tensor, options: LossOptions) -> Tensor:
@@ -76,13 +75,23 @@ class Regression(Task):
             "tau_ceiling": metrics.tau_ceiling(labels),
             "mse": np.mean(errors**2),
             "mae": np.mean(np.abs(errors)),
+            "spearman": metrics.spearman(labels, predictions),
+            "r2": metrics.r2(labels, predictions),
         }
         if np.isin(labels, (0, 1)).all():
             scores["roc_auc"] = metrics.roc_auc(labels, predictions)
         return metrics.as_scores(scores)
 
-    def resampled_metric(self, labels: np.ndarray, predicted_labels: np.ndarray, counts: np.ndarray) -> float:
-        return metrics.kendall_tau(labels.repeat(counts), predicted_labels.repeat(counts))
+    def resampled_metric(
+        self, labels: np.ndarray, predicted_labels: np.ndarray, counts: np.ndarray
+    ) -> np.ndarray:
+        return metrics.resampled_tau(labels, predicted_labels, counts)
+
+
+def within_sigmoid(labels: np.ndarray) -> LabelScaling:
+    """Return the scaling that spreads the labels over a sigmoid's range."""
+    scale = np.ptp(labels) / (1 - 2 * SIGMOID_MARGIN) or 1
+    return LabelScaling(labels.min() - SIGMOID_MARGIN * scale, scale, needs_float64=True)
 
 
 def _needs_float64(labels: np.ndarray) -> bool:
@@ -91,11 +100,11 @@ def _needs_float64(labels: np.ndarray) -> bool:
     return bool(largest > 1e9 or 0 < std < max(1e-4 * largest, 1e-6))
 
 
-def _ranking_loss(predictions: Tensor, labels: Tensor) -> Tensor:
-    """Return the mean logistic loss on the order of each pair with unequal labels."""
+def ranking_loss(predictions: Tensor, labels: Tensor) -> Tensor:
+    """Return the mean logistic loss on the order of each pair with unequal labels, neither NaN."""
     from torch.nn import functional
 
-    gaps = labels[:, None] - labels
+    gaps = (labels[:, None] - labels).nan_to_num()
     is_unequal = gaps.abs() > 1e-6
     penalty = functional.softplus((predictions - predictions[:, None]) * gaps.sign())
     return (penalty * is_unequal).sum() / is_unequal.sum().clamp(min=1)

@@ -21,6 +21,7 @@ from hiddenprobe.networks.capture import unit_layers
 from hiddenprobe.networks.trace import Trace, merge
 from hiddenprobe.training import distributed
 from hiddenprobe.training.ragged import RaggedTensor
+from hiddenprobe.zoo.table import to_array
 
 MAX_FEATURE_BYTES = 8 * 2**30
 MAX_FEATURE_SETS = 2  # that one split keeps between fits
@@ -50,7 +51,7 @@ class SplitDataset:
 
     @property
     def labels(self) -> np.ndarray:
-        return self.rows["label"].to_numpy()
+        return to_array(self.rows["label"])
 
     @property
     def nbytes(self) -> int:

@@ -31,6 +31,7 @@ from hiddenprobe.zoo.info import ZooInfo
 logger = logging.getLogger(__name__)
 CHECKED_NETWORKS = 4  # whose responses must differ between probes
 SAMPLE_SIZE = 1024  # the most training networks that calibration and the range detector measure
+UNPLOTTED = ("tau_ceiling", "spearman", "r2")
 
 # Called with the history and the fraction of steps done, after every evaluation and every epoch.
 Observer = Callable[[History, float], None]
@@ -207,7 +208,7 @@ def _fit_without_gradients(
 ) -> History:
     train_features = cast(Tensor, train.take(np.arange(len(train))))
     val_features = cast(Tensor, val.take(np.arange(len(val)))) if len(val) else train_features[:0]
-    mean, scale = float(predictor.label_mean), float(predictor.label_scale)
+    mean, scale = (buffer.double().cpu().numpy() for buffer in (predictor.label_mean, predictor.label_scale))
     predictor.model.fit(
         (train_features, (train.labels - mean) / scale), (val_features, (val.labels - mean) / scale), seed
     )
@@ -218,7 +219,10 @@ def _fit_without_gradients(
 
 
 def _curve_columns(scores: Scores) -> Scores:
-    return {f"val_{name}": value for name, value in scores.items() if name != "tau_ceiling"}
+    """Return the metrics that a curve follows. Those of single targets, with a slash, are not among them."""
+    return {
+        f"val_{name}": value for name, value in scores.items() if name not in UNPLOTTED and "/" not in name
+    }
 
 
 @exact_float32()

@@ -48,6 +48,7 @@ class ZooInfo(Settings):
     classes: tuple[str, ...] | None = None
     # Only for a task other than regression and classification, which `classes` tells apart.
     task_name: str | None = None
+    target_names: tuple[str, ...] | None = None  # only if there are several
     # How to read a further checkpoint: the architecture settings that all networks share, the names of
     # those that they do not, and the zoo's forward pass.
     shared: dict[str, Any]
@@ -100,10 +101,10 @@ class ZooInfo(Settings):
 
     @property
     def task(self) -> Task:
-        return stored_task(self.classes, self.task_name)
+        return stored_task(self.classes, self.task_name, self.target_names)
 
     def with_task(self, task: Task) -> ZooInfo:
-        return self.model_copy(update={"task_name": None, **task_fields(task)})
+        return self.model_copy(update={"task_name": None, "target_names": None, **task_fields(task)})
 
     @property
     def targets(self) -> int:
@@ -121,4 +122,5 @@ class ZooInfo(Settings):
 
     def stored(self) -> dict[str, Any]:
         """Return the JSON that manifests and predictors hold."""
-        return self.model_dump(mode="json", exclude=None if self.task_name else {"task_name"})
+        unused = {name for name in ("task_name", "target_names") if getattr(self, name) is None}
+        return self.model_dump(mode="json", exclude=unused)

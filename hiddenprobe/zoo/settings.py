@@ -27,6 +27,12 @@ class ZooSettings(Settings):
     def has_labels(self) -> bool:
         return True
 
+    def units_by_target(self) -> dict[str, str | None]:
+        """Return what the labels are, each with its units if they are known."""
+        if self.family == "mlp":
+            return {"the class of the image that a network draws": None}
+        return {"a network's accuracy on its test data": "fractions of 1"}
+
     def properties(self) -> ZooProperties:
         """Return the zoo's properties, as far as these settings tell them."""
         return ZooProperties(family=self.family)

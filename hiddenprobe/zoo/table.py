@@ -1,5 +1,6 @@
 """The zoo table: a row per network, with its unpadded weights."""
 
+import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.references import Reference
+from hiddenprobe.tasks.task import Label
 
 SPLITS = ("train", "val", "test")
 HOLDOUT = "holdout"  # a further split, which `pad` takes out of the others
@@ -25,6 +27,7 @@ IDENTITY = [
     ("architecture", pa.string()),
 ]
 IDENTITY_COLUMNS = [name for name, _ in IDENTITY]
+# In this table alone, `label` is a list if there are several targets.
 LABELS = arrow.versioned("labels", 1, IDENTITY[:4])
 # A `Reference` as JSON, for a network whose `weights` are empty because they stay in its own files.
 REFERENCE = arrow.later_field("weights_reference", pa.string(), 2)
@@ -74,13 +77,33 @@ def with_labels(table: pa.Table, labels: pa.Table) -> pa.Table:
 
     rows = pc.index_in(table["model_id"], labels["model_id"].combine_chunks())
     for name in LABELS.names[1:]:
-        column = pc.coalesce(labels[name].take(rows), table[name])
+        column = labels[name].take(rows)
+        if column.type == table[name].type:  # several targets have a list, where the table has one number
+            column = pc.coalesce(column, table[name])
         table = table.set_column(table.schema.get_field_index(name), name, column)
     return table
 
 
 def label_columns(table: pa.Table) -> pa.Table:
-    return pa.table([table[name] for name in LABELS.names], schema=LABELS)
+    return table.select(LABELS.names).replace_schema_metadata(LABELS.metadata)
+
+
+def to_column(values: np.ndarray) -> pa.Array:
+    """Return (n,) numbers as a column, or (n, k) as a column of lists."""
+    flat = pa.array(values.ravel())
+    return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+
+
+def to_array(column: pa.ChunkedArray) -> np.ndarray:
+    """Return the numbers that `to_column` was given."""
+    if not pa.types.is_fixed_size_list(column.type):
+        return column.to_numpy()
+    return column.combine_chunks().flatten().to_numpy().reshape(-1, column.type.list_size)
+
+
+def stored_label(label: Label) -> float:
+    """Return what a zoo's own tables hold, which is NaN for several targets. Fits join the real labels."""
+    return math.nan if isinstance(label, tuple | list) else label
 
 
 def check_splits(labels: pa.Table) -> None:

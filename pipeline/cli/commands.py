@@ -63,7 +63,11 @@ def run(
         str, typer.Option(metavar="ray|inline", help="Run on Ray, or in this process with the same results.")
     ] = "ray",
 ) -> None:
-    """Do what is missing or stale in an experiment."""
+    """Do what is missing or stale in an experiment.
+
+    The stages, in order: fetch, ingest, build, pad, probes, trace, compare, sweep, train, external, transfer,
+    explain, report. An experiment has only those that it needs.
+    """
     from pipeline.cli import checks, views
     from pipeline.cli.selection import Selection
     from pipeline.cluster.executors import ExecutorChoice
@@ -95,13 +99,15 @@ def run(
 
 @app.command()
 def status(
-    experiment: ExperimentName,
+    experiment: Annotated[
+        str | None, typer.Argument(metavar="[EXPERIMENT]", help="A packaged name, or a YAML file.")
+    ] = None,
     root: Root = "runs",
     overrides: Overrides = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show the state of each of an experiment's artifacts."""
-    from pipeline.cli import views
+    """Show the state of each of an experiment's artifacts. With no experiment, list those under the root."""
+    from pipeline.cli import status as views
     from pipeline.config.experiment import load
     from pipeline.planning.plan import make_plan
     from pipeline.store.earlier_ingests import EarlierIngests
@@ -109,18 +115,28 @@ def status(
     from pipeline.store.roots import open_root
     from pipeline.terminal import Terminal
 
-    config = load(experiment, overrides or ())
-    index = ArtifactIndex(open_root(root), config.name)
-    states = views.status_of(make_plan(config, EarlierIngests(index.root).choose), index)
+    if experiment is None:
+        if overrides:
+            raise InputError("--set needs an experiment.")
+        states, show = views.experiments_under(open_root(root)), views.show_experiments
+    else:
+        config = load(experiment, overrides or ())
+        index = ArtifactIndex(open_root(root), config.name)
+        states, show = (
+            views.status_of(make_plan(config, EarlierIngests(index.root).choose), index),
+            views.show_status,
+        )
     if as_json:
         print(json.dumps(states, indent=1))
     else:
-        views.show_status(Terminal(), states)
+        show(Terminal(), states)
 
 
 @app.command()
 def predict(
-    predictor: Annotated[str, typer.Argument(metavar="PREDICTOR", help="A predictor's folder.")],
+    predictor: Annotated[
+        str, typer.Argument(metavar="PREDICTOR...", help="A predictor's folder. Several are averaged.")
+    ],
     paths: Annotated[
         list[str],
         typer.Argument(metavar="CHECKPOINT_OR_FOLDER...", help="Checkpoints, or a zoo table's folder."),
@@ -138,6 +154,9 @@ def predict(
         str | None, typer.Option(metavar="TABLE", help="Architecture settings for each file, by column.")
     ] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Also write each embedding.")] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Also give the effect of each layer and each probe.")
+    ] = False,
     distributed: Annotated[bool, typer.Option("--distributed", help="Score on Ray, into Parquet.")] = False,
     address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
     device: Annotated[
@@ -164,6 +183,7 @@ def predict(
             distributed,
             address,
             device,
+            explain,
         )
     )
 
@@ -253,12 +273,16 @@ def doctor() -> None:
 
 
 @app.command("list")
-def list_catalog() -> None:
+def list_catalog(
+    text: Annotated[
+        str, typer.Argument(metavar="[FILTER]", help="experiments, zoos, methods, or any text to look for.")
+    ] = "",
+) -> None:
     """List the packaged experiments, the zoos and the methods."""
-    from pipeline.cli import views
+    from pipeline.cli.catalog import show_catalog
     from pipeline.terminal import Terminal
 
-    views.show_catalog(Terminal())
+    show_catalog(Terminal(), text)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,11 +1,14 @@
 """The `predict` command."""
 
+from __future__ import annotations
+
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -27,7 +30,11 @@ from stages.predict import Networks, PredictSpec, Scored, TableRows
 from stages.support.files import Output
 from stages.support.stage import Job
 
+if TYPE_CHECKING:
+    from hiddenprobe.predictor.ensemble import Ensemble
+
 DEVICES = ("cpu", "cuda")
+SHOWN_EFFECTS = 3  # layers, and as many probes
 
 
 @dataclass(frozen=True)
@@ -44,28 +51,32 @@ class PredictArguments:
     distributed: bool
     address: str | None
     device: str | None
+    explain: bool
 
 
 def run_predict(arguments: PredictArguments) -> None:
     """Score every network that can be scored, and then raise InputError if any could not."""
     output, terminal = _checked_output(arguments), Terminal()
     user_code.search([Path.cwd()])
-    spec = PredictSpec(
-        Location.of(arguments.predictor), arguments.factory, arguments.method, arguments.embeddings
-    )
+    more = [path for path in arguments.paths if _is_predictor(path)]
+    paths = [path for path in arguments.paths if path not in more]
+    if not paths:
+        raise InputError("only predictors were given. Name the checkpoints to score after them.")
+    folders = tuple(map(Location.of, [arguments.predictor, *more]))
+    spec = PredictSpec(folders, arguments.factory, arguments.method, arguments.embeddings, arguments.explain)
     device = _local_device(arguments)
-    predictor = spec.load().to(device)
-    if arguments.embeddings and not list(predictor.parameters()):
-        raise InputError(f"--embeddings: '{predictor.method.name}' makes none.")
+    ensemble = spec.load().to(device)
+    _check_can_give(ensemble, spec)
+    predictor = ensemble.first
     config = predictor.zoo.config
     changed_config(config, arguments.overrides, "--set")
     settings_table = (
         read_label_table(expand_home(arguments.settings), ["file"]) if arguments.settings else None
     )
-    shards, warnings = find_networks(arguments.paths, arguments.overrides, settings_table, config.family)
+    shards, warnings = find_networks(paths, arguments.overrides, settings_table, config.family)
     if arguments.factory and not config.import_path:
         warnings.append(f"--factory is not used: the predictor reads the family {config.family}.")
-    if arguments.method and not predictor.method.import_path:
+    if arguments.method and not any(member.method.import_path for member in ensemble.members):
         warnings.append(f"--method is not used: the predictor's method is '{predictor.method.name}'.")
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
@@ -73,7 +84,7 @@ def run_predict(arguments: PredictArguments) -> None:
         if arguments.distributed and output:
             results = _score_on_ray(spec, shards, output, arguments, terminal, stack)
         else:
-            results = [predict.score_networks(predictor, shard, arguments.embeddings) for shard in shards]
+            results = [predict.score_networks(ensemble, shard, spec) for shard in shards]
         for warning in grouped_remarks(pair for _, messages in results for pair in messages.remarks):
             print(f"warning: {warning}", file=sys.stderr)
         if tables := [rows for rows, _ in results if len(rows)]:
@@ -82,6 +93,21 @@ def run_predict(arguments: PredictArguments) -> None:
         raise refusal(refused, "scored")
     if not tables and not any(isinstance(shard, TableRows) for shard in shards):
         raise InputError("none of the files holds a network. Name one of them to be told what it holds.")
+
+
+def _is_predictor(path: str) -> bool:
+    if "://" in path:
+        return (Location.of(path) / "predictor.json").exists()
+    return os.path.isfile(expand_home(path) / "predictor.json")
+
+
+def _check_can_give(ensemble: Ensemble, spec: PredictSpec) -> None:
+    from hiddenprobe.predictor.explanation import check_explainable
+
+    if spec.embeddings and not any(list(member.parameters()) for member in ensemble.members):
+        raise InputError(f"--embeddings: '{ensemble.first.method.name}' makes none.")
+    if spec.explain:
+        check_explainable(ensemble.only("--explain"))
 
 
 def _local_device(arguments: PredictArguments) -> str:
@@ -127,10 +153,11 @@ def _score_on_ray(
     stack: ExitStack,
 ) -> list[Scored]:
     """Score on Ray. Finished shards wait beside the output, so the same command resumes after a crash."""
-    weights = spec.predictor / "weights.safetensors"
-    work = open_root(f"{output}.work-{distributed.work_stamp(shards, spec, digest(weights.read()))}")
+    weights = [folder / "weights.safetensors" for folder in spec.predictors]
+    stamp = distributed.work_stamp(shards, spec, [digest(file.read()) for file in weights])
+    work = open_root(f"{output}.work-{stamp}")
     job = Job("predict", spec, {}, Output(work), work)
-    with distributed.on_ray(job, terminal, shards, [weights], arguments.address, arguments.device) as context:
+    with distributed.on_ray(job, terminal, shards, weights, arguments.address, arguments.device) as context:
         results = list(predict.score_in_shards(job, context, shards))
     stack.push(lambda failed, *_: None if failed else work.delete())
     return results
@@ -145,13 +172,26 @@ def _show(rows: pa.Table, output: Location | None, terminal: Terminal) -> None:
     for name in unfamiliar:
         print(f"warning: {name} {UNFAMILIAR}.", file=sys.stderr)
     if not output:
-        shown = rows.drop_columns("unfamiliar")
-        digits = 12 if rows["prediction"].type == pa.float64() else 4
+        effects = [name for name in rows.column_names if name.startswith("effect_of_")]
+        shown = rows.drop_columns(["unfamiliar", *effects])
+        if effects:
+            shown = shown.append_column(
+                "why", [list(map(_largest_effects, rows.select(effects).to_pylist()))]
+            )
+        digits = 12 if rows[1].type == pa.float64() else 4
         cells = (
-            [f"{cell:.{digits}g}" if isinstance(cell, float) else cell for cell in row.values()]
+            [f"{cell:.{digits}g}" if isinstance(cell, float) else str(cell) for cell in row.values()]
             for row in shown.to_pylist()
         )
         terminal.table([shown.column_names, *cells])
         return
     write_scores(rows, output)
     terminal.log(f"Wrote {len(rows):,} predictions to {output}")
+
+
+def _largest_effects(effects: Mapping[str, float]) -> str:
+    ranked = sorted(effects, key=lambda name: -abs(effects[name]))
+    probes = [name for name in ranked if name.startswith("effect_of_probe_")]
+    layers = [name for name in ranked if name not in probes]
+    largest = [*layers[:SHOWN_EFFECTS], *probes[:SHOWN_EFFECTS]]
+    return ", ".join(f"{name.removeprefix('effect_of_')} {effects[name]:+.2g}" for name in largest)

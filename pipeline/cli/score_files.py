@@ -2,17 +2,15 @@
 
 import csv
 import io
-import re
-from collections.abc import Iterator
-from typing import Any
 
 import pyarrow as pa
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.numbers import is_number
 from stages.predict import SCORES
+from stages.support.csv_files import to_csv
+from stages.support.score_columns import SCORE_COLUMN
 
 MAX_HEADER_BYTES = 2**22
 
@@ -41,12 +39,12 @@ def _holds_only_scores(file: Location) -> bool:
             columns = next(csv.reader(io.StringIO(start, newline="")), [])
         except csv.Error:
             return False
-    score_column = re.compile(r"probability_.*|unfamiliar|embedding(_\d+)?", re.DOTALL)
-    return (
-        columns[:2] == ["file", "prediction"]
-        and "unfamiliar" in columns
-        and all(map(score_column.fullmatch, columns[2:]))
-    )
+    if columns[:1] != ["file"] or "unfamiliar" not in columns or not columns[1].startswith("prediction"):
+        return False
+    # `predict` writes only effects and embeddings after "unfamiliar".
+    later = columns[columns.index("unfamiliar") + 1 :]
+    is_ours = all(name.startswith(("effect_of_", "embedding")) for name in later)
+    return is_ours and all(map(SCORE_COLUMN.fullmatch, columns[1:]))
 
 
 def write_scores(rows: pa.Table, file: Location) -> None:
@@ -58,23 +56,8 @@ def _is_parquet(file: Location) -> bool:
 
 
 def _csv(rows: pa.Table) -> bytes:
-    digits = 17 if rows["prediction"].type == pa.float64() else 9  # enough to read the same number back
-
-    def cells(row: dict[str, Any]) -> Iterator[Any]:
-        for cell in [*(row[name] for name in row if name != "embedding"), *row.get("embedding", ())]:
-            if isinstance(cell, float):
-                yield f"{cell:.{digits}g}"
-            elif (
-                isinstance(cell, str)
-                and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-                and not is_number(cell)
-            ):
-                yield f"'{cell}"  # a spreadsheet would run it as a formula
-            else:
-                yield cell
-
-    records, text = rows.to_pylist(), io.StringIO()
-    header = [name for name in rows.column_names if name != "embedding"]
-    header += [f"embedding_{index}" for index in range(len(records[0].get("embedding", ())))]
-    csv.writer(text, lineterminator="\n").writerows([header, *map(cells, records)])
-    return text.getvalue().encode()
+    digits = 17 if rows[1].type == pa.float64() else 9  # enough to read the same number back
+    records = rows.to_pylist()
+    names = [name for name in rows.column_names if name != "embedding"]
+    header = [*names, *(f"embedding_{index}" for index in range(len(records[0].get("embedding", ()))))]
+    return to_csv([header, *([*map(row.get, names), *row.get("embedding", ())] for row in records)], digits)

@@ -20,6 +20,7 @@ from hiddenprobe.zoo.catalog import ZOOS
 from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.settings import ZooSettings
 from pipeline.config import yaml_config
+from pipeline.config.methods import read_methods
 from pipeline.config.study import Study
 from pipeline.config.yaml_config import Document
 from stages.compare import CompareConfig
@@ -29,7 +30,9 @@ from stages.support.resources import Resources
 from stages.sweep.config import Search, SweepConfig
 
 # Keys that hold paths. In a file they are relative to it; after --set, to the current folder.
-PATH_KEYS = re.compile(r"probes\.file|(zoo|transfer\.[^.]+)\.(source|data|labels)")
+PATH_KEYS = re.compile(
+    r"probes\.file|methods\.[^.]+\.predictions|(zoo|transfer\.[^.]+)\.(source|data|labels)"
+)
 
 
 class ExperimentFile(Settings):
@@ -69,6 +72,11 @@ class ExperimentFile(Settings):
         description="Also compares the networks with each other, as a zoo without labels always does. "
         "`compare: {}` is enough.",
     )
+    explain: bool = Field(
+        False,
+        description="Also measures how much each layer and each probe matters, for each probing method's "
+        "first seed. That runs its readout on the test split once for each of them.",
+    )
     resources: Resources = Field(
         Resources(), description="The size and number of each stage's workers. Changing them redoes nothing."
     )
@@ -95,6 +103,9 @@ class Setup:
     holdout: Holdout | None
     transfer: Mapping[str, ZooSettings]
     compare: CompareConfig | None
+    external: Mapping[str, tuple[Path, ...]]  # tables of predictions, by name
+    labels: Mapping[str, str]  # of methods, where they differ from the names
+    explain: bool
 
 
 @dataclass(frozen=True)
@@ -169,10 +180,10 @@ def _setup(sections: ExperimentFile, base: Path) -> Setup:
     shared = sections.train.model_dump(exclude_unset=True)
     if "count" in probes.model_fields_set:
         shared["probes"] = probes.count
-    methods = [
-        resolve_method(method, settings or {}, shared, zoo=properties)
-        for method, settings in (sections.methods if zoo.has_labels else {}).items()
-    ]
+    entries = read_methods(sections.methods if zoo.has_labels else {}, shared, properties, base)
+    methods = entries.fitted
+    if sections.explain and all(method.mode == "weights" for method in methods):
+        raise InputError("explain: only probing methods are explained, and this experiment has none.")
     bank_method = None
     if probes.kind == "learned":
         settings = {"size": probes.size, "epochs": probes.epochs}
@@ -210,6 +221,9 @@ def _setup(sections: ExperimentFile, base: Path) -> Setup:
         sections.holdout,
         transfer_zoos,
         sections.compare or (None if zoo.has_labels else CompareConfig()),
+        entries.external,
+        entries.labels,
+        sections.explain,
     )
 
 
@@ -223,11 +237,11 @@ def _check_needs_no_labels(sections: ExperimentFile) -> None:
 
 
 def _searches(sweep: SweepConfig, methods: Sequence[MethodSpec]) -> dict[str, Search]:
-    names = [method.name for method in methods]
+    names = [method.title for method in methods]
     for name in sweep.spaces:
         if name not in names:
             raise InputError(f"sweep.spaces: {unknown('method of this experiment', name, names)}")
-    return {method.name: search for method in methods if (search := sweep.of(method))}
+    return {method.title: search for method in methods if (search := sweep.of(method))}
 
 
 def _zoo(section: Mapping[str, Any], base: Path, key: str = "zoo") -> ZooSettings:

@@ -15,6 +15,7 @@ from hiddenprobe.networks.registry import families
 from hiddenprobe.zoo.catalog import ZOOS
 from hiddenprobe.zoo.holdout import Holdout
 from pipeline.config.experiment import ExperimentFile
+from pipeline.config.methods import MethodEntry
 from pipeline.config.study import Study
 from stages.compare import CompareConfig
 from stages.pad import PadConfig
@@ -57,6 +58,8 @@ def page() -> str:
     blocks += [
         "## Methods",
         "Every method also takes `size` (`published` or `small`), `defaults` and [`train`](#train)'s keys.",
+        "An entry of `methods` may have these too:",
+        _table(MethodEntry, MethodEntry.model_fields),
         "### Learned probes",
         "Every probing method takes these, unless it is `-cached`.",
         _table(ProbingSettings, [key for key in ProbingSettings.model_fields if key in JOINT_ONLY]),

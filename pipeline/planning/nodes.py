@@ -12,12 +12,40 @@ from typing import Any
 
 from hiddenprobe.zoo.folder.labels import FolderLabels
 from pipeline.config.yaml_config import flatten
-from stages import build, compare, fetch, ingest, pad, probes, report, sweep, trace, train, transfer
+from stages import (
+    build,
+    compare,
+    explain,
+    external,
+    fetch,
+    ingest,
+    pad,
+    probes,
+    report,
+    sweep,
+    trace,
+    train,
+    transfer,
+)
 from stages.support.stage import Stage
 
 STAGES = {
     module.STAGE.name: module.STAGE
-    for module in (fetch, ingest, build, pad, probes, trace, compare, sweep, train, transfer, report)
+    for module in (
+        fetch,
+        ingest,
+        build,
+        pad,
+        probes,
+        trace,
+        compare,
+        sweep,
+        train,
+        external,
+        transfer,
+        explain,
+        report,
+    )
 }
 
 

@@ -19,7 +19,7 @@ from pipeline.config.experiment import Experiment, Setup
 from pipeline.planning.fingerprints import code_fingerprint, fingerprint, fingerprints
 from pipeline.planning.nodes import Node, with_upstream
 from pipeline.planning.sources import Labelling, Sources
-from stages import compare, pad, probes, report, sweep, trace, train, transfer
+from stages import compare, explain, external, pad, probes, report, sweep, trace, train, transfer
 from stages.report.config import Case, ReportConfig
 
 
@@ -39,7 +39,9 @@ def make_plan(experiment: Experiment, choose_ingest: Callable[[Node], Node] = la
         shared_keys = {key for key, count in planner.keys.items() if count >= len(experiment.setups)}
         planner = _Planner(experiment, sources, shared_keys)
     needed = with_upstream(
-        node for node in planner.nodes.values() if node.stage in (train.STAGE, transfer.STAGE)
+        node
+        for node in planner.nodes.values()
+        if node.stage in (train.STAGE, external.STAGE, transfer.STAGE, explain.STAGE)
     )
     compared = with_upstream(node for node in planner.nodes.values() if node.stage is compare.STAGE)
     if not needed:
@@ -86,6 +88,7 @@ class _Planner:
             self.add(Node(compare.STAGE, "compare", setup.compare, settings, inputs))
         factory = zoo.architecture.import_path if isinstance(zoo, FolderZoo) else None
         fits: dict[str, tuple[str, ...]] = {}
+        explanations = {}
         for method in setup.methods:
             inputs = {"pad": padded}
             if method.cached_capture:
@@ -97,6 +100,13 @@ class _Planner:
                     self._transfer(fit, transfer.TransferSpec(name, factory, method.import_path), *other).name
                     for name, other in other_zoos.items()
                 )
+                if setup.explain and method.mode != "weights" and fit.tags["seed"] == setup.seeds[0]:
+                    explanations[method.title] = self._explanation(fit, method, labelling).name
+        for name, files in setup.external.items():
+            fits |= {
+                self._external(name, file, seed, padded, labelling).name: ()
+                for seed, file in enumerate(files)
+            }
         return Case(
             value=value,
             zoo=zoo.name,
@@ -104,21 +114,41 @@ class _Planner:
             threshold=getattr(zoo, "threshold", None),
             source=padded.inputs["zoo"].name,
             fits=fits,
+            labels=dict(setup.labels),
+            explanations=explanations,
+            units=zoo.units if isinstance(zoo, FolderZoo) else None,
+            targets=zoo.units_by_target(),
+            origin=f"the folder {zoo.source.name}" if isinstance(zoo, FolderZoo) else f"the zoo {zoo.name}",
         )
 
     def _fits(
         self, setup: Setup, method: MethodSpec, inputs: dict[str, Node], labelling: Labelling
     ) -> Iterator[Node]:
         """Yield the method's fit for each seed, after its sweep if it has one."""
-        settings, tags = {"methods": {method.name: _key_settings(method)}}, {"method": method.name}
-        if search := setup.searches.get(method.name):
+        settings, tags = {"methods": {method.title: _key_settings(method)}}, {"method": method.title}
+        if search := setup.searches.get(method.title):
             sweep_settings = settings | {"sweep": keyed(search.config, exclude={"preset", "spaces"})}
-            node = Node(sweep.STAGE, f"sweep {method.name}", search, sweep_settings, inputs, tags)
+            node = Node(sweep.STAGE, f"sweep {method.title}", search, sweep_settings, inputs, tags)
             inputs = inputs | {"sweep": self.add(labelling.apply(node))}
         for seed in setup.seeds:
-            name, config = f"train {method.name} seed {seed}", train.TrainSpec(method, seed)
+            name, config = f"train {method.title} seed {seed}", train.TrainSpec(method, seed)
             node = Node(train.STAGE, name, config, {**settings, "seed": seed}, inputs, {**tags, "seed": seed})
             yield self.add(labelling.apply(node))
+
+    def _external(self, name: str, file: Path, seed: int, padded: Node, labelling: Labelling) -> Node:
+        settings = {
+            "methods": {name: {"predictions": fingerprint(file, f"methods.{name}.predictions")}},
+            "seed": seed,
+        }
+        config, tags = external.ExternalSpec(name, file, seed), {"method": name, "seed": seed}
+        node = Node(external.STAGE, f"external {name} seed {seed}", config, settings, {"pad": padded}, tags)
+        return self.add(labelling.apply(node))
+
+    def _explanation(self, fit: Node, method: MethodSpec, labelling: Labelling) -> Node:
+        node = Node(
+            explain.STAGE, f"explain {method.title}", method, {}, {**fit.inputs, "train": fit}, fit.tags
+        )
+        return self.add(labelling.apply(node))
 
     def _transfer(self, fit: Node, config: transfer.TransferSpec, padded: Node, labelling: Labelling) -> Node:
         name = f"transfer {fit.tags['method']} seed {fit.tags['seed']} to {config.name}"
@@ -167,7 +197,7 @@ class _Planner:
         readers: dict[Capture, str] = {}
         for method in setup.methods:
             for index, capture in enumerate(_captures(setup, method)):
-                readers.setdefault(capture, method.name + (f" ({index + 1})" if index else ""))
+                readers.setdefault(capture, method.title + (f" ({index + 1})" if index else ""))
         if setup.compare:
             readers.setdefault(Capture(), "compare")
         nodes = {}
@@ -181,10 +211,10 @@ class _Planner:
 
 
 def _captures(setup: Setup, method: MethodSpec) -> list[Capture]:
-    search = setup.searches.get(method.name)
+    search = setup.searches.get(method.title)
     return search.captures() if search else list(filter(None, [method.cached_capture]))
 
 
 def _key_settings(method: MethodSpec) -> dict[str, object]:
     code = {"code": code_fingerprint(method.import_path, "methods")} if method.import_path else {}
-    return method.keyed() | code
+    return method.keyed() | code | ({"method": method.name} if method.alias else {})

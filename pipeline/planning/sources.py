@@ -105,7 +105,7 @@ def _ingest_node(folder: FolderIndex) -> Node:
     files = all_files_of(zoo.source / entry.name for entry in folder.entries if not entry.on_hub)
     configs = {id(entry.config): entry.config for entry in folder.entries}  # rows share a few of them
     config_keys = {number: keyed(config, exclude_none=True) for number, config in configs.items()}
-    settings = keyed(zoo, exclude={"forward", "source", "labels", *LABEL_SETTINGS})
+    settings = keyed(zoo, exclude={"forward", "source", "labels", "units", *LABEL_SETTINGS})
     settings["source"] = digest(fingerprints(files, "zoo.source"))
     settings["networks"] = digest([(entry.name, config_keys[id(entry.config)]) for entry in folder.entries])
     if factory := zoo.architecture.import_path:

@@ -15,7 +15,7 @@ ARCHITECTURE_KEYS = (
 
 def as_first_released(ingest: Node) -> Node:
     folder: FolderIndex = ingest.config
-    settings = keyed(folder.zoo, exclude={"forward", "source", "labels"})
+    settings = keyed(folder.zoo, exclude={"forward", "source", "labels", "units"})
     settings["architecture"] = dict.fromkeys(ARCHITECTURE_KEYS) | settings["architecture"]
     settings |= {key: value for key, value in ingest.settings["zoo"].items() if key in ("source", "code")}
     configs = {}

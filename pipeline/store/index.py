@@ -7,10 +7,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import check_version
+from hiddenprobe.core.keys import digest
 from hiddenprobe.core.storage import Location
+from hiddenprobe.tasks.registry import task_fields
+from hiddenprobe.zoo import padded
+from hiddenprobe.zoo.table import label_columns
 from pipeline.config.yaml_config import flatten
-from pipeline.planning.nodes import Node
+from pipeline.planning.nodes import Node, with_upstream
 from pipeline.store.artifact_dir import ArtifactDir, Manifest
 from stages.support.files import Artifact
 
@@ -33,11 +38,12 @@ class ArtifactIndex:
         self.file = root / "experiments" / f"{experiment}.json"
         record = self.file.read_json()
         self.last: dict[str, Any] = {}
+        self.tables: dict[str, Any] | None = None  # what `load_zoo` and `load_traces` open
         # The user may keep a file of their own under that name. It is then left alone.
         self.file_is_foreign = False
         if isinstance(record, dict) and "format_version" in record and "artifacts" in record:
             check_version(str(self.file), record["format_version"], RECORD_VERSION)
-            self.last = record["artifacts"]
+            self.last, self.tables = record["artifacts"], record.get("tables")
         elif self.file.exists():
             self.file_is_foreign = True
         self.statuses: dict[Node, Status] = {}
@@ -70,6 +76,7 @@ class ArtifactIndex:
 
     def remember(self, nodes: Iterable[Node]) -> None:
         """Record the settings behind those of `nodes` that are done."""
+        nodes = list(nodes)
         records = {
             node.name: {
                 "key": node.key,
@@ -85,8 +92,34 @@ class ArtifactIndex:
             for name, record in records.items()
             for field in ("key", "evidence")
         )
-        if has_changed and not self.file_is_foreign:
-            self.file.write_json({"format_version": RECORD_VERSION, "artifacts": self.last | records})
+        tables = self._tables(nodes) or self.tables
+        if (has_changed or tables != self.tables) and not self.file_is_foreign:
+            record = {"format_version": RECORD_VERSION, "artifacts": self.last | records, "tables": tables}
+            self.file.write_json(record)
+
+    def last_artifact(self, stage: str) -> Artifact | None:
+        """Return what the experiment last made under the name of a stage, if it is still there."""
+        directory = ArtifactDir(self.root, stage, self.last[stage]["key"]) if stage in self.last else None
+        manifest = directory and directory.manifest()
+        return directory.artifact(manifest) if directory and manifest else None
+
+    def _tables(self, nodes: Iterable[Node]) -> dict[str, Any] | None:
+        """Return the keys of the zoo and the traces behind `nodes`, and store a folder's current labels."""
+        done = [node for node in with_upstream(nodes) if node in self.statuses and self[node].state == "done"]
+        pads = [node for node in done if node.stage.name == "pad" and not node.name.startswith("pad for ")]
+        if not pads:
+            return None
+        tables: dict[str, Any] = {"pad": [pad.key for pad in pads]}
+        tables["trace"] = [node.key for node in done if node.stage.name == "trace"]
+        if not tables["trace"] and self.tables and self.tables["pad"] == tables["pad"]:
+            tables["trace"] = self.tables["trace"]
+        if (labels := pads[0].labels) and (artifact := self[pads[0]].artifact):
+            file = self.directory(pads[0]).folder / f"labels-{digest(labels.identity())}.parquet"
+            if not file.exists():
+                stored = arrow.read(artifact.locations(), padded.SCHEMA, ["model_id", "architecture"])
+                file.write(arrow.to_parquet(label_columns(labels.join(stored))))
+            tables |= {"labels": file.name, "task": task_fields(labels.folder.task)}
+        return json.loads(json.dumps(tables))
 
     def _invalid_reason(self, node: Node, manifest: Manifest, artifact: Artifact) -> str | None:
         sizes = artifact.folder.sizes()

@@ -8,6 +8,8 @@ import platformdirs
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 
+RUN_FILE = "run.json"  # in a run's scratch folder: which experiment it is
+
 
 def open_root(name: str) -> Location:
     root = Location.of(name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import hiddenprobe
+from hiddenprobe.core.keys import digest
 from hiddenprobe.core.storage import Location
+from hiddenprobe.zoo.info import ZooInfo
 from pipeline.environment import environment
 from stages.support.files import Artifact
 
@@ -28,6 +31,7 @@ ENVIRONMENT = {
     "MLFLOW_CONFIGURE_LOGGING": "false",  # so that its log joins the run's
 }
 MODEL_NEEDS = ("torch", "numpy", "pyarrow", "pydantic", "pyyaml", "safetensors")
+HUGGING_FACE_NEEDS = ("transformers", "peft", "pillow")
 
 
 def import_mlflow() -> Any:
@@ -44,6 +48,13 @@ def create_database(file: Path) -> None:
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=".mlflow-") as folder:
         import_mlflow().MlflowClient(f"sqlite:///{folder}/new.db").search_experiments()
         Location.of(file).write(Path(folder, "new.db").read_bytes())
+
+
+def _metric_name(name: str) -> str:
+    """Return "metric/target" in the characters that MLflow allows. A hash keeps changed names apart."""
+    metric, slash, target = name.partition("/")
+    allowed = re.sub(r"[^\w -]", "_", target)[:150]
+    return metric + slash + (target if allowed == target else f"{allowed}-{digest(target)[:6]}")
 
 
 class ZooDataset(NamedTuple):
@@ -126,11 +137,12 @@ class MlflowRuns:
 
         now = int(time.time() * 1000)
         points = [
-            Metric(name, value, now, row["step"])
+            Metric(_metric_name(name), value, now, row["step"])
             for row in rows
             for name, value in row.items()
-            if name != "step" and value is not None and (name, row["step"]) not in self.points[run_id]
+            if name != "step" and value is not None
         ]
+        points = [point for point in points if (point.key, point.step) not in self.points[run_id]]
         if points:
             self.client.log_batch(run_id, metrics=points)
             self.points[run_id] |= {(point.key, point.step) for point in points}
@@ -141,6 +153,8 @@ class MlflowRuns:
 
         if "hiddenprobe.model" in self.client.get_run(run_id).data.tags:
             return
+        zoo = ZooInfo(**(artifact.folder / "predictor/predictor.json").read_json()["zoo"])
+        needs = [*MODEL_NEEDS, *(HUGGING_FACE_NEEDS if zoo.family.reads_folders else ())]
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "predictor")
             folder.mkdir()
@@ -156,7 +170,7 @@ class MlflowRuns:
                     # The library travels with the model, since no package index has it.
                     code_paths=list(hiddenprobe.__path__),
                     pip_requirements=[
-                        f"{name}=={metadata.version(name).partition('+')[0]}" for name in MODEL_NEEDS
+                        f"{name}=={metadata.version(name).partition('+')[0]}" for name in needs
                     ],
                 )
                 mlflow.set_tag("hiddenprobe.model", model.model_uri)

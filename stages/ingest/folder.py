@@ -23,7 +23,7 @@ from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.info import check_same_interface, signature
 from hiddenprobe.zoo.oversized import oversized
 from hiddenprobe.zoo.published.reading import Reject
-from hiddenprobe.zoo.table import ZooRecord, zoo_table
+from hiddenprobe.zoo.table import ZooRecord, stored_label, zoo_table
 from stages.ingest.rejects import reject_table
 from stages.support.files import Output
 from stages.support.shards import Facts, run_shards, write_parts
@@ -125,7 +125,7 @@ def _ingest(
             entry.name,
             entry.group,
             entry.split,
-            entry.label,
+            stored_label(entry.label),
             network.architecture,
             np.empty(0, np.float32) if reference else network.weights,
             entry.extras,

@@ -1,4 +1,4 @@
-"""Gather the fits into tables of scores and differences, `results.md` and a self-contained `report.html`."""
+"""Gather the fits into tables of scores and differences, figures, and a self-contained `report.html`."""
 
 from stages.report.config import ReportConfig
 from stages.support.stage import Context, Job, Stage
@@ -6,24 +6,39 @@ from stages.support.summaries import ReportSummary
 
 
 def run(job: Job[ReportConfig], context: Context) -> ReportSummary:
-    from stages.report import differences, page, tables
+    from stages.report import differences, exports, page, tables
+    from stages.report.fits import fits_of
 
     context.progress(job, 0, "drawing")
-    fits = tables.fits_of(job.config, job.inputs)
-    table = tables.headline_table(job.config, job.inputs, fits)
-    notes = tables.notes(job.config, job.inputs, fits)
-    job.output.write("results.parquet", tables.results(job.config, fits))
-    scores = differences.scores_by_case(job.config, fits)
-    difference_table = differences.table(job.config, scores)
-    job.output.write("differences.parquet", differences.stored(differences.every_pair(scores)))
-    text = tables.markdown(f"# {tables.escape_markdown(job.config.title)}", table, notes)
-    if difference_table:
-        text += "\n" + tables.markdown("## Differences", difference_table, [differences.CAPTION])
-    job.output.write("results.md", text.encode())
-    job.output.write(
-        "report.html", page.render(job.config, job.inputs, fits, table, notes, difference_table).encode()
+    config, inputs, output = job.config, job.inputs, job.output
+    fits = fits_of(config, inputs)
+    scores = differences.scores_by_case(config, fits)
+    intervals = {(method.value, method.method): method.interval for case in scores for method in case}
+    content = page.Content(
+        subject=tables.subject(config, fits),
+        scores=tables.headline_table(config, inputs, fits, intervals),
+        notes=tables.notes(config, inputs, fits),
+        targets=tables.target_table(config, fits),
+        differences=differences.table(config, scores),
     )
-    return ReportSummary(table=table, notes=notes)
+    output.write("results.parquet", tables.results(config, fits))
+    output.write("differences.parquet", differences.stored(differences.every_pair(scores)))
+    output.write("results.csv", exports.csv(config, fits, intervals))
+
+    notes = content.subject + content.notes
+    parts = [exports.markdown(f"# {exports.escape_markdown(config.title)}", content.scores, notes)]
+    if content.targets:
+        parts.append(exports.markdown("## Each target", content.targets, []))
+    if content.differences:
+        parts.append(exports.markdown("## Differences", content.differences, [differences.CAPTION]))
+    output.write("results.md", "\n".join(parts).encode())
+    caption = content.subject + tables.caveats(config, inputs, fits)
+    output.write(
+        "results.tex", exports.latex([*filter(None, [content.scores, content.targets])], caption).encode()
+    )
+    for name, data in page.files(config, inputs, fits, content).items():
+        output.write(name, data)
+    return ReportSummary(table=content.scores, notes=notes, target_table=content.targets)
 
 
 STAGE = Stage("report", 2, run)

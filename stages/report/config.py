@@ -1,5 +1,7 @@
 """What the planner tells the report. Users type none of it."""
 
+from pydantic import Field
+
 from hiddenprobe.core.settings import Settings
 
 
@@ -13,6 +15,12 @@ class Case(Settings):
     source: str
     # Each fit, with its transfers to other zoos.
     fits: dict[str, tuple[str, ...]]
+    labels: dict[str, str] = Field(default_factory=dict)  # of methods, where they are not the names
+    explanations: dict[str, str] = Field(default_factory=dict)  # the input that explains a method
+    units: str | dict[str, str] | None = None  # as the user gave them, for the key
+    # These follow from the inputs and `units`, and so stay out of the key: each target's units, and the zoo.
+    targets: dict[str, str | None] = Field(exclude=True)
+    origin: str = Field(exclude=True)
 
 
 class ReportConfig(Settings):

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import combinations, pairwise, product, starmap
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
 from hiddenprobe.core import arrow
 from hiddenprobe.tasks.bootstrap import LEVEL, RESAMPLES, Resamples
 from stages.report.config import ReportConfig
-from stages.report.tables import ReportedFit, TextTable, by_method, mean_and_error
+from stages.report.fits import ReportedFit, by_method, mean_and_error
+from stages.support.pages import TextTable
 
 DIFFERENCES = arrow.versioned(
     "differences",
@@ -45,6 +45,10 @@ class MethodScores:
     def value(self) -> str | None:
         return self.fits[0].case.value
 
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return self.resamples.interval(self.draws)
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -74,8 +78,9 @@ def scores_by_case(config: ReportConfig, fits: Sequence[ReportedFit]) -> list[li
 
     def score(fit: ReportedFit) -> tuple[Resamples, np.ndarray]:
         if fit.artifact.commit not in scored:
-            rows = pl.read_parquet((fit.artifact.folder / "predictions.parquet").read()).filter(split="test")
-            split_hash = rows.select("model_id", "group", "label").hash_rows().to_numpy().tobytes()
+            rows = fit.test_rows
+            split_hash = rows.select("model_id", "group").hash_rows().to_numpy().tobytes()
+            split_hash += rows["label"].to_numpy().tobytes()
             if split_hash not in resamples:
                 resamples[split_hash] = Resamples(rows["group"].rank("dense").to_numpy())
             columns = rows["label"].to_numpy(), rows["prediction"].to_numpy()
@@ -91,7 +96,7 @@ def scores_by_case(config: ReportConfig, fits: Sequence[ReportedFit]) -> list[li
                 method_fits, score(method_fits[0])[0], np.mean([score(fit)[1] for fit in method_fits], 0)
             )
             for method_fits in by_method(fits, case).values()
-            if "test" in method_fits[0].scores and len(fits) > len(method_fits)
+            if "test" in method_fits[0].scores
         ]
         for case in config.cases
     ]
@@ -135,7 +140,7 @@ def _worth_showing(studied: str | None, cases: Sequence[Sequence[MethodScores]])
             probing = (
                 scores
                 for scores in case
-                if scores.fits[0].summary.mode != "weights" and scores is not probegen
+                if scores.fits[0].summary.mode in ("joint", "cached") and scores is not probegen
             )
             yield from (Difference(scores, next_probegen) for scores in probing)
 
@@ -144,7 +149,7 @@ def table(config: ReportConfig, cases: Sequence[Sequence[MethodScores]]) -> Text
     """Return the differences that are worth showing. The table is empty if there are none."""
 
     def named(scores: MethodScores) -> str:
-        return f"{scores.method} at {scores.value}" if config.studied else scores.method
+        return scores.fits[0].label + (f" at {scores.value}" if config.studied else "")
 
     rows = [
         [

@@ -1,69 +1,106 @@
-"""The HTML report, with its figures inside it."""
+"""The HTML report, with its figures inside it, and each figure again as a PDF."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from stages.report import differences, paper, plots
+from stages.report import differences, paper, plots, prediction_plots, tables
 from stages.report.config import ReportConfig
-from stages.report.tables import ReportedFit, TextTable, by_method
+from stages.report.fits import ReportedFit, by_method
 from stages.support import pages
 from stages.support.files import Artifact
-from stages.support.pages import Section
+from stages.support.pages import Section, TextTable
 from stages.support.summaries import Summary
 
 
-def render(
-    config: ReportConfig,
-    inputs: Mapping[str, Artifact],
-    fits: Sequence[ReportedFit],
-    table: TextTable,
-    notes: Sequence[str],
-    difference_table: TextTable,
-) -> str:
-    first_case = config.cases[0]
-    methods = by_method(fits, first_case)
-    where = f" At {config.studied} = {first_case.value}." if config.studied else ""
+class Content(NamedTuple):
+    """The text and the tables that the report has in every format."""
+
+    subject: list[str]
+    scores: TextTable
+    notes: list[str]
+    targets: TextTable
+    differences: TextTable
+
+
+def files(
+    config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit], content: Content
+) -> dict[str, bytes]:
     with pages.plain_text_figures():
-        sections = [
-            ("Study", "Test scores, with standard errors over seeds.", plots.study(config, fits)),
-            (
-                "Score against cost",
-                "Test scores, with standard errors over seeds. A tree's leaves count as its parameters."
-                + where,
-                plots.costs(methods),
-            ),
-            (
-                "Sweeps",
-                "Each trial's validation score. Red was chosen, and crosses were stopped early.",
-                plots.sweeps(inputs),
-            ),
-            ("Learning curves", "A line for each seed." + where, plots.curves(methods)),
-            (
-                "Predicted against true",
-                "The test split, for each method's first seed." + where,
-                plots.predicted_against_true(methods),
-            ),
-            (
-                "Probes",
-                f"Each method's first seed; up to {plots.MAX_PICTURES} pictures of a route." + where,
-                plots.probes(methods),
-            ),
-            (
-                "Time per stage",
-                "Fits and trials that ran side by side are added up.",
-                plots.stage_times(inputs.values()),
-            ),
-        ]
-        quoted = ["Test scores as printed in arXiv:2609.33901. None of them was run here."]
-        settings = {method: method_fits[0].summary.settings for method, method_fits in methods.items()}
-        page = [
-            Section("Scores", table=table, notes=notes),
-            Section("Differences", [differences.CAPTION], difference_table),
-            *(Section(title, [caption], figure=figure) for title, caption, figure in sections),
-            Section("Quoted from the paper", quoted, paper.table(config, inputs)),
-            Section("Data", table=[["stage", "result"], *map(list, _data_rows(inputs, fits))]),
-            Section("Settings", folded=settings),
-        ]
-        return pages.render(config.title, [part for part in page if part.table or part.figure or part.folded])
+        sections = _sections(config, inputs, fits, content)
+        sections = [section for section in sections if section.table or section.figure or section.folded]
+        page = pages.render(config.title, sections)
+        figures = {
+            f"figures/{section.heading.lower().replace(' ', '-')}.pdf": pages.pdf(section.figure)
+            for section in sections
+            if section.figure
+        }
+    return {"report.html": page.encode(), **figures}
+
+
+def _sections(
+    config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit], content: Content
+) -> list[Section]:
+    case = config.cases[0]
+    methods, where = by_method(fits, case), f" At {config.studied} = {case.value}." if config.studied else ""
+    fitted = {label: method_fits for label, method_fits in methods.items() if not method_fits[0].is_external}
+    first_seeds = "The test split, for each method's first seed." + where
+    explanations = {
+        case.labels.get(method, method): inputs[name] for method, name in case.explanations.items()
+    }
+    with_errors = "Test scores, with standard errors over seeds."
+    return [
+        Section("Scores", content.subject, content.scores, notes=content.notes),
+        Section("Each target", table=content.targets),
+        Section("Differences", [differences.CAPTION], content.differences),
+        Section("Study", [with_errors], figure=plots.study(config, fits)),
+        Section(
+            "Confusion matrix" if fits[0].task.categorical else "Predicted against true",
+            [
+                f"{first_seeds} Up to {prediction_plots.MAX_TARGETS} targets are drawn."
+                if content.targets
+                else first_seeds
+            ],
+            figure=prediction_plots.predictions(methods, case.targets),
+        ),
+        Section("Worst errors", [first_seeds], tables.worst_errors(methods)),
+        Section(
+            "What mattered",
+            [
+                "How far predictions move, on average, when one layer or one probe is given responses that "
+                "are typical of the train split. A layer's bar is marked with the change in the score.",
+                first_seeds,
+            ],
+            figure=prediction_plots.effects(explanations),
+        ),
+        Section(
+            "Score against cost",
+            [f"{with_errors} A tree's leaves count as its parameters.{where}"],
+            figure=plots.costs(fitted),
+        ),
+        Section(
+            "Sweeps",
+            ["Each trial's validation score. Red was chosen, and crosses were stopped early."],
+            figure=plots.sweeps(inputs),
+        ),
+        Section("Learning curves", ["A line for each seed." + where], figure=plots.curves(fitted)),
+        Section(
+            "Probes",
+            [f"Each method's first seed; up to {plots.MAX_PICTURES} pictures of a route.{where}"],
+            figure=plots.probes(fitted),
+        ),
+        Section(
+            "Time per stage",
+            ["Fits and trials that ran side by side are added up."],
+            figure=plots.stage_times(inputs.values()),
+        ),
+        Section(
+            "Quoted from the paper",
+            ["Test scores as printed in arXiv:2609.33901. None of them was run here."],
+            paper.table(config, inputs),
+        ),
+        Section("Data", table=[["stage", "result"], *map(list, _data_rows(inputs, fits))]),
+        Section("Settings", folded={label: first.summary.settings for label, (first, *_) in methods.items()}),
+    ]
 
 
 def _data_rows(inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]) -> list[tuple[str, str]]:
@@ -71,7 +108,7 @@ def _data_rows(inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]) -> l
     rows = [
         (name, Summary.of(artifact).note)
         for name, artifact in inputs.items()
-        if artifact.stage not in ("train", "transfer")
+        if artifact.stage not in ("train", "external", "transfer", "explain")
     ]
     for fit in fits:
         if sizes := fit.summary.joined_splits:

@@ -1,51 +1,48 @@
-"""The report's figures."""
+"""The report's figures of scores, costs and training."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
-from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from hiddenprobe.probes import fixed
 from stages.report.config import ReportConfig
-from stages.report.tables import ReportedFit, by_method, mean_and_error, task_of
+from stages.report.fits import ReportedFit, by_method, mean_and_error, task_of
+from stages.support import pages
 from stages.support.files import Artifact
 from stages.support.fits import BANK_FILE
-from stages.support.pages import WIDTH, contact_sheet
+from stages.support.pages import contact_sheet
 from stages.support.summaries import SweepSummary
 from stages.support.units import format_duration
 
-MAX_POINTS = 4000
 MAX_PICTURES = 32
 
 Methods = Mapping[str, Sequence[ReportedFit]]
 
 
-def _panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
-    rows = math.ceil(count / columns)
-    figure = Figure(figsize=(WIDTH, height * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+def _shown(name: str) -> str:
+    """Return a legend's label. Matplotlib hides one that begins with an underscore."""
+    return f" {name}" if name.startswith("_") else name
 
 
 def study(config: ReportConfig, fits: Sequence[ReportedFit]) -> Figure | None:
     if len(config.cases) < 2:
         return None
-    figure, (axes,) = _panels(1, 1, 3.8)
+    figure, (axes,) = pages.panels(1, 1, 3.8)
     cases = [by_method(fits, case) for case in config.cases]
-    for method in dict.fromkeys(fit.summary.method for fit in fits):
+    for method in dict.fromkeys(fit.label for fit in fits):
         points = [
             (position, *mean_and_error(case[method], "test"))
             for position, case in enumerate(cases)
             if method in case
         ]
         positions, means, errors = np.array(points).T
-        axes.errorbar(positions, means, np.nan_to_num(errors), marker="o", capsize=3, label=method)
+        axes.errorbar(positions, means, np.nan_to_num(errors), marker="o", capsize=3, label=_shown(method))
     axes.set_xticks(range(len(cases)), [str(case.value) for case in config.cases])
     axes.set(xlabel=config.studied, ylabel=f"test {fits[0].task.metric_title}")
     figure.legend(loc="outside right center", frameon=False)
@@ -55,7 +52,7 @@ def study(config: ReportConfig, fits: Sequence[ReportedFit]) -> Figure | None:
 def costs(methods: Methods) -> Figure | None:
     if len(methods) < 2:
         return None
-    figure, panels = _panels(2, 2, 3.8 + 0.2 * (len(methods) // 5))
+    figure, panels = pages.panels(2, 2, 3.8 + 0.2 * (len(methods) // 5))
     for axes, field, label in zip(
         panels, ("train_seconds", "parameters"), ("training seconds", "parameters"), strict=True
     ):
@@ -64,7 +61,7 @@ def costs(methods: Methods) -> Figure | None:
             style: dict[str, Any] = {"color": f"C{index}", "marker": "os^"[index // 10 % 3], "linestyle": ""}
             cost = np.mean([getattr(fit.summary, field) for fit in fits])
             axes.errorbar(
-                cost, mean, np.nan_to_num(error), **style, label=method if axes is panels[0] else None
+                cost, mean, np.nan_to_num(error), **style, label=_shown(method) if axes is panels[0] else None
             )
         axes.set(xscale="log", xlabel=label, ylabel=f"test {fits[0].task.metric_title}")
         _plain_ticks(axes.xaxis)
@@ -83,7 +80,7 @@ def sweeps(inputs: Mapping[str, Artifact]) -> Figure | None:
     swept = {name: artifact for name, artifact in inputs.items() if artifact.stage == "sweep"}
     if not swept:
         return None
-    figure, panels = _panels(len(swept), min(3, len(swept)), 2.8)
+    figure, panels = pages.panels(len(swept), min(3, len(swept)), 2.8)
     for axes, (name, artifact) in zip(panels, swept.items(), strict=True):
         trials = pl.read_parquet((artifact.folder / "trials.parquet").read())
         summary = SweepSummary.of(artifact)
@@ -97,8 +94,10 @@ def sweeps(inputs: Mapping[str, Artifact]) -> Figure | None:
     return figure
 
 
-def curves(methods: Methods) -> Figure:
-    figure, (loss_axes, score_axes) = _panels(2, 2, 3.6)
+def curves(methods: Methods) -> Figure | None:
+    if not methods:
+        return None
+    figure, (loss_axes, score_axes) = pages.panels(2, 2, 3.6)
     for index, (method, fits) in enumerate(methods.items()):
         task = fits[0].task
         for fit in fits:
@@ -113,7 +112,7 @@ def curves(methods: Methods) -> Figure:
                 epochs,
                 [row["train_loss"] for row in curve],
                 **style,
-                label=method if fit is fits[0] else None,
+                label=_shown(method) if fit is fits[0] else None,
             )
             score_axes.plot(
                 epochs, np.array([row.get(f"val_{task.metric}") for row in curve], float), **style
@@ -122,28 +121,6 @@ def curves(methods: Methods) -> Figure:
     _plain_ticks(loss_axes.yaxis)
     score_axes.set(xlabel="epoch", ylabel=f"validation {task.metric_title}")
     figure.legend(loc="outside upper center", ncols=min(5, len(methods)), frameon=False)
-    return figure
-
-
-def predicted_against_true(methods: Methods) -> Figure:
-    figure, panels = _panels(len(methods), 4, 2.75)
-    for index, (axes, (method, fits)) in enumerate(zip(panels, methods.items(), strict=True)):
-        rows = pl.read_parquet((fits[0].artifact.folder / "predictions.parquet").read()).filter(split="test")
-        axes.set(title=method, xlabel="true", ylabel="predicted")
-        if rows.is_empty():
-            continue
-        if fits[0].task.categorical:
-            counts = np.zeros([len(rows["probabilities"][0])] * 2)
-            np.add.at(
-                counts, (rows["prediction"].cast(int).to_numpy(), rows["label"].cast(int).to_numpy()), 1
-            )
-            axes.imshow(counts, cmap="Blues", origin="lower")
-            axes.locator_params(integer=True)
-        else:
-            rows = rows.sample(min(MAX_POINTS, len(rows)), seed=0)
-            axes.scatter(rows["label"], rows["prediction"], s=7, alpha=0.55, color=f"C{index}", linewidths=0)
-            axes.axline((rows["label"][0],) * 2, slope=1, color="0.4", linewidth=0.8)
-            axes.set_box_aspect(1)
     return figure
 
 
@@ -159,7 +136,7 @@ def probes(methods: Methods) -> Figure | None:
     if not routes:
         return None
     is_planar = routes[0][1].shape[1:] == (2,)
-    figure, panels = _panels(len(routes), *((3, 3.4) if is_planar else (2, 2.8)))
+    figure, panels = pages.panels(len(routes), *((3, 3.4) if is_planar else (2, 2.8)))
     for axes, (title, route) in zip(panels, routes, strict=True):
         axes.set_title(title, fontsize=10)
         if is_planar:
@@ -180,7 +157,7 @@ def stage_times(artifacts: Iterable[Artifact]) -> Figure:
     seconds: Counter[str] = Counter()
     for artifact in artifacts:
         seconds.update({artifact.stage: artifact.seconds})
-    figure, (axes,) = _panels(1, 1, 0.8 + 0.32 * len(seconds))
+    figure, (axes,) = pages.panels(1, 1, 0.8 + 0.32 * len(seconds))
     bars = axes.barh(list(seconds), list(seconds.values()), color="0.45")
     axes.bar_label(bars, [format_duration(value) for value in seconds.values()], padding=4)
     axes.invert_yaxis()

@@ -1,22 +1,21 @@
 """The report's numbers."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from hiddenprobe.core import arrow
-from hiddenprobe.tasks.task import Task
-from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.core.errors import listed
+from hiddenprobe.tasks.bootstrap import LEVEL
+from hiddenprobe.tasks.calibration import COVERAGE
 from stages.report import paper
-from stages.report.config import Case, ReportConfig
+from stages.report.config import ReportConfig
+from stages.report.fits import ReportedFit, by_method, mean_and_error
 from stages.support.files import Artifact
-from stages.support.summaries import FitSummary, ScoresSummary, ZooSummary
+from stages.support.pages import TextTable
+from stages.support.summaries import ZooSummary
 from stages.support.units import format_duration
 
 RESULTS = arrow.versioned(
@@ -35,55 +34,13 @@ RESULTS = arrow.versioned(
 )
 FORWARDS = {"trained": "the function that was trained", "probegen": "as ProbeGen's code runs it"}
 
-TextTable = list[list[str]]  # the header, then the rows
+# The test metrics that have a column beside the headline one, where the task has them.
+FURTHER_METRICS = {"roc_auc": "test ROC AUC", "spearman": "Spearman", "r2": "R²", "coverage": "coverage"}
+WORST = 5  # errors that are named for each method
+INTERVAL = f"{LEVEL:.0%} interval"
 
-
-def task_of(artifact: Artifact) -> Task:
-    """Return the task of a fit or a sweep, as its predictor records it."""
-    return ZooInfo(**(artifact.folder / "predictor/predictor.json").read_json()["zoo"]).task
-
-
-@dataclass(frozen=True)
-class ReportedFit:
-    """A fit, at one value of the study."""
-
-    artifact: Artifact
-    case: Case
-    scores: Mapping[str, Any]  # by split, those of other zoos included
-
-    @cached_property
-    def summary(self) -> FitSummary:
-        return FitSummary.of(self.artifact)
-
-    @cached_property
-    def task(self) -> Task:
-        return task_of(self.artifact)
-
-    def score(self, split: str, metric: str | None = None) -> float | None:
-        return self.scores.get(split, {}).get(metric or self.summary.metric)
-
-
-def fits_of(config: ReportConfig, inputs: Mapping[str, Artifact]) -> list[ReportedFit]:
-    def scores(*names: str) -> dict[str, Any]:
-        return {
-            split: by_metric
-            for name in names
-            for split, by_metric in ScoresSummary.of(inputs[name]).scores.items()
-        }
-
-    return [
-        ReportedFit(inputs[name], case, scores(name, *transfers))
-        for case in config.cases
-        for name, transfers in case.fits.items()
-    ]
-
-
-def by_method(fits: Sequence[ReportedFit], case: Case) -> dict[str, list[ReportedFit]]:
-    fits_by_method: dict[str, list[ReportedFit]] = {}
-    for fit in fits:
-        if fit.case == case:
-            fits_by_method.setdefault(fit.summary.method, []).append(fit)
-    return fits_by_method
+# The bootstrap interval of each method's test score, by the study's value and the method's name.
+Intervals = Mapping[tuple[str | None, str], tuple[float, float] | None]
 
 
 def results(config: ReportConfig, fits: Sequence[ReportedFit]) -> pa.Table:
@@ -105,21 +62,17 @@ def results(config: ReportConfig, fits: Sequence[ReportedFit]) -> pa.Table:
     return pa.Table.from_pylist([dict(zip(RESULTS.names, row, strict=True)) for row in rows], RESULTS)
 
 
-def mean_and_error(fits: Sequence[ReportedFit], split: str, metric: str | None = None) -> tuple[float, float]:
-    """Return a metric's mean over seeds and its standard error, each NaN where it is undefined."""
-    values = np.array([fit.score(split, metric) for fit in fits], float)
-    return values.mean(), values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
-
-
 def _cell(fits: Sequence[ReportedFit], split: str, metric: str | None = None) -> str:
     mean, error = mean_and_error(fits, split, metric)
+    if fits[0].is_external and split not in fits[0].scores:
+        return ""
     if math.isnan(mean):
         return "undefined"
     return f"{mean:.3f}" if math.isnan(error) else f"{mean:.3f} ± {error:.3f}"
 
 
 def headline_table(
-    config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]
+    config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit], intervals: Intervals
 ) -> TextTable:
     rows = []
     for case in config.cases:
@@ -133,8 +86,9 @@ def headline_table(
                 "seeds": str(len(method_fits)),
             }
             row[f"test {first.task.metric_title}"] = _cell(method_fits, "test")
-            if "roc_auc" in first.scores.get("test", {}):
-                row["test ROC AUC"] = _cell(method_fits, "test", "roc_auc")
+            interval = intervals.get((case.value, first.summary.method))
+            row[INTERVAL] = interval and "{:.3f} to {:.3f}".format(*interval)
+            row |= _further_cells(method_fits)
             # The paper learns its probes, so a cached fit has no figure there.
             row["paper (quoted)"] = (
                 quoted.get(first.summary.paper_name or "") if first.summary.mode != "cached" else None
@@ -142,56 +96,145 @@ def headline_table(
             row |= {
                 split: _cell(method_fits, split) for split in first.scores if split not in ("val", "test")
             }
-            row["validation"], row["parameters"] = _cell(method_fits, "val"), f"{first.summary.parameters:,}"
-            row["training"] = format_duration(
-                sum(fit.summary.train_seconds for fit in method_fits) / len(method_fits)
-            )
+            row["validation"] = _cell(method_fits, "val")
+            if not first.is_external:
+                seconds = sum(fit.summary.train_seconds for fit in method_fits) / len(method_fits)
+                row |= {"parameters": f"{first.summary.parameters:,}", "training": format_duration(seconds)}
             rows.append(row)
+    return _filled_columns(rows)
+
+
+def target_table(config: ReportConfig, fits: Sequence[ReportedFit]) -> TextTable:
+    """Return each target's own test scores. With one target it is empty."""
+    rows = []
+    for case in config.cases:
+        methods = by_method(fits, case)
+        for target in next(iter(methods.values()))[0].test_targets():
+            for method, method_fits in methods.items() if target.name else ():
+                row = {config.studied or "": case.value, "target": target.name, "method": method}
+                row["networks"] = f"{len(target.rows):,}"
+                row[f"test {target.task.metric_title}"] = _cell(
+                    method_fits, "test", f"{target.task.metric}/{target.name}"
+                )
+                rows.append(row | _further_cells(method_fits, f"/{target.name}"))
+    return _filled_columns(rows) if rows else []
+
+
+def _further_cells(fits: Sequence[ReportedFit], suffix: str = "") -> dict[str, str | None]:
+    known = fits[0].all_scores.get("test", {})
+    return {
+        title: _cell(fits, "test", metric + suffix) if metric + suffix in known else None
+        for metric, title in FURTHER_METRICS.items()
+    }
+
+
+def _filled_columns(rows: Sequence[Mapping[str, str | None]]) -> TextTable:
     filled = {name for row in rows for name, cell in row.items() if cell}
     header = list(dict.fromkeys(name for row in rows for name in row if name in filled))
     return [header, *([row.get(name) or "" for name in header] for row in rows)]
 
 
-def notes(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]) -> list[str]:
-    """Return the caveats that are printed under the table of scores."""
+def worst_errors(methods: Mapping[str, Sequence[ReportedFit]]) -> TextTable:
+    """Return the test networks on which each method's first seed is furthest off, or most surely wrong."""
+    rows = []
+    for method, (fit, *_) in methods.items():
+        mistakes = []
+        for target in fit.test_targets():
+            task, labels = target.task, target.labels
+            predicted = task.predicted_labels(target.predictions)
+            if task.categorical:
+                sizes = (1 - target.predictions[np.arange(len(labels)), labels.astype(int)]) * (
+                    predicted != labels
+                )
+            else:
+                sizes = np.abs(predicted - labels) / (labels.std() or 1)
+            for row in np.argsort(-sizes, kind="stable")[: min(WORST, np.count_nonzero(sizes))]:
+                shown = task.label_values(np.array([labels[row], predicted[row]])).tolist()
+                true, guess = (cell if isinstance(cell, str) else f"{cell:.6g}" for cell in shown)
+                network = fit.test_rows["model_id"][int(target.rows[row])]
+                cells = {
+                    "method": method,
+                    "network": network,
+                    "target": target.name,
+                    "true": true,
+                    "predicted": guess,
+                }
+                mistakes.append((sizes[row], cells))
+        rows += [cells for _, cells in sorted(mistakes, key=lambda mistake: -mistake[0])[:WORST]]
+    return _filled_columns(rows) if rows else []
+
+
+def subject(config: ReportConfig, fits: Sequence[ReportedFit]) -> list[str]:
+    """Say what was predicted, in what units, and from which zoo."""
     lines = []
     for case in config.cases:
-        source = inputs[case.source]
-        zoo = ZooSummary.of(source)
-        if source.stage == "build":
+        first = next(fit for fit in fits if fit.case == case)
+        task, rows, targets = first.task, first.test_rows, []
+        for name, units in case.targets.items():
+            if task.categorical:
+                targets.append(name)
+            else:
+                targets.append(f"{name} (in {units or 'the units of its column'})")
+        kind = ""
+        if task.categorical:
+            names = task.classes or task.target_names or ()
+            kind = f", as {'one' if task.classes else 'any'} of {len(names):,} classes"
+            kind += "" if names == tuple(targets) else f" ({listed(names)})"
+        lines.append(
+            f"Predicted: {listed(targets)}{kind}, from {case.origin}. "
+            f"The test split has {len(rows):,} networks in {rows['group'].n_unique():,} groups."
+        )
+    return list(dict.fromkeys(lines))
+
+
+def caveats(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]) -> list[str]:
+    """Return what a reader of the scores must be told, wherever the table goes."""
+    lines = []
+    for case in config.cases:
+        if inputs[case.source].stage == "build":
             lines.append(
                 f"The zoo ({case.zoo}) was trained here, so these are not a published benchmark's scores."
             )
-        elif case.zoo == "folder":
-            label_remarks = next(fit.summary.label_remarks for fit in fits if fit.case == case)
-            lines += zoo.remarks if label_remarks is None else label_remarks + zoo.checkpoint_remarks
         elif paper.scores(case, inputs):
             lines.append(
                 f"The zoo is the complete {case.zoo}. Quoted figures are the paper's, and were not run here."
             )
-        else:
+        elif case.zoo != "folder":
             lines.append(
                 f"The zoo is not verified as the complete {case.zoo}, so these are not its benchmark scores."
             )
+    if len({fit.summary.seed for fit in fits}) > 1:
+        lines.append("Scores are the mean ± the standard error over seeds.")
+    if any(fit.test_rows["group"].n_unique() > 1 for fit in fits):
+        lines.append(f"The {INTERVAL} is a bootstrap over the test split's groups.")
+    if any(fit.score("test", "coverage") is not None for fit in fits):
+        lines.append(
+            f"Coverage is the fraction of test labels within their {COVERAGE:.0%} prediction interval."
+        )
+    if external := dict.fromkeys(fit.label for fit in fits if fit.is_external):
+        lines.append(
+            f"Predicted elsewhere, with no check of what they were trained on: {', '.join(external)}."
+        )
+    return list(dict.fromkeys(lines))
+
+
+def notes(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]) -> list[str]:
+    """Return the caveats, and then the remarks on this run, which are printed under the table of scores."""
+    lines = caveats(config, inputs, fits)
+    lines += [fit.summary.uncalibrated for fit in fits if fit.summary.uncalibrated]
+    for case in config.cases:
+        zoo = ZooSummary.of(inputs[case.source])
+        if case.zoo == "folder":
+            label_remarks = next(fit.summary.label_remarks for fit in fits if fit.case == case)
+            lines += zoo.remarks if label_remarks is None else label_remarks + zoo.checkpoint_remarks
         if rejected := sum(zoo.counts.get("rejected", {}).values()):
             lines.append(f"{rejected:,} of its networks were rejected; see rejects.parquet.")
         lines.append(f"Forward pass: {case.forward} ({FORWARDS[case.forward]}).")
+    single_targets = (fit for fit in fits if not fit.task.target_names)
     ceilings = sorted(
-        {f"{value:.3f}" for fit in fits if (value := fit.score("test", "tau_ceiling")) is not None}
+        {f"{value:.3f}" for fit in single_targets if (value := fit.score("test", "tau_ceiling")) is not None}
     )
     if ceilings:
         span = " to ".join(dict.fromkeys([ceilings[0], ceilings[-1]]))
         lines.append(f"Tied test labels cap tau at {span} for predictions without ties.")
-    if len({fit.summary.seed for fit in fits}) > 1:
-        lines.append("Scores are the mean ± the standard error over seeds.")
     return list(dict.fromkeys(lines))
-
-
-def escape_markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&#])", r"\\\1", " ".join(text.split()))
-
-
-def markdown(heading: str, table: TextTable, notes: Sequence[str]) -> str:
-    rows = [f"| {' | '.join(map(escape_markdown, row))} |" for row in table]
-    rows.insert(1, "|" + "---|" * len(table[0]))
-    return "\n\n".join([heading, "\n".join(rows), *map(escape_markdown, notes)]) + "\n"

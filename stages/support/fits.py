@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from hiddenprobe.core.storage import Location
+from hiddenprobe.io.label_tables import column_name
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.probes import fixed
 from hiddenprobe.zoo.info import ZooInfo
 from stages.support.files import Output
 from stages.support.labelled_zoo import LabelledZoo
 from stages.support.stage import Context, Curve, Job
-from stages.support.summaries import TraceSummary
+from stages.support.summaries import SweepSummary, TraceSummary
 from stages.support.worker import SplitFiles, Worker
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Fit:
     splits: Mapping[str, SplitFiles]  # those that it may read; it knows of no others
     bank: Location | None
     work: Location
+    target: str | None = None  # the column of a folder's labels, if there is only one
 
     @classmethod
     def of(
@@ -71,7 +73,9 @@ class Fit:
             tables = next(artifact for artifact in traces if TraceSummary.of(artifact).capture == capture)
             bank = job.inputs["probes"].folder / BANK_FILE
         files = {split: zoo.split(split, tables, capture) for split in splits}
-        return cls(job.name, method, seed, zoo.info, files, bank, work or job.work)
+        targets = job.labels.folder.zoo.targets if job.labels else ()
+        target = column_name(targets[0]) if len(targets) == 1 else None
+        return cls(job.name, method, seed, zoo.info, files, bank, work or job.work, target)
 
     @property
     def progress(self) -> Progress:
@@ -101,10 +105,21 @@ class Fit:
             history.fallback = f"The GPU crashed ({worker.gpu_fault}), so the plain path runs from then on."
         return predictor, history
 
-    def save(self, predictor: Predictor, output: Output, worker: Worker) -> None:
-        from hiddenprobe.predictor import saved
-        from hiddenprobe.training import trainer
+    def finish(self, predictor: Predictor, history: History, worker: Worker) -> None:
+        from hiddenprobe.training import evaluation
 
-        trainer.fit_range_detector(predictor, self.load("train", worker))
-        for name, content in saved.files(predictor).items():
-            output.write(f"predictor/{name}", content)
+        evaluation.finish(
+            predictor, history, self.load("train", worker), self.load("val", worker), self.target
+        )
+
+
+def save_predictor(predictor: Predictor, output: Output) -> None:
+    from hiddenprobe.predictor import saved
+
+    for name, content in saved.files(predictor).items():
+        output.write(f"predictor/{name}", content)
+
+
+def swept(method: MethodSpec, job: Job[Any]) -> MethodSpec:
+    """Return the method with the settings that its sweep chose, if the job has one among its inputs."""
+    return method.changed(SweepSummary.of(job.inputs["sweep"]).chosen) if "sweep" in job.inputs else method

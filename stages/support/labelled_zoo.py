@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import pyarrow as pa
+
 from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture
@@ -15,7 +17,7 @@ from hiddenprobe.networks.registry import parse_architecture
 from hiddenprobe.zoo import padded, traces
 from hiddenprobe.zoo.folder.labels import FolderLabels
 from hiddenprobe.zoo.info import ZooInfo
-from hiddenprobe.zoo.table import HOLDOUT, SPLITS, label_columns
+from hiddenprobe.zoo.table import HOLDOUT, LABELS, SPLITS, label_columns
 from stages.support.files import Artifact
 from stages.support.stage import Context, Job
 from stages.support.summaries import PadSummary
@@ -32,6 +34,12 @@ class LabelledZoo:
     @classmethod
     def of(cls, job: Job[Any], context: Context) -> LabelledZoo:
         return _join(job.inputs["pad"], job.labels, context.scratch)
+
+    def rows(self, name: str, pad: Artifact) -> pa.Table:
+        """Return that split's `model_id`, `group`, `split` and `label`, in order of the first."""
+        if self.joined is None:
+            return arrow.read(pad.locations(f"{name}-"), padded.SCHEMA, LABELS.names).sort_by("model_id")
+        return arrow.read([self.joined[name][1]], LABELS, LABELS.names).sort_by("model_id")
 
     def split(self, name: str, tables: Artifact, capture: Capture | None = None) -> SplitFiles:
         """Where that split lies among `tables`, which are padded networks or else traces under `capture`."""

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import jinja2
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 WIDTH = 10  # of a figure, in inches
@@ -54,6 +56,20 @@ def _png(figure: Figure) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=110)
     return base64.b64encode(image.getvalue()).decode()
+
+
+def pdf(figure: Figure) -> bytes:
+    """Return a figure that `render` has already laid out. Without a date, equal figures give equal files."""
+    file = io.BytesIO()
+    figure.set_layout_engine(None)
+    figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+    return file.getvalue()
+
+
+def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(WIDTH, height * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
 def short_names(names: Sequence[str], limit: int = 36) -> list[str]:

@@ -9,19 +9,25 @@ import numpy as np
 import pyarrow as pa
 
 from hiddenprobe.core import arrow
-from hiddenprobe.core.errors import RunError, listed
 from hiddenprobe.tasks.task import Scores, Task
-from hiddenprobe.zoo.table import IDENTITY
+from hiddenprobe.zoo.table import IDENTITY, to_column
 from stages.support.files import Output
 
 if TYPE_CHECKING:
     from hiddenprobe.predictor.model import Predictor
     from hiddenprobe.training.data import SplitDataset
 
+# Version 2 added `low` and `high`, and lists in place of numbers for several targets.
 PREDICTIONS = arrow.versioned(
     "predictions",
-    1,
-    [*IDENTITY[:4], ("prediction", pa.float32()), ("probabilities", pa.large_list(pa.float32()))],
+    2,
+    [
+        *IDENTITY[:4],
+        ("prediction", pa.float32()),
+        ("probabilities", pa.large_list(pa.float32())),
+        ("low", pa.float32()),
+        ("high", pa.float32()),
+    ],
 )
 
 
@@ -29,18 +35,13 @@ def score_splits(
     predictor: Predictor, splits: Iterable[tuple[str, SplitDataset]], output: Output
 ) -> dict[str, Scores]:
     """Write `predictions.parquet`, and return the scores of each split that is not empty."""
-    from hiddenprobe.training.steps import predict
+    from hiddenprobe.training.evaluation import evaluate
 
     scores, tables = {}, []
     for split, dataset in splits:
         if len(dataset):
-            predictions = predict(predictor, dataset)
-            finite = np.isfinite(predictions).reshape(len(dataset), -1).all(1)
-            if not finite.all():
-                names = listed(dataset.rows["model_id"].filter(~finite).to_pylist())
-                raise RunError(f"the predictions for {names} in the {split} split overflow. Leave those out.")
-            scores[split] = predictor.task.score(dataset.labels, predictions)
-            tables.append(_table(predictor.task, dataset.rows, predictions))
+            predictions, interval, scores[split] = evaluate(predictor, dataset, split)
+            tables.append(prediction_table(predictor.task, dataset.rows, predictions, interval))
     output.write("predictions.parquet", pa.concat_tables(tables or [PREDICTIONS.empty_table()]))
     return scores
 
@@ -52,13 +53,15 @@ def describe_scores(scores: dict[str, Scores], metric: str) -> str:
     )
 
 
-def _table(task: Task, rows: pa.Table, predictions: np.ndarray) -> pa.Table:
-    probabilities = task.probabilities(predictions)
-    if probabilities is None:
-        probability_column = pa.nulls(len(predictions), pa.large_list(pa.float32()))
+def prediction_table(
+    task: Task, rows: pa.Table, predictions: np.ndarray, interval: tuple[np.ndarray, np.ndarray] | None
+) -> pa.Table:
+    """Return rows of PREDICTIONS. Its numbers are float64 where the labels need it."""
+    columns = {name: rows[name] for name, _ in IDENTITY[:4]}
+    columns["prediction"] = to_column(task.predicted_labels(predictions))
+    if (probabilities := task.probabilities(predictions)) is None:
+        columns["probabilities"] = pa.nulls(len(rows), pa.large_list(pa.float32()))
     else:
-        probability_column = arrow.lists(list(probabilities), pa.float32())
-    columns = [task.predicted_labels(predictions), probability_column]
-    # float64 where the labels need it.
-    schema = PREDICTIONS.set(4, pa.field("prediction", pa.from_numpy_dtype(columns[0].dtype)))
-    return pa.table([*(rows[name] for name, _ in IDENTITY[:4]), *columns], schema=schema)
+        columns["probabilities"] = arrow.lists(list(probabilities), pa.float32())
+    ends = map(to_column, interval) if interval else [pa.nulls(len(rows), pa.float32())] * 2
+    return pa.table(columns | dict(zip(("low", "high"), ends, strict=True)), metadata=PREDICTIONS.metadata)

@@ -40,6 +40,7 @@ class ZooSummary(Summary):
 
     classes: tuple[str, ...] | None
     task_name: str | None = None
+    target_names: tuple[str, ...] | None = None
     # Of a folder: its distinct architecture configs, its warnings, and the digest of its tables' labels.
     blueprints: list[dict[str, Any]] = []
     remarks: list[str] = []
@@ -52,7 +53,7 @@ class ZooSummary(Summary):
 
     @property
     def task(self) -> Task:
-        return stored_task(self.classes, self.task_name)
+        return stored_task(self.classes, self.task_name, self.target_names)
 
     @property
     def checkpoint_remarks(self) -> list[str]:
@@ -112,6 +113,8 @@ class ScoresSummary(WorkerSummary):
 
 
 class FitSummary(ScoresSummary):
+    """Of `train`, or of `external`."""
+
     method: str
     mode: str
     seed: int
@@ -125,6 +128,8 @@ class FitSummary(ScoresSummary):
     label_remarks: list[str] | None = None
     # The networks in each split, if those labels moved them from where `pad` put them.
     joined_splits: dict[str, int] | None = None
+    uncalibrated: str | None = None  # what the validation groups were too few for
+    task: dict[str, Any] | None = None  # as `task_fields` gives it, where there is no predictor to say
 
 
 class CompareSummary(Summary):
@@ -134,3 +139,4 @@ class CompareSummary(Summary):
 class ReportSummary(Summary):
     table: list[list[str]]
     notes: list[str]
+    target_table: list[list[str]] = []

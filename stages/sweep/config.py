@@ -121,18 +121,18 @@ class SweepConfig(Settings):
 
     def of(self, method: MethodSpec) -> Search | None:
         """Return the method's own sweep, checked against its settings; None if it has no space."""
-        space = self.spaces.get(method.name, self.space)
-        if self.preset and method.name not in self.spaces and (grid := method.settings.paper_grid):
+        space = self.spaces.get(method.title, self.space)
+        if self.preset and method.title not in self.spaces and (grid := method.settings.paper_grid):
             space = [{key: Axis(choice=values) for key, values in grid.items()}]
         if not space:
             return None
         grid_size = sum(math.prod(len(axis.landmarks) for axis in subspace.values()) for subspace in space)
         if not self.trials and grid_size > MAX_TRIALS:
-            raise InputError(f"sweep: the grid of {method.name} has over {MAX_TRIALS:,} settings.")
+            raise InputError(f"sweep: the grid of {method.title} has over {MAX_TRIALS:,} settings.")
         for subspace in space:
             for key, axis in subspace.items():
                 for value in axis.landmarks:
-                    method.check(key, value, f"sweep ({method.name})")
+                    method.check(key, value, f"sweep ({method.title})")
             for key in _capture_keys(method, subspace):
                 if not subspace[key].choice:
                     raise InputError(f"sweep: '{key}' changes what is cached, so give it as a list.")

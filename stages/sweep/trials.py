@@ -11,7 +11,7 @@ from hiddenprobe.core.storage import Location
 from hiddenprobe.tasks.task import UNDEFINED
 from stages.support.failures import Failure, RemoteFailure
 from stages.support.files import Output
-from stages.support.fits import STATE_FILE, Fit
+from stages.support.fits import STATE_FILE, Fit, save_predictor
 from stages.support.labelled_zoo import LabelledZoo
 from stages.support.stage import Context, Job, PooledJob, Success, Trial
 from stages.support.summaries import SweepSummary
@@ -147,7 +147,7 @@ class Sweep(PooledJob):
             if number != best and result.state == "finished":
                 (self._folder(number) / "predictor").delete()
         return SweepSummary(
-            method=self.job.config.method.name,
+            method=self.job.config.method.title,
             chosen=self.choices[best],
             chosen_trial=best,
             metric=self.metric,
@@ -163,7 +163,8 @@ def _run_trial(fit: Fit, pause: int | None, worker: Worker) -> TrialResult:
     output, has_ended = on_rank_zero(Output(fit.work)), history.paused_selection_score is None
     selection_score = history.paused_selection_score or history.best_selection_score
     if has_ended:
-        fit.save(predictor, output, worker)
+        fit.finish(predictor, history, worker)
+        save_predictor(predictor, output)
     result = TrialResult(
         state="finished" if has_ended else "paused",
         merit=selection_score,

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.weights.inputs import Standardise
+from hiddenprobe.methods.weights.space import check_layered
 from hiddenprobe.networks.architecture import Activation, Architecture
 from hiddenprobe.networks.architecture_table import describe_each
 from hiddenprobe.networks.batch import NetworkBatch
@@ -122,6 +123,7 @@ class Graphs(nn.Module):
 
     def __init__(self, zoo: ZooInfo, standardise: bool = True, centre: bool = True) -> None:
         super().__init__()
+        check_layered(zoo, "Graphs")
         self.depth, self.side = zoo.max_depth, max(max(shape[2:], default=1) for shape in zoo.envelope)
         self.inputs, self.outputs = zoo.architecture.input_shape[0], zoo.architecture.outputs
         self.top = self.depth + 1  # the level of the outputs

@@ -16,11 +16,17 @@ from torch.nn import functional
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.weights.inputs import Standardise
+from hiddenprobe.methods.weights.settings import LAYERED_FAMILIES
 from hiddenprobe.networks.architecture import Architecture, Shape
 from hiddenprobe.networks.architecture_table import upload
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.properties import tensor_positions
+
+
+def check_layered(zoo: ZooInfo, view: str) -> None:
+    if zoo.family.name not in LAYERED_FAMILIES:
+        raise InputError(f"the view {view} reads MLPs and CNNs, and not the family {zoo.family.name}.")
 
 
 class Stack(nn.Module):
@@ -103,6 +109,9 @@ class Spaces(nn.Module):
 
     def __init__(self, zoo: ZooInfo, standardise: bool = True, centre: bool = True) -> None:
         super().__init__()
+        check_layered(zoo, "Spaces")
+        if not zoo.traits.uniform:
+            raise InputError("the view Spaces needs networks of one shape. Use Stack or Graphs.")
         self.stack = Stack(zoo, exact=True)
         self.scale = Standardise(len(zoo.envelope), centre) if standardise else None
         weights = zoo.envelope[::2]

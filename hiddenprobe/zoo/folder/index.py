@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from hiddenprobe.core.errors import InputError, unknown
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.paths import printable
 from hiddenprobe.io.checkpoint_files import all_files_of
 from hiddenprobe.io.folders import (
@@ -34,17 +34,17 @@ from hiddenprobe.io.strays import reason_to_skip
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.model_folders import HUB_NAME, is_model_folder
 from hiddenprobe.networks.registry import changed_config, get_family
+from hiddenprobe.networks.state_dicts import quoted
 from hiddenprobe.tasks.class_names import one_spelling
 from hiddenprobe.tasks.labels import table_column
 from hiddenprobe.tasks.registry import parse_labels
 from hiddenprobe.tasks.regression import Regression
-from hiddenprobe.tasks.task import Task
+from hiddenprobe.tasks.task import Label, Task
 from hiddenprobe.zoo.folder.settings import FolderZoo
-from hiddenprobe.zoo.folder.splits import split_groups
-from hiddenprobe.zoo.table import SCHEMA, SPLITS
+from hiddenprobe.zoo.folder.splits import split_groups, split_named
+from hiddenprobe.zoo.table import SCHEMA
 
 OTHER_SHEETS = "sheets skipped, since only a workbook's first is read"
-SPLIT_NAMES = {"training": "train", "testing": "test"} | dict.fromkeys(("valid", "validation", "dev"), "val")
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class FolderEntry:
     name: str  # the path within the folder
     group: str
     split: str
-    label: float
+    label: Label
     config: ArchitectureConfig
     extras: dict[str, float | str]  # the label table's other columns
     on_hub: bool = False  # whether `name` is that of a model on the Hugging Face Hub
@@ -123,8 +123,7 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
         raise InputError(f"zoo.source: {zoo.source} is not a folder.")
     if zoo.labels is None or zoo.target is None:
         return _index_without_labels(zoo)
-    target, remarks = column_name(zoo.target), defaultdict[str, list[str]](list)
-    table = read_label_table(zoo.labels, ["file", zoo.target])
+    table, remarks = read_label_table(zoo.labels, ["file", *zoo.targets]), defaultdict[str, list[str]](list)
     reads_folders = get_family(zoo.network_family).reads_folders
     contents = search_folder(zoo.source, reads_folders)
     checkpoints = [printable(file.relative_to(zoo.source)) for file in contents.checkpoints]
@@ -152,7 +151,8 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
 
     # A row without a file, such as one of totals, must not affect how the columns are parsed.
     table = replace(table, rows={line: table.rows[line] for line in name_by_line})
-    task, labels = parse_labels(table_column(table, target, zoo.decimal, zoo.task is not None), zoo.task)
+    columns = {name: table_column(table, column_name(name), zoo.decimal, zoo.task) for name in zoo.targets}
+    task, labels = parse_labels(columns, zoo.task)
     configs, extras = (
         _configs_by_line(table, zoo, {line: name_by_line[line] for line in labels}),
         _extras_by_line(table, zoo.decimal),
@@ -171,7 +171,7 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
         if earlier is not entry:
             remarks["duplicate rows, taken once"].append(name)
     if not entries:
-        raise InputError(f"{zoo.labels}: no checkpoint has a value under '{zoo.target}'.")
+        raise InputError(f"{zoo.labels}: no checkpoint has a value under {quoted(zoo.targets)}.")
     named = set(name_by_line.values())
     training_files = {name for name in set(checkpoints) - named if is_training_file(Path(name))}
     remarks["files without a label"] = sorted({*checkpoints, *named} - entries.keys() - training_files)
@@ -180,7 +180,7 @@ def index_folder(zoo: FolderZoo) -> FolderIndex:
     remarks[OTHER_SHEETS] = list(table.other_sheets)
     ordered = [entries[name] for name in sorted(entries)]
     if "split" not in table.columns:
-        ordered = _with_splits(ordered, zoo, task.categorical)
+        ordered = _with_splits(ordered, zoo, task)
     files = sorted(name for name in {*named, *checkpoints} if _is_checkpoint(zoo.source, name, reads_folders))
     return FolderIndex(
         zoo, ordered, task, {reason: names for reason, names in remarks.items() if names}, files
@@ -247,18 +247,16 @@ def _skipped(contents: FolderContents, zoo: FolderZoo, named: Iterable[str]) -> 
 def _split(table: LabelTable, line: int) -> str:
     if "split" not in table.columns:
         return ""
-    spelled = str(table.rows[line].get("split", "")).casefold()
-    if (split := SPLIT_NAMES.get(spelled, spelled)) not in SPLITS:
-        raise InputError(f"{table.at(line)}: {unknown('split', spelled, SPLITS)}")
-    return split
+    return split_named(table.rows[line].get("split", ""), table.at(line))
 
 
-def _with_splits(entries: list[FolderEntry], zoo: FolderZoo, categorical: bool) -> list[FolderEntry]:
+def _with_splits(entries: list[FolderEntry], zoo: FolderZoo, task: Task) -> list[FolderEntry]:
     fractions = {"train": 1 - zoo.val_share - zoo.test_share, "val": zoo.val_share, "test": zoo.test_share}
     groups = [entry.group for entry in entries]
     if len(set(groups)) < sum(map(bool, fractions.values())):
         raise InputError(f"{zoo.labels}: {len(set(groups))} groups are too few to fill the splits.")
-    splits = split_groups(groups, [entry.label for entry in entries], categorical, fractions, zoo.seed)
+    strata = task.strata([entry.label for entry in entries])
+    splits = split_groups(groups, strata, task.categorical, fractions, zoo.seed)
     return [replace(entry, split=splits[entry.group]) for entry in entries]
 
 

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from hiddenprobe.core.errors import remark
 from hiddenprobe.tasks.registry import task_fields
 from hiddenprobe.zoo.folder.index import FolderIndex
 from hiddenprobe.zoo.holdout import Holdout
-from hiddenprobe.zoo.table import LABELS, check_splits
+from hiddenprobe.zoo.table import check_splits, to_column
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +41,14 @@ class FolderLabels:
             zip(networks["model_id"].to_pylist(), networks["architecture"].to_pylist(), strict=True)
         )
         entries = [entry for entry in self.folder.entries if entry.name in architectures]
-        rows = pa.Table.from_pylist(
-            [
-                {"model_id": entry.name, "group": entry.group, "split": entry.split, "label": entry.label}
-                for entry in entries
-            ],
-            LABELS,
-        )
-        rows = rows.append_column(
-            "architecture", pa.array([architectures[entry.name] for entry in entries], pa.string())
-        )
+        columns = {
+            "model_id": [entry.name for entry in entries],
+            "group": [entry.group for entry in entries],
+            "split": [entry.split for entry in entries],
+            "label": to_column(np.array([entry.label for entry in entries], float)),
+            "architecture": [architectures[entry.name] for entry in entries],
+        }
+        rows = pa.table(columns)
         check_splits(rows)
         if not self.holdout:
             return rows

@@ -4,7 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
+from hiddenprobe.core.errors import unknown
 from hiddenprobe.core.settings import UserPath
+from hiddenprobe.io.label_tables import column_name
 from hiddenprobe.io.states import MAX_MEMBER_MB
 from hiddenprobe.networks.registry import AnyArchitectureConfig, get_family
 from hiddenprobe.tasks.registry import task_class
@@ -23,10 +25,16 @@ class FolderZoo(ZooSettings):
         description="A CSV, TSV, `.xlsx`, Parquet or JSON Lines table, whose column `file` holds paths "
         "within `source`. Without one, the checkpoints can only be compared.",
     )
-    target: str | None = Field(None, description="The column to predict. It goes with `labels`.")
+    target: str | tuple[str, ...] | None = Field(
+        None, description="The column to predict, or a list of several. It goes with `labels`."
+    )
     task: str | None = Field(
         None,
-        description="The default is `regression` for numbers, and `classification` for text and booleans.",
+        description="`regression`, `classification` or `multilabel`. Numbers default to the first. Text and "
+        "booleans default to the second, or in several columns to the third.",
+    )
+    units: str | dict[str, str] | None = Field(
+        None, description="The units that the report names, for all targets or by target."
     )
     architecture: AnyArchitectureConfig = Field(
         description="The networks' family, and what their weights do not say, such as the activation."
@@ -53,6 +61,11 @@ class FolderZoo(ZooSettings):
         if (self.labels is None) != (self.target is None):
             given, missing = ("labels", "target") if self.labels else ("target", "labels")
             raise ValueError(f"'{missing}' is missing, and '{given}' needs it.")
+        if self.labels and not 0 < len(self.targets) == len(set(map(column_name, self.targets))):
+            raise ValueError("'target' must name at least one column, and none twice.")
+        for name in self.units if isinstance(self.units, dict) else ():
+            if name not in self.targets:
+                raise ValueError(f"units: {unknown('target', name, self.targets)}")
         if self.val_share + self.test_share >= 1:
             raise ValueError("val_share and test_share must leave something to train on.")
         if reason := get_family(self.architecture.family).no_folder_reason:
@@ -65,6 +78,16 @@ class FolderZoo(ZooSettings):
     @property
     def network_family(self) -> str:
         return self.architecture.family
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return (self.target,) if isinstance(self.target, str) else self.target or ()
+
+    def units_by_target(self) -> dict[str, str | None]:
+        return {
+            name: self.units.get(name) if isinstance(self.units, dict) else self.units
+            for name in self.targets
+        }
 
     @property
     def has_labels(self) -> bool:

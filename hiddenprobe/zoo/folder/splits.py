@@ -6,6 +6,26 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from hiddenprobe.core.errors import InputError, unknown
+from hiddenprobe.zoo.table import SPLITS
+
+SPLIT_NAMES = {"training": "train", "testing": "test"} | dict.fromkeys(("valid", "validation", "dev"), "val")
+
+
+def split_named(cell: object, where: str) -> str:
+    """Return the split that a user's word means. An error begins with `where`."""
+    spelled = str(cell).casefold()
+    if (split := SPLIT_NAMES.get(spelled, spelled)) not in SPLITS:
+        raise InputError(f"{where}: {unknown('split', spelled, SPLITS)}")
+    return split
+
+
+def check_groups(groups: Sequence[str], splits: Sequence[str], where: object) -> None:
+    split_of: dict[str, str] = {}
+    for group, split in zip(groups, splits, strict=True):
+        if (first := split_of.setdefault(group, split)) != split:
+            raise InputError(f"{where}: the group '{group}' lies in both {first} and {split}.")
+
 
 def split_groups(
     groups: Sequence[str],

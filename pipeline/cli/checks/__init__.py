@@ -15,6 +15,7 @@ from hiddenprobe.zoo.folder.index import FolderIndex
 from hiddenprobe.zoo.folder.labels import FolderLabels
 from hiddenprobe.zoo.folder.sample import CheckpointSample, open_sample
 from hiddenprobe.zoo.info import signature
+from hiddenprobe.zoo.predictions import open_table
 from pipeline.cli.checks.files import check_archives, check_bank, check_checkpoints
 from pipeline.cli.checks.labels import check_groups, check_holdout, check_labels
 from pipeline.planning.nodes import Node, with_upstream
@@ -69,6 +70,8 @@ class _NodeChecker:
             check_bank(config.probes, self._known_architecture(node.inputs["pad"]))
         elif stage in ("sweep", "train"):
             yield from self._check_fit(node, config.method)
+        elif stage == "external":
+            open_table(config.file)
         elif stage == "transfer":
             trained_on = node.inputs["train"].inputs["pad"].config.forward
             if (forward := node.inputs["pad"].config.forward) != trained_on:

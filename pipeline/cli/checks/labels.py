@@ -6,6 +6,7 @@ from importlib import import_module
 from hiddenprobe.core.errors import InputError, remark
 from hiddenprobe.zoo import table
 from hiddenprobe.zoo.builders.settings import BuildSettings
+from hiddenprobe.zoo.folder import splits
 from hiddenprobe.zoo.folder.index import FolderIndex
 from hiddenprobe.zoo.folder.review import label_warnings
 from hiddenprobe.zoo.holdout import FROM_ARCHITECTURE, Holdout
@@ -13,24 +14,20 @@ from hiddenprobe.zoo.published.settings import PublishedZoo
 
 
 def check_labels(folder: FolderIndex) -> Iterator[str]:
-    labels, splits = [entry.label for entry in folder.entries], [entry.split for entry in folder.entries]
+    labels, names = [entry.label for entry in folder.entries], [entry.split for entry in folder.entries]
     try:
-        yield from label_warnings(labels, splits, folder.task)
+        yield from label_warnings(labels, names, folder.task)
     except InputError as error:
         raise InputError(f"{folder.zoo.labels}: {error}") from None
-    if "val" not in splits:
+    if "val" not in names:
         yield "The val split is empty, so each fit keeps its last epoch and not its best."
-    if "test" not in splits:
+    if "test" not in names:
         yield "The test split is empty, so there will be no test scores."
 
 
 def check_groups(folder: FolderIndex) -> None:
-    split_of: dict[str, str] = {}
-    for entry in folder.entries:
-        if (first := split_of.setdefault(entry.group, entry.split)) != entry.split:
-            raise InputError(
-                f"{folder.zoo.labels}: the group '{entry.group}' lies in both {first} and {entry.split}."
-            )
+    groups, names = [entry.group for entry in folder.entries], [entry.split for entry in folder.entries]
+    splits.check_groups(groups, names, folder.zoo.labels)
 
 
 def check_holdout(zoo: FolderIndex | BuildSettings | PublishedZoo, holdout: Holdout | None) -> Iterator[str]:

@@ -3,11 +3,15 @@
 import json
 import platform
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hiddenprobe.methods.weights.trees.settings import TreeSettings
+from hiddenprobe.tasks.task import Objective
+
+LIGHTGBM_OBJECTIVES = {"squared_error": "l2", "cross_entropy": "multiclass", "binary_cross_entropy": "binary"}
 
 
 class Node(NamedTuple):
@@ -30,7 +34,7 @@ class Problem(NamedTuple):
 
     train: tuple[np.ndarray, np.ndarray]  # features and labels
     val: tuple[np.ndarray, np.ndarray]  # may be empty
-    objective: Literal["squared_error", "cross_entropy"]
+    objective: Objective
     targets: int  # raw outputs for each row
     seed: int
     threads: int
@@ -41,7 +45,7 @@ def train_lightgbm(settings: TreeSettings, problem: Problem) -> Any:
 
     has_val = len(problem.val[1]) > 0
     parameters = {
-        "objective": {"squared_error": "l2", "cross_entropy": "multiclass"}[problem.objective],
+        "objective": LIGHTGBM_OBJECTIVES[problem.objective],
         "num_class": problem.targets,
         "boosting": "rf" if settings.learner == "forest" else "gbdt",
         "learning_rate": settings.rate,
@@ -108,6 +112,8 @@ def train_xgboost(settings: TreeSettings, problem: Problem) -> Any:
     }
     if problem.objective == "cross_entropy":  # the default is squared error
         parameters |= {"objective": "multi:softprob", "num_class": problem.targets}
+    elif problem.objective == "binary_cross_entropy":
+        parameters["objective"] = "binary:logistic"
     valid_sets = (
         [(xgboost.DMatrix(*problem.val, nthread=problem.threads), "val")] if len(problem.val[1]) else []
     )
@@ -158,5 +164,21 @@ def grow(settings: TreeSettings, problem: Problem) -> Ensemble:
     if platform.system() == "Darwin":
         # There both libraries load another copy of OpenMP than PyTorch's, and crash if it starts a thread.
         problem = problem._replace(threads=1)
+    if problem.train[1].ndim == 2:
+        return _grow_each_target(settings, problem)
     train, to_ensemble = LEARNERS[settings.learner]
     return to_ensemble(train(settings, problem), problem)
+
+
+def _grow_each_target(settings: TreeSettings, problem: Problem) -> Ensemble:
+    """Grow each target's trees on the rows that have its label, and let the targets' trees take turns."""
+    ensembles = []
+    for target in range(problem.targets):
+        train, val = (
+            (features[~np.isnan(labels[:, target])], labels[~np.isnan(labels[:, target]), target])
+            for features, labels in (problem.train, problem.val)
+        )
+        ensembles.append(grow(settings, problem._replace(train=train, val=val, targets=1)))
+    rounds = zip_longest(*(ensemble.trees for ensemble in ensembles), fillvalue=[Node(0, 0, 0, 0, 0)])
+    offsets = np.concatenate([ensemble.offset for ensemble in ensembles])
+    return Ensemble([tree for trees in rounds for tree in trees], offsets)

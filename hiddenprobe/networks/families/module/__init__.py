@@ -79,6 +79,14 @@ class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
             ).architecture,
         )
 
+    def state_dict(self, architecture: ModuleArchitecture, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        from hiddenprobe.networks.families.module.encodings import DTYPES, decode
+
+        state = super().state_dict(architecture, tensors)
+        return state | {
+            name: decode(state[name], encoding, DTYPES[encoding]) for name, encoding in architecture.encodings
+        }
+
     def forward(
         self, architecture: ModuleArchitecture, tensors: Sequence[Tensor], routes: Routes, capture: Capture
     ) -> tuple[Tensor, Tensor]:

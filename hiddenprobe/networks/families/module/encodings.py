@@ -12,6 +12,7 @@ from torch import Tensor
 from hiddenprobe.networks.families.module.architecture import Encoding
 
 DIGIT_BITS = 24
+DTYPES = {"complex": torch.complex64, "integer": torch.int64, "infinite": torch.float32}
 
 
 def needed_encoding(array: np.ndarray, dtype: torch.dtype, may_be_infinite: bool) -> Encoding | None:

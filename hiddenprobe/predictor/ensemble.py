@@ -1,0 +1,91 @@
+"""One predictor, or several whose predictions are averaged."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
+from hiddenprobe.io.networks import LoadedNetwork, Network
+from hiddenprobe.kernels.batch_sizes import MAX_GPU_BATCH
+from hiddenprobe.predictor import inference, saved
+from hiddenprobe.predictor.inference import Predictions
+from hiddenprobe.predictor.model import Predictor
+
+
+class Ensemble:
+    """Predictors of one target. A network is read once, as the first reads it, and must fit them all."""
+
+    def __init__(self, members: Sequence[Predictor]) -> None:
+        self.members, self.first = members, members[0]
+
+    @classmethod
+    def load(cls, folders: Sequence[Location], factory: str | None, method: str | None) -> "Ensemble":
+        members = [saved.load(folder, factory, method) for folder in folders]
+        for folder, member in zip(folders, members, strict=True):
+            if difference := _difference(members[0], member):
+                raise InputError(
+                    f"the predictors {folders[0]} and {folder} cannot be averaged: {difference}."
+                )
+        return cls(members)
+
+    def to(self, device: Any) -> "Ensemble":
+        return Ensemble([member.to(device) for member in self.members])
+
+    def only(self, action: str) -> Predictor:
+        """Return the one predictor, for an `action` that several have no meaning for."""
+        if len(self.members) > 1:
+            raise InputError(f"{action} takes one predictor, and {len(self.members)} were given.")
+        return self.first
+
+    def read(self, network: Network, name: str, settings: Mapping[str, Any]) -> LoadedNetwork:
+        return self._checked(inference.load_for(self.first, network, name, settings))
+
+    def read_row(self, *row: Any) -> LoadedNetwork:
+        return self._checked(inference.load_row(self.first, *row))
+
+    def _checked(self, network: LoadedNetwork) -> LoadedNetwork:
+        for member in self.members[1:]:
+            member.check_compatible(network.architecture, network.name)
+        return network
+
+    def score(self, networks: Iterable[LoadedNetwork]) -> Predictions:
+        """Average the members' numbers, probabilities and intervals, and join their embeddings."""
+        if len(self.members) == 1:
+            return inference.score(self.first, networks)
+        by_member = [[inference.score(member, [])] for member in self.members]
+        for batch in inference.batched(networks, MAX_GPU_BATCH):
+            for member, batches in zip(self.members, by_member, strict=True):
+                batches.append(inference.score(member, batch))
+
+        def mean(field: str) -> Any:
+            if any(getattr(batches[0], field) is None for batches in by_member):
+                return None
+            return np.mean(
+                [np.concatenate([getattr(part, field) for part in parts]) for parts in by_member], 0
+            )
+
+        task = self.first.task
+        numbers = mean("probabilities" if task.categorical else "values")
+        embeddings = [
+            inference.concatenate_padded([part.embeddings for part in parts]) for parts in by_member
+        ]
+        return Predictions(
+            task.label_values(task.predicted_labels(numbers)),
+            task.probabilities(numbers),
+            np.concatenate(embeddings, 1),
+            mean("unfamiliar") > 0,
+            mean("low"),
+            mean("high"),
+        )
+
+
+def _difference(first: Predictor, other: Predictor) -> str | None:
+    targets = {predictor.record.target for predictor in (first, other)} - {None}
+    if first.task != other.task or len(targets) > 1:
+        return "they predict different targets"
+    first_reads, other_reads = (
+        (zoo.shared, zoo.varying, zoo.forward, zoo.largest.get("tap_rules")) for zoo in (first.zoo, other.zoo)
+    )
+    return "their zoos were read with different settings" if first_reads != other_reads else None

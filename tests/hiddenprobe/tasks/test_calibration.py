@@ -1,0 +1,68 @@
+"""Intervals and temperatures, against their definitions and on data whose noise is known."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from hiddenprobe.tasks.calibration import Calibration, coverage
+from hiddenprobe.tasks.classification import Classification
+from hiddenprobe.tasks.regression import Regression
+from hiddenprobe.tasks.several import SeveralNumbers
+
+
+def half_width(errors, groups):
+    return Calibration.of(Regression(), errors, np.zeros(len(errors)), np.asarray(groups)).half_widths[0]
+
+
+@pytest.mark.parametrize("count", [9, 10, 19, 20, 99, 100])
+def test_with_one_network_in_each_group_it_is_the_usual_order_statistic(count):
+    errors = np.random.default_rng(count).normal(size=count)
+    assert half_width(errors, range(count)) == np.sort(np.abs(errors))[-(-9 * (count + 1) // 10) - 1]
+
+
+def test_many_checkpoints_of_eight_runs_are_too_few():
+    calibration = Calibration.of(Regression(), np.arange(800.0), np.zeros(800), np.arange(800) % 8)
+    assert calibration.interval(np.zeros(3)) is None
+    assert "takes 9 labelled validation groups, and 8 are too few" in calibration.shortfall(Regression())
+
+
+def test_a_network_of_a_new_group_is_covered_nine_times_in_ten_where_pooling_the_rows_is_not():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(1000):
+        sizes = rng.integers(1, 40, 12)
+        errors = np.repeat(rng.normal(size=12), sizes) + 0.1 * rng.normal(size=sizes.sum())
+        widths = half_width(errors, np.repeat(range(12), sizes)), half_width(errors, range(len(errors)))
+        covered.append([math.erf(width / math.sqrt(2 * 1.01)) for width in widths])
+    by_group, pooled = np.mean(covered, 0)
+    assert 0.9 <= by_group < 0.96
+    assert pooled < 0.88
+
+
+def test_a_target_with_too_few_labels_has_no_interval_and_the_other_does():
+    task, labels = SeveralNumbers(target_names=("a", "b")), np.tile(np.arange(1.0, 20)[:, None], 2)
+    labels[5:, 1] = np.nan
+    calibration = Calibration.of(task, labels, np.zeros((19, 2)), np.arange(19))
+    assert calibration.half_widths == (18, None)
+    assert "no prediction interval for b" in calibration.shortfall(task)
+    scores = coverage(task, labels, *calibration.interval(np.zeros((19, 2))))
+    assert scores == {"coverage": 18 / 19, "coverage/a": 18 / 19, "coverage/b": None}
+
+
+@pytest.mark.parametrize("overconfidence", [0.5, 1, 3])
+def test_the_temperature_undoes_a_known_overconfidence(overconfidence):
+    rng = np.random.default_rng(0)
+    logits = 1.5 * rng.normal(size=(5000, 3))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    calibration = Calibration.of(
+        Classification(tuple("abc")), labels, softmax(overconfidence * logits, 1), np.arange(5000)
+    )
+    assert calibration.temperatures[0] == pytest.approx(overconfidence, rel=0.06)
+
+
+def test_a_small_split_without_errors_does_not_ask_for_certainty():
+    labels = np.arange(10) % 2
+    logits = 8.0 * np.eye(2)[labels]
+    calibration = Calibration.of(Classification(("a", "b")), labels, softmax(logits, 1), np.arange(10))
+    assert softmax(logits / calibration.temperatures[0], 1).max() == pytest.approx(11 / 12, abs=1e-3)
