@@ -124,8 +124,8 @@ def _logging_to(file: TextIO) -> Iterator[None]:
 
 
 def _console(file: object) -> Console:
-    # Users' text stays text. A file or a pipe has no width to fit, unless COLUMNS gives one.
+    # Users' text stays text. A file or a pipe has no width to fit.
     console = Console(file=file, markup=False, highlight=False, emoji=False)  # type: ignore[arg-type]
-    if not console.is_terminal and "COLUMNS" not in os.environ:
+    if not console.is_terminal:
         console.width = 200
     return console

@@ -39,7 +39,9 @@ def report(folder: Path, architecture: dict[str, object]) -> None:
 
     comparison = hiddenprobe.compare(networks, architecture, parents=parents)
     findings = findings_of(comparison)
-    measures = [measure(network, findings.parents)._asdict() for network in findings.networks]
+    measures = [
+        measure([network] * len(parents), findings.parents)._asdict() for network in findings.networks
+    ]
     scores = {
         name: np.stack([row[name] for row in measures]) for name in ("kinship", "cka", "output_agreement")
     }

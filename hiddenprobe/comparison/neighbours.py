@@ -38,16 +38,17 @@ class Pairs(NamedTuple):
 def nearest_pairs(networks: Sequence[Signature], among: Sequence[Signature] | None = None) -> Pairs:
     """Pair each network with its nearest `among`, or else with its nearest other `networks`."""
     others = networks if among is None else among
-    firsts, seconds, results = [np.empty(0, int)], [np.empty(0, int)], [np.empty((5, 0), np.float32)]
-    for index, candidates in enumerate(_candidates(networks, others)):
-        if among is None:
-            candidates = candidates[candidates != index]
-        measures = np.stack(measure(networks[index], [others[row] for row in candidates]))
-        order = np.argsort(-measures[0], kind="stable")
-        firsts.append(np.full(len(order), index))
-        seconds.append(candidates[order])
-        results.append(measures[:, order])
-    return Pairs(np.concatenate(firsts), np.concatenate(seconds), Measures(*np.concatenate(results, 1)))
+    candidates = [(index, other) for index, row in enumerate(_candidates(networks, others)) for other in row]
+    pairs = distinct = np.array(candidates, int).reshape(-1, 2)
+    source = np.arange(len(pairs))
+    if among is None:  # the measures are symmetric, so two that choose each other are measured once
+        pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+        distinct, source = np.unique(np.sort(pairs, 1), axis=0, return_inverse=True)
+    measures = np.stack(
+        measure([networks[row] for row in distinct[:, 0]], [others[row] for row in distinct[:, 1]])
+    )[:, source.ravel()]
+    order = np.lexsort([-measures[0], pairs[:, 0]])
+    return Pairs(pairs[order, 0], pairs[order, 1], Measures(*measures[:, order]))
 
 
 def _candidates(networks: Sequence[Signature], others: Sequence[Signature]) -> Iterator[np.ndarray]:
@@ -66,5 +67,7 @@ def similarity_matrix(networks: Sequence[Signature]) -> np.ndarray:
     """Return (n, n): the similarity of every pair."""
     matrix = np.eye(len(networks), dtype=np.float32)
     for index, network in enumerate(networks):
-        matrix[index, :index] = matrix[:index, index] = measure(network, networks[:index]).similarity
+        matrix[index, :index] = matrix[:index, index] = measure(
+            [network] * index, networks[:index]
+        ).similarity
     return matrix

@@ -24,7 +24,7 @@ WHITENING_FLOOR = 0.01
 SHARED_BASE_CHANCE = 0.65
 MIN_CHANCE = 0.01  # the least mismatch that a stranger's unit is taken to have
 SKETCH_SIZE, SKETCH_FREQUENCY = 1024, 2.0
-BATCH_NUMBERS = 2**19
+BATCH_NUMBERS = 2**18
 FLOAT32_BYTES = 2**27  # of signatures, after which further ones are kept as float16
 
 
@@ -55,7 +55,7 @@ class Signature(NamedTuple):
 
     @property
     def widths(self) -> tuple[int, ...]:
-        return tuple(len(layer.units) for layer in self.layers)
+        return tuple(layer.units.shape[0] for layer in self.layers)
 
 
 def standardised(values: Tensor) -> Tensor:
@@ -143,9 +143,15 @@ def _layer(units: Tensor) -> Layer:
 
 def _sketch(whitened: Tensor) -> Tensor:
     """Sum random Fourier features over the units. A cosine ignores a unit's sign."""
-    features = (whitened @ (SKETCH_FREQUENCY * _random(whitened.shape[2], SKETCH_SIZE))).cos_()
-    features -= math.exp(-(SKETCH_FREQUENCY**2) / 2)  # their mean, for any unit
-    return (whitened.any(-1)[:, None].float() @ features)[:, 0]
+    frequencies, is_live = (
+        SKETCH_FREQUENCY * _random(whitened.shape[2], SKETCH_SIZE),
+        whitened.any(-1).float(),
+    )
+    # Network by network, since large temporaries between the kept tensors would fragment the heap.
+    sums = torch.stack(
+        [live @ (units @ frequencies).cos_() for units, live in zip(whitened, is_live, strict=True)]
+    )
+    return sums - math.exp(-(SKETCH_FREQUENCY**2) / 2) * is_live.sum(1, keepdim=True)  # less their mean
 
 
 @lru_cache(maxsize=64)

@@ -1,6 +1,6 @@
 """How alike two networks are, and their layers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor
 from hiddenprobe.comparison.signatures import Layer, Signature, hsic, mismatch
 from hiddenprobe.networks.architecture_table import grouped
 
-STACK_NUMBERS = 2**22
+STACK_NUMBERS = 2**19
 
 
 class Measures(NamedTuple):
@@ -24,79 +24,91 @@ class Measures(NamedTuple):
 
 
 class LayerMeasures(NamedTuple):
-    """Of one layer of a network, and one of each of B others. Mismatches are (B, 2): theirs, then its own."""
+    """Of a layer of each side of B pairs. Mismatches are (B, 2): the second's units, then the first's."""
 
     cka: Tensor
     mismatch: Tensor
     whitened_mismatch: Tensor
 
 
-def debiased_cka(layer: Layer, others: Layer, correlations: Tensor) -> Tensor:
-    """Return the linear CKA of a layer with each of B others, from unbiased estimates of HSIC.
+class PairBatch(NamedTuple):
+    """Pairs of the same two shapes, with each layer of either side stacked."""
+
+    rows: list[int]
+    first: list[Layer]
+    second: list[Layer]
+
+    def compare(self, depth: int) -> dict[int, LayerMeasures]:
+        """Hold one of the first's layers against its counterpart, or at another depth against every layer."""
+        depths = [depth] if len(self.first) == len(self.second) else range(len(self.second))
+        return {other: compare_layers(self.first[depth], self.second[other]) for other in depths}
+
+
+def pair_batches(firsts: Sequence[Signature], seconds: Sequence[Signature]) -> Iterator[PairBatch]:
+    """Yield all the pairs but those with a diverged network."""
+    groups = grouped(range(len(firsts)), lambda row: (firsts[row].widths, seconds[row].widths))
+    for (first_widths, second_widths), rows in groups.items():
+        if first_widths and second_widths:
+            widest, probes = max(*first_widths, *second_widths), len(firsts[rows[0]].output)
+            step = max(1, STACK_NUMBERS // (widest * max(widest, probes)))
+            for start in range(0, len(rows), step):
+                chunk = rows[start : start + step]
+                yield PairBatch(
+                    chunk, *(_stacked([side[row] for row in chunk]) for side in (firsts, seconds))
+                )
+
+
+def _stacked(networks: Sequence[Signature]) -> list[Layer]:
+    by_depth = zip(*(network.layers for network in networks), strict=True)
+    return [Layer(*map(torch.stack, zip(*layers, strict=True))) for layers in by_depth]
+
+
+def debiased_cka(first: Layer, second: Layer, correlations: Tensor) -> Tensor:
+    """Return the linear CKA of B pairs of layers, from unbiased estimates of HSIC.
 
     Two constant layers have 1, and one such layer 0 with any other.
     """
-    own, theirs = layer.own_hsic, others.own_hsic
-    cka = hsic(correlations, layer.diagonal, others.diagonal) / (own * theirs).clamp(min=1e-12).sqrt()
+    own, theirs = first.own_hsic, second.own_hsic
+    cka = hsic(correlations, first.diagonal, second.diagonal) / (own * theirs).clamp(min=1e-12).sqrt()
     return cka.where((own > 1e-6) & (theirs > 1e-6), (own <= 1e-6) & (theirs <= 1e-6)).clamp(0, 1).float()
 
 
-def compare_layers(layer: Layer, others: Layer) -> LayerMeasures:
+def compare_layers(first: Layer, second: Layer) -> LayerMeasures:
     def both_ways(sizes: Tensor) -> Tensor:
         return torch.stack(
-            [mismatch(sizes.amax(2), others.is_live), mismatch(sizes.amax(1), layer.is_live)], 1
+            [mismatch(sizes.amax(2), second.is_live), mismatch(sizes.amax(1), first.is_live)], 1
         )
 
-    plain = (others.units.float() @ layer.units.float().T).abs_()
-    whitened = (others.whitened.float() @ layer.whitened.float().T).abs_()
-    return LayerMeasures(debiased_cka(layer, others, plain), both_ways(plain), both_ways(whitened))
+    plain = (second.units.float() @ first.units.float().mT).abs_()
+    whitened = (second.whitened.float() @ first.whitened.float().mT).abs_()
+    return LayerMeasures(debiased_cka(first, second, plain), both_ways(plain), both_ways(whitened))
 
 
-def stacked(layers: Sequence[Layer]) -> Layer:
-    return Layer(*map(torch.stack, zip(*layers, strict=True)))
-
-
-def measure(network: Signature, others: Sequence[Signature]) -> Measures:
-    """Compare one network with each of `others`. A diverged one is like none."""
-    results = np.zeros((5, len(others)), np.float32)
-    for (widths, shape), rows in grouped(range(len(others)), lambda row: _shape(others[row])).items():
-        if not (widths and network.layers):
-            continue
-        step = max(1, STACK_NUMBERS // (max(widths) * max(shape[0], *network.widths)))
-        for chunk in np.split(rows, range(step, len(rows), step)):
-            results[1:4, chunk] = _measure_alike(network, [others[row] for row in chunk])
-        results[4, rows] = np.nan
-        if shape == network.output.shape:
-            outputs = torch.stack([others[row].output_change for row in rows])
-            results[4, rows] = (outputs @ network.output_change).clamp(0, 1).numpy()
+def measure(firsts: Sequence[Signature], seconds: Sequence[Signature]) -> Measures:
+    """Compare each of `firsts` with its partner in `seconds`. A diverged network is like none."""
+    results = np.zeros((5, len(firsts)), np.float32)
+    for batch in pair_batches(firsts, seconds):
+        results[1:4, batch.rows] = _measure_batch(batch)
+        for row in batch.rows:
+            first, second = firsts[row], seconds[row]
+            is_comparable = first.output.shape == second.output.shape
+            results[4, row] = first.output_change @ second.output_change if is_comparable else np.nan
     results[0] = results[1:4].mean(0)
-    return Measures(*results)
+    return Measures(*results.clip(0, 1))
 
 
-def _shape(network: Signature) -> tuple[tuple[int, ...], torch.Size]:
-    return network.widths, network.output.shape
-
-
-def _measure_alike(network: Signature, others: Sequence[Signature]) -> np.ndarray:
-    """Return (3, B): CKA, unit correlation and kinship with networks of one shape.
-
-    At equal depths each layer is held against its counterpart, and otherwise against its best match.
-    """
-    own, theirs = (
-        network.layers,
-        [stacked(layers) for layers in zip(*(other.layers for other in others), strict=True)],
-    )
-    shape = len(others), len(own), len(theirs)
+def _measure_batch(batch: PairBatch) -> np.ndarray:
+    """Return (3, B): CKA, unit correlation and kinship. Each layer counts with its best match."""
+    shape = len(batch.rows), len(batch.first), len(batch.second)
     cka = torch.zeros(shape, dtype=torch.float32)
     mismatches = torch.full((*shape, 2, 2), torch.inf, dtype=torch.float32)  # plain and whitened, both ways
-    for depth, layer in enumerate(own):
-        for other_depth in [depth] if len(own) == len(theirs) else range(len(theirs)):
-            measures = compare_layers(layer, theirs[other_depth])
+    for depth in range(len(batch.first)):
+        for other_depth, measures in batch.compare(depth).items():
             cka[:, depth, other_depth] = measures.cka
             mismatches[:, depth, other_depth] = torch.stack(measures[1:], 1)
     plain, whitened = (mismatches[..., 0].amin(1).sum(1) + mismatches[..., 1].amin(2).sum(1)).T
-    live = sum(layer.live for layer in (*own, *theirs))
-    chance = sum(layer.chance for layer in (*own, *theirs))
+    live = sum(layer.live for layer in (*batch.first, *batch.second))
+    chance = sum(layer.chance for layer in (*batch.first, *batch.second))
     assert isinstance(live, Tensor)
     mean_cka = (cka.amax(1).mean(1) + cka.amax(2).mean(1)) / 2
     shares = torch.stack([1 - plain / live, 1 - whitened / chance]).where(live > 0, 0)

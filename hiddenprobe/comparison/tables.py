@@ -11,7 +11,7 @@ from hiddenprobe.comparison.lineage import Families, Parents
 from hiddenprobe.comparison.neighbours import Pairs
 from hiddenprobe.comparison.outliers import Outliers
 from hiddenprobe.comparison.signatures import Signature
-from hiddenprobe.comparison.similarity import Measures, compare_layers, stacked
+from hiddenprobe.comparison.similarity import Measures, PairBatch, pair_batches
 from hiddenprobe.core import arrow
 
 TEXT, NUMBER = pa.string(), pa.float64()
@@ -110,29 +110,40 @@ def pairs(findings: Findings) -> pa.Table:
 
 
 def layers(findings: Findings) -> pa.Table:
-    rows: list[tuple[Any, ...]] = []
+    firsts, seconds = [], []
     for network, nearest, parent in zip(
         findings.networks, findings.nearest()[0], findings.lineage.parent, strict=True
     ):
-        if parent >= 0 or (findings.two and findings.parents):
-            rows += _layer_rows(network, findings.parents[parent])
-        elif nearest >= 0:
-            rows += _layer_rows(network, findings.networks[nearest])
-    return _table(LAYERS, *zip(*rows, strict=True)) if rows else LAYERS.empty_table()
+        has_parent = parent >= 0 or (findings.two and findings.parents)
+        if has_parent or nearest >= 0:
+            firsts.append(network)
+            seconds.append(findings.parents[parent] if has_parent else findings.networks[nearest])
+    rows = {}
+    for batch in pair_batches(firsts, seconds):
+        for depth in range(len(batch.first)):
+            for pair, (best, cka, correlation) in zip(batch.rows, _best_matches(batch, depth), strict=True):
+                first, second = firsts[pair], seconds[pair]
+                names = first.name, second.name, first.layer_names[depth], second.layer_names[best]
+                # Matched units have length 1, so this is the root mean square of the distance between them.
+                rows[pair, depth] = *names, cka, correlation, (2 * max(0, 1 - correlation)) ** 0.5
+    return (
+        _table(LAYERS, *zip(*(rows[key] for key in sorted(rows)), strict=True))
+        if rows
+        else LAYERS.empty_table()
+    )
 
 
-def _layer_rows(network: Signature, other: Signature) -> Iterator[tuple[Any, ...]]:
-    """Yield a row for each layer, with its counterpart, or at another depth with the layer of highest CKA."""
-    for depth, layer in enumerate(network.layers if other.layers else ()):
-        depths = [depth] if len(network.layers) == len(other.layers) else range(len(other.layers))
-        measures = {index: compare_layers(layer, stacked([other.layers[index]])) for index in depths}
-        best = max(measures, key=lambda index: float(measures[index].cka))
-        correlation = 1 - float(measures[best].mismatch.sum()) / max(
-            1, int(layer.live + other.layers[best].live)
+def _best_matches(batch: PairBatch, depth: int) -> Iterator[tuple[int, float, float]]:
+    """Yield for each pair the second's layer of highest CKA, that CKA, and the unit correlation."""
+    candidates = []
+    for other, measures in batch.compare(depth).items():
+        live = (batch.first[depth].live + batch.second[other].live).clamp(min=1)
+        correlations = 1 - measures.mismatch.sum(1) / live
+        candidates.append(
+            [(other, *pair) for pair in zip(measures.cka.tolist(), correlations.tolist(), strict=True)]
         )
-        names = network.name, other.name, network.layer_names[depth], other.layer_names[best]
-        # Matched units have length 1, so this is the root mean square of the distance between them.
-        yield *names, float(measures[best].cka), correlation, (2 * max(0, 1 - correlation)) ** 0.5
+    for matches in zip(*candidates, strict=True):
+        yield max(matches, key=lambda match: match[1])
 
 
 def probes(findings: Findings) -> pa.Table:

@@ -14,6 +14,10 @@ class CheckpointContents(NamedTuple):
     # What the user must be told of how it was read. Each is a clause that many files may share.
     remarks: tuple[str, ...] = ()
 
+    @property
+    def layer_order(self) -> list[str]:
+        return list(dict.fromkeys(tensor.rpartition(".")[0] for tensor in self.state_dict))
+
 
 class NoNetwork(Unreadable):
     """A file in which nothing suggests a network, as opposed to a network that cannot be used."""

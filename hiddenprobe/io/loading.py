@@ -104,8 +104,7 @@ def _as_the_file_states(
             "wrong settings", f"it holds a network of the family {family}, but 'family' is {config.family}"
         )
     given = config.given()
-    order = list(dict.fromkeys(tensor.rpartition(".")[0] for tensor in contents.state_dict))
-    complete = _parsed(given | {"order": order} | dict(contents.settings))
+    complete = _parsed(given | {"order": contents.layer_order} | dict(contents.settings))
     _check_complete(complete)
     architecture, weights = network_from_state_dict(contents.state_dict, complete)
 

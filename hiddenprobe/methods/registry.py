@@ -13,14 +13,19 @@ from hiddenprobe.methods.weights.dng.settings import DngSettings
 from hiddenprobe.methods.weights.dws.settings import DwsSettings
 from hiddenprobe.methods.weights.flat.settings import FlatSettings
 from hiddenprobe.methods.weights.magep.settings import MagepSettings
-from hiddenprobe.methods.weights.monomial.settings import MonomialSettings
+from hiddenprobe.methods.weights.monomial.settings import MonomialQuasiSettings, MonomialSettings
 from hiddenprobe.methods.weights.neural_graph.settings import NgGnnSettings, NgTSettings
 from hiddenprobe.methods.weights.nfn.settings import HnpSettings, NfnSettings
 from hiddenprobe.methods.weights.nft.settings import NftSettings
 from hiddenprobe.methods.weights.probex.settings import MvProbeSettings, ProbeXSettings
 from hiddenprobe.methods.weights.scalegmn.settings import ScaleGmnBSettings, ScaleGmnSettings
+from hiddenprobe.methods.weights.sne.settings import SneSettings
 from hiddenprobe.methods.weights.statnn.settings import StatNNSettings
-from hiddenprobe.methods.weights.transformer_nfn.settings import TransformerNfnSettings
+from hiddenprobe.methods.weights.transformer_nfn.settings import (
+    TransformerNfnLargeSettings,
+    TransformerNfnQuasiSettings,
+    TransformerNfnSettings,
+)
 from hiddenprobe.methods.weights.trees.settings import ForestSettings, LightGbmSettings, XgBoostSettings
 
 METHODS: dict[str, type[MethodSettings]] = {
@@ -47,12 +52,13 @@ METHODS: dict[str, type[MethodSettings]] = {
     "scalegmn": ScaleGmnSettings,
     "scalegmn-b": ScaleGmnBSettings,
     "monomial-nfn": MonomialSettings,
+    "monomial-nfn-quasi": MonomialQuasiSettings,
     "magep-nfn": MagepSettings,
     "dng": DngSettings,
     "transformer-nfn": TransformerNfnSettings,
+    "transformer-nfn-large": TransformerNfnLargeSettings,
+    "transformer-nfn-quasi": TransformerNfnQuasiSettings,
+    "sne": SneSettings,
     "probex": ProbeXSettings,
     "mvprobe": MvProbeSettings,
 }
-
-# In the paper's tables, but with no specification to build them from.
-MISSING = ("SNE", "Monomial-NFN Quasi", "Transformer-NFN Quasi")

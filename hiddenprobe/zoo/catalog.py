@@ -18,6 +18,7 @@ ZOOS: dict[str, type[ZooSettings]] = {
     "cifar10-wp": published.WildPark,
     "mnist-transformer": published.MnistTransformers,
     "agnews-transformer": published.NewsTransformers,
+    "thingi10k-sdf": published.ThingiSdf,
     "build-inr": built.InrBuild,
     "build-small-cnn": built.SmallCnnBuild,
     "build-wild-park": built.WildParkBuild,

@@ -1,7 +1,9 @@
 """What `list` prints."""
 
+import shutil
+
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.methods.registry import METHODS, MISSING
+from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.spec import has_cached_form
 from hiddenprobe.zoo.catalog import ZOOS
 from pipeline.config import yaml_config
@@ -12,6 +14,7 @@ WIDE = 160  # characters. A narrower terminal is not shown the methods' symmetri
 
 def show_catalog(terminal: Terminal, text: str) -> None:
     """Print the table that `text` names, or else the rows of each that contain it."""
+    terminal.console.width = shutil.get_terminal_size((terminal.console.width, 0)).columns  # COLUMNS, if set
     wanted, tables = text.strip().casefold(), _tables()
     if wanted.removesuffix("s") in tables:
         wanted, tables = "", {wanted.removesuffix("s"): tables[wanted.removesuffix("s")]}
@@ -26,8 +29,6 @@ def show_catalog(terminal: Terminal, text: str) -> None:
             is_empty = False
     if is_empty:
         raise InputError(f"no experiment, zoo or method matches '{text}'.")
-    if "method" in tables and not wanted:
-        terminal.console.print(f"Missing, for want of a specification: {', '.join(MISSING)}.")
 
 
 def _about(settings_class: type) -> str:

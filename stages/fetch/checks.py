@@ -9,7 +9,7 @@ from hiddenprobe.zoo.published.sources import Source
 
 _TAR = rb"\x1f\x8b|\xfd7zXZ|.{257}ustar"
 _TEXT = rb"(\xef\xbb\xbf)?\s*"
-MAGIC = {"zip": rb"PK", "tar": _TAR, "xz": _TAR, "json": _TEXT + rb"\{", "csv": _TEXT + rb"\d"}
+MAGIC = {"zip": rb"PK", "tar": _TAR, "xz": _TAR, "json": _TEXT + rb"\{", "csv": _TEXT + rb"(\d|[\w ]+,)"}
 
 
 class FileCheck:

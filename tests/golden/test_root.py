@@ -9,6 +9,8 @@ import pytest
 import torch
 from polars.testing import assert_frame_equal
 
+from hiddenprobe import load_traces as load_traces_dataset
+from hiddenprobe import load_zoo
 from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.predictor import saved
@@ -128,3 +130,14 @@ def test_a_table_of_scores_is_known_as_one_and_is_written_again(old_project):
     expected = pl.read_csv("scores.csv")
     hiddenprobe("predict", status("folder")["predictors"][0]["path"], "mlps", "--output=scores.csv")
     assert_frame_equal(pl.read_csv("scores.csv"), expected, abs_tol=1e-4)
+
+
+def test_its_tables_and_traces_open_as_datasets(old_project):
+    stored = pl.read_parquet(folders("built")["trace"] / "test-*.parquet").sort("model_id").row(0, named=True)
+    item = load_traces_dataset("built.yaml", split="test")[0]
+    assert (item["model_id"], item["label"]) == (stored["model_id"], stored["label"])
+    expected = np.reshape(stored["hidden"], stored["hidden_shape"])
+    np.testing.assert_array_equal(item["hidden"][: len(expected)], expected)
+    zoo = pl.read_parquet(folders("built")["build"] / "zoo-*.parquet").sort("model_id")
+    for item, weights in zip(load_zoo("built"), zoo["weights"], strict=True):
+        np.testing.assert_array_equal(torch.cat([*map(torch.flatten, item["state_dict"].values())]), weights)

@@ -78,7 +78,8 @@ def test_the_papers_sweep_gives_trees_as_many_settings_as_the_others():
         assert len({search.trial(choice).settings for choice in choices(search.config)}) == 27
 
 
-def test_list_and_the_docs_give_every_method():
+def test_list_and_the_docs_give_every_method(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "240")
     shown, docs = hiddenprobe("list").out, (REPOSITORY / "docs/baselines.md").read_text()
     for name, settings_class in METHODS.items():
         (line,) = (line for line in shown.splitlines() if line.split()[:1] in ([name], [f"{name}[-cached]"]))

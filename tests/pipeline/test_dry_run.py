@@ -24,9 +24,9 @@ class Net(nn.Sequential):
     def __init__(self):
         super().__init__(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 6), nn.Tanh(), nn.Linear(6, 2))
 
-class Tokens(Net):
+class Wider(Net):
     def forward(self, inputs):
-        return super().forward(nn.functional.embedding(inputs, torch.ones(5, 3)))
+        return super().forward(inputs @ torch.ones(5, 3))
 
 class ThroughNumpy(Net):
     def forward(self, inputs):
@@ -86,7 +86,7 @@ def test_what_will_be_left_out_or_is_doubtful_is_named(project, columns, warning
         ({}, ["holdout={column: depth_of_field, values: [3]}"], "no network has depth_of_field among [3.0]"),
         ({}, ["zoo=build-inr", "holdout={column: pnsr, values: [1]}"], "Did you mean 'psnr'"),
         ({}, ["probes={kind: grid, count: 10}", "methods=probegen-cached"], "make no grid over 3 axes"),
-        ({}, [MODULE.format("dry_nets:Tokens")], "dry_nets:Tokens fails on float inputs"),
+        ({}, [MODULE.format("dry_nets:Wider")], "dry_nets:Wider fails on"),
         ({}, [MODULE.format("dry_nets:ThroughNumpy")], "cannot pass gradients back to its probes"),
         ({}, [MODULE.format("dry_nets:Absent")], "cannot import dry_nets:Absent"),
     ],

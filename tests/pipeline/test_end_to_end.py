@@ -85,9 +85,9 @@ def test_the_page_holds_its_figures_and_says_the_zoo_was_built_here(ran_on_ray):
     page = Path(ran_on_ray.paths()["report"], "report.html").read_text()
     figures = dict(re.findall(r'<img alt="([^"]+)" src="data:image/png;base64,([^"]+)"', page))
     assert list(figures) == [
+        "Predicted against true",
         "Score against cost",
         "Learning curves",
-        "Predicted against true",
         "Probes",
         "Time per stage",
     ]

@@ -58,6 +58,8 @@ def test_the_tables_hold_references_and_methods_learn_from_them(adapters):
     for method in ("hiddenprobe-cached", "statnn"):
         assert adapters.summary(f"train {method} seed 0")["scores"]["test"]["kendall_tau"] > 0.5
     assert "Nothing to do" in adapters.run().out
+    changes = library.load_zoo(adapters.file, adapters.root)[0]["state_dict"]
+    assert 0 < sum(bool(change.any()) for change in changes.values()) < len(changes) / 2
 
 
 @pytest.mark.parametrize("method", METHODS)

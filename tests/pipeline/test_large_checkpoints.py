@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+from hiddenprobe import InputError, load_zoo
 from hiddenprobe.io import references
 from tests.support.commands import Project, hiddenprobe
 
@@ -58,6 +59,16 @@ def test_references_give_the_results_of_stored_weights(tmp_path, monkeypatch, ar
     assert "factory" not in json.loads(table["weights_reference"].drop_nulls()[0])["settings"]
     for title in ("trace", *(f"train {name} seed 0" for name in METHODS)):
         assert referred.table(title).sort("model_id").equals(stored.table(title).sort("model_id")), title
+
+    pairs = zip(
+        *(load_zoo("tiny", project.root, factory="large_models:make") for project in (stored, referred)),
+        strict=True,
+    )
+    for item, by_reference in pairs:
+        torch.testing.assert_close(by_reference["state_dict"], item["state_dict"], rtol=0, atol=0)
+    if "factory" in architecture:
+        with pytest.raises(InputError, match="needs your own factory"):
+            load_zoo("tiny", referred.root)[1]
 
     predict = [
         "predict",

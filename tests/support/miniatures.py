@@ -13,6 +13,7 @@ import warnings
 import zipfile
 from dataclasses import dataclass
 
+import h5py
 import numpy as np
 import torch
 
@@ -240,9 +241,52 @@ def transformers(name, edit=dict, threshold=0.0):
     }
 
 
+def thingi(name, target="holes", edit=lambda members: members):
+    """Keras weights with one JSON beside them. Each design has two shapes."""
+    layers = [Dense(width=5, activation="relu")] * 2
+    architecture = MlpArchitecture(input_shape=(3,), layers=layers, outputs=1, output_activation="tanh")
+    names, folder = ["dense", "dense_1", "dense_2"], "ICML2021-6cd18ad/thingi10k-weightEncoded"
+    configs = [
+        {"name": layer, "units": units, "activation": activation, "batch_input_shape": [None, 3]}
+        for layer, units, activation in zip(names, (5, 5, 1), ("relu", "relu", "tanh"), strict=True)
+    ]
+    model = {
+        "class_name": "Sequential",
+        "config": {"layers": [{"class_name": "Dense", "config": config} for config in configs]},
+    }
+    members, expected = {f"{folder}/neuralGeomKey.json": json.dumps(model), f"{folder}/7_sf copy.h5": b""}, {}
+    summary, geometry = (
+        ["ID,Thing ID"],
+        ["file_id,num_connected_components,num_boundary_edges,euler_characteristic"],
+    )
+    for shape in range(16):
+        module, thing, euler = PlainMlp(architecture), shape // 2, (2, 0, -4)[shape % 3]
+        with h5py.File(buffer := io.BytesIO(), "w") as root:
+            root.attrs["layer_names"] = np.array(names, "S")
+            for layer, linear in zip(names, [*module.layers, module.head], strict=True):
+                tensors = {f"{layer}/kernel:0": linear.weight.T, f"{layer}/bias:0": linear.bias}
+                root.create_group(layer).attrs["weight_names"] = np.array(list(tensors), "S")
+                root[layer].update({key: tensor.detach().numpy() for key, tensor in tensors.items()})
+        members[f"{folder}/{shape}_sf.h5"] = buffer.getvalue()
+        summary.append(f"{shape},{thing}")
+        geometry.append(f"{shape},{1 + (shape == 5)},{4 * (shape == 6)},{euler}")
+        split = {0: "test", 4: "test", 1: "val"}.get(thing, "train")
+        if target == "holes" and shape not in (5, 6):
+            expected[f"{shape}_sf.h5"] = Expected(module, split, shape % 3 > 0)
+        elif target == "category" and thing in (0, 2):
+            expected[f"{shape}_sf.h5"] = Expected(module, split, {0: 1, 2: 8}[thing])
+    return {
+        "ICML2021.zip": zipped(edit(members)),
+        "input_summary.csv": "\n".join(summary).encode(),
+        "geometry_data.csv": "\n".join(geometry).encode(),
+        "contextual_data.csv": b"Thing ID,Category\n0,art\n1,None\n2,tools\n",
+    }, expected
+
+
 def write(name, folder, **options):
     """Write the zoo's files under their download names, and return what to expect, by `model_id`."""
     writers = {
+        "thingi": thingi,
         "cifar10-inr": cifar_inrs,
         "inr": inrs,
         "wp": wild_park,

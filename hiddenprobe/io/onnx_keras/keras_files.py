@@ -3,6 +3,8 @@
 import io
 import json
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS, check_size, inflate
 from hiddenprobe.io.contents import CheckpointContents
 from hiddenprobe.io.onnx_keras.keras_json import model_json_for, own_jsons
 
-__all__ = ["model_json_for", "read_keras"]
+__all__ = ["model_json_for", "read_keras", "read_keras_weights"]
 
 
 def read_keras(file: Path, data: bytes, limit: int) -> CheckpointContents:
@@ -21,9 +23,24 @@ def read_keras(file: Path, data: bytes, limit: int) -> CheckpointContents:
     `limit` bounds the bytes of the file, and those of its tensors as float32.
     """
     check_size(len(data), limit)
+    with _as_unreadable():
+        return _read(file, data, limit)
+
+
+def read_keras_weights(model_json: bytes, data: bytes, limit: int) -> CheckpointContents:
+    """Read an HDF5 file of weights that lies in no folder, given its model's JSON."""
+    from hiddenprobe.io.onnx_keras.keras_models import model_contents
+    from hiddenprobe.io.onnx_keras.keras_weights import read_hdf5
+
+    with _as_unreadable():
+        return model_contents(json.loads(model_json), read_hdf5(data, limit), limit)
+
+
+@contextmanager
+def _as_unreadable() -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):  # weights that are not finite are refused when they are loaded
-            return _read(file, data, limit)
+            yield
     except Unreadable:
         raise
     except Exception as error:  # any part of a model's JSON may hold anything

@@ -1,6 +1,6 @@
 """The published zoos, each as the `zoo` section that names it."""
 
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from pydantic import Field, PositiveFloat
 
@@ -11,6 +11,18 @@ from hiddenprobe.zoo.published.sources import Source
 from hiddenprobe.zoo.settings import ZooSettings
 
 TEN_CLASSES = tuple("0123456789")
+THINGI_CATEGORIES = (
+    "3d-printing",
+    "art",
+    "fashion",
+    "gadgets",
+    "hobby",
+    "household",
+    "learning",
+    "models",
+    "tools",
+    "toys-and-games",
+)
 
 
 class ExpectedCount(NamedTuple):
@@ -60,6 +72,12 @@ class PublishedZoo(ZooSettings):
     def member_limit(self) -> int:
         """`max_member_mb` in bytes."""
         return int(self.max_member_mb * 2**20)
+
+    def class_names(self) -> tuple[str, ...] | None:
+        return self.classes
+
+    def expected_counts(self) -> tuple[ExpectedCount, ...]:
+        return self.counts
 
 
 class InrZoo(PublishedZoo):
@@ -191,3 +209,29 @@ class NewsTransformers(TransformerZoo):
 
     task = "agnews"
     files = sources.transformers("AG-News-Transformers.zip")
+
+
+class ThingiSdf(PublishedZoo):
+    """Signed-distance networks of Thingi10K's shapes, labelled by topology or category."""
+
+    family = "mlp"
+    reader = "thingi"
+    files = (sources.THINGI_SDFS, *sources.THINGI_TABLES)
+
+    target: Literal["holes", "category"] = Field(
+        "holes",
+        description="`holes`: whether a closed shape of one piece has any. `category`: one of ten.",
+    )
+
+    def class_names(self) -> tuple[str, ...]:
+        return ("no hole", "hole") if self.target == "holes" else THINGI_CATEGORIES
+
+    def expected_counts(self) -> tuple[ExpectedCount, ...]:
+        count = 5518 if self.target == "holes" else 6800
+        return (ExpectedCount("networks", count, count, confirmed=True),)
+
+    def units_by_target(self) -> dict[str, str | None]:
+        return {"whether a shape has a hole" if self.target == "holes" else "a shape's category": None}
+
+    def properties(self) -> ZooProperties:
+        return ZooProperties(family=self.family, planar=False, depth=8, activations=(("relu",),))

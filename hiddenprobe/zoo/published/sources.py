@@ -51,6 +51,19 @@ WILD_PARK_SPLIT = Source(
     (f"{_GRAPHS}/cnn_generalization/dataset/cnn_park_splits.json",),
     ("git-blob", "e75b8e39352a2e1f471fcd5042030d48ec5b8ca1"),
 )
+_THINGI = "https://raw.githubusercontent.com/Thingi10K/Thingi10K/375db6965a3b60e1d00c864acf4ba956c220f991"
+# GitHub makes an archive when it is asked for, so it has no fixed digest.
+THINGI_SDFS = Source(
+    "ICML2021.zip", ("https://github.com/u2ni/ICML2021/archive/6cd18ad419c56274742363091835d77699f8e901.zip",)
+)
+THINGI_TABLES = tuple(
+    Source(name, (f"{_THINGI}/src/thingi10k/metadata/{name}",), ("git-blob", blob))
+    for name, blob in {
+        "input_summary.csv": "5d1d8e593efc1d1d46a9cd3ab0d8dc4c7707e6ad",
+        "geometry_data.csv": "71eaa6d9041d44c0ef7d5473c51e371518ed951b",
+        "contextual_data.csv": "09e37e309b859fab20471cfb57b852a7fdcd2a3b",
+    }.items()
+)
 
 
 def small_cnn(name: str, split: str, split_sha256: str, md5: str | None = None) -> tuple[Source, Source]:

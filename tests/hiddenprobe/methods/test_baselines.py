@@ -77,7 +77,10 @@ TABLE = [
         "order scale",
     ),
     ("magep-nfn", {"waves": 3, "wave_scale": 0.1}, ["sine"], "order"),
-    ("transformer-nfn", {}, ["transformer"], "order bases"),
+    *((name, {}, ["transformer"], "order bases") for name in ("transformer-nfn", "transformer-nfn-large")),
+    ("transformer-nfn-quasi", {}, ["transformer"], ""),
+    ("monomial-nfn-quasi", {}, ["sine", "cnn"], ""),
+    ("sne", {}, ["cnn"], ""),
     *((name, {}, ALL[:2], "") for name in ("probex", "mvprobe")),
     *((name, {"layer": -3}, ["transformer"], "") for name in ("probex", "mvprobe")),
 ]
@@ -259,6 +262,12 @@ def test_the_sizes_recorded_for_mnist_inrs(name, settings, count):
 def test_the_sizes_recorded_for_other_zoos():
     assert size_of("statnn", small_cnn(1, 32, "relu", 10)) == 1_059_001
     assert round(size_of("transformer-nfn", NETWORKS["mnist"]), -3) == 1_812_000
+    assert size_of("transformer-nfn-large", NETWORKS["mnist"]) == 2_887_021
+    assert size_of("transformer-nfn-quasi", NETWORKS["mnist"]) == 1_894_489 - 41_154
+    plain, quasi = (
+        size_of(name, small_cnn(1, 32, "relu", 10)) for name in ("monomial-nfn", "monomial-nfn-quasi")
+    )
+    assert quasi - plain == 9906
 
 
 @pytest.mark.parametrize(

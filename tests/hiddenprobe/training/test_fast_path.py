@@ -74,6 +74,10 @@ CASES = {
     "magep-nfn": ["relu"],
     "dng": ["cnn"],
     "transformer-nfn": ["transformer"],
+    "transformer-nfn-large": ["transformer"],
+    "transformer-nfn-quasi": ["transformer"],
+    "monomial-nfn-quasi": ["relu"],
+    "sne": ["relu"],
     "probex": ["cnn"],
     "mvprobe": ["mlp"],
 }

@@ -125,7 +125,8 @@ def test_hostile_names_and_links_write_and_read_nothing_outside(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content"), [("mnist-inr", '{"train": []}'), ("cifar10-wp", "{"), ("mnist-cnn", "1\nx")]
+    ("name", "content"),
+    [("mnist-inr", '{"train": []}'), ("cifar10-wp", "{"), ("mnist-cnn", "1\nx"), ("thingi10k-sdf", "ID\n3")],
 )
 def test_a_wrong_split_file_is_named(tmp_path, name, content):
     miniatures.write(name, tmp_path)
@@ -133,3 +134,15 @@ def test_a_wrong_split_file_is_named(tmp_path, name, content):
     file.write_text(content)
     with pytest.raises(InputError, match=file.name):
         read(name, tmp_path)
+
+
+def test_shapes_are_labelled_by_category_grouped_by_design_and_rejected_one_by_one(tmp_path):
+    def edit(members):
+        return {name: data[:900] if name.endswith("/4_sf.h5") else data for name, data in members.items()}
+
+    expected = miniatures.write("thingi10k-sdf", tmp_path, target="category", edit=edit)
+    records, rejects, tallies = read("thingi10k-sdf", tmp_path, target="category")
+    assert [reject.model_id for reject in rejects] == ["4_sf.h5"]
+    assert_as_expected(records, {name: network for name, network in expected.items() if name != "4_sf.h5"})
+    assert [record.group for record in records] == ["0", "0", "2"]
+    assert Tally("skipped", "without a category", 12) in tallies

@@ -74,20 +74,23 @@ class Branch(Model):
         self.activation = equivariant_activation(sign, has_sines)
         self.body = None
         if has_sines:  # the sizes of the entries are then the input of an NP network
-            nfn_settings = NfnSettings(
-                channels=settings.np_channels,
-                waves=0,
-                width=settings.np_width,
-                dropout=0,
-                head_norm=settings.head_norm,
-            )
-            self.body = NfnBody(nfn_settings, self.spaces, zoo.targets)
+            self.body = NfnBody(self.body_settings(settings), self.spaces, zoo.targets)
             return
         tensors = 2 * len(self.spaces.kernels)
         self.gains = nn.Parameter(torch.ones(tensors, channels[-1]))
         self.shifts = nn.Parameter(torch.zeros(tensors, channels[-1]))
         head = mlp(self.spaces.pooled * channels[-1], settings.width, settings.width, zoo.targets)
         self.head = with_batch_norm(head, settings.head_norm)
+
+    @staticmethod
+    def body_settings(settings: MonomialSettings) -> NfnSettings:
+        return NfnSettings(
+            channels=settings.np_channels,
+            waves=0,
+            width=settings.np_width,
+            dropout=0,
+            head_norm=settings.head_norm,
+        )
 
     def check_compatible(self, architecture: Architecture) -> None:
         self.spaces.check_compatible(architecture)

@@ -1,8 +1,8 @@
 from typing import ClassVar
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from hiddenprobe.methods.settings import Defaults
+from hiddenprobe.methods.settings import Defaults, DropoutRate
 from hiddenprobe.methods.weights.settings import (
     NFN_ON_CNNS,
     SMALL_WITH_HEAD_NORM,
@@ -31,3 +31,21 @@ class MonomialSettings(NfnTrainingSettings, ScaleSymmetrySettings, HeadNormSetti
         description="For sine networks, the channels of each layer of the NP network that replaces the head.",
     )
     np_width: PositiveInt = Field(1000, description="The width of that NP network's own head.")
+
+
+class MonomialQuasiSettings(MonomialSettings):
+    """Monomial-NFN Quasi: Monomial-NFN with a learned rescaling of each neuron."""
+
+    model = "hiddenprobe.methods.weights.monomial.quasi:MonomialQuasi"
+    paper_name = "Monomial-NFN Quasi"
+    source = "Fsoft-AIC/Quasi-NFN"
+    symmetry = "approximate"
+    published_on: ClassVar = {"cnn": NFN_ON_CNNS, "inr": Defaults(channels=(64, 64, 1))}
+    small = MonomialSettings.small | Defaults(waves=0, dropout=0.0)
+
+    waves: NonNegativeInt = Field(
+        128,
+        description="For sine networks, the frequencies in each weight's Fourier features, or 0 for none.",
+    )
+    wave_scale: PositiveFloat = Field(3, description="The standard deviation of those frequencies.")
+    dropout: DropoutRate = Field(0.1, description="For sine networks, the dropout rate in the head.")

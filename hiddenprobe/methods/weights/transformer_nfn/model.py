@@ -123,14 +123,18 @@ class TransformerNfn(WeightModel):
     def check_compatible(self, architecture: Architecture) -> None:
         self.stack.check_compatible(architecture)
 
+    def equivariant(self, blocks: list[Weights]) -> list[Weights]:
+        return [layer(block) for layer, block in zip(self.layers, blocks, strict=True)]
+
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         scaled = [self.scale(tensor, slot) for slot, tensor in enumerate(self.stack(networks))]
         block_tensors, *flat_sections = ([scaled[slot] for slot in slots] for slots in self.sections)
-        block_features = []
-        for index, (layer, invariant) in enumerate(zip(self.layers, self.invariants, strict=True)):
-            tensors = block_tensors[index * TENSORS_PER_BLOCK : (index + 1) * TENSORS_PER_BLOCK]
-            block = Weights(*((tensor.mT if tensor.ndim == 3 else tensor)[:, None] for tensor in tensors))
-            block_features.append(invariant(layer(block).whole()))
+        tensors = [(tensor.mT if tensor.ndim == 3 else tensor)[:, None] for tensor in block_tensors]
+        starts = range(0, len(tensors), TENSORS_PER_BLOCK)
+        blocks = self.equivariant([Weights(*tensors[start : start + TENSORS_PER_BLOCK]) for start in starts])
+        block_features = [
+            invariant(block.whole()) for invariant, block in zip(self.invariants, blocks, strict=True)
+        ]
         flat_features = [
             branch(torch.cat([tensor.flatten(1) for tensor in section], 1))
             for branch, section in zip(self.flat, flat_sections, strict=False)

@@ -19,3 +19,22 @@ class TransformerNfnSettings(UniformZooSettings):
 
     channels: PositiveInt = Field(10, description="The channels of each block's equivariant layer.")
     width: PositiveInt = Field(10, description="The width of the invariant layers and of the MLPs.")
+
+
+class TransformerNfnLargeSettings(TransformerNfnSettings):
+    """Transformer-NFN at about the size of the paper's "large", whose settings are not published."""
+
+    paper_name = "Transformer-NFN large"
+    small = TransformerNfnSettings.small | Defaults(channels=3)
+
+    channels: PositiveInt = 15
+    width: PositiveInt = 15
+
+
+class TransformerNfnQuasiSettings(TransformerNfnSettings):
+    """Transformer-NFN Quasi: Transformer-NFN with a learned matrix in each head."""
+
+    model = "hiddenprobe.methods.weights.transformer_nfn.quasi:TransformerNfnQuasi"
+    paper_name = "Transformer-NFN Quasi"
+    source = "Fsoft-AIC/Quasi-NFN"
+    symmetry = "unit order"

@@ -1,0 +1,1 @@
+"""SNE: set-based neural network encoding."""
