@@ -36,7 +36,7 @@ class Layer(NamedTuple):
     is_live: Tensor  # (W,): 1 for a unit that is not constant
     diagonal: Tensor  # (N,): that of the probes' Gram matrix, in float64
     own_hsic: Tensor
-    # The summed mismatch of the whitened units with those of a stranger that has the same span.
+    # The summed mismatch of the whitened units with those of a stranger.
     chance: Tensor
 
     @property
@@ -134,11 +134,22 @@ def _layer(units: Tensor) -> Layer:
     strangers = (_random(width, probes) @ directions.mT * gain * variances.sqrt()) @ directions
     as_many = torch.arange(width) < is_live.sum(1, keepdim=True)
     strangers = functional.normalize(strangers, dim=-1) * as_many[..., None]
-    chance, diagonal = (
-        mismatch((whitened @ strangers.mT).abs_().amax(-1), is_live),
-        units.square().sum(1).double(),
-    )
+    chance = mismatch((whitened @ strangers.mT).abs_().amax(-1), is_live)
+    chance = chance.minimum(_sibling_mismatch(whitened, is_live))
+    diagonal = units.square().sum(1).double()
     return Layer(units, whitened, is_live.float(), diagonal, hsic(gram, diagonal, diagonal), chance)
+
+
+def _sibling_mismatch(whitened: Tensor, is_live: Tensor) -> Tensor:
+    """Return the summed mismatch of units with the others of their own layer, less its standard error.
+
+    With few inputs, units crowd into a small part of their span, and a stranger's come as near as these do.
+    """
+    correlations = (whitened @ whitened.mT).abs_()
+    correlations.diagonal(dim1=1, dim2=2).zero_()
+    gaps = (1 - correlations.amax(-1)).clamp(min=0) * is_live
+    total, live = gaps.sum(-1), is_live.sum(-1).clamp(min=1)
+    return total - (gaps.square().sum(-1) - total.square() / live).clamp(min=0).sqrt()
 
 
 def _sketch(whitened: Tensor) -> Tensor:

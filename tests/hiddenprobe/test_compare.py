@@ -129,6 +129,15 @@ def test_children_get_their_parents_and_strangers_on_the_same_data_none(trained)
     assert hiddenprobe.compare(trained("stranger"), RELU, parents=trained("parent")[:1]).parent.max() == -1
 
 
+@pytest.mark.parametrize(("activation", "architecture"), [(nn.ReLU, RELU), (nn.Tanh, TANH)])
+def test_units_that_crowd_together_on_few_inputs_make_no_kin(activation, architecture):
+    torch.manual_seed(0)
+    parents = [nn.Sequential(nn.Linear(3, 64), activation(), nn.Linear(64, 2)) for _ in range(8)]
+    children = [noisy(parent.requires_grad_(False), 0.1) for parent in parents]
+    comparison = hiddenprobe.compare(children, architecture, parents=parents[:4])
+    assert comparison.parent.tolist() == [0, 1, 2, 3, -1, -1, -1, -1]
+
+
 def test_odd_networks_stand_out_at_the_right_place(trained):
     result = hiddenprobe.compare(trained(*ODD, "parent", "stranger"), RELU)
     assert result.outlier_scores[:3].min() > 5 > result.outlier_scores[3:].max()
