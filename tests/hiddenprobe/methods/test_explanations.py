@@ -1,0 +1,45 @@
+"""Leaving out layers and probes, for every probing method on every family that it reads."""
+
+import numpy as np
+import pytest
+import torch
+
+from hiddenprobe.methods.registry import METHODS
+from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.predictor.explanation import explanation_of, leave_out
+from hiddenprobe.predictor.model import Predictor
+from hiddenprobe.predictor.typical import TypicalTrace
+from tests.support.zoos import alike, batch_of, info_of, random_transformers
+
+ZOOS = {
+    "sine": alike("mlp", ["sine"], 3),
+    "cnn": alike("cnn", ["relu"], 3),
+    "transformer": random_transformers(0, 3),
+}
+CASES = [
+    (name, zoo_name)
+    for name, settings_class in METHODS.items()
+    for zoo_name, modules in ZOOS.items()
+    if name.startswith(("hiddenprobe", "probegen", "vanilla", "render"))
+    and not settings_class.model_construct().unsupported_reason(info_of(modules).traits)
+]
+
+
+@pytest.mark.parametrize(("name", "zoo_name"), CASES)
+@torch.no_grad()
+def test_a_network_differs_from_the_typical_one_unless_it_is_that_one(name, zoo_name):
+    torch.manual_seed(0)
+    zoo, batch = info_of(ZOOS[zoo_name]), batch_of(ZOOS[zoo_name]).to(torch.float32)
+    predictor = Predictor(resolve_method(name, {"size": "small"}, {"probes": 4}, zoo=zoo.traits), zoo).eval()
+    for parameter in predictor.parameters():  # some start at zero, and pass nothing on until they are trained
+        parameter += 0.02 * torch.randn_like(parameter)
+    first = batch_of(ZOOS[zoo_name][:1]).to(torch.float32)
+    predictor.typical = TypicalTrace.of([predictor.model.to_input(first)])
+    explanation = explanation_of(predictor, leave_out(predictor, batch))
+
+    assert explanation.layers.shape == (3, len(explanation.layer_names))
+    assert (len(explanation.layer_names) > 1) == name.startswith("hiddenprobe")
+    for effects in (explanation.layers, explanation.probes):
+        np.testing.assert_allclose(effects[0], 0, atol=1e-3)  # typical responses are kept in float16
+        assert np.isfinite(effects).all()
+        assert effects[1:].any(0).all()
