@@ -1,4 +1,4 @@
-"""Estimate each published benchmark's disk space, and the time of one HiddenProbe fit on this machine."""
+"""Estimate the disk space of the paper's benchmarks, and the time of one HiddenProbe fit on this machine."""
 
 import argparse
 import copy
@@ -17,7 +17,7 @@ from hiddenprobe.networks.families.cnn.architecture import small_cnn
 from hiddenprobe.networks.families.mlp.architecture import siren
 from hiddenprobe.networks.families.transformer.architecture import NETWORKS
 from hiddenprobe.networks.padding import choose_padding
-from hiddenprobe.zoo.published.settings import CifarInr, PublishedZoo, SmallCnnZoo, TransformerZoo
+from hiddenprobe.zoo.published.settings import CifarInr, PublishedZoo, SmallCnnZoo, ThingiSdf, TransformerZoo
 from pipeline.config.experiment import load
 from pipeline.config.yaml_config import packaged
 
@@ -61,7 +61,7 @@ def main() -> None:
     print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
     for name in packaged():
         setup = next(iter(load(name).setups.values()))
-        if not isinstance(zoo := setup.zoo, PublishedZoo):
+        if not isinstance(zoo := setup.zoo, PublishedZoo) or isinstance(zoo, ThingiSdf):
             continue
         counts = {count.what: count.most for count in zoo.counts}
         total = (

@@ -73,7 +73,7 @@ def run(job: Job[PublishedZoo], context: Context) -> ZooSummary:
 
     job.output.write("rejects.parquet", table)
     return ZooSummary(
-        classes=zoo.class_names(),
+        classes=zoo.classes,
         complete=zoo.verify and not warnings,
         counts={outcome: dict(counter) for outcome, counter in counts.items()},
         note=f"{kept:,} networks, and {len(rejects):,} rejected",
@@ -83,7 +83,7 @@ def run(job: Job[PublishedZoo], context: Context) -> ZooSummary:
 def check_counts(zoo: PublishedZoo, counts: Mapping[str, int]) -> list[str]:
     """Raise InputError if a confirmed count is missed, and return a warning for each unconfirmed one."""
     warnings = []
-    for name, lowest, highest, confirmed in zoo.expected_counts():
+    for name, lowest, highest, confirmed in zoo.counts:
         if not lowest <= counts.get(name, 0) <= highest:
             expected = f"{lowest:,}" if lowest == highest else f"{lowest:,} to {highest:,}"
             text = f"the count of '{name}' is {counts.get(name, 0):,}, where {zoo.name} has {expected}"

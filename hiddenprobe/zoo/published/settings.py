@@ -73,12 +73,6 @@ class PublishedZoo(ZooSettings):
         """`max_member_mb` in bytes."""
         return int(self.max_member_mb * 2**20)
 
-    def class_names(self) -> tuple[str, ...] | None:
-        return self.classes
-
-    def expected_counts(self) -> tuple[ExpectedCount, ...]:
-        return self.counts
-
 
 class InrZoo(PublishedZoo):
     family = "mlp"
@@ -223,10 +217,12 @@ class ThingiSdf(PublishedZoo):
         description="`holes`: whether a closed shape of one piece has any. `category`: one of ten.",
     )
 
-    def class_names(self) -> tuple[str, ...]:
+    @property
+    def classes(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("no hole", "hole") if self.target == "holes" else THINGI_CATEGORIES
 
-    def expected_counts(self) -> tuple[ExpectedCount, ...]:
+    @property
+    def counts(self) -> tuple[ExpectedCount, ...]:  # type: ignore[override]
         count = 5518 if self.target == "holes" else 6800
         return (ExpectedCount("networks", count, count, confirmed=True),)
 
