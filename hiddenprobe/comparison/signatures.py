@@ -101,7 +101,7 @@ def _signatures(batch: list[Responses], dtype: torch.dtype) -> Iterator[Signatur
         hidden = standardised(torch.from_numpy(np.stack([network.hidden for network in batch])))
         for units in hidden.split(list(widths), 1):
             layer = _layer(units)
-            sketches += _sketch(layer.whitened)
+            sketches += _sketch(layer.whitened, layer.is_live)
             chance = (layer.chance * (SHARED_BASE_CHANCE if batch[0].base else 1)).maximum(
                 MIN_CHANCE * layer.live
             )
@@ -152,12 +152,9 @@ def _sibling_mismatch(whitened: Tensor, is_live: Tensor) -> Tensor:
     return total - (gaps.square().sum(-1) - total.square() / live).clamp(min=0).sqrt()
 
 
-def _sketch(whitened: Tensor) -> Tensor:
+def _sketch(whitened: Tensor, is_live: Tensor) -> Tensor:
     """Sum random Fourier features over the units. A cosine ignores a unit's sign."""
-    frequencies, is_live = (
-        SKETCH_FREQUENCY * _random(whitened.shape[2], SKETCH_SIZE),
-        whitened.any(-1).float(),
-    )
+    frequencies = SKETCH_FREQUENCY * _random(whitened.shape[2], SKETCH_SIZE)
     # Network by network, since large temporaries between the kept tensors would fragment the heap.
     sums = torch.stack(
         [live @ (units @ frequencies).cos_() for units, live in zip(whitened, is_live, strict=True)]

@@ -5,32 +5,22 @@ import pytest
 import torch
 
 from hiddenprobe.methods.registry import METHODS
-from hiddenprobe.methods.spec import resolve_method
+from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.predictor.explanation import explanation_of, leave_out
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.predictor.typical import TypicalTrace
-from tests.support.zoos import alike, batch_of, info_of, random_transformers
+from tests.hiddenprobe.methods.test_model import CASES, INFOS, ZOOS, small
+from tests.support.zoos import batch_of
 
-ZOOS = {
-    "sine": alike("mlp", ["sine"], 3),
-    "cnn": alike("cnn", ["relu"], 3),
-    "transformer": random_transformers(0, 3),
-}
-CASES = [
-    (name, zoo_name)
-    for name, settings_class in METHODS.items()
-    for zoo_name, modules in ZOOS.items()
-    if name.startswith(("hiddenprobe", "probegen", "vanilla", "render"))
-    and not settings_class.model_construct().unsupported_reason(info_of(modules).traits)
-]
+PROBING_CASES = [(name, zoo_name) for name, zoo_name in CASES if issubclass(METHODS[name], ProbingSettings)]
 
 
-@pytest.mark.parametrize(("name", "zoo_name"), CASES)
+@pytest.mark.parametrize(("name", "zoo_name"), PROBING_CASES)
 @torch.no_grad()
 def test_a_network_differs_from_the_typical_one_unless_it_is_that_one(name, zoo_name):
     torch.manual_seed(0)
-    zoo, batch = info_of(ZOOS[zoo_name]), batch_of(ZOOS[zoo_name]).to(torch.float32)
-    predictor = Predictor(resolve_method(name, {"size": "small"}, {"probes": 4}, zoo=zoo.traits), zoo).eval()
+    zoo, batch = INFOS[zoo_name], batch_of(ZOOS[zoo_name]).to(torch.float32)
+    predictor = Predictor(small(name, zoo), zoo).eval()
     for parameter in predictor.parameters():  # some start at zero, and pass nothing on until they are trained
         parameter += 0.02 * torch.randn_like(parameter)
     first = batch_of(ZOOS[zoo_name][:1]).to(torch.float32)
