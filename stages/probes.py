@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from hiddenprobe.core.keys import keyed
+from hiddenprobe.core.keys import Formerly, keyed
 from hiddenprobe.core.settings import Settings, UserPath
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.architecture import Architecture
@@ -25,7 +25,7 @@ from stages.support.worker_job import WorkerJob
 class ProbesConfig(Settings):
     kind: Literal["random", "grid", "file", "text", "images", "learned"] = Field(
         "random",
-        description="`random` is uniform in `input_range`, or drawn from the built-in prompts for a model "
+        description="`random` is drawn within `input_range`, or drawn from the built-in prompts for a model "
         "with a tokenizer. `grid` is even over vector inputs. `file`, `text` and `images` are your own, and "
         "`learned` is the probes of a short joint fit.",
     )
@@ -36,6 +36,11 @@ class ProbesConfig(Settings):
         description="Probes in the bank. If given, it also sets every joint method's `probes`.",
     )
     seed: NonNegativeInt = Field(0, description="Draws a random bank, or seeds the fit of a learned one.")
+    smooth: Annotated[bool, Formerly(False)] = Field(
+        True,
+        description="Whether random images are blobs of every size, or else white noise. A zoo without "
+        "labels defaults to the noise.",
+    )
     file: UserPath | None = Field(
         None,
         description="For `file`, a `.npy` array whose first axis counts probes: (N, d), (N, C, H, W), "
@@ -55,7 +60,7 @@ class ProbesConfig(Settings):
 
     def in_effect(self) -> dict[str, object]:
         """Return the settings that this kind of bank reads, except `file`."""
-        used = {"random": {"count", "seed"}, "grid": {"count"}, "learned": {"count", "seed"}}
+        used = {"random": {"count", "seed", "smooth"}, "grid": {"count"}, "learned": {"count", "seed"}}
         return keyed(self, include={"kind", *used.get(self.kind, ())})
 
     def bank(self, architecture: Architecture, input_range: fixed.InputRange = None) -> fixed.Bank:
@@ -66,7 +71,7 @@ class ProbesConfig(Settings):
             return get_family(architecture.family).text_bank(architecture, None)
         if self.kind == "grid":
             return fixed.grid_bank(architecture, self.count, input_range)
-        return fixed.random_bank(architecture, self.count, self.seed, input_range)
+        return fixed.random_bank(architecture, self.count, self.seed, input_range, self.smooth)
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,8 @@ def _train_and_score(
     output: Output,
     worker: Worker,
 ) -> FitSummary:
+    from hiddenprobe.training.kernel_fit import head_of
+
     predictor, history = fit.train(worker)
     fit.finish(predictor, history, worker)
     splits = ((split, fit.load(split, worker)) for split in ("val", "test", HOLDOUT))
@@ -53,6 +55,7 @@ def _train_and_score(
     empty_splits = "".join(
         f"; the {split} split is empty" for split in ("val", "test") if split not in scores
     )
+    head = "; it has the kernel head" if head_of(predictor) == "kernel" else ""
     return FitSummary(
         method=fit.method.title,
         mode=fit.method.mode,
@@ -68,7 +71,7 @@ def _train_and_score(
         label_remarks=label_remarks,
         joined_splits=joined_splits,
         uncalibrated=predictor.calibration and predictor.calibration.shortfall(predictor.task),
-        note=describe_scores(scores, predictor.task.metric) + empty_splits,
+        note=describe_scores(scores, predictor.task.metric) + head + empty_splits,
     )
 
 

@@ -27,7 +27,7 @@ def method_and_bank(
         if not method.cached_capture:
             return method, None
         bank = random_bank(
-            zoo.architecture, getattr(method.settings, "probes", 0), seed, zoo.config.input_range
+            zoo.architecture, getattr(method.settings, "probes", 0), seed, zoo.config.input_range, smooth=True
         )
         if "token_ids" in bank:
             warnings.warn(RANDOM_TOKENS, stacklevel=3)

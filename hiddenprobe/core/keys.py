@@ -1,11 +1,13 @@
 """Settings as they enter an artifact's key.
 
-A setting that is added to a released class must default to the behaviour from before it. It stays out of
-the key while it has that default, so that an upgrade redoes nothing. Such a setting is called "later" here.
+A setting that is added to a released class is called "later" here. It stays out of the key while it gives
+the behaviour from before it, so that an upgrade redoes nothing. That value is its default, unless `Formerly`
+marks another.
 """
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -14,6 +16,23 @@ import yaml
 from pydantic import BaseModel
 
 PROJECT_PACKAGES = ("hiddenprobe.", "stages.", "pipeline.")
+
+
+@dataclass(frozen=True)
+class Formerly:
+    """Annotates a later setting whose default is new behaviour, with the value that gives the old."""
+
+    value: object
+
+
+def former_values(settings_class: type[BaseModel]) -> dict[str, Any]:
+    """Return what a stored file means by leaving out each setting that has a `Formerly`."""
+    return {
+        name: note.value
+        for name, field in settings_class.model_fields.items()
+        for note in field.metadata
+        if isinstance(note, Formerly)
+    }
 
 
 def keyed(settings: BaseModel, exclude: Iterable[str] = (), **options: Any) -> dict[str, Any]:
@@ -66,7 +85,7 @@ def _later_settings(settings_class: type[BaseModel]) -> dict[str, Any]:
         )
         if is_listed_class and not any(name in released.get(base.__name__, ()) for base in bases):
             later[name] = defining_class.model_fields[name].get_default(call_default_factory=True)
-    return later
+    return later | former_values(settings_class)
 
 
 def digest(value: object) -> str:

@@ -18,8 +18,16 @@ from hiddenprobe.networks.trace import Trace
 from hiddenprobe.probes.fixed import Bank
 from hiddenprobe.zoo.info import ZooInfo
 
-# Networks, their cached trace, or their `Model.fixed_features`.
-Batch = NetworkBatch | Trace | Tensor
+
+class WithPicture(NamedTuple):
+    """Networks or their cached trace, and their `Model.fixed_picture`."""
+
+    batch: Any
+    picture: Tensor
+
+
+# Networks, their cached trace, their `Model.fixed_features`, or either of the first two with a picture.
+Batch = NetworkBatch | Trace | Tensor | WithPicture
 # One split's (n, features) fixed features and its (n,) labels.
 LabelledFeatures = tuple[Tensor, np.ndarray]
 
@@ -77,6 +85,8 @@ class Model(nn.Module):
     batches_embeddings: ClassVar[bool] = True
     # The fraction of a fit's steps, at its start, that minimise `pretraining_loss`.
     pretraining_fraction: float = 0.0
+    # Whether it reads a picture that no training changes, which a fit then draws only once.
+    has_fixed_picture: bool = False
 
     # The forward pass
 
@@ -135,6 +145,14 @@ class Model(nn.Module):
             networks: A batch of the zoo's networks.
         """
         raise NotImplementedError(f"{type(self).__name__} must define 'fixed_features'.")
+
+    def fixed_picture(self, batch: Any, /) -> Tensor:
+        """Return the networks' redrawn pictures, for a model that `has_fixed_picture`.
+
+        Args:
+            batch: Networks, or their cached trace.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define 'fixed_picture'.")
 
     # Training
 

@@ -12,7 +12,7 @@ from hiddenprobe.probes.fixed import MAX_PROBES
 from hiddenprobe.zoo.properties import ZooProperties
 
 Defaults = dict[str, object]  # settings that replace a class's defaults
-GeneratorName = Literal["generated", "direct", "pyramid", "free"]
+GeneratorName = Literal["generated", "direct", "pyramid", "free", "fixed"]
 DropoutRate = Annotated[float, Field(ge=0, lt=1)]
 ProbeCount = Annotated[int, Field(ge=1, le=MAX_PROBES)]
 
@@ -64,7 +64,7 @@ class ProbingSettings(MethodSettings):
     generator: GeneratorName = Field(
         "generated",
         description="How probes are learned: by ProbeGen's generator, directly, as image pyramids, or "
-        "directly and `free` of any bounds.",
+        "directly and `free` of any bounds. `fixed` probes are drawn at random, and not learned.",
     )
     bounded: bool = Field(True, description="Whether tanh bounds probes that are points. Images always are.")
     probe_size: int | None = Field(
@@ -92,6 +92,10 @@ class ProbingSettings(MethodSettings):
     def capture(self) -> Capture:
         """Return which hidden responses the readout is given."""
         return Capture(layers=())
+
+    def reads_weight_statistics(self) -> bool:
+        """Return whether a joint fit's traces are to have `weight_statistics`."""
+        return False
 
 
 class ReadoutSettings(ProbingSettings):

@@ -9,7 +9,7 @@ from pydantic import create_model
 
 from hiddenprobe.core import user_code
 from hiddenprobe.core.errors import InputError, unknown
-from hiddenprobe.core.keys import later_defaults
+from hiddenprobe.core.keys import former_values, later_defaults
 from hiddenprobe.core.settings import Settings, parse
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import (
@@ -22,7 +22,7 @@ from hiddenprobe.methods.settings import (
 )
 from hiddenprobe.methods.train_settings import TrainSettings
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.zoo.properties import ZooProperties
+from hiddenprobe.zoo.properties import LATER_KINDS, ZooProperties
 
 CACHED = "-cached"
 SIZES = ("published", "small")
@@ -129,6 +129,7 @@ def resolve_method(
     shared: Mapping[str, Any] | None = None,
     section: str = "",
     zoo: ZooProperties | None = None,
+    first_defaults: bool = False,
 ) -> MethodSpec:
     """Return the method `name` with its settings.
 
@@ -141,6 +142,7 @@ def resolve_method(
         shared: Settings for all methods. Those that this one lacks are ignored.
         section: Where the user wrote the keys, for messages.
         zoo: What is known of the zoo, which chooses among the method's defaults.
+        first_defaults: Whether its defaults are those of the first release.
     """
     section = section or f"methods.{name}"
     settings_class, overrides = settings_class_of(name, section), dict(overrides)
@@ -161,6 +163,9 @@ def resolve_method(
     shared = {key: value for key, value in (shared or {}).items() if key in keys}
     fields: dict[str, Any] = {}
     zoo_kinds = zoo.kinds if zoo else []
+    if first_defaults:
+        fields = former_values(settings_class)
+        zoo_kinds = [zoo_kind for zoo_kind in zoo_kinds if zoo_kind not in LATER_KINDS]
     published = [settings_class.published_on.get(zoo_kind, {}) for zoo_kind in zoo_kinds]
     small = []
     if size == "small":

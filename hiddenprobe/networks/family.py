@@ -253,12 +253,12 @@ class Family(Generic[A, C]):
         """Return the architecture that stands for a zoo, or raise InputError if these cannot share one."""
         return largest
 
-    def zoo_kinds(self, uniform: bool, planar: bool) -> list[str]:
+    def zoo_kinds(self, uniform: bool, axes: int | None) -> list[str]:
         """Return the narrower kinds, such as "inr", that a method may have defaults for.
 
         Args:
             uniform: Whether all the zoo's networks have the same tensor shapes.
-            planar: Whether their input may be a point in the plane.
+            axes: The numbers in their input, if that may be a point at which they can be redrawn.
         """
         return []
 

@@ -17,7 +17,7 @@ from hiddenprobe.predictor.typical import TypicalTrace
 from hiddenprobe.tasks.calibration import Calibration
 from hiddenprobe.zoo.info import ZooInfo
 
-# Version 2 added several targets, the calibration, the record of the fit, and the typical trace.
+# Version 2 added the kernel head, several targets, the calibration, the fit's record and the typical trace.
 FORMAT_VERSION = 2
 
 
@@ -91,7 +91,7 @@ def _restored(
         if not trusted_method:
             raise needs_trusted_code("method", name.removesuffix(CACHED))
         name = trusted_method.removesuffix(CACHED) + (CACHED if name.endswith(CACHED) else "")
-    method = resolve_method(name, description["settings"])
+    method = resolve_method(name, description["settings"], first_defaults=True)  # for keys that it lacks
     if getattr(method.settings, "match", None):  # saving resolves it, and it could name code
         raise ValueError("its settings hold a 'match'")
     zoo = parse(ZooInfo, description["zoo"], "zoo")

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from hiddenprobe.core.errors import InputError, check_version
-from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.architecture import Architecture, Shape
 from hiddenprobe.networks.family import Bank
 from hiddenprobe.networks.registry import get_family
 
@@ -16,12 +16,16 @@ InputRange = tuple[float, float] | None  # None is [-1, 1]
 
 FORMAT_VERSION = 1
 MAX_PROBES = 65_536
+CONTRAST = 2  # of smooth images before tanh
 
 
-def random_bank(architecture: Architecture, count: int, seed: int, input_range: InputRange = None) -> Bank:
+def random_bank(
+    architecture: Architecture, count: int, seed: int, input_range: InputRange = None, smooth: bool = False
+) -> Bank:
     """Draw inputs uniformly from their range, as learned ones are bounded, and token states normally.
 
-    A family may have probes of its own to draw from, such as prompts.
+    `smooth` draws images as shapes in place of noise. A family may have probes of its own to draw from,
+    such as prompts.
     """
     rng, (lowest, highest) = np.random.default_rng(seed), input_range or (-1, 1)
     family = get_family(architecture.family)
@@ -33,9 +37,31 @@ def random_bank(architecture: Architecture, count: int, seed: int, input_range: 
             bank[name] = rng.integers(int(route.scale), size=route.shape)
         elif route.kind == "states":
             bank[name] = rng.normal(0, route.scale, route.shape).astype(np.float32)
+        elif smooth and len(route.shape) == 4:
+            images = (_smooth_images(route.shape, rng) + 1) / 2
+            bank[name] = (lowest + (highest - lowest) * images).astype(np.float32)
         else:
             bank[name] = rng.uniform(lowest, highest, route.shape).astype(np.float32)
     return bank
+
+
+def _smooth_images(shape: Shape, rng: np.random.Generator) -> np.ndarray:
+    """Return (N, C, H, W) in [-1, 1], with as much contrast at every scale, as photographs have.
+
+    Pooling averages white noise away, so that a network answers all such probes alike.
+    """
+    images, size = 0.5 * rng.normal(size=shape), shape[2:]
+    while max(size) > 2:
+        size = tuple(math.ceil(side / 2) for side in size)
+        coarse = rng.normal(size=(*shape[:2], *size))
+        images += _stretch(size[0], shape[2]) @ coarse @ _stretch(size[1], shape[3]).T
+    return np.tanh(CONTRAST * images / np.sqrt(np.square(images).mean()))
+
+
+def _stretch(short: int, long: int) -> np.ndarray:
+    """Return the (long, short) matrix that interpolates linearly between the centres of pixels."""
+    positions = ((np.arange(long) + 0.5) * short / long - 0.5).clip(0, short - 1)
+    return (1 - np.abs(positions[:, None] - np.arange(short))).clip(min=0)
 
 
 def describe_bank(bank: Bank, kind: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import cast
 
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.methods.base import Batch, Model
+from hiddenprobe.methods.base import Batch, Model, WithPicture
 from hiddenprobe.networks.architecture_table import upload
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import unit_layers
@@ -24,6 +24,7 @@ from hiddenprobe.training.ragged import RaggedTensor
 from hiddenprobe.zoo.table import to_array
 
 MAX_FEATURE_BYTES = 8 * 2**30
+MAX_PICTURE_BYTES = 2**30  # of a split; more are redrawn in every step
 MAX_FEATURE_SETS = 2  # that one split keeps between fits
 
 
@@ -34,7 +35,7 @@ class SplitDataset:
     rows: pa.Table
     take: Callable[[np.ndarray], Batch]  # returns the batch of the given rows
     stores: Sequence[RaggedTensor] = ()
-    # Where `take` gives features: the networks that they were computed from.
+    # Where `take` gives features or pictures: the networks that they were computed from.
     source: SplitDataset | None = None
     # If the whole split is on the device: `take` for a tensor of rows, which the host never reads.
     take_resident: Callable[[Tensor], Batch] | None = None
@@ -93,19 +94,25 @@ class SplitDataset:
     def batches(self, batch_size: int) -> Iterator[Batch]:
         return self.stream(self.batch_rows(batch_size))
 
+    def sample_rows(self, max_rows: int) -> np.ndarray:
+        """Return random rows, the same ones every time."""
+        return np.sort(np.random.default_rng(0).permutation(len(self))[:max_rows])
+
     def sample(self, max_rows: int, batch_size: int) -> Iterator[Batch]:
-        """Yield batches of random rows, the same ones every time."""
-        rows = np.sort(np.random.default_rng(0).permutation(len(self))[:max_rows])
+        """Yield batches of `sample_rows`."""
+        rows = self.sample_rows(max_rows)
         return self.stream(np.split(rows, range(batch_size, len(rows), batch_size)))
 
     def prepared_for(self, model: Model) -> SplitDataset:
-        """Return this split as the model's fixed features, if it has any.
+        """Return this split as the model's fixed features, or with its fixed pictures, if it has either.
 
         The sets of features that were used last are kept, for later fits whose model has the same key.
         """
         key = model.fixed_features_key()
-        if key is None or not len(self):
+        if not len(self):
             return self
+        if key is None:
+            return self._with_pictures(model)
         features = self._feature_sets.pop(key, None)
         if features is None:
             if len(self._feature_sets) >= MAX_FEATURE_SETS:
@@ -136,6 +143,34 @@ class SplitDataset:
             return Trace(output[index], hidden[index, :units], batch, traces[0].capture)
 
         return SplitDataset(self.rows, take)
+
+    @torch.no_grad()
+    def _with_pictures(self, model: Model) -> SplitDataset:
+        if not model.has_fixed_picture:
+            return self
+        first = model.fixed_picture(self.take(np.zeros(1, int)))
+        if first.nbytes * len(self) > MAX_PICTURE_BYTES:
+            return self
+        pictures = first.new_empty(len(self), *first.shape[1:])
+        for part, batch in zip(pictures.split(32), self.batches(32), strict=True):
+            part.copy_(model.fixed_picture(batch))
+        return self._beside(pictures)
+
+    def _beside(self, pictures: Tensor) -> SplitDataset:
+        def take(rows: np.ndarray) -> WithPicture:
+            return WithPicture(self.take(rows), pictures[upload(rows, pictures.device)])
+
+        def take_resident(rows: Tensor) -> WithPicture:
+            assert self.take_resident
+            return WithPicture(self.take_resident(rows), pictures.index_select(0, rows))
+
+        return replace(
+            self,
+            take=take,
+            source=self,
+            take_resident=take_resident if self.take_resident else None,
+            share=None if self.share is None else self.share._beside(pictures),
+        )
 
     def _compute_features(self, model: Model) -> Tensor:
         chunks = []

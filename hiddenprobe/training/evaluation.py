@@ -1,5 +1,6 @@
 """What follows a fit's last step: calibration on the validation split, and the final scores."""
 
+import time
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -15,6 +16,7 @@ from hiddenprobe.tasks.task import Scores
 from hiddenprobe.training import trainer
 from hiddenprobe.training.checkpoint import History
 from hiddenprobe.training.data import SplitDataset
+from hiddenprobe.training.kernel_fit import choose_head
 from hiddenprobe.training.steps import predict
 
 TYPICAL_NETWORKS = 16
@@ -29,7 +31,10 @@ class Evaluation(NamedTuple):
 def finish(
     predictor: Predictor, history: History, train: SplitDataset, val: SplitDataset, target: str | None = None
 ) -> None:
-    """Give a trained predictor all that it is saved with, except its scores."""
+    """Give a trained predictor its head, and all that it is saved with, except its scores."""
+    started = time.perf_counter()
+    choose_head(predictor, train, val)
+    history.seconds += time.perf_counter() - started
     trainer.fit_range_detector(predictor, train)
     predictor.typical = typical_trace(predictor, train)
     task, predictor.calibration = predictor.task, None

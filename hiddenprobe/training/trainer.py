@@ -24,6 +24,7 @@ from hiddenprobe.training import checkpoint, distributed
 from hiddenprobe.training.blame import blame_oversized
 from hiddenprobe.training.checkpoint import History
 from hiddenprobe.training.data import SplitDataset
+from hiddenprobe.training.kernel_fit import fit_kernel, head_of
 from hiddenprobe.training.optimiser import Optimiser
 from hiddenprobe.training.steps import Steps, predict
 from hiddenprobe.zoo.info import ZooInfo
@@ -73,7 +74,7 @@ def fit(
     started = time.perf_counter()
     train, val = train.prepared_for(predictor.model), val.prepared_for(predictor.model)
     predictor.calibrate(train.labels, train.sample(SAMPLE_SIZE, EVAL_BATCH))
-    if predictor.model.trains_by_gradient:
+    if predictor.model.trains_by_gradient and head_of(predictor) != "kernel":
         loop = _TrainingLoop(predictor, train, val, seed, state, observe, started, fast)
         if not loop.step:
             loop.history.probe_warning = _probe_warning(predictor, train)
@@ -206,14 +207,22 @@ def _probe_warning(predictor: Predictor, train: SplitDataset) -> str | None:
 def _fit_without_gradients(
     predictor: Predictor, train: SplitDataset, val: SplitDataset, seed: int
 ) -> History:
-    train_features = cast(Tensor, train.take(np.arange(len(train))))
-    val_features = cast(Tensor, val.take(np.arange(len(val)))) if len(val) else train_features[:0]
-    mean, scale = (buffer.double().cpu().numpy() for buffer in (predictor.label_mean, predictor.label_scale))
-    predictor.model.fit(
-        (train_features, (train.labels - mean) / scale), (val_features, (val.labels - mean) / scale), seed
-    )
+    if head_of(predictor) == "kernel":
+        fit_kernel(predictor, train)
+        rows = train.sample_rows(EVAL_BATCH)
+        batch, labels = train.take(rows), train.labels[rows]
+    else:
+        batch, labels = cast(Tensor, train.take(np.arange(len(train)))), train.labels
+        val_features = cast(Tensor, val.take(np.arange(len(val)))) if len(val) else batch[:0]
+        mean, scale = (
+            buffer.double().cpu().numpy() for buffer in (predictor.label_mean, predictor.label_scale)
+        )
+        predictor.model.fit(
+            (batch, (labels - mean) / scale), (val_features, (val.labels - mean) / scale), seed
+        )
     scores = predictor.task.score(val.labels, predict(predictor, val)) if len(val) else {}
-    loss = float(predictor(train_features, torch.tensor(train.labels).to(predictor.label_mean)))
+    with torch.no_grad():
+        loss = float(predictor.loss(batch, torch.tensor(labels).to(predictor.label_mean), False))
     row = {"step": 1, "epoch": 1.0, "train_loss": loss} | _curve_columns(scores)
     return History([row], best_step=1, best_selection_score=predictor.task.selection_score(scores))
 

@@ -69,19 +69,19 @@ def run(
     explain, report. An experiment has only those that it needs.
     """
     from pipeline.cli import checks, views
+    from pipeline.cli.opening import open_experiment
     from pipeline.cli.selection import Selection
     from pipeline.cluster.executors import ExecutorChoice
-    from pipeline.config.experiment import load
     from pipeline.planning.plan import make_plan
     from pipeline.runner import Runner
     from pipeline.store.earlier_ingests import EarlierIngests
-    from pipeline.store.index import ArtifactIndex
-    from pipeline.store.roots import open_root
     from pipeline.terminal import Terminal
 
     selection, executor_choice = Selection(only, start, until), ExecutorChoice(executor, address)
-    config, terminal = load(experiment, overrides or (), "compare" in (only, start, until)), Terminal()
-    index = ArtifactIndex(open_root(root), config.name)
+    config, index = open_experiment(experiment, overrides or (), root, "compare" in (only, start, until))
+    terminal = Terminal()
+    if config.defaults == 1:
+        terminal.log("It has the first release's default settings. '--set defaults=2' takes today's.")
     earlier_ingests = EarlierIngests(index.root, forced=force and "ingest" in selection.stages)
     nodes = selection.pick(make_plan(config, earlier_ingests.choose), index)
     runner = Runner(config, index, terminal, executor_choice, force)
@@ -108,10 +108,9 @@ def status(
 ) -> None:
     """Show the state of each of an experiment's artifacts. With no experiment, list those under the root."""
     from pipeline.cli import status as views
-    from pipeline.config.experiment import load
+    from pipeline.cli.opening import open_experiment
     from pipeline.planning.plan import make_plan
     from pipeline.store.earlier_ingests import EarlierIngests
-    from pipeline.store.index import ArtifactIndex
     from pipeline.store.roots import open_root
     from pipeline.terminal import Terminal
 
@@ -120,8 +119,7 @@ def status(
             raise InputError("--set needs an experiment.")
         states, show = views.experiments_under(open_root(root)), views.show_experiments
     else:
-        config = load(experiment, overrides or ())
-        index = ArtifactIndex(open_root(root), config.name)
+        config, index = open_experiment(experiment, overrides or (), root)
         states, show = (
             views.status_of(make_plan(config, EarlierIngests(index.root).choose), index),
             views.show_status,

@@ -36,7 +36,11 @@ class Methods:
 
 
 def read_methods(
-    entries: Mapping[str, dict[str, Any] | None], shared: Mapping[str, Any], zoo: ZooProperties, base: Path
+    entries: Mapping[str, dict[str, Any] | None],
+    shared: Mapping[str, Any],
+    zoo: ZooProperties,
+    base: Path,
+    first_defaults: bool,
 ) -> Methods:
     methods = Methods()
     for name, keys in entries.items():
@@ -48,14 +52,17 @@ def read_methods(
                 raise InputError(f"{section}.{other_keys[0]}: it has no meaning beside 'predictions'.")
             methods.external[name] = entry.predictions
         elif entry.method in (None, name):
-            methods.fitted.append(resolve_method(name, settings, shared, zoo=zoo))
+            methods.fitted.append(resolve_method(name, settings, shared, section, zoo, first_defaults))
         elif is_known:
             raise InputError(
                 f"{section}: '{name}' is another method's name. Choose a new one for '{entry.method}'."
             )
         else:
             methods.fitted.append(
-                replace(resolve_method(str(entry.method), settings, shared, section, zoo), alias=name)
+                replace(
+                    resolve_method(str(entry.method), settings, shared, section, zoo, first_defaults),
+                    alias=name,
+                )
             )
         if entry.label:
             methods.labels[name] = entry.label

@@ -1,11 +1,5 @@
-description: Every weight-space baseline on the zoo of fashion-transformer.
-zoo:
-  name: build-transformer
-  data: /usr/share/datasets/fashion-mnist
-  runs: 1600
-  steps: 200
-  patch: 7
-  test_share: 0.25
+description: Every weight-space baseline on transformers. No download.
+zoo: {name: build-transformer, runs: 480, steps: 80}
 methods:
   mlp: {size: small}
   statnn: {size: small}
@@ -15,4 +9,13 @@ methods:
   probex: {size: small}
   mvprobe: {size: small}
   transformer-nfn: {size: small}
+  transformer-nfn-quasi: {size: small}
 train: {loss: standardised-mse}
+seeds: [0, 1, 2]
+sweep:
+  epochs: 5
+  space: {lr: [0.0005, 0.002, 0.008]}
+  spaces:
+    xgboost: {rate: [0.03, 0.1, 0.3]}
+    lightgbm: {rate: [0.03, 0.1, 0.3]}
+    random-forest: {column_share: [0.1, 0.3, 0.8]}

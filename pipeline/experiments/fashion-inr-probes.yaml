@@ -1,4 +1,5 @@
 description: The probe-count curve on the zoo of fashion-inr.
+defaults: 1
 zoo:
   name: build-inr
   data: /usr/share/datasets/fashion-mnist

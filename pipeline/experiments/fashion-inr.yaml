@@ -1,4 +1,5 @@
 description: Fit a SIREN to each of Fashion-MNIST's 70,000 images, and tell its class.
+defaults: 1
 zoo:
   name: build-inr
   data: /usr/share/datasets/fashion-mnist

@@ -1,4 +1,5 @@
 description: The probe-count curve on the zoo of fashion-small-cnn.
+defaults: 1
 zoo:
   name: build-small-cnn
   data: /usr/share/datasets/fashion-mnist

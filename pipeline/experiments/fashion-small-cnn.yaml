@@ -1,4 +1,5 @@
 description: Train 3,000 CNNs of one shape on Fashion-MNIST, and predict their accuracy.
+defaults: 1
 zoo:
   name: build-small-cnn
   data: /usr/share/datasets/fashion-mnist

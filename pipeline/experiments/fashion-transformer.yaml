@@ -1,4 +1,5 @@
 description: Train 1,600 transformers on Fashion-MNIST, and predict their accuracy.
+defaults: 1
 zoo:
   name: build-transformer
   data: /usr/share/datasets/fashion-mnist

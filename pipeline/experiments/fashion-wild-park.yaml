@@ -1,4 +1,5 @@
 description: Train 600 CNNs of mixed shapes on Fashion-MNIST, and predict the accuracy of 2,400 checkpoints.
+defaults: 1
 zoo:
   name: build-wild-park
   data: /usr/share/datasets/fashion-mnist

@@ -8,7 +8,7 @@ methods:
       per_probe: 10
       width: 351
       probe_size: 32
-      epochs: 60
+      epochs: 150
       batch_size: 64
       lr: 5.0e-4
       schedule: plateau

@@ -1,8 +1,7 @@
 description: The paper's Fashion-MNIST INR benchmark.
 zoo: {name: fmnist-inr}
 methods:
-  # The authors chose these rates by a sweep whose winner is not recorded, so MNIST's stand in.
   hiddenprobe-perprobe:
-    defaults: {eval_every: 500}
+    defaults: {plateau_factor: 0.2, eval_every: 500}
   probegen: {}
 seeds: [0, 1, 2, 3, 4]

@@ -7,7 +7,7 @@ methods:
     defaults:
       per_probe: 10
       width: 351
-      epochs: 60
+      epochs: 150
       batch_size: 64
       lr: 7.0e-4
       schedule: plateau

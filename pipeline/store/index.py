@@ -39,13 +39,16 @@ class ArtifactIndex:
         record = self.file.read_json()
         self.last: dict[str, Any] = {}
         self.tables: dict[str, Any] | None = None  # what `load_zoo` and `load_traces` open
+        recorded_defaults = 2
         # The user may keep a file of their own under that name. It is then left alone.
         self.file_is_foreign = False
         if isinstance(record, dict) and "format_version" in record and "artifacts" in record:
             check_version(str(self.file), record["format_version"], RECORD_VERSION)
             self.last, self.tables = record["artifacts"], record.get("tables")
+            recorded_defaults = record.get("defaults", 1)
         elif self.file.exists():
             self.file_is_foreign = True
+        self.defaults = self._recorded_defaults = recorded_defaults  # the experiment's key of that name
         self.statuses: dict[Node, Status] = {}
 
     def directory(self, node: Node) -> ArtifactDir:
@@ -87,7 +90,7 @@ class ArtifactIndex:
             for node in nodes
             if self[node].state == "done"
         }
-        has_changed = any(
+        has_changed = self.defaults != self._recorded_defaults or any(
             self.last.get(name, {}).get(field) != record.get(field)
             for name, record in records.items()
             for field in ("key", "evidence")
@@ -95,7 +98,7 @@ class ArtifactIndex:
         tables = self._tables(nodes) or self.tables
         if (has_changed or tables != self.tables) and not self.file_is_foreign:
             record = {"format_version": RECORD_VERSION, "artifacts": self.last | records, "tables": tables}
-            self.file.write_json(record)
+            self.file.write_json(record | {"defaults": self.defaults})
 
     def last_artifact(self, stage: str) -> Artifact | None:
         """Return what the experiment last made under the name of a stage, if it is still there."""

@@ -22,7 +22,7 @@ from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.registry import METHODS
 from pipeline.config.experiment import load
-from pipeline.config.yaml_config import packaged, read
+from pipeline.config.yaml_config import PACKAGED, find, packaged, read
 from pipeline.planning.plan import make_plan
 from tests.golden import zoos
 from tests.golden.releases import RECORDED_AT
@@ -90,7 +90,7 @@ PAUSED = {"epochs": 4, "ema": 0.9, "amsgrad": True, "schedule": "plateau", "plat
 def keys_of(experiment, overrides):
     """A data set enters a key by its content, so a few fixed bytes stand in for one."""
     with tempfile.TemporaryDirectory() as scratch:
-        if "data" in read(packaged()[experiment])["zoo"]:
+        if "data" in read(find(experiment))["zoo"]:
             Path(scratch, "data.npz").write_bytes(b"stand-in")
             overrides = [*overrides, f"zoo.data={scratch}/data.npz"]
         return {node.name: node.key for node in make_plan(load(experiment, overrides)).nodes}
@@ -192,6 +192,7 @@ def main(release):
     folder.mkdir()
     torch.set_num_threads(1)
     (folder / "keys.json").write_text(json.dumps(record_keys(), indent=0) + "\n")
+    pack(PACKAGED, folder / "experiments.tar.xz")
     with tempfile.TemporaryDirectory() as scratch:
         record_predictors(Path(scratch))
         pack(scratch, folder / "predictors.tar.xz")

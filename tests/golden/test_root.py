@@ -68,7 +68,8 @@ def test_each_predictor_gives_its_fits_predictions_from_the_zoo_table(old_projec
 def test_a_fit_on_the_stored_tables_and_traces_follows_the_stored_curve(old_project, name):
     paths = folders("built")
     fit = paths[f"train {name} seed 0"]
-    method = resolve_method(name, json.loads((fit / "predictor/predictor.json").read_text())["settings"])
+    settings = json.loads((fit / "predictor/predictor.json").read_text())["settings"]
+    method = resolve_method(name, settings, first_defaults=True)
     zoo = ZooInfo(**json.loads((paths["pad"].parent / "manifest.json").read_text())["summary"]["zoo"])
     if capture := method.cached_capture:
         bank = fixed.from_bytes((paths["probes"] / "probes.safetensors").read_bytes())
@@ -141,3 +142,18 @@ def test_its_tables_and_traces_open_as_datasets(old_project):
     zoo = pl.read_parquet(folders("built")["build"] / "zoo-*.parquet").sort("model_id")
     for item, weights in zip(load_zoo("built"), zoo["weights"], strict=True):
         np.testing.assert_array_equal(torch.cat([*map(torch.flatten, item["state_dict"].values())]), weights)
+
+
+def test_an_experiment_keeps_its_defaults_until_it_is_given_others(old_project):
+    def heads():
+        fits = [Path(predictor["path"], "predictor.json") for predictor in status("folder")["predictors"]]
+        return {json.loads(fit.read_text())["settings"].get("head") for fit in fits}
+
+    assert "--set defaults=2" in hiddenprobe("run", "folder.yaml", "--dry-run").out
+    assert heads() == {None}
+    hiddenprobe("run", "folder.yaml", "--set=defaults=2", "--executor=inline")
+    out = hiddenprobe("run", "folder.yaml", "--dry-run").out
+    assert "Nothing to do" in out
+    assert "defaults" not in out
+    assert heads() <= {"kernel", "neural"}
+    assert "Nothing to do" in hiddenprobe("run", "folder.yaml", "--set=defaults=1", "--until=train").out

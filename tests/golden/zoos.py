@@ -79,7 +79,7 @@ def fit(kind, zoo, name, settings, scratch, **options):
         load_networks(written(padded.filter(pc.field("split") == split), scratch, split), torch.device("cpu"))
         for split in ("train", "val")
     )
-    method = resolve_method(name, settings)
+    method = resolve_method(name, settings, first_defaults=True)
     bank = random_bank(info.architecture, 4, 0) if method.cached_capture else None
     predictor = trainer.new_predictor(method, info, bank, 0)
     history = trainer.fit(predictor, train, val, 0, **options)

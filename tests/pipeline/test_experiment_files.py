@@ -26,7 +26,6 @@ def test_every_packaged_experiment_plans_and_is_listed(name):
         ("fashion-inr", "fashion-inr-probes"),
         ("fashion-inr", "baselines-inr"),
         ("fashion-small-cnn", "fashion-small-cnn-probes"),
-        ("fashion-transformer", "baselines-transformer"),
     ],
 )
 def test_experiments_on_one_zoo_share_it_and_the_fits_that_both_have(first, second):
@@ -36,6 +35,12 @@ def test_experiments_on_one_zoo_share_it_and_the_fits_that_both_have(first, seco
     shared = [node for node in plans[0] if node.name == "pad" or node.tags.get("method") in methods]
     assert len(shared) > 2
     assert [node.name for node in shared if node.key not in keys] == []
+
+
+@pytest.mark.parametrize("zoo", ["inr", "small-cnn", "transformer"])
+def test_an_ablation_reads_the_zoo_of_its_table(zoo):
+    table, ablation = (make_plan(load(f"{name}-{zoo}")).nodes[0] for name in ("digits", "ablation"))
+    assert table.key == ablation.key
 
 
 def test_missing_images_are_named_with_where_to_get_them(tmp_path):
@@ -188,8 +193,8 @@ def test_a_sweep_plans_a_cache_for_every_capture_that_its_trials_read(project):
     )
 
 
-@pytest.mark.parametrize(("inputs", "expected"), [(2, (28, 0.01, "pre")), (3, (0, 0.1, "post"))])
-def test_only_a_folder_of_inrs_gets_the_defaults_for_inrs(project, inputs, expected):
+@pytest.mark.parametrize(("inputs", "expected"), [(2, (28, 0.01, "pre")), (3, (25, 0.01, "pre"))])
+def test_a_folder_gets_the_defaults_for_its_number_of_inputs(project, inputs, expected):
     for index in range(8):
         stray = index == 0
         torch.save(mlp(5 - inputs if stray else inputs, 4, 1).state_dict(), project.folder / f"{index}.pt")

@@ -36,6 +36,9 @@ def learned_probes(
     )
     if any(route.kind == "integers" for route in routes.values()):  # which take no gradient
         return FixedProbes(random_bank(architecture, settings.probes, settings.probe_seed or 0))
+    if settings.generator == "fixed":
+        seed = int(torch.randint(2**31, ())) if settings.probe_seed is None else settings.probe_seed
+        return FixedProbes(random_bank(architecture, settings.probes, seed, input_range, smooth=True))
     scales = {name: route.scale for name, route in routes.items() if route.scale != 1}
     with torch.random.fork_rng([], enabled=settings.probe_seed is not None):
         if settings.probe_seed is not None:

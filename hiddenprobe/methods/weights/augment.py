@@ -19,7 +19,7 @@ def augmented(networks: NetworkBatch, settings: AugmentationSettings, are_inrs: 
     def change(tensors: list[Tensor]) -> Tensor:
         if settings.move_inputs and are_inrs:
             tensors[:2] = _moved(*tensors[:2])
-        return torch.cat([_disturbed(tensor.flatten(1), settings) for tensor in tensors], 1)
+        return torch.cat([_disturbed(tensor.flatten(1), settings, are_inrs) for tensor in tensors], 1)
 
     return networks.transformed(change)
 
@@ -32,6 +32,8 @@ def _moved(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
     return weight @ turn * (1 + ZOOM * zoom), bias + (weight @ shift)[..., 0] * SHIFT
 
 
-def _disturbed(values: Tensor, settings: AugmentationSettings) -> Tensor:
-    noise = settings.noise * values.std(1, correction=0, keepdim=True) * torch.randn_like(values)
+def _disturbed(values: Tensor, settings: AugmentationSettings, are_inrs: bool) -> Tensor:
+    noise = settings.noise * values.std(1, correction=0, keepdim=True)
+    if not (are_inrs and settings.constant_inr_noise):
+        noise = noise * torch.randn_like(values)
     return (values + noise) * (torch.rand_like(values) >= settings.entry_dropout)

@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from hiddenprobe.core.keys import Formerly
 from hiddenprobe.methods.settings import Defaults, DropoutRate, MethodSettings
 from hiddenprobe.methods.train_settings import Loss, Schedule
 from hiddenprobe.networks.family import Family
@@ -93,6 +94,11 @@ class AugmentationSettings(WeightTrainingSettings):
     noise: NonNegativeFloat = Field(
         0.1, description="Noise on training networks' weights, in standard deviations of each tensor."
     )
+    constant_inr_noise: Annotated[bool, Formerly(False)] = Field(
+        True,
+        description="Whether an INR's `noise` is one shift of a whole tensor, as in the authors' code. "
+        "Otherwise, and on other networks, it is Gaussian.",
+    )
     entry_dropout: DropoutRate = Field(
         0.01, description="The fraction of training networks' weights that are set to zero at random."
     )
@@ -101,7 +107,7 @@ class AugmentationSettings(WeightTrainingSettings):
     amsgrad: bool = True
 
 
-NO_AUGMENTATION = Defaults(move_inputs=False, noise=0.0, entry_dropout=0.0)
+NO_AUGMENTATION = Defaults(move_inputs=False, noise=0.0, constant_inr_noise=False, entry_dropout=0.0)
 ON_TRANSFORMERS = Defaults(epochs=100, batch_size=16, schedule="cosine", warmup_share=0.1, min_lr=1e-5)
 
 

@@ -105,15 +105,22 @@ class Space(NamedTuple):
 
 
 class Spaces(nn.Module):
-    """A reader of networks of one shape as a Space of one channel, each tensor scaled by the train split."""
+    """A reader of networks of one shape as a Space of one channel, each tensor scaled by the train split.
 
-    def __init__(self, zoo: ZooInfo, standardise: bool = True, centre: bool = True) -> None:
+    With `per_entry`, every weight has a mean and a scale of its own.
+    """
+
+    def __init__(
+        self, zoo: ZooInfo, standardise: bool = True, centre: bool = True, per_entry: bool = False
+    ) -> None:
         super().__init__()
         check_layered(zoo, "Spaces")
         if not zoo.traits.uniform:
             raise InputError("the view Spaces needs networks of one shape. Use Stack or Graphs.")
         self.stack = Stack(zoo, exact=True)
-        self.scale = Standardise(len(zoo.envelope), centre) if standardise else None
+        self.per_entry, self.sizes = per_entry, [math.prod(shape) for shape in zoo.envelope]
+        slots = sum(self.sizes) if per_entry else len(self.sizes)
+        self.scale = Standardise(slots, centre) if standardise else None
         weights = zoo.envelope[::2]
         self.widths = [weights[0][1], *(shape[0] for shape in weights)]  # of L + 1 layers of neurons
         self.kernels = [math.prod(shape[2:]) for shape in weights]
@@ -126,7 +133,10 @@ class Spaces(nn.Module):
 
     def forward(self, networks: NetworkBatch) -> Space:
         tensors = self.stack(networks)
-        if self.scale:
+        if self.scale and self.per_entry:
+            scaled = self.scale(torch.cat([tensor.flatten(1) for tensor in tensors], 1)).split(self.sizes, 1)
+            tensors = [flat.reshape(tensor.shape) for flat, tensor in zip(scaled, tensors, strict=True)]
+        elif self.scale:
             tensors = [self.scale(tensor, slot) for slot, tensor in enumerate(tensors)]
         return Space(
             [tensor.reshape(*tensor.shape[:3], -1) for tensor in tensors[::2]],

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from hiddenprobe.core.keys import Formerly
 from hiddenprobe.core.settings import UserPath
 from hiddenprobe.networks.architecture import Activation
 from hiddenprobe.zoo.properties import ZooProperties
@@ -133,7 +134,21 @@ class InrBuild(BuildSettings):
     )
 
 
-class SmallCnnBuild(BuildSettings):
+class ClassifierBuild(BuildSettings):
+    """The keys of a zoo whose classifiers have one shape."""
+
+    shared_init: Annotated[bool, Formerly(False)] = Field(
+        True,
+        description="Whether all runs start from one draw of random numbers, as in the published zoo. "
+        "Each still scales it in its own way.",
+    )
+
+    def initial_generator(self, run_generator: np.random.Generator) -> np.random.Generator:
+        """Return the source of a run's initial weights."""
+        return np.random.default_rng([self.seed, 0, 2]) if self.shared_init else run_generator
+
+
+class SmallCnnBuild(ClassifierBuild):
     """The Small CNN Zoo's network under random training settings, labelled by test accuracy."""
 
     family = "cnn"
@@ -145,7 +160,7 @@ class SmallCnnBuild(BuildSettings):
     lr: FloatRange = Field((5e-4, 5e-2), description="The range of learning rates, drawn log-uniformly.")
 
 
-class TransformerBuild(BuildSettings):
+class TransformerBuild(ClassifierBuild):
     """The Small Transformer Zoo's network under random training settings, labelled by test accuracy."""
 
     family = "transformer"

@@ -96,8 +96,9 @@ def _draw_run(settings: SmallCnnBuild, data: ImageData, number: int) -> RunSpec:
     input_shape = data.x_train.shape[1:]
     cnn = small_cnn(input_shape[0], min(input_shape[1:]), activation, len(data.classes))
     cnn = cnn.model_copy(update={"input_shape": input_shape})
+    initial_rng = settings.initial_generator(rng)
     tensors = [
-        _initial_weight(init, init_std, shape, rng) if len(shape) > 1 else np.zeros(shape)
+        _initial_weight(init, init_std, shape, initial_rng) if len(shape) > 1 else np.zeros(shape)
         for shape in cnn.tensors().values()
     ]
     return RunSpec(number, cnn, tensors, hyperparameters, rng)

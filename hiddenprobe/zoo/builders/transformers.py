@@ -46,10 +46,11 @@ def _draw_run(settings: TransformerBuild, network: TransformerArchitecture, numb
         "train_fraction": float(rng.choice([0.7, 0.8, 0.9, 1.0])),
         "init_std": std,
     }
+    initial_rng = settings.initial_generator(rng)
     tensors = [
         _sinusoidal_positions(shape)
         if name == "embedding.position"
-        else rng.normal(0, std if len(shape) > 1 else 0, shape).clip(-2, 2)
+        else initial_rng.normal(0, std if len(shape) > 1 else 0, shape).clip(-2, 2)
         for name, shape in network.tensors().items()
     ]
     return RunSpec(number, network, tensors, hyperparameters, rng)

@@ -37,7 +37,9 @@ def sampled_properties(zoo: FolderZoo) -> ZooProperties:
         return ZooProperties(family=family)
     if zoo.architecture.import_path:  # opening one would import PyTorch, for which planning does not wait
         configs = {entry.config.model_dump_json(exclude={"input_shape"}) for entry in folder.entries}
-        return ZooProperties(family=family, uniform=len(configs) == 1)
+        shape = folder.entries[0].config.given().get("input_shape", ())
+        inputs = shape[0] if len(shape) == 1 else None
+        return ZooProperties(family=family, uniform=len(configs) == 1, inputs=inputs)
     architectures = [network.architecture for network in open_sample(folder).networks]
     if not architectures:
         return ZooProperties(family=family)

@@ -230,4 +230,6 @@ class ThingiSdf(PublishedZoo):
         return {"whether a shape has a hole" if self.target == "holes" else "a shape's category": None}
 
     def properties(self) -> ZooProperties:
-        return ZooProperties(family=self.family, planar=False, depth=8, activations=(("relu",),))
+        return ZooProperties(
+            family=self.family, planar=False, inputs=3, width=32, depth=8, activations=(("relu",),)
+        )

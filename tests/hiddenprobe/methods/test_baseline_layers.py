@@ -13,7 +13,7 @@ from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.methods.weights.augment import augmented
 from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graphs
 from hiddenprobe.methods.weights.inputs import Standardise, observing
-from hiddenprobe.methods.weights.neural_graph.ng_gnn import Messages
+from hiddenprobe.methods.weights.neural_graph.ng_gnn import GraphNorm, Messages
 from hiddenprobe.methods.weights.neural_graph.ng_t import NodeUpdate
 from hiddenprobe.methods.weights.nfn.model import NpLayer
 from hiddenprobe.methods.weights.scalegmn.model import _in_phase
@@ -193,3 +193,37 @@ def test_moving_an_inr_moves_its_picture_within_the_stated_bounds():
         assert 0 < shift.abs().max() <= 0.25
         assert 0.8 <= turn.det().sqrt() <= 1.2
         assert turn[0, 0] >= turn[0, 1].abs()
+
+
+def test_ng_gnns_norm_takes_all_of_one_networks_nodes_and_channels():
+    modules = random_cnns(0, 4)
+    graph, norm = Graphs(info_of(modules), standardise=False)(batch_of(modules)), GraphNorm(3).double()
+    nn.init.normal_(norm.weight)
+    nn.init.normal_(norm.bias)
+    nodes = 2 + 3 * torch.randn(graph.sizes.sum(), 3).double()
+    expected = [nn.functional.layer_norm(own, own.shape) for own in nodes.split(graph.sizes.tolist())]
+    assert_close(norm(nodes, graph), torch.cat(expected) * norm.weight + norm.bias)
+
+
+@pytest.mark.parametrize("are_inrs", [True, False])
+def test_noise_shifts_an_inrs_tensor_as_a_whole_and_is_gaussian_on_others(are_inrs):
+    networks = batch_of(alike("mlp", ["sine"], 2))
+    settings = resolve_method("dws", {"move_inputs": False, "entry_dropout": 0}).settings
+    noisy = augmented(networks, settings, are_inrs)
+    for before, after in zip(networks.tensors(1), noisy.tensors(1), strict=True):
+        assert torch.allclose(after, before + 0.1 * before.std(correction=0)) == are_inrs
+
+
+def test_dws_starts_from_the_authors_draw_and_standardises_each_entry():
+    modules = alike("mlp", ["sine"], 20)
+    model, networks = build_model(resolve_method("dws", {}), info_of(modules)).double(), batch_of(modules)
+    linears = [layer for layer in model.layers.modules() if isinstance(layer, nn.Linear)]
+    assert max(layer.bias.abs().max() for layer in linears if layer.bias is not None) <= 1e-4
+    for layer in [layer for layer in linears if layer.weight.numel() > 1000]:
+        outputs, inputs = layer.weight.shape
+        expected = (2 / (inputs + outputs)) ** 0.5 * (2 * inputs / outputs) ** 0.5
+        assert layer.weight.std().item() == pytest.approx(expected, rel=0.1)
+    model.calibrate([networks])
+    weights = torch.stack([module.layers[1].weight for module in modules])
+    expected = (weights - weights.mean(0)) / weights.std(0, correction=0)
+    assert_close(model.spaces(networks).weights[1][..., 0], expected, atol=1e-4, rtol=0)

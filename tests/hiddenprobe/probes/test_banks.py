@@ -69,3 +69,10 @@ def test_a_bad_probe_file_is_refused(tmp_path, probes, message):
 def test_a_grid_is_refused_for_images():
     with pytest.raises(InputError, match="vector inputs"):
         fixed.grid_bank(CNN, 16)
+
+
+def test_smooth_images_keep_their_range_and_survive_pooling_as_noise_does_not():
+    smooth, noise = (fixed.random_bank(CNN, 64, 0, (0, 4), is_smooth)["input"] for is_smooth in (True, False))
+    assert smooth.shape == noise.shape
+    assert 0 <= smooth.min() < 0.1 < 3.9 < smooth.max() <= 4
+    assert smooth.mean((2, 3)).std() > 4 * noise.mean((2, 3)).std()

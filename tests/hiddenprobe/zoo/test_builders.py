@@ -237,3 +237,19 @@ def test_bad_data_is_refused(tmp_path, change, message):
     np.savez(tmp_path / "images.npz", **{key: value for key, value in arrays.items() if value is not None})
     with pytest.raises(InputError, match=message):
         load_data(tmp_path / "images.npz")
+
+
+@pytest.mark.parametrize("name", ["build-small-cnn", "build-transformer"])
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_runs_start_from_one_draw_unless_told_otherwise(name, is_shared):
+    records, _ = build(name, range(20), steps=1, lr=(1e-9, 2e-9), shared_init=is_shared)
+    if name == "build-small-cnn":  # whose runs also differ in the kind of distribution
+        records = [record for record in records if record.extras["init"] == "normal"]
+    slot = 2 if name == "build-small-cnn" else -2
+    matrices = [
+        list(plain_module(record.architecture).load_flat(record.weights).parameters())[slot]
+        for record in records
+    ]
+    correlations = torch.stack(matrices).flatten(1).corrcoef()[0, 1:]
+    assert len(correlations)
+    assert (correlations > 0.9).all() if is_shared else (correlations.abs() < 0.3).all()

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from hiddenprobe.kernels.dropout import Dropout
 from hiddenprobe.methods.base import Model, Shapes
-from hiddenprobe.methods.layers import mlp
-from hiddenprobe.methods.probing.hiddenprobe.redraw import redraw
+from hiddenprobe.methods.layers import mlp, signed_log
+from hiddenprobe.methods.probing.hiddenprobe.kernel import KernelReadout
+from hiddenprobe.methods.probing.hiddenprobe.redraw import Redrawer
 from hiddenprobe.methods.probing.hiddenprobe.settings import HiddenProbeSettings
-from hiddenprobe.methods.probing.picture import PictureReader
+from hiddenprobe.methods.probing.picture import PictureReader, orientations
 from hiddenprobe.networks.reductions import EPSILON
 from hiddenprobe.networks.trace import Trace
-from hiddenprobe.probes.fixed import grid_bank
 
 BANDS = 4  # frequencies in a layer's position code
 SOFTMAX_GAIN = 3  # brings a softmax to about the size of the squashed outputs
@@ -34,7 +34,7 @@ class Neurons(nn.Module):
 
     def forward(self, trace: Trace) -> Tensor:
         position = self.layer(_position(trace).to(trace.hidden.dtype))
-        tokens = self.token(self.responses(_describe(_squash(trace.hidden))) + position)
+        tokens = self.token(self.responses(_describe(signed_log(trace.hidden))) + position)
         present = (trace.layer >= 0)[..., None]
         count = present.sum(1)
         mean = (tokens * present).sum(1) / count.clamp(min=1)
@@ -44,20 +44,23 @@ class Neurons(nn.Module):
 
 
 class Picture(nn.Module):
-    """An encoder of the picture that an INR draws, as redrawn from its trace."""
+    """An encoder of the curve, image or volume that an MLP draws, as redrawn from its trace."""
 
-    points: Tensor
+    orientations: Tensor
 
     def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
         super().__init__()
-        (grid,) = grid_bank(
-            shapes.zoo.architecture, settings.picture**2, shapes.zoo.config.input_range
-        ).values()
-        self.register_buffer("points", torch.from_numpy(grid), persistent=False)
-        self.reader = PictureReader(shapes.outputs, settings.picture, settings.channels, 2 * settings.width)
+        self.redrawer, side = Redrawer(settings.picture, shapes.zoo), settings.picture
+        axes = self.redrawer.axes
+        self.reader = PictureReader(shapes.outputs, side, settings.channels, 2 * settings.width, axes)
+        self.register_buffer("orientations", orientations(side, axes, settings.symmetries), persistent=False)
 
     def forward(self, trace: Trace) -> Tensor:
-        return self.reader(_squash(redraw(trace, self.points)))
+        values = signed_log(self.redrawer(trace)).flatten(2)
+        if self.training and len(self.orientations) > 1:
+            drawn = torch.randint(len(self.orientations), (len(values),), device=values.device)
+            values = values.gather(2, self.orientations[drawn][:, None].expand_as(values))
+        return self.reader(values)
 
 
 class HiddenProbe(Model):
@@ -67,19 +70,23 @@ class HiddenProbe(Model):
         self.neurons = Neurons(settings, shapes)
         self.outputs = mlp(2 * shapes.probes * shapes.outputs, 2 * width, width, activation=nn.GELU)
         self.both = nn.Sequential(Dropout(settings.dropout), nn.Linear(2 * width, width), nn.GELU())
-        has_picture = settings.picture and settings.layers is None
-        self.picture = Picture(settings, shapes) if has_picture else None
-        self.head = nn.Linear(3 * width if has_picture else width, shapes.targets)
+        self.picture = Picture(settings, shapes) if settings.redraws else None
+        self.has_fixed_picture = settings.redraws
+        self.head = nn.Linear(3 * width if self.picture else width, shapes.targets)
+
+    def fixed_picture(self, trace: Trace) -> Tensor:
+        assert self.picture
+        return self.picture.redrawer(trace)
 
     def forward_features(self, trace: Trace) -> Tensor:
-        outputs = torch.cat([_squash(trace.output), SOFTMAX_GAIN * trace.output.softmax(2)], 2)
+        outputs = torch.cat([signed_log(trace.output), SOFTMAX_GAIN * trace.output.softmax(2)], 2)
         features = self.both(torch.cat([self.neurons(trace), self.outputs(outputs.flatten(1))], 1))
         return torch.cat([features, self.picture(trace)], 1) if self.picture else features
 
 
-def _squash(values: Tensor) -> Tensor:
-    """Return a signed logarithm. Responses span orders of magnitude, and this needs no other network."""
-    return values.abs().log1p() * values.detach().sign()
+def readout(settings: HiddenProbeSettings, shapes: Shapes) -> Model:
+    """Return the readout that a fit starts with. For `head: auto`, the other may later take its place."""
+    return KernelReadout(settings, shapes) if settings.head == "kernel" else HiddenProbe(settings, shapes)
 
 
 def _describe(hidden: Tensor) -> Tensor:

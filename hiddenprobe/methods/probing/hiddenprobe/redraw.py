@@ -8,17 +8,41 @@ a layer, and it does not change when a neuron is moved, rescaled or flipped.
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.methods.probing.hiddenprobe.settings import picture_mistake
 from hiddenprobe.networks.activations import ACTIVATIONS, OUTPUT_ACTIVATIONS
 from hiddenprobe.networks.architecture_table import map_architectures
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.trace import Trace
+from hiddenprobe.probes.fixed import grid_bank
+from hiddenprobe.zoo.info import ZooInfo
 
 RIDGE = 1e-6  # of a neuron's own energy: about what rounding responses to half precision adds to it
 MIN_NORM = 1e-3  # a neuron that answers the probes more faintly is not scaled up to the others
 MARGIN = 1e-6  # how near to the end of an activation's range an output can still be inverted
+CPU_NUMBERS, GPU_NUMBERS = 2**21, 2**27  # of one layer's values, over the networks that are drawn at once
+
+
+class Redrawer(nn.Module):
+    """Maps a trace to (B, C, side, ...): the networks' outputs on an even grid over their inputs' range."""
+
+    points: Tensor
+
+    def __init__(self, side: int, zoo: ZooInfo) -> None:
+        super().__init__()
+        self.side, self.axes = side, zoo.architecture.input_shape[0]
+        if mistake := picture_mistake(side, self.axes):
+            raise InputError(f"'hiddenprobe' cannot read {mistake}.")
+        (grid,) = grid_bank(zoo.architecture, side**self.axes, zoo.config.input_range).values()
+        self.register_buffer("points", torch.from_numpy(grid), persistent=False)
+
+    def forward(self, trace: Trace) -> Tensor:
+        if trace.picture is not None:
+            return trace.picture
+        return redraw(trace, self.points).unflatten(2, [self.side] * self.axes)
 
 
 @torch.no_grad()
@@ -31,6 +55,14 @@ def redraw(trace: Trace, points: Tensor) -> Tensor:
 
 
 def _redraw_group(
+    mlp: MlpArchitecture, hidden: Tensor, output: Tensor, probes: Tensor, points: Tensor
+) -> Tensor:
+    count = max(1, (GPU_NUMBERS if points.is_cuda else CPU_NUMBERS) // (max(mlp.widths) * len(points)))
+    chunks = zip(hidden.split(count), output.split(count), strict=True)
+    return torch.cat([_redraw_chunk(mlp, *chunk, probes, points) for chunk in chunks])
+
+
+def _redraw_chunk(
     mlp: MlpArchitecture, hidden: Tensor, output: Tensor, probes: Tensor, points: Tensor
 ) -> Tensor:
     # The probes go along with the points, so that each fit undoes the errors of the one before it.

@@ -1,32 +1,75 @@
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from hiddenprobe.methods.probing.settings import NOT_INRS, HiddenLayerSettings
+from hiddenprobe.core.keys import Formerly
+from hiddenprobe.methods.probing.settings import HiddenLayerSettings
 from hiddenprobe.methods.settings import Defaults, DropoutRate, GeneratorName
 from hiddenprobe.methods.train_settings import Loss
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.zoo.properties import ZooProperties
 
+MAX_PICTURE_POINTS = 64**3
+NOT_FIELDS = "networks that are not MLPs of one to three inputs"
+
+
+def picture_mistake(side: int, axes: int) -> str | None:
+    """Return a phrase that completes "the method cannot read", if such a picture cannot be drawn."""
+    if axes > 3:
+        return f"a picture from {NOT_FIELDS}; set 'picture: 0'"
+    if side**axes > MAX_PICTURE_POINTS:
+        return f"a picture of {side**axes:,} points; the limit is {MAX_PICTURE_POINTS:,}, so lower 'picture'"
+    return None
+
 
 class HiddenProbeSettings(HiddenLayerSettings):
-    """The default: pools neurons, each described by its responses to all probes, and redraws an INR."""
+    """The default: pools neurons' responses, redraws a field, and gives a small zoo a kernel head."""
 
-    model = "hiddenprobe.methods.probing.hiddenprobe.model:HiddenProbe"
+    model = "hiddenprobe.methods.probing.hiddenprobe.model:readout"
     published_on: ClassVar = {
+        "points": Defaults(probe_lr=0.01),  # longer steps jump over a field's detail, and end in its corners
+        "curve": Defaults(picture=256, width=64, lr=3e-3),
         "inr": Defaults(picture=28, width=64, lr=3e-3, probe_lr=0.01),
+        # An odd side puts points on the planes through the centre, where flat shapes lie. A volume is
+        # costly to draw, and with fixed probes it is drawn only once. A ReLU neuron that no probe wakes is
+        # missing from the picture, so there are many probes.
+        "volume": Defaults(picture=25, probes=512, generator="fixed", width=64, lr=3e-3),
         "huggingface": Defaults(probes=32),
     }
     small = Defaults(probes=32, width=64)
-    small_on: ClassVar = {"inr": Defaults(probes=64)}  # redrawing takes more probes than a layer has neurons
+    small_on: ClassVar = {
+        "inr": Defaults(probes=64),  # redrawing takes more probes than a layer has neurons
+        "volume": Defaults(picture=13),
+    }
 
+    layers: tuple[int, ...] | None = Field(
+        None,
+        description="The hidden layers to read, counted from 0, or from -1 for the last. Null is all of "
+        "them, and `[]` leaves only the outputs.",
+    )
+    head: Annotated[Literal["auto", "neural", "kernel"], Formerly("neural")] = Field(
+        "auto",
+        description="`neural` trains by gradient steps. `kernel` is ridge regression on summaries, and "
+        "learns no probes. `auto` fits both in turn, and keeps the kernel unless the other validates clearly "
+        "better.",
+    )
+    weight_statistics: bool = Field(
+        True,
+        description="Whether a joint fit's kernel head also reads statistics of the weights. A cached fit "
+        "has only traces.",
+    )
     width: PositiveInt = Field(128, description="The width of a neuron's token and of the readout.")
     depth: PositiveInt = Field(
         1, description="Linear layers that a token passes once it has its layer's position."
     )
     dropout: DropoutRate = Field(0.0, description="The dropout rate on the pooled neurons and the outputs.")
     picture: Annotated[int, Field(ge=2, le=256)] | Literal[0] = Field(
-        0, description="The side of the picture that an INR is redrawn as, or 0 for none."
+        0, description="The side of the grid on which an MLP of up to three inputs is redrawn, or 0 for none."
+    )
+    symmetries: Literal["none", "flips", "all"] = Field(
+        "none",
+        description="How the neural head's pictures are turned at random in training: `flips` mirrors any "
+        "axes, and `all` also exchanges them, which gives the quarter turns.",
     )
     channels: PositiveInt = Field(
         16, description="The channels of the picture's first convolution. The second has twice as many."
@@ -41,10 +84,25 @@ class HiddenProbeSettings(HiddenLayerSettings):
     clip: PositiveFloat | None = 1.0
     loss: Loss = "standardised-mse"
 
+    @property
+    def redraws(self) -> bool:
+        return bool(self.picture) and self.layers is None
+
+    @model_validator(mode="after")
+    def _symmetries_need_a_picture(self) -> Self:
+        if self.symmetries != "none" and not self.redraws:
+            raise ValueError("'symmetries' turns the redrawn picture, so set 'picture' and not 'layers'.")
+        return self
+
     def unsupported_reason(self, zoo: ZooProperties) -> str | None:
-        if self.picture and not zoo.inr:
-            return f"a picture from {NOT_INRS}; set 'picture: 0'"
-        return None
+        if not self.picture:
+            return None
+        if zoo.family != "mlp":
+            return f"a picture from {NOT_FIELDS}; set 'picture: 0'"
+        return picture_mistake(self.picture, zoo.inputs or 2)
+
+    def reads_weight_statistics(self) -> bool:
+        return self.head == "kernel" and self.weight_statistics
 
     def capture(self) -> Capture:
         return Capture(layers=self.layers, site="pre" if self.picture else "post")

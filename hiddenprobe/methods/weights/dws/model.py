@@ -95,10 +95,18 @@ class Layer(nn.Module):
         return results
 
 
+def _xavier_init(module: nn.Module) -> None:
+    if isinstance(module, nn.Linear):
+        nn.init.xavier_normal_(module.weight, gain=(2 * module.in_features / module.out_features) ** 0.5)
+        if module.bias is not None:
+            nn.init.uniform_(module.bias, -1e-4, 1e-4)
+
+
 class Dws(WeightModel):
     def __init__(self, settings: DwsSettings, zoo: ZooInfo) -> None:
         super().__init__()
-        self.settings, self.spaces, width = settings, Spaces(zoo), settings.width
+        self.settings, width = settings, settings.width
+        self.spaces = Spaces(zoo, per_entry=settings.per_entry)
         self.are_inrs = zoo.traits.inr
         inputs, *hidden, outputs = self.spaces.widths
         last = len(hidden)
@@ -122,6 +130,8 @@ class Dws(WeightModel):
             )
             for index, layer_heads in enumerate(heads)
         )
+        if settings.xavier_init:
+            self.layers.apply(_xavier_init)
         self.norms = nn.ModuleList(BatchNorm(width) for _ in range((settings.depth - 1) * len(self.all_axes)))
         self.head = nn.Linear(width * sum(tensor_axes.fixed for tensor_axes in self.all_axes), zoo.targets)
 

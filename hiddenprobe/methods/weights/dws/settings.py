@@ -1,7 +1,8 @@
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from hiddenprobe.core.keys import Formerly
 from hiddenprobe.methods.settings import Defaults
 from hiddenprobe.methods.weights.settings import (
     NO_AUGMENTATION,
@@ -20,7 +21,11 @@ class DwsSettings(AugmentationSettings, UniformZooSettings):
     source = "Navon et al., 2023"
     symmetry = "neuron order"
     families = ("mlp",)
-    small = SMALL_TRAINING | NO_AUGMENTATION | Defaults(width=16, depth=3, heads=2, lr=5e-3)
+    small = (
+        SMALL_TRAINING
+        | NO_AUGMENTATION
+        | Defaults(width=16, depth=3, heads=2, lr=5e-3, xavier_init=False, per_entry=False)
+    )
 
     width: PositiveInt = Field(32, description="The channels of each weight.")
     depth: PositiveInt = Field(5, description="The number of equivariant layers.")
@@ -29,6 +34,16 @@ class DwsSettings(AugmentationSettings, UniformZooSettings):
     )
     set_layer: Literal["attention", "linear"] = Field(
         "attention", description="How the neurons of a layer exchange information."
+    )
+    xavier_init: Annotated[bool, Formerly(False)] = Field(
+        True,
+        description="Whether the equivariant layers start as the authors' do, from Xavier's normal draw "
+        "times sqrt(2 inputs / outputs) and biases near zero. Otherwise they start as PyTorch's do.",
+    )
+    per_entry: Annotated[bool, Formerly(False)] = Field(
+        True,
+        description="Whether each weight is standardised by its own mean and deviation over the zoo, as in "
+        "the authors' code. Otherwise a tensor shares them, and the order of neurons does not matter at all.",
     )
 
     epochs: PositiveInt | None = 100

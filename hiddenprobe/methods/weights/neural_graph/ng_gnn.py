@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from hiddenprobe.kernels.dropout import Dropout
 from hiddenprobe.methods.layers import mlp
-from hiddenprobe.methods.weights.graph import sum_by_node
+from hiddenprobe.methods.weights.graph import Graph, sum_by_node
 from hiddenprobe.methods.weights.inputs import Standardise, with_batch_norm
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.neural_graph.embedding import Embedding
@@ -43,14 +43,33 @@ class Messages(nn.Module):
         return self.update(torch.cat([nodes, aggregates, aggregates * gain], 1))
 
 
+class GraphNorm(nn.LayerNorm):
+    """A layer norm over all the nodes and channels of each network."""
+
+    def forward(self, nodes: Tensor, graph: Graph) -> Tensor:  # type: ignore[override]
+        network = graph.to_device(np.repeat(np.arange(len(graph.sizes)), graph.sizes))
+        sizes = graph.to_device(graph.sizes[:, None])
+
+        def network_mean(values: Tensor) -> Tensor:
+            sums = sum_by_node(values.mean(1, keepdim=True), network, len(sizes))
+            return (sums / sizes).index_select(0, network)
+
+        centred = nodes - network_mean(nodes)
+        return centred * (network_mean(centred.square()) + self.eps).rsqrt() * self.weight + self.bias
+
+
 class Between(nn.Module):
-    def __init__(self, width: int, dropout: float) -> None:
+    def __init__(self, settings: NgGnnSettings) -> None:
         super().__init__()
-        self.nodes = nn.Sequential(nn.LayerNorm(width), nn.SiLU(), Dropout(dropout))
+        width, norm = settings.width, GraphNorm if settings.graph_norm else nn.LayerNorm
+        self.nodes = nn.ModuleList([norm(width), nn.SiLU(), Dropout(settings.dropout)])
         self.own, self.of_source, self.of_target, self.out = (nn.Linear(width, width) for _ in range(4))
 
-    def forward(self, nodes: Tensor, edges: Tensor, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        nodes = self.nodes(nodes)
+    def forward(
+        self, graph: Graph, nodes: Tensor, edges: Tensor, source: Tensor, target: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        norm, activation, dropout = self.nodes
+        nodes = dropout(activation(norm(nodes, graph) if isinstance(norm, GraphNorm) else norm(nodes)))
         ends = self.of_source(nodes).index_select(0, source) + self.of_target(nodes).index_select(0, target)
         return nodes, self.out(functional.silu(self.own(edges) + ends))
 
@@ -61,7 +80,7 @@ class NgGnn(WeightModel):
         width = settings.width
         self.embedding, self.degrees = Embedding(settings, zoo, width), Standardise(1)
         self.layers = nn.ModuleList(Messages(width) for _ in range(settings.depth))
-        self.between = nn.ModuleList(Between(width, settings.dropout) for _ in range(settings.depth - 1))
+        self.between = nn.ModuleList(Between(settings) for _ in range(settings.depth - 1))
         head = mlp(zoo.architecture.outputs * width, width, width, zoo.targets)
         self.head = with_batch_norm(head, settings.head_norm)
 
@@ -77,5 +96,5 @@ class NgGnn(WeightModel):
         for layer, between in zip(self.layers, [*self.between, None], strict=True):
             nodes = layer(nodes, edges, source, target, degree, gain)
             if between:
-                nodes, edges = between(nodes, edges, source, target)
+                nodes, edges = between(graph, nodes, edges, source, target)
         return graph.at_level(nodes, self.embedding.graphs.top)

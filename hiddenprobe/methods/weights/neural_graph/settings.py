@@ -1,7 +1,8 @@
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from hiddenprobe.core.keys import Formerly
 from hiddenprobe.methods.settings import Defaults, DropoutRate
 from hiddenprobe.methods.weights.settings import (
     LAYERED_FAMILIES,
@@ -65,7 +66,13 @@ class NgGnnSettings(NeuralGraphSettings):
         "cnn": _GRAPH_ON_CNNS | Defaults(width=256, dense_apart=True, loss="sigmoid-mse"),
         "mixed": _GRAPH_ON_MIXED | Defaults(width=64),
     }
-    small = _SMALL_GRAPH | Defaults(width=16, depth=3)
+    small = _SMALL_GRAPH | Defaults(width=16, depth=3, graph_norm=False)
+
+    graph_norm: Annotated[bool, Formerly(False)] = Field(
+        True,
+        description="Whether a layer norm takes one mean and deviation over all of a network's nodes and "
+        "channels, as in the authors' code, or else one for each node.",
+    )
 
 
 class NgTSettings(NeuralGraphSettings):

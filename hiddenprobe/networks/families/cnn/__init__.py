@@ -169,7 +169,7 @@ class CnnFamily(LayeredFamily[CnnArchitecture, CnnConfig]):
             yield PaddedLayer((depth, shape[-1] % 2), shape, math.prod(size))
         yield PaddedLayer(HEAD_POSITION, head, 1)
 
-    def zoo_kinds(self, uniform: bool, planar: bool) -> list[str]:
+    def zoo_kinds(self, uniform: bool, axes: int | None) -> list[str]:
         return [] if uniform else ["mixed"]
 
     def takes_same_probes(self, architecture: CnnArchitecture, other: CnnArchitecture) -> bool:

@@ -82,8 +82,8 @@ class MlpFamily(LayeredFamily[MlpArchitecture, MlpConfig]):
     def examples(self) -> list[MlpArchitecture]:
         return [siren(1, 0.5)]
 
-    def zoo_kinds(self, uniform: bool, planar: bool) -> list[str]:
-        return ["inr"] if planar else []
+    def zoo_kinds(self, uniform: bool, axes: int | None) -> list[str]:
+        return {1: ["curve"], 2: ["inr"], 3: ["volume"]}.get(axes or 0, [])
 
 
 FAMILY = MlpFamily()

@@ -1,0 +1,102 @@
+"""The default readout for a small zoo: a kernel machine on summaries of the networks.
+
+E counts the training networks that it keeps as examples, and K the blocks of their summaries.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hiddenprobe.methods.base import Model, Shapes
+from hiddenprobe.methods.probing.hiddenprobe import summaries
+from hiddenprobe.methods.probing.hiddenprobe.redraw import Redrawer
+from hiddenprobe.methods.probing.hiddenprobe.settings import HiddenProbeSettings
+from hiddenprobe.networks.trace import Trace
+
+MAX_COLUMNS = 1024  # of a block; a wider one is sampled
+MAX_DEVIATIONS = 6  # from the examples' mean, at which a summary is cut off
+MIN_STD = 1e-3
+
+
+class KernelReadout(Model):
+    """A linear head on a network's similarity to each example.
+
+    The similarity mixes 2 (K + 1) kernels: a Laplacian and a linear one for each block, and for all together.
+    `training.kernel_fit` chooses the mixture and the head.
+    """
+
+    head: nn.Linear
+    examples: Tensor  # (E, columns), standardised
+    mean: Tensor
+    std: Tensor
+    mean_distance: Tensor  # (K,) between examples
+    mixture: Tensor
+
+    def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
+        super().__init__()
+        self.layer_count = len(shapes.layers)
+        self.redrawer = Redrawer(settings.picture, shapes.zoo) if settings.redraws else None
+        for name in ("examples", "mean", "std", "mean_distance", "mixture"):
+            self.register_buffer(name, torch.empty(0))
+        self.head = nn.Linear(1, shapes.targets)
+
+    def summarise(self, trace: Trace) -> list[Tensor]:
+        blocks = summaries.output_blocks(trace.output)
+        if self.layer_count:
+            blocks += summaries.hidden_blocks(trace, self.layer_count)
+        if self.redrawer:
+            blocks += summaries.picture_blocks(self.redrawer(trace))
+        if trace.weight_statistics is not None:
+            blocks.append(trace.weight_statistics)
+        return [_narrowed(block).to(self.head.weight.dtype) for block in blocks]
+
+    def set_examples(self, blocks: list[Tensor]) -> None:
+        """Keep these summaries, and make the head as wide as their number."""
+        columns = torch.cat(blocks, 1)
+        self.mean, self.std = columns.mean(0), columns.std(0, correction=0) + MIN_STD
+        self.examples = torch.cat(self._standardised(blocks), 1).half()
+        sample = self._standardised([block[:256] for block in blocks])
+        self.mean_distance = (
+            torch.stack([torch.cdist(block, block, p=1).mean() for block in sample]) + MIN_STD
+        )
+        self._resize_head(len(columns))
+
+    def kernels(self, blocks: list[Tensor], example_count: int | None = None) -> Tensor:
+        """Return (B, examples, 2 (K + 1)): each kernel's value for the first examples, or for all."""
+        examples = self.examples[:example_count].to(self.mean).split([block.shape[1] for block in blocks], 1)
+        pairs = list(zip(self._standardised(blocks), examples, strict=True))
+        distances = torch.stack([torch.cdist(own, theirs, p=1) for own, theirs in pairs], 2)
+        products = torch.stack([own @ theirs.T / own.shape[1] for own, theirs in pairs], 2)
+        distances, products = (
+            torch.cat([by_block, by_block.mean(2, keepdim=True)], 2)
+            for by_block in (distances / self.mean_distance, products)
+        )
+        return torch.cat([(-distances / 2).exp(), products / 2], 2)
+
+    def forward_features(self, trace: Trace) -> Tensor:
+        return self.kernels(self.summarise(trace)) @ self.mixture
+
+    def _standardised(self, blocks: list[Tensor]) -> tuple[Tensor, ...]:
+        columns = ((torch.cat(blocks, 1) - self.mean) / self.std).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        return columns.split([block.shape[1] for block in blocks], 1)
+
+    def _resize_head(self, example_count: int) -> None:
+        self.head.weight = nn.Parameter(self.head.weight.new_zeros(self.head.out_features, example_count))
+        self.head.in_features = example_count
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        for name, buffer in list(self.named_buffers(recurse=False)):
+            setattr(self, name, torch.empty_like(state[prefix + name], device=buffer.device))
+        self._resize_head(len(self.examples))
+        super()._load_from_state_dict(state, prefix, *others)
+
+
+def _narrowed(block: Tensor) -> Tensor:
+    """Return at most MAX_COLUMNS columns. Steps of the golden ratio fall in with no period of the block."""
+    width = block.shape[1]
+    if width <= MAX_COLUMNS:
+        return block
+    positions = np.arange(MAX_COLUMNS) * (5**0.5 - 1) / 2 % 1
+    return block[:, np.unique((positions * width).astype(int)).tolist()]

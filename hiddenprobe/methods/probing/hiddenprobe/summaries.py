@@ -1,0 +1,125 @@
+"""Summaries of a network that have a fixed size, and that reordering its neurons does not change.
+
+They come in blocks, each (B, columns), which describe one aspect. The other letters are those of `Trace`.
+"""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hiddenprobe.methods.layers import signed_log
+from hiddenprobe.methods.probing.hiddenprobe.level_sets import minkowski_functionals
+from hiddenprobe.methods.weights.statnn.model import STATISTICS, statistics
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.architecture_table import map_architectures, upload
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.trace import Trace
+
+FLOOR = 1e-4  # sizes below it count as equal
+WEIGHT_UNIT = 1e-3  # weights' statistics are logarithmic above it
+DIRECTIONS = 4  # the principal components of a layer whose share of the variance is kept
+LAYER_STATISTICS = 5 * 7 + DIRECTIONS
+
+
+def output_blocks(output: Tensor) -> list[Tensor]:
+    """Return the outputs themselves, their pattern over the probes whatever its size, and statistics."""
+    output = output.double()
+    probabilities, change = output.softmax(2), output - output.mean(1, keepdim=True)
+    confidence = probabilities.amax(2, keepdim=True)
+    return [
+        torch.cat([signed_log(output), probabilities], 2).flatten(1),
+        (change / (_rms(change, (1, 2)) + FLOOR * _rms(output, (1, 2)) + 1e-12)).flatten(1),
+        torch.cat(
+            [_layer(units.mT)[:, :LAYER_STATISTICS] for units in (output, probabilities, confidence)], 1
+        ),
+    ]
+
+
+def hidden_blocks(trace: Trace, layer_count: int) -> list[Tensor]:
+    """Return each layer's statistics, and how strongly it answers each probe.
+
+    A network of another depth has its layers repeated or skipped evenly, to make `layer_count`.
+    """
+    describe = partial(_layers, capture=trace.capture, layer_count=layer_count)
+    layers = map_architectures(trace.architectures, describe, trace.hidden)
+    return [layers[..., :LAYER_STATISTICS].flatten(1), layers[..., LAYER_STATISTICS:].flatten(1)]
+
+
+def picture_blocks(pictures: Tensor) -> list[Tensor]:
+    """Given (B, C, side, ...), return the picture, and the topology and the size of its level sets."""
+    functionals = signed_log(minkowski_functionals(pictures.mean(1)))
+    return [signed_log(pictures).flatten(1), functionals[:, 0], functionals[:, 1:].flatten(1)]
+
+
+def weight_block(networks: NetworkBatch, largest: Architecture) -> Tensor:
+    """Return StatNN's statistics, for as many matrices and then vectors as the zoo's `largest` has."""
+    wanted = _matrices_and_vectors(largest)
+    block = torch.zeros(len(networks), sum(map(len, wanted)), STATISTICS, device=networks.values.device)
+    for rows, architecture, tensors in networks.by_architecture():
+        by_tensor = torch.stack([statistics(tensor.float()) for tensor in tensors], 1)
+        by_tensor = functional.pad(by_tensor, (0, 0, 0, 1))  # slot -1 stands for a kind that it lacks
+        slots = [
+            (own or [-1])[position]
+            for own, theirs in zip(_matrices_and_vectors(architecture), wanted, strict=True)
+            for position in _spread(len(own), len(theirs))
+        ]
+        block[upload(rows, block.device)] = by_tensor[:, slots]
+    block[:, :, 1].sqrt_()  # the variance
+    return signed_log(block / WEIGHT_UNIT).flatten(1)
+
+
+def _matrices_and_vectors(architecture: Architecture) -> tuple[list[int], list[int]]:
+    ranks = list(enumerate(map(len, architecture.tensors().values())))
+    return [slot for slot, rank in ranks if rank > 1], [slot for slot, rank in ranks if rank <= 1]
+
+
+def _spread(available: int, count: int) -> list[int]:
+    """Return `count` evenly spaced indices, from the first to the last of those available."""
+    return np.linspace(0, max(0, available - 1), count).round().astype(int).tolist()
+
+
+def _layers(architecture: Architecture, hidden: Tensor, capture: Capture, layer_count: int) -> Tensor:
+    """Return (B, layer_count, F, columns), for networks of one architecture."""
+    depth = len(architecture.widths)
+    widths = [width for layer, width in enumerate(architecture.widths) if capture.keeps(layer, depth)]
+    layers = (
+        hidden[:, : sum(widths)].split(widths, 1)
+        if widths
+        else [hidden.new_zeros(len(hidden), 1, *hidden.shape[2:])]
+    )
+    described = torch.stack([_layer(layer.double().movedim(3, 1)) for layer in layers], 1)
+    return described[:, _spread(len(layers), layer_count)]
+
+
+def _layer(units: Tensor) -> Tensor:
+    """Map (..., U, R) responses to LAYER_STATISTICS numbers, followed by two for each response."""
+    mean, size = units.mean(-1, keepdim=True), _rms(units, (-1,))
+    change = units - mean
+    std = _rms(change, (-1,))
+    # A unit that is almost constant must not have its rounding errors scaled up.
+    least = 1e-3 * _rms(units, (-2, -1)) + 1e-12
+    standardised = change / (std + least)
+    by_unit = torch.cat(
+        [
+            signed_log(mean),
+            (std + FLOOR).log(),
+            (size + FLOOR).log(),
+            (10 * units / (size + least)).tanh().mean(-1, keepdim=True),  # how often it is active
+            signed_log(standardised.pow(3).mean(-1, keepdim=True)),
+        ],
+        -1,
+    )
+    quartiles = by_unit.quantile(units.new_tensor([0, 0.25, 0.5, 0.75, 1]), dim=-2)
+    variances = torch.linalg.svdvals(change.nan_to_num(0, 0, 0)).square()
+    shares = variances / (variances.sum(-1, keepdim=True) + least[..., 0].square())
+    shares = functional.pad(shares, (0, DIRECTIONS))[..., :DIRECTIONS]
+    over_units = [by_unit.mean(-2), by_unit.std(-2, correction=0), *quartiles, (shares + FLOOR).log()]
+    return torch.cat([*over_units, standardised.mean(-2), standardised.abs().mean(-2)], -1)
+
+
+def _rms(values: Tensor, axes: tuple[int, ...]) -> Tensor:
+    return values.square().mean(axes, keepdim=True).sqrt()
