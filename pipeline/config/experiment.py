@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
@@ -79,8 +79,10 @@ class ExperimentFile(Settings):
         description="Also measures how much each layer and each probe matters, for each probing method's "
         "first seed. That runs its readout on the test split once for each of them.",
     )
-    defaults: Literal[1, 2] = Field(
+    defaults: int = Field(
         2,
+        ge=1,
+        le=2,
         description="`1` takes the first release's default settings, and `2` today's. Unless it is given, an "
         "experiment keeps those that it last ran with in the root.",
     )
