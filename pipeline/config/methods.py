@@ -51,19 +51,15 @@ def read_methods(
             if other_keys := [*settings, *(["method"] if entry.method else [])]:
                 raise InputError(f"{section}.{other_keys[0]}: it has no meaning beside 'predictions'.")
             methods.external[name] = entry.predictions
-        elif entry.method in (None, name):
-            methods.fitted.append(resolve_method(name, settings, shared, section, zoo, first_defaults))
-        elif is_known:
-            raise InputError(
-                f"{section}: '{name}' is another method's name. Choose a new one for '{entry.method}'."
-            )
         else:
-            methods.fitted.append(
-                replace(
-                    resolve_method(str(entry.method), settings, shared, section, zoo, first_defaults),
-                    alias=name,
+            method_name = name if entry.method is None else entry.method
+            alias = None if method_name == name else name
+            if alias and is_known:
+                raise InputError(
+                    f"{section}: '{name}' is another method's name. Choose a new one for '{entry.method}'."
                 )
-            )
+            method = resolve_method(method_name, settings, shared, section, zoo, first_defaults)
+            methods.fitted.append(replace(method, alias=alias))
         if entry.label:
             methods.labels[name] = entry.label
     shown = [methods.labels.get(name, name) for name in entries]

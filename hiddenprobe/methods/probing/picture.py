@@ -22,13 +22,12 @@ class PictureReader(nn.Module):
         self.shape, self.layers = (side,) * axes, nn.Sequential()
         convolution, pool, norm = LAYERS_BY_AXES[axes]
         for inputs, outputs in ((colours, channels), (channels, 2 * channels)):
-            if axes == 3 and side > MAX_UNPOOLED_SIDE:  # a stride takes an eighth of pooling's time
-                self.layers.append(convolution(inputs, outputs, 3, stride=2, padding=1, bias=False))
-            else:
-                self.layers.append(convolution(inputs, outputs, 3, padding=1, bias=False))
-                if side > MAX_UNPOOLED_SIDE:
-                    self.layers.append(pool(2, ceil_mode=True))
-            if side > MAX_UNPOOLED_SIDE:
+            is_halved = side > MAX_UNPOOLED_SIDE
+            stride = 2 if is_halved and axes == 3 else 1  # a stride takes an eighth of pooling's time
+            self.layers.append(convolution(inputs, outputs, 3, stride=stride, padding=1, bias=False))
+            if is_halved and stride == 1:
+                self.layers.append(pool(2, ceil_mode=True))
+            if is_halved:
                 side = math.ceil(side / 2)
             self.layers.extend([norm(outputs), nn.ReLU()])
         self.head = nn.Sequential(nn.Linear(2 * channels * side**axes, width), nn.ReLU())

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.core.errors import InputError
-from hiddenprobe.methods.probing.hiddenprobe.settings import picture_mistake
+from hiddenprobe.kernels.chunking import in_chunks
 from hiddenprobe.networks.activations import ACTIVATIONS, OUTPUT_ACTIVATIONS
 from hiddenprobe.networks.architecture_table import map_architectures
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
@@ -34,8 +33,6 @@ class Redrawer(nn.Module):
     def __init__(self, side: int, zoo: ZooInfo) -> None:
         super().__init__()
         self.side, self.axes = side, zoo.architecture.input_shape[0]
-        if mistake := picture_mistake(side, self.axes):
-            raise InputError(f"'hiddenprobe' cannot read {mistake}.")
         (grid,) = grid_bank(zoo.architecture, side**self.axes, zoo.config.input_range).values()
         self.register_buffer("points", torch.from_numpy(grid), persistent=False)
 
@@ -57,9 +54,14 @@ def redraw(trace: Trace, points: Tensor) -> Tensor:
 def _redraw_group(
     mlp: MlpArchitecture, hidden: Tensor, output: Tensor, probes: Tensor, points: Tensor
 ) -> Tensor:
-    count = max(1, (GPU_NUMBERS if points.is_cuda else CPU_NUMBERS) // (max(mlp.widths) * len(points)))
-    chunks = zip(hidden.split(count), output.split(count), strict=True)
-    return torch.cat([_redraw_chunk(mlp, *chunk, probes, points) for chunk in chunks])
+    (pictures,) = in_chunks(
+        lambda hidden, output: [_redraw_chunk(mlp, hidden, output, probes, points)],
+        max(mlp.widths) * len(points),
+        hidden,
+        output,
+        limit=GPU_NUMBERS if points.is_cuda else CPU_NUMBERS,
+    )
+    return pictures
 
 
 def _redraw_chunk(

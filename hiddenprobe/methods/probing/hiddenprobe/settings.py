@@ -10,16 +10,6 @@ from hiddenprobe.networks.capture import Capture
 from hiddenprobe.zoo.properties import ZooProperties
 
 MAX_PICTURE_POINTS = 64**3
-NOT_FIELDS = "networks that are not MLPs of one to three inputs"
-
-
-def picture_mistake(side: int, axes: int) -> str | None:
-    """Return a phrase that completes "the method cannot read", if such a picture cannot be drawn."""
-    if axes > 3:
-        return f"a picture from {NOT_FIELDS}; set 'picture: 0'"
-    if side**axes > MAX_PICTURE_POINTS:
-        return f"a picture of {side**axes:,} points; the limit is {MAX_PICTURE_POINTS:,}, so lower 'picture'"
-    return None
 
 
 class HiddenProbeSettings(HiddenLayerSettings):
@@ -97,9 +87,12 @@ class HiddenProbeSettings(HiddenLayerSettings):
     def unsupported_reason(self, zoo: ZooProperties) -> str | None:
         if not self.picture:
             return None
-        if zoo.family != "mlp":
-            return f"a picture from {NOT_FIELDS}; set 'picture: 0'"
-        return picture_mistake(self.picture, zoo.inputs or 2)
+        axes = zoo.inputs or 2  # until the inputs are known
+        if zoo.family != "mlp" or axes > 3:
+            return "a picture from networks that are not MLPs of one to three inputs; set 'picture: 0'"
+        if (points := self.picture**axes) > MAX_PICTURE_POINTS:
+            return f"a picture of {points:,} points; the limit is {MAX_PICTURE_POINTS:,}, so lower 'picture'"
+        return None
 
     def reads_weight_statistics(self) -> bool:
         return self.head == "kernel" and self.weight_statistics
