@@ -16,7 +16,6 @@ from hiddenprobe.io.kinds import HEAD_BYTES, kind_of
 from hiddenprobe.io.pickled_objects import PickledObject
 from hiddenprobe.io.saved_objects import LazyTensors, SavedObject
 from hiddenprobe.io.search import find_state_dict
-from hiddenprobe.io.selection import Selection, select
 from hiddenprobe.io.shards import indexes_in, is_index, read_index
 from hiddenprobe.networks.model_folders import is_model_folder
 from hiddenprobe.networks.state_dicts import StateDict, quoted
@@ -24,12 +23,6 @@ from hiddenprobe.networks.state_dicts import StateDict, quoted
 MAX_MEMBER_MB = 1024  # the default limit on one checkpoint
 # An HDF5 file that Keras wrote spells out at least one of these.
 KERAS_WORDS = (b"keras_version", b"model_config", b"layer_names", b"vars\0")
-
-
-def read_state(file: Path, limit: int) -> StateDict:
-    """Return a checkpoint's state dict, as it is found without any setting."""
-    opened = open_checkpoint(file, limit)
-    return (select(opened, Selection()) if isinstance(opened, SavedObject) else opened).state_dict
 
 
 def open_checkpoint(path: Path, limit: int) -> SavedObject | CheckpointContents:

@@ -103,9 +103,6 @@ class ZooInfo(Settings):
     def task(self) -> Task:
         return stored_task(self.classes, self.task_name, self.target_names)
 
-    def with_task(self, task: Task) -> ZooInfo:
-        return self.model_copy(update={"task_name": None, "target_names": None, **task_fields(task)})
-
     @property
     def targets(self) -> int:
         """The number of outputs that a model has for each network."""

@@ -24,10 +24,10 @@ from hiddenprobe.core.errors import check_version
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.archives import open_archive
 from hiddenprobe.io.label_tables import read_label_table
-from hiddenprobe.io.states import read_state
 from hiddenprobe.probes import given
 from hiddenprobe.zoo import table
 from tests.support.miniatures import saved, scripted, tarred, zipped
+from tests.support.model_files import read_state
 from tests.support.models import shifted_mlps
 from tests.support.zoos import alike
 

@@ -1,9 +1,11 @@
-"""Run what a reader found in an ONNX or Keras file, and damage such files."""
+"""Read checkpoints, run what a reader found in an ONNX or Keras file, and damage such files."""
 
 import random
 
 import torch
 
+from hiddenprobe.io.selection import Selection, select
+from hiddenprobe.io.states import open_checkpoint
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
@@ -11,6 +13,10 @@ from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.registry import network_from_state_dict, parse_config
 
 LIMIT = 2**22
+
+
+def read_state(file, limit):
+    return select(open_checkpoint(file, limit), Selection()).state_dict
 
 
 def outputs_of(contents, inputs, **settings):

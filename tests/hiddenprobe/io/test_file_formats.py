@@ -15,8 +15,8 @@ from torch.nn.utils import prune
 from hiddenprobe.core.errors import Unreadable
 from hiddenprobe.io.live_objects import LiveObject
 from hiddenprobe.io.selection import Selection, select
-from hiddenprobe.io.states import read_state
 from tests.support.miniatures import saved, scripted, tarred, zipped
+from tests.support.model_files import read_state
 from tests.support.models import mlp
 
 LIMIT = 2**20

@@ -13,10 +13,10 @@ from torch.testing import assert_close
 
 from hiddenprobe.core.errors import InputError, Unreadable
 from hiddenprobe.io.networks import batch_of, read
-from hiddenprobe.io.states import read_state
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.networks.registry import changed_config, get_family, parse_config
+from tests.support.model_files import read_state
 from tests.support.models import ResNet, mlp
 from tests.support.zoos import random_cnns, random_mlps
 
