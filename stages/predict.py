@@ -153,7 +153,9 @@ def score_in_shards(job: Job[PredictSpec], context: Context, shards: Sequence[Ne
     parts = [part for networks in shards for part in cut_into_shards(networks)]
     items = {f"{len(parts)}-{index:06d}": networks for index, networks in enumerate(parts)}
     function = Streamed(_Reader(job.config), partial(_set_up, job.config), _write)
-    for receipt in run_shards(job, context, function, items, "trace", publish=False).values():
+    for receipt in run_shards(
+        job, context, function, items, "trace", publish=False, redo_if="refused"
+    ).values():
         file = receipt.output.folder / "scores.parquet"
         rows = (
             arrow.read([file], SCORES, arrow.column_names(file))

@@ -71,7 +71,13 @@ def respond_on_ray(
     """Return where each shard's responses lie. Those in the job's work folder are not computed again."""
     items = {f"{index:06d}": shard for index, shard in enumerate(shards)}
     receipts = run_shards(
-        job, context, WithDevice(partial(_respond, job.config)), items, "trace", publish=False
+        job,
+        context,
+        WithDevice(partial(_respond, job.config)),
+        items,
+        "trace",
+        publish=False,
+        redo_if="refused",
     )
     return [(receipt.output, Messages(**receipt.facts)) for receipt in receipts.values()]
 

@@ -48,7 +48,7 @@ def run(job: Job[FolderIndex], context: Context) -> ZooSummary:
     batches = in_batches(folder.entries, lambda entry: zoo.source / entry.name, shard_size)
     shards = {f"{stamp}-{shard_size}-{index:06d}": entries for index, entries in enumerate(batches)}
     receipts = run_shards(
-        job, context, partial(_ingest, zoo, folder.extra_types()), shards, "ingest"
+        job, context, partial(_ingest, zoo, folder.extra_types()), shards, "ingest", redo_if="rejects"
     ).values()
 
     rejects = [Reject(*fields) for receipt in receipts for fields in receipt.facts["rejects"]]

@@ -64,6 +64,7 @@ def run_shards(
     items: Mapping[str, Any],
     section: str,
     publish: bool = True,
+    redo_if: str | None = None,
 ) -> dict[str, Receipt]:
     """Do the shards that an earlier run left unfinished, and return the receipts of all, in order.
 
@@ -74,8 +75,12 @@ def run_shards(
         items: By the shards' names, which must change if an item does.
         section: The section of `resources` that sizes the workers.
         publish: Whether the shards' files are the job's output. The workers then link them into it.
+        redo_if: The fact that lists what a shard could not read. An earlier run's shard with any is done
+            again, since the cause may have passed: a base model that was out of reach, or a missing package.
     """
     receipts = _finished(job.work, items)
+    if redo_if:
+        receipts = {name: receipt for name, receipt in receipts.items() if not receipt.facts[redo_if]}
     if receipts:
         context.log(f"{job.name}: resuming with {len(receipts)} of {len(items)} shards done")
     context.progress(job, len(receipts) / max(1, len(items)), "starting workers")

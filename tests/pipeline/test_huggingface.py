@@ -112,6 +112,14 @@ def test_a_checkpoint_that_changed_after_ingest_is_noticed(tmp_path):
     assert "ingest" in project.not_done()
 
 
+def test_adapters_that_lacked_their_base_are_read_again_once_it_is_back(tmp_path):
+    project = adapter_project(tmp_path, 8, {"statnn": SMALL})
+    (tmp_path / "base").rename(tmp_path / "away")
+    assert "8 of 8 checkpoints cannot be used" in project.run("--until=ingest", expect=2).err
+    (tmp_path / "away").rename(tmp_path / "base")
+    assert "8 networks, and 0 rejected" in project.run("--until=ingest").out
+
+
 @pytest.mark.slow
 def test_ray_gives_the_inline_traces(cluster, adapters, tmp_path):
     on_ray = Project(adapters.folder, adapters.document, tmp_path)
