@@ -6,9 +6,9 @@ zoo:
   target: kind
   test_share: 0.25
   architecture: {family: module, factory: "models:resnet", input_shape: [1, 8, 8]}
-probes: {count: 32, smooth: false}
+probes: {count: 32}
 methods:
-  hiddenprobe: {size: small, head: neural}
-  hiddenprobe-cached: {size: small, head: neural}
+  hiddenprobe: {size: small}
+  hiddenprobe-cached: {size: small}
   statnn: {size: small, epochs: 100}
 train: {epochs: 20, batch_size: 16}

@@ -11,7 +11,8 @@ transfer:
   new-trigger: {<<: *seen, source: adapters/new-trigger, labels: adapters/new-trigger.csv}
 probes: {count: 32}
 methods:
-  hiddenprobe-cached: {size: small, head: neural}
+  hiddenprobe-cached: {size: small}
+  hiddenprobe: {size: small, head: kernel}
   probegen-cached: {size: small}
   statnn: {size: small}
   lightgbm: {size: small}

@@ -12,3 +12,11 @@ methods:
   ng-t: {size: small, epochs: 15}
   dng: {size: small}
 train: {loss: standardised-mse}
+seeds: [0, 1, 2]
+sweep:
+  epochs: 5
+  space: {lr: [0.0005, 0.002, 0.008]}
+  spaces:
+    xgboost: {rate: [0.03, 0.1, 0.3]}
+    lightgbm: {rate: [0.03, 0.1, 0.3]}
+    random-forest: {column_share: [0.1, 0.3, 0.8]}

@@ -24,7 +24,6 @@ def test_every_packaged_experiment_plans_and_is_listed(name):
     ("first", "second"),
     [
         ("fashion-inr", "fashion-inr-probes"),
-        ("fashion-inr", "baselines-inr"),
         ("fashion-small-cnn", "fashion-small-cnn-probes"),
     ],
 )
@@ -37,10 +36,19 @@ def test_experiments_on_one_zoo_share_it_and_the_fits_that_both_have(first, seco
     assert [node.name for node in shared if node.key not in keys] == []
 
 
-@pytest.mark.parametrize("zoo", ["inr", "small-cnn", "transformer"])
-def test_an_ablation_reads_the_zoo_of_its_table(zoo):
-    table, ablation = (make_plan(load(f"{name}-{zoo}")).nodes[0] for name in ("digits", "ablation"))
-    assert table.key == ablation.key
+@pytest.mark.parametrize(
+    ("table", "other"),
+    [
+        *((f"digits-{zoo}", f"ablation-{zoo}") for zoo in ("inr", "small-cnn", "transformer")),
+        ("digits-small-cnn", "baselines-small-cnn"),
+        ("digits-transformer", "baselines-transformer"),
+        ("quickstart", "baselines-mixed-cnn"),
+        ("fashion-inr", "baselines-inr"),
+    ],
+)
+def test_ablations_and_baselines_read_the_zoo_of_their_table(table, other):
+    flags = ["zoo.data=null"] if table.startswith("fashion") else []
+    assert make_plan(load(table, flags)).nodes[0].key == make_plan(load(other, flags)).nodes[0].key
 
 
 def test_missing_images_are_named_with_where_to_get_them(tmp_path):
