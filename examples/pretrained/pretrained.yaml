@@ -10,8 +10,8 @@ zoo:
     factory: "resnet18:resnet18"
     input_shape: [3, 64, 64]
     layers: [layer1, layer2, layer3, layer4]
-probes: {count: 8, smooth: false}
+probes: {count: 8}
 methods:
-  hiddenprobe-cached: {size: small, head: neural, epochs: 60}
-  hiddenprobe: {size: small, head: neural, epochs: 8}
+  hiddenprobe-cached: {size: small, epochs: 60}
+  hiddenprobe: {size: small, epochs: 8}
 train: {batch_size: 8}

@@ -2,27 +2,36 @@ description: Every weight-space baseline on the zoo of fashion-inr.
 zoo:
   name: build-inr
   data: /usr/share/datasets/fashion-mnist
-  runs: 70000
+  runs: 14000
   steps: 108
   psnr: 35
-  val_share: 0.07143
-  test_share: 0.14286
+  val_share: 0.1
+  test_share: 0.2
 methods:
-  mlp: {size: small, epochs: 6}
-  statnn: {size: small, epochs: 6, batch_size: 64, lr: 0.002, schedule: cosine}
+  mlp: {size: small, epochs: 10}
+  statnn: {size: small, epochs: 10}
   xgboost: {size: small, features: statistics}
   lightgbm: {size: small, features: statistics}
   random-forest: {size: small, features: statistics}
-  probex: {size: small, epochs: 2}
-  mvprobe: {size: small, epochs: 2}
-  dws: {size: small, steps: 1000}
-  nfn-np: {size: small, steps: 1700}
-  nfn-hnp: {size: small, steps: 1700}
-  nft: {size: small, steps: 1500, pretraining: 0}
-  ng-gnn: {size: small, steps: 1500}
-  ng-t: {size: small, steps: 1000}
-  scalegmn: {size: small, steps: 1500}
-  scalegmn-b: {size: small, steps: 600}
-  monomial-nfn: {size: small, steps: 1700}
-  magep-nfn: {size: small, steps: 1000}
-  dng: {size: small, steps: 1000}
+  probex: {size: small}
+  mvprobe: {size: small}
+  dws: {size: small}
+  nfn-np: {size: small}
+  nfn-hnp: {size: small}
+  nft: {size: small, pretraining: 0}
+  ng-gnn: {size: small}
+  ng-t: {size: small}
+  scalegmn: {size: small}
+  scalegmn-b: {size: small}
+  monomial-nfn: {size: small}
+  magep-nfn: {size: small}
+  dng: {size: small}
+train: {epochs: 3, batch_size: 32, schedule: cosine}
+seeds: [0, 1, 2]
+sweep:
+  epochs: 1
+  space: {lr: [0.0005, 0.002, 0.008]}
+  spaces:
+    xgboost: {rate: [0.03, 0.1, 0.3]}
+    lightgbm: {rate: [0.03, 0.1, 0.3]}
+    random-forest: {column_share: [0.1, 0.3, 0.8]}
