@@ -17,20 +17,18 @@ import safetensors.torch
 import torch
 import yaml
 
-from hiddenprobe import TrainedPredictor
+import hiddenprobe as library
 from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
-from hiddenprobe.methods.registry import METHODS
-from pipeline.config.experiment import load
-from pipeline.config.yaml_config import PACKAGED, find, packaged, read
-from pipeline.planning.plan import make_plan
+from hiddenprobe.predictor import saved
 from tests.golden import zoos
-from tests.golden.releases import RECORDED_AT
-from tests.support import miniatures
+from tests.golden.releases import RECORDED_AT, describe_items
+from tests.support import miniatures, tiny_models
 from tests.support.commands import hiddenprobe, wait_for
 from tests.support.models import shifted_mlps
 
 SMALL = {"size": "small", "width": 8}
+MLPS = {"name": "folder", "source": "mlps", "architecture": {"family": "mlp", "activation": "tanh"}}
 EXPERIMENTS = {
     "built": {
         "zoo": {"name": "build-wild-park", "runs": 16, "steps": 12, "checkpoints": 2, "widths": [2, 4]},
@@ -39,6 +37,7 @@ EXPERIMENTS = {
         "sweep": {"search": "asha", "epochs": 3, "spaces": {"statnn": {"lr": [0.01, 1e30, 1e-5, 0.003]}}},
         "holdout": {"column": "depth", "values": [4]},
         "transfer": {"other": {"name": "build-wild-park", "runs": 8, "steps": 8, "widths": [2], "seed": 1}},
+        "explain": True,
     },
     "published": {
         "zoo": {"name": "mnist-inr", "source": "downloads", "verify": False},
@@ -46,10 +45,7 @@ EXPERIMENTS = {
         "methods": {"probegen-cached": SMALL},
     },
     "folder": {
-        "zoo": {
-            **{"name": "folder", "source": "mlps", "labels": "mlps.csv", "target": "shift"},
-            "architecture": {"family": "mlp", "activation": "tanh"},
-        },
+        "zoo": MLPS | {"labels": "mlps.csv", "target": "shift"},
         "probes": {"kind": "file", "file": "probes.npy"},
         "methods": {"hiddenprobe-cached": SMALL},
         "study": {"setting": "train.lr", "values": [0.001, 0.01]},
@@ -62,6 +58,36 @@ EXPERIMENTS = {
         "probes": {"count": 4},
         "methods": {"golden_code:Mean": {}},
     },
+    # It is run twice. Its tables then hold the first target, and its fits another.
+    "relabelled": {
+        "zoo": MLPS | {"labels": "mlps.csv", "target": "sparse", "seed": 3},
+        "probes": {"count": 6},
+        "methods": {
+            "hiddenprobe-cached": SMALL,
+            "neural": {"method": "hiddenprobe", "head": "neural", **SMALL},
+            "elsewhere": {"predictions": "elsewhere.csv"},
+        },
+        "holdout": {"column": "team", "values": ["red"]},
+    },
+    "several": {
+        "zoo": MLPS | {"labels": "mlps.csv", "target": ["shift", "sparse"]},
+        "probes": {"count": 4},
+        "methods": {"hiddenprobe": SMALL, "lightgbm": {"size": "small", "rounds": 4, "least_rows": 2}},
+    },
+    "multilabel": {
+        "zoo": MLPS | {"labels": "mlps.csv", "target": "seen", "task": "multilabel"},
+        "probes": {"count": 4},
+        "methods": {"hiddenprobe-cached": SMALL},
+    },
+    "adapters": {
+        "zoo": {
+            **{"name": "folder", "source": "hub/adapters", "labels": "adapters.csv", "target": "size"},
+            "architecture": {"family": "huggingface"},
+        },
+        "probes": {"count": 4},
+        "methods": {"hiddenprobe-cached": SMALL, "statnn": SMALL},
+    },
+    "unlabelled": {"zoo": MLPS, "probes": {"count": 8}, "compare": {"parents": ["1.*"]}},
 }
 USER_CODE = """from torch import nn
 
@@ -87,35 +113,6 @@ class Mean(nn.Module):
 PAUSED = {"epochs": 4, "ema": 0.9, "amsgrad": True, "schedule": "plateau", "plateau_patience": 0}
 
 
-def keys_of(experiment, overrides):
-    """A data set enters a key by its content, so a few fixed bytes stand in for one."""
-    with tempfile.TemporaryDirectory() as scratch:
-        if "data" in read(find(experiment))["zoo"]:
-            Path(scratch, "data.npz").write_bytes(b"stand-in")
-            overrides = [*overrides, f"zoo.data={scratch}/data.npz"]
-        return {node.name: node.key for node in make_plan(load(experiment, overrides)).nodes}
-
-
-def record_keys():
-    """Of every packaged experiment, and of a fit and a sweep of every method that suits each kind of zoo."""
-    plans = [(name, []) for name in packaged()]
-    for name in ("mnist-inr", "mnist-cnn", "cifar10-wp", "digits-transformer"):
-        traits = next(iter(load(name).setups.values())).zoo.properties()
-        able = [
-            method
-            for method, kind in METHODS.items()
-            if not kind.model_construct().unsupported_reason(traits)
-        ]
-        plans.append((name, [f"methods={json.dumps(able)}", "seeds=0", "sweep.preset=paper"]))
-    plans.append(
-        ("mnist-cnn", ["seeds=0", "methods={hiddenprobe-cnn: , probegen: {match: hiddenprobe-cnn}}"])
-    )
-    return [
-        {"experiment": name, "overrides": overrides, "keys": keys_of(name, overrides)}
-        for name, overrides in plans
-    ]
-
-
 def record_predictors(folder):
     for kind in ("inr", "cnn", "mixed", "transformer"):
         Location.of(folder / kind / "zoo-0.parquet").write(arrow.to_parquet(zoos.draw(kind)))
@@ -125,7 +122,7 @@ def record_predictors(folder):
             with tempfile.TemporaryDirectory() as scratch:
                 predictor, history = zoos.fit(kind, zoo, name, settings, Path(scratch))
             own = folder / kind / name
-            TrainedPredictor(predictor).save(own / "predictor")
+            saved.save(predictor, Location.of(own / "predictor"))
             (own / "fit.json").write_text(json.dumps({"settings": settings, "curve": history.curve}))
             flags = ["--embeddings"] if list(predictor.parameters()) else []
             table = folder / kind / "zoo-0.parquet"
@@ -141,16 +138,26 @@ def record_predictors(folder):
 def write_inputs():
     miniatures.write("mnist-inr", Path("downloads"))
     Path("mlps").mkdir()
-    rows = ["file,shift,size,group"]
+    rows, guesses = ["file,shift,size,group,sparse,seen,team"], ["file,prediction"]
     for number, (model, shift) in enumerate(zip(*shifted_mlps(24), strict=True)):
         safetensors.torch.save_file(model.state_dict(), f"mlps/{number}.safetensors")
-        rows.append(f"{number}.safetensors,{shift:.4f},{'large' if shift > 0.5 else 'small'},{number // 2}")
+        size, sparse = "large" if shift > 0.5 else "small", number % 7 or ""
+        seen, team = ["cat", "cat; dog", "dog"][number % 3], "red" if number in (4, 5) else "blue"
+        rows.append(f"{number}.safetensors,{shift:.4f},{size},{number // 2},{sparse},{seen},{team}")
+        guesses.append(f"{number}.safetensors,{number % 5}")
+    safetensors.torch.save_file(model.state_dict(), "mlps/unlabelled.safetensors")
+    Path("elsewhere.csv").write_text("\n".join(guesses) + "\n")
+    sizes = [
+        f"{path.name},{size:.4f}" for path, size in tiny_models.adapter_zoo(Path.cwd() / "hub", 8).items()
+    ]
+    Path("adapters.csv").write_text("\n".join(["file,size", *sizes]) + "\n")
     Path("mlps.csv").write_text("\n".join(rows) + "\n")
     np.save("probes.npy", np.random.default_rng(0).uniform(-1, 1, (4, 3)))
     Path("golden_code.py").write_text(USER_CODE)
     common = {"train": {"epochs": 3, "batch_size": 8}, "resources": {"train": {"parallel": 1}}}
     for name, document in EXPERIMENTS.items():
-        Path(f"{name}.yaml").write_text(yaml.safe_dump(document | common, sort_keys=False))
+        document = document | common if "methods" in document else document
+        Path(f"{name}.yaml").write_text(yaml.safe_dump(document, sort_keys=False))
 
 
 def record_project(checkout):
@@ -158,8 +165,10 @@ def record_project(checkout):
     write_inputs()
     command = [sys.executable, "-m", "pipeline", "run"]
     environment = os.environ | {"PYTHONPATH": str(checkout), "PYTHONDONTWRITEBYTECODE": "1"}
+    inline = [*command, "--executor=inline"]
+    subprocess.run([*inline, "relabelled.yaml", "--set=zoo.target=shift"], env=environment, check=True)
     for name in EXPERIMENTS:
-        subprocess.run([*command, f"{name}.yaml"], env=environment, check=True)
+        subprocess.run([*inline, f"{name}.yaml"], env=environment, check=True)
     subprocess.run([*command, "published.yaml", "--only=report", "--force"], env=environment, check=True)
     with subprocess.Popen([*command, "published.yaml", "--set=seeds=1"], env=environment) as killed:
         wait_for(lambda: list(Path("runs/scratch").glob("*/lock")))
@@ -168,7 +177,10 @@ def record_project(checkout):
     forget_the_machine("runs/mlflow.db")
     predictor = json.loads(hiddenprobe("status", "folder.yaml", "--json").out)["predictors"][0]["path"]
     hiddenprobe("predict", predictor, "mlps", "--output=scores.csv")
-    assert len(pl.read_csv("scores.csv")) == 24
+    assert len(pl.read_csv("scores.csv")) == 25
+    hiddenprobe("compare", "mlps", "--set=activation=tanh", "--output=comparison")
+    items = {name: describe_items(library.load_zoo(name)) for name in EXPERIMENTS}
+    Path("items.json").write_text(json.dumps(items))
 
 
 def forget_the_machine(database):
@@ -191,8 +203,6 @@ def main(release):
     checkout, folder = Path.cwd(), Path(__file__).resolve().parent / release
     folder.mkdir()
     torch.set_num_threads(1)
-    (folder / "keys.json").write_text(json.dumps(record_keys(), indent=0) + "\n")
-    pack(PACKAGED, folder / "experiments.tar.xz")
     with tempfile.TemporaryDirectory() as scratch:
         record_predictors(Path(scratch))
         pack(scratch, folder / "predictors.tar.xz")

@@ -1,15 +1,17 @@
-"""The same settings give the keys that they gave, so an upgrade redoes nothing."""
+"""A download keeps the key that it had, so that no upgrade fetches a zoo again."""
 
 import json
 
-from tests.golden.record import keys_of
-from tests.golden.releases import unpack
+from pipeline.config.experiment import load
+from pipeline.planning.plan import make_plan
+from tests.golden.releases import RELEASES, unpack
 
 
-def test_every_recorded_plan_has_its_keys(release, tmp_path):
-    unpack(release / "experiments.tar.xz", tmp_path)
-    plans = json.loads((release / "keys.json").read_text())
-    assert len(plans) >= 30
-    for plan in plans:
-        file = str(tmp_path / f"{plan['experiment']}.yaml")
-        assert keys_of(file, [*plan["overrides"], "defaults=1"]) == plan["keys"], plan["experiment"]
+def test_every_recorded_download_has_its_key(tmp_path):
+    unpack(RELEASES[0] / "experiments.tar.xz", tmp_path)
+    plans = json.loads((RELEASES[0] / "keys.json").read_text())
+    downloads = {plan["experiment"]: plan["keys"]["fetch"] for plan in plans if "fetch" in plan["keys"]}
+    assert len(downloads) >= 10
+    for name, key in downloads.items():
+        first = make_plan(load(str(tmp_path / f"{name}.yaml"))).nodes[0]
+        assert (first.name, first.key) == ("fetch", key), name

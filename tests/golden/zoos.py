@@ -13,7 +13,7 @@ from hiddenprobe.networks.padding import choose_padding
 from hiddenprobe.networks.registry import parse_architecture
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.tasks.registry import stored_task
-from hiddenprobe.training import trainer
+from hiddenprobe.training import evaluation, trainer
 from hiddenprobe.training.loading import load_networks
 from hiddenprobe.zoo import table
 from hiddenprobe.zoo.info import ZooInfo
@@ -83,7 +83,8 @@ def fit(kind, zoo, name, settings, scratch, **options):
     bank = random_bank(info.architecture, 4, 0) if method.cached_capture else None
     predictor = trainer.new_predictor(method, info, bank, 0)
     history = trainer.fit(predictor, train, val, 0, **options)
-    trainer.fit_range_detector(predictor, train)
+    if history.paused_selection_score is None:
+        evaluation.finish(predictor, history, train, val)
     return predictor, history
 
 
