@@ -16,7 +16,7 @@ from hiddenprobe.probes import fixed
 from hiddenprobe.training import data, loading
 from hiddenprobe.training.optimiser import Optimiser
 from hiddenprobe.training.steps import take_step
-from stages.support.devices import use_cpus
+from stages.workers.devices import use_cpus
 
 CPU = torch.device("cpu")
 BATCHES = 32  # different ones, since a mixed zoo's batches differ in cost

@@ -25,7 +25,7 @@ from benchmarks import bare
 from benchmarks.archives import WRITERS
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture
-from stages.support.fits import BANK_FILE
+from stages.fitting.fits import BANK_FILE
 
 MAX_OPEN_FILES = 256
 STAGES = ["ingest", "pad", "trace", "train"]

@@ -22,8 +22,8 @@ from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, small_cnn
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture, siren
-from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.padding import choose_padding
+from hiddenprobe.networks.registry import layout_of
 from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.training.optimiser import Optimiser
 from hiddenprobe.training.steps import take_step

@@ -20,8 +20,8 @@ from pipeline.store.lease import lease, refuse
 from pipeline.store.roots import RUN_FILE, driver_folder
 from pipeline.terminal import Terminal
 from pipeline.tracking.tracker import Tracker
-from stages.support.executor import Executor
-from stages.support.stage import Curve, Job, Trial
+from stages.jobs.stage import Curve, Job, Trial
+from stages.workers.executor import Executor
 
 
 class Runner:

@@ -7,14 +7,14 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
+from hiddenprobe.core.units import format_duration
 from pipeline.planning.nodes import Node
 from pipeline.store.index import ArtifactIndex
 from pipeline.store.lease import lease
 from pipeline.terminal import Terminal
 from pipeline.tracking.tracker import Tracker
-from stages.support.failures import Failure
-from stages.support.stage import Context, Job, PooledJob, Success
-from stages.support.units import format_duration
+from stages.jobs.stage import Context, Job, PooledJob, Success
+from stages.workers.failures import Failure
 
 logger = logging.getLogger(__name__)
 

@@ -11,13 +11,13 @@ from hiddenprobe.core.errors import remark
 from hiddenprobe.zoo.builders.data import load_data
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.table import ZooRecord, zoo_table
-from stages.support.devices import use_cpus
-from stages.support.files import Output
-from stages.support.resources import BUILD_ON_CPUS
-from stages.support.shards import Facts, WithDevice, run_shards, write_parts
-from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import ZooSummary
-from stages.support.worker import Worker
+from stages.jobs.files import Output
+from stages.jobs.shards import Facts, WithDevice, run_shards, write_parts
+from stages.jobs.stage import Context, Job, Stage
+from stages.jobs.summaries import ZooSummary
+from stages.workers.devices import use_cpus
+from stages.workers.resources import BUILD_ON_CPUS
+from stages.workers.worker import Worker
 
 GPU_RUNS = 2048  # in one shard, which a GPU trains as one batch if it has the memory
 

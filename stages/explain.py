@@ -12,12 +12,12 @@ from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.spec import MethodSpec
-from stages.support.files import Output
-from stages.support.fits import Fit, swept
-from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import WorkerSummary
-from stages.support.worker import Worker
-from stages.support.worker_job import WorkerJob
+from stages.fitting.fits import Fit, swept
+from stages.fitting.worker_job import WorkerJob
+from stages.jobs.files import Output
+from stages.jobs.stage import Context, Job, Stage
+from stages.jobs.summaries import WorkerSummary
+from stages.workers.worker import Worker
 
 EFFECTS = arrow.versioned(
     "effects",

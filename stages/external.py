@@ -11,10 +11,10 @@ from hiddenprobe.core.errors import InputError, listed, remark
 from hiddenprobe.tasks.registry import task_fields
 from hiddenprobe.zoo.predictions import PredictionTable
 from hiddenprobe.zoo.table import HOLDOUT, SPLITS, to_array
-from stages.support.labelled_zoo import LabelledZoo
-from stages.support.scoring import describe_scores, prediction_table
-from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import FitSummary
+from stages.fitting.labelled_zoo import LabelledZoo
+from stages.fitting.scoring import describe_scores, prediction_table
+from stages.jobs.stage import Context, Job, Stage
+from stages.jobs.summaries import FitSummary
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from hiddenprobe.networks.registry import as_run, parse_architecture, parse_conf
 from hiddenprobe.zoo import padded, table
 from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.info import ZooInfo
-from stages.support.files import Output
-from stages.support.shards import run_shards, write_parts
-from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import PadSummary, ZooSummary
+from stages.jobs.files import Output
+from stages.jobs.shards import run_shards, write_parts
+from stages.jobs.stage import Context, Job, Stage
+from stages.jobs.summaries import PadSummary, ZooSummary
 
 ROWS_AT_ONCE = 256
 

@@ -16,13 +16,13 @@ import pyarrow as pa
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.strays import reason_to_skip
+from hiddenprobe.io.folders.strays import reason_to_skip
+from hiddenprobe.predictor.columns import effect_columns, prediction_columns
 from hiddenprobe.zoo import table
-from stages.support.files import Output
-from stages.support.score_columns import effect_columns, prediction_columns
-from stages.support.shards import Facts, Streamed, run_shards
-from stages.support.stage import Context, Job
-from stages.support.worker import Worker
+from stages.jobs.files import Output
+from stages.jobs.shards import Facts, Streamed, run_shards
+from stages.jobs.stage import Context, Job
+from stages.workers.worker import Worker
 
 if TYPE_CHECKING:
     from hiddenprobe.io.networks import LoadedNetwork

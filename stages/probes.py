@@ -14,12 +14,12 @@ from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.probes import fixed, given
-from stages.support.files import Output
-from stages.support.fits import BANK_FILE, Fit
-from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import PadSummary, ProbesSummary
-from stages.support.worker import Worker
-from stages.support.worker_job import WorkerJob
+from stages.fitting.fits import BANK_FILE, Fit
+from stages.fitting.worker_job import WorkerJob
+from stages.jobs.files import Output
+from stages.jobs.stage import Context, Job, Stage
+from stages.jobs.summaries import PadSummary, ProbesSummary
+from stages.workers.worker import Worker
 
 
 class ProbesConfig(Settings):

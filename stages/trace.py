@@ -15,18 +15,18 @@ import pyarrow as pa
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
+from hiddenprobe.core.units import format_bytes
 from hiddenprobe.networks.capture import Capture, unit_layers
 from hiddenprobe.probes import fixed
 from hiddenprobe.zoo import padded, traces
 from hiddenprobe.zoo.table import IDENTITY_COLUMNS, REFERENCE
-from stages.support import devices
-from stages.support.files import Artifact, Output, check_space
-from stages.support.fits import BANK_FILE
-from stages.support.shards import Facts, Streamed, run_shards
-from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import PadSummary, TraceSummary
-from stages.support.units import format_bytes
-from stages.support.worker import Worker
+from stages.fitting.fits import BANK_FILE
+from stages.jobs.files import Artifact, Output, check_space
+from stages.jobs.shards import Facts, Streamed, run_shards
+from stages.jobs.stage import Context, Job, Stage
+from stages.jobs.summaries import PadSummary, TraceSummary
+from stages.workers import devices
+from stages.workers.worker import Worker
 
 # These count a network's weights and its trace together. A small zoo is still cut into about MIN_SHARDS.
 SHARD_BYTES, MIN_SHARD_BYTES, MIN_SHARDS = 32 * 2**20, 2**17, 32

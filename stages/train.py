@@ -9,14 +9,14 @@ from functools import partial
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.probes import fixed
 from hiddenprobe.zoo.table import HOLDOUT, SPLITS
-from stages.support.files import Output
-from stages.support.fits import BANK_FILE, Fit, save_predictor, swept
-from stages.support.labelled_zoo import LabelledZoo
-from stages.support.scoring import describe_scores, score_splits
-from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import FitSummary, PadSummary
-from stages.support.worker import Worker
-from stages.support.worker_job import WorkerJob
+from stages.fitting.fits import BANK_FILE, Fit, save_predictor, swept
+from stages.fitting.labelled_zoo import LabelledZoo
+from stages.fitting.scoring import describe_scores, score_splits
+from stages.fitting.worker_job import WorkerJob
+from stages.jobs.files import Output
+from stages.jobs.stage import Context, Job, Stage
+from stages.jobs.summaries import FitSummary, PadSummary
+from stages.workers.worker import Worker
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, cast
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo.info import ZooInfo
-from stages.support.files import Output
-from stages.support.labelled_zoo import LabelledZoo
-from stages.support.scoring import describe_scores, score_splits
-from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import ScoresSummary
-from stages.support.worker import SplitFiles, Worker
-from stages.support.worker_job import WorkerJob
+from stages.fitting.labelled_zoo import LabelledZoo
+from stages.fitting.scoring import describe_scores, score_splits
+from stages.fitting.worker_job import WorkerJob
+from stages.jobs.files import Output
+from stages.jobs.stage import Context, Job, Stage
+from stages.jobs.summaries import ScoresSummary
+from stages.workers.worker import SplitFiles, Worker
 
 if TYPE_CHECKING:
     from hiddenprobe.networks.batch import NetworkBatch

@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from stages.support.resources import Machine, Resources, fit_request
+from stages.workers.resources import Machine, Resources, fit_request
 from tests.support.commands import REPOSITORY, background, hiddenprobe
 
 CLUSTERS = REPOSITORY / "clusters"

@@ -11,7 +11,7 @@ from hiddenprobe.comparison.responses import Prober, Responses
 from hiddenprobe.comparison.result import RAW_TRACES, Comparison, MixedBases, collect
 from hiddenprobe.core.devices import usable_device
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.io.loading import grouped_remarks
+from hiddenprobe.io.checkpoint import grouped_remarks
 from hiddenprobe.io.networks import LoadedNetwork, Network, check_several, name_of
 from hiddenprobe.networks.registry import get_family
 

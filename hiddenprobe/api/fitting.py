@@ -18,7 +18,7 @@ from hiddenprobe.api.probes import method_and_bank
 from hiddenprobe.api.progress import progress_bar
 from hiddenprobe.core.devices import usable_device
 from hiddenprobe.core.errors import InputError, as_public_errors, remark
-from hiddenprobe.io.loading import grouped_remarks
+from hiddenprobe.io.checkpoint import grouped_remarks
 from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, check_several, name_of, read
 from hiddenprobe.methods.probing.model import ProbingModel
 from hiddenprobe.methods.settings import ProbingSettings

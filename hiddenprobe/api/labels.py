@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.io.numbers import is_missing, is_number, number
+from hiddenprobe.io.tables.numbers import is_missing, is_number, number
 from hiddenprobe.tasks.class_names import one_spelling
 from hiddenprobe.tasks.labels import LabelColumn
 from hiddenprobe.tasks.multilabel import Multilabel

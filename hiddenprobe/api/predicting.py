@@ -12,7 +12,7 @@ from torch import nn
 from hiddenprobe.api.methods import method_name
 from hiddenprobe.core.devices import usable_device
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.loading import grouped_remarks
+from hiddenprobe.io.checkpoint import grouped_remarks
 from hiddenprobe.io.networks import LoadedNetwork, Network, check_several, name_of
 from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.predictor import saved

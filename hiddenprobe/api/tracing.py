@@ -15,8 +15,9 @@ from hiddenprobe.io.networks import batch_of, read
 from hiddenprobe.networks import forward
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.families.module import ModuleConfig, module_tracing
+from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
+from hiddenprobe.networks.families.module.config import ModuleConfig
 from hiddenprobe.networks.families.module.rehearsal import model_warnings
 from hiddenprobe.networks.registry import parse_config
 from hiddenprobe.networks.trace import Trace, same_response_warning

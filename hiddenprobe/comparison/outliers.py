@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hiddenprobe.comparison.neighbours import Pairs
-from hiddenprobe.comparison.signatures import Layer, Signature
+from hiddenprobe.comparison.signatures import LayerSignature, Signature
 from hiddenprobe.networks.architecture_table import grouped
 
 ODD, DIVERGED = 5.0, 1000.0  # the score above which a network is reported, and the highest
@@ -57,7 +57,7 @@ def _layer_at(position: int, depth: int, network: Signature) -> int:
     return int((position + 0.5) / depth * len(network.layers))
 
 
-def _mean_cka(layers: Sequence[Layer]) -> np.ndarray:
+def _mean_cka(layers: Sequence[LayerSignature]) -> np.ndarray:
     """Return each layer's mean debiased CKA with the others. No pair is formed.
 
     CKA is an inner product of centred Gram matrices, so each layer is held against the sum of them all.

@@ -11,7 +11,7 @@ import torch
 
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, Unreadable, as_public_errors
-from hiddenprobe.io.checkpoint_files import BATCH_BYTES
+from hiddenprobe.io.folders.parts import BATCH_BYTES
 from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, read_or_refuse
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.config import ArchitectureConfig

@@ -28,7 +28,7 @@ BATCH_NUMBERS = 2**18
 FLOAT32_BYTES = 2**27  # of signatures, after which further ones are kept as float16
 
 
-class Layer(NamedTuple):
+class LayerSignature(NamedTuple):
     """One layer, or that layer of several networks on a further first axis."""
 
     units: Tensor  # (W, N): each unit's responses, centred and of length 1, or 0 if it is constant
@@ -47,7 +47,7 @@ class Layer(NamedTuple):
 class Signature(NamedTuple):
     name: str
     layer_names: tuple[str, ...]
-    layers: tuple[Layer, ...]  # none for a diverged network
+    layers: tuple[LayerSignature, ...]  # none for a diverged network
     output: Tensor  # (N, outputs), as it was
     output_change: Tensor  # how it changes from probe to probe, as one vector of length 1
     # The inner product of two sketches is high if the networks have units in common.
@@ -109,7 +109,7 @@ def _signatures(batch: list[Responses], dtype: torch.dtype) -> Iterator[Signatur
                 layer._replace(units=units.to(dtype), whitened=layer.whitened.to(dtype), chance=chance)
             )
     for row, (network, sketch) in enumerate(zip(batch, functional.normalize(sketches), strict=True)):
-        own_layers = tuple(Layer(*(field[row] for field in layer)) for layer in layers)
+        own_layers = tuple(LayerSignature(*(field[row] for field in layer)) for layer in layers)
         output = torch.from_numpy(network.output)
         change = functional.normalize(
             (output.double() - output.double().mean(0)).flatten(), dim=0, eps=1e-300
@@ -117,7 +117,7 @@ def _signatures(batch: list[Responses], dtype: torch.dtype) -> Iterator[Signatur
         yield Signature(network.name, network.layer_names, own_layers, output, change.float(), sketch)
 
 
-def _layer(units: Tensor) -> Layer:
+def _layer(units: Tensor) -> LayerSignature:
     """Whiten (B, W, N) units. What every network trained on the data has in common then counts for less."""
     width, probes = units.shape[1:]
     gram = units @ units.mT if width < probes else units.mT @ units  # the smaller, with the same spectrum
@@ -137,7 +137,7 @@ def _layer(units: Tensor) -> Layer:
     chance = mismatch((whitened @ strangers.mT).abs_().amax(-1), is_live)
     chance = chance.minimum(_sibling_mismatch(whitened, is_live))
     diagonal = units.square().sum(1).double()
-    return Layer(units, whitened, is_live.float(), diagonal, hsic(gram, diagonal, diagonal), chance)
+    return LayerSignature(units, whitened, is_live.float(), diagonal, hsic(gram, diagonal, diagonal), chance)
 
 
 def _sibling_mismatch(whitened: Tensor, is_live: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiddenprobe.comparison.signatures import Layer, Signature, hsic, mismatch
+from hiddenprobe.comparison.signatures import LayerSignature, Signature, hsic, mismatch
 from hiddenprobe.networks.architecture_table import grouped
 
 STACK_NUMBERS = 2**19
@@ -35,8 +35,8 @@ class PairBatch(NamedTuple):
     """Pairs of the same two shapes, with each layer of either side stacked."""
 
     rows: list[int]
-    first: list[Layer]
-    second: list[Layer]
+    first: list[LayerSignature]
+    second: list[LayerSignature]
 
     def compare(self, depth: int) -> dict[int, LayerMeasures]:
         """Hold one of the first's layers against its counterpart, or at another depth against every layer."""
@@ -58,12 +58,12 @@ def pair_batches(firsts: Sequence[Signature], seconds: Sequence[Signature]) -> I
                 )
 
 
-def _stacked(networks: Sequence[Signature]) -> list[Layer]:
+def _stacked(networks: Sequence[Signature]) -> list[LayerSignature]:
     by_depth = zip(*(network.layers for network in networks), strict=True)
-    return [Layer(*map(torch.stack, zip(*layers, strict=True))) for layers in by_depth]
+    return [LayerSignature(*map(torch.stack, zip(*layers, strict=True))) for layers in by_depth]
 
 
-def debiased_cka(first: Layer, second: Layer, correlations: Tensor) -> Tensor:
+def debiased_cka(first: LayerSignature, second: LayerSignature, correlations: Tensor) -> Tensor:
     """Return the linear CKA of B pairs of layers, from unbiased estimates of HSIC.
 
     Two constant layers have 1, and one such layer 0 with any other.
@@ -73,7 +73,7 @@ def debiased_cka(first: Layer, second: Layer, correlations: Tensor) -> Tensor:
     return cka.where((own > 1e-6) & (theirs > 1e-6), (own <= 1e-6) & (theirs <= 1e-6)).clamp(0, 1).float()
 
 
-def compare_layers(first: Layer, second: Layer) -> LayerMeasures:
+def compare_layers(first: LayerSignature, second: LayerSignature) -> LayerMeasures:
     def both_ways(sizes: Tensor) -> Tensor:
         return torch.stack(
             [mismatch(sizes.amax(2), second.is_live), mismatch(sizes.amax(1), first.is_live)], 1

@@ -9,14 +9,14 @@ from torch import nn
 
 from hiddenprobe.core.errors import InputError, Unreadable
 from hiddenprobe.core.paths import expand_home, printable
-from hiddenprobe.io.kinds import may_state_settings
-from hiddenprobe.io.live_objects import LiveObject
-from hiddenprobe.io.loading import LoadedNetwork, load_network
-from hiddenprobe.io.states import MAX_MEMBER_MB
+from hiddenprobe.io.checkpoint import LoadedNetwork, load_network
+from hiddenprobe.io.formats.detection import may_state_settings
+from hiddenprobe.io.formats.live_objects import LiveObject
+from hiddenprobe.io.formats.opening import MAX_MEMBER_MB
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.config import ArchitectureConfig
-from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.reference_batch import ReferenceBatch
+from hiddenprobe.networks.registry import layout_of
 
 __all__ = [
     "LoadedNetwork",

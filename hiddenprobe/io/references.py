@@ -10,8 +10,8 @@ import torch
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError, Unreadable
 from hiddenprobe.core.settings import mistakes_named
-from hiddenprobe.io.checkpoint_files import files_of
-from hiddenprobe.io.loading import LoadedNetwork, load_network
+from hiddenprobe.io.checkpoint import LoadedNetwork, load_network
+from hiddenprobe.io.folders.parts import files_of
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.config import ArchitectureConfig

@@ -2,7 +2,7 @@
 
 A CUDA graph replays the operations that it recorded, so nothing in a step may depend on the host's view of
 one batch. Code that needs facts about a batch's architectures gets them through the functions here, which
-work alike on a list and on `TableRows`.
+work alike on a list and on `ArchitectureRows`.
 """
 
 from __future__ import annotations
@@ -56,8 +56,8 @@ class ArchitectureTable:
         self.numbers = upload([numbers[layout] for layout in layouts], device)
         self._derived: dict[Hashable, Any] = {}
 
-    def rows(self, rows: Tensor) -> TableRows:
-        return TableRows(self, self.numbers.index_select(0, rows))
+    def rows(self, rows: Tensor) -> ArchitectureRows:
+        return ArchitectureRows(self, self.numbers.index_select(0, rows))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what `make` gave the first time that `key` was asked for."""
@@ -67,7 +67,7 @@ class ArchitectureTable:
 
 
 @dataclass(frozen=True)
-class TableRows(Sequence[Any]):
+class ArchitectureRows(Sequence[Any]):
     """The architectures, or layouts, of a batch. Only the device knows which they are."""
 
     table: ArchitectureTable
@@ -89,12 +89,12 @@ class TableRows(Sequence[Any]):
 
 def possible(architectures: Sequence[Architecture]) -> Sequence[Architecture]:
     """Return every architecture that the batch may hold, some perhaps more than once."""
-    return architectures.table.architectures if isinstance(architectures, TableRows) else architectures
+    return architectures.table.architectures if isinstance(architectures, ArchitectureRows) else architectures
 
 
 def derive(architectures: Sequence[Architecture], function: Callable[..., T], *arguments: Hashable) -> T:
     """Return `function(possible(architectures), *arguments)`. A table computes it once."""
-    if isinstance(architectures, TableRows):
+    if isinstance(architectures, ArchitectureRows):
         table = architectures.table
         return table.once((function, *arguments), lambda: function(table.architectures, *arguments))
     return function(architectures, *arguments)
@@ -114,7 +114,7 @@ def describe_each(
     described = derive(architectures, _stack_descriptions, device, describe, arguments, fill)
     return (
         described.index_select(0, architectures.numbers)
-        if isinstance(architectures, TableRows)
+        if isinstance(architectures, ArchitectureRows)
         else described
     )
 
@@ -138,7 +138,7 @@ def map_architectures(
     architectures: Sequence[Architecture], function: Callable[..., Tensor], *batched: Tensor
 ) -> Tensor:
     """Return each network's row of `function(architecture, *rows of batched)`, which takes no gradient."""
-    if isinstance(architectures, TableRows):
+    if isinstance(architectures, ArchitectureRows):
         (first, _), *others = architectures.masks()
         result = function(first.architecture, *batched)
         for layout, mask in others:

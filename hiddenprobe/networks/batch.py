@@ -12,7 +12,7 @@ from torch import Tensor
 
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.architecture_table import grouped, upload
-from hiddenprobe.networks.layout import Layout, layout_of
+from hiddenprobe.networks.layout import Layout
 
 
 def _gather_spans(values: Tensor, starts: np.ndarray, length: int) -> Tensor:
@@ -41,7 +41,7 @@ class NetworkBatch:
     @classmethod
     def blank(cls, architecture: Architecture) -> NetworkBatch:
         """Build a batch of one network of zeros, for finding the shapes that a real one gives."""
-        return cls.of([layout_of(architecture.model_dump_json())], [np.zeros(architecture.size, np.float32)])
+        return cls.of([Layout.unpadded(architecture)], [np.zeros(architecture.size, np.float32)])
 
     def __len__(self) -> int:
         return len(self.layouts)
@@ -104,6 +104,7 @@ class NetworkBatch:
         for rows, architecture, tensors in self.by_architecture():
             groups.append(change(list(tensors)).flatten())
             offsets[rows], end = end + architecture.size * np.arange(len(rows)), end + len(groups[-1])
+            unpadded = Layout.unpadded(architecture)
             for row in rows:
-                layouts[row] = layout_of(architecture.model_dump_json())
+                layouts[row] = unpadded
         return NetworkBatch(torch.cat(groups), offsets, layouts)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from hiddenprobe.networks.architecture import Architecture, Shape
-from hiddenprobe.networks.registry import parse_architecture
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,11 +23,16 @@ class Layout:
     """The padded shape, or slot, of each of an architecture's tensors.
 
     A tensor takes its slot's first channels and the centre of its kernel, with zeros around. Layouts are
-    shared (see `layout_of`), so they compare and hash by identity.
+    shared (see `registry.layout_of`), so they compare and hash by identity.
     """
 
     architecture: Architecture
     slots: tuple[Shape, ...]
+
+    @staticmethod
+    @lru_cache(maxsize=2**16)
+    def unpadded(architecture: Architecture) -> Layout:
+        return Layout(architecture, tuple(architecture.tensors().values()))
 
     @cached_property
     def starts(self) -> tuple[int, ...]:
@@ -67,10 +71,3 @@ def _window(shape: Shape, slot: Shape) -> Any:
         return None
     margins = [0 if axis < 2 else (slot[axis] - side) // 2 for axis, side in enumerate(shape)]
     return ..., *(slice(margin, margin + side) for margin, side in zip(margins, shape, strict=True))
-
-
-@lru_cache(maxsize=2**16)
-def layout_of(architecture: str, slots: tuple[Shape, ...] | None = None) -> Layout:
-    """Return the shared layout of an architecture given as JSON, unpadded unless `slots` are given."""
-    parsed = parse_architecture(architecture)
-    return Layout(parsed, slots or tuple(parsed.tensors().values()))

@@ -11,9 +11,10 @@ from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter, ValidationInf
 from hiddenprobe.core.discovery import discover
 from hiddenprobe.core.errors import InputError, Unreadable, unknown
 from hiddenprobe.core.settings import mistakes_named, parse
-from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.architecture import Architecture, Shape
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.family import Family
+from hiddenprobe.networks.layout import Layout
 from hiddenprobe.networks.state_dicts import StateDict, finite
 
 
@@ -33,6 +34,13 @@ def parse_architecture(text: str) -> Architecture:
     """Read the JSON in a table's `architecture` column."""
     fields = json.loads(text)
     return parse(get_family(fields.get("family")).architecture_class, fields, "architecture")
+
+
+@lru_cache(maxsize=2**16)
+def layout_of(architecture: str, slots: tuple[Shape, ...] | None = None) -> Layout:
+    """Return the shared layout of an architecture given as JSON, unpadded unless `slots` are given."""
+    parsed = parse_architecture(architecture)
+    return Layout(parsed, slots) if slots else Layout.unpadded(parsed)
 
 
 def _validate_family_config(raw: Any, info: ValidationInfo) -> Any:

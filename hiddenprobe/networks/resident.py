@@ -14,9 +14,9 @@ from torch.nn import functional
 
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.architecture_table import (
+    ArchitectureRows,
     ArchitectureTable,
     NeedsPlainPath,
-    TableRows,
     derive,
     select,
     upload,
@@ -30,11 +30,11 @@ class ResidentBatch(NetworkBatch):
     """A batch whose offsets and layouts are on the device. Reading them on the host raises NeedsPlainPath."""
 
     offsets: Any  # a (B,) tensor
-    layouts: TableRows
+    layouts: ArchitectureRows
     example_offsets: Sequence[int]  # of one network for each of the table's layouts
 
     @property
-    def architectures(self) -> TableRows:
+    def architectures(self) -> ArchitectureRows:
         return self.layouts
 
     def run_each_architecture(

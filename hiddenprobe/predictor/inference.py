@@ -11,7 +11,7 @@ import torch
 
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, as_public_errors
-from hiddenprobe.io.checkpoint_files import BATCH_BYTES
+from hiddenprobe.io.folders.parts import BATCH_BYTES
 from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, read, states_settings
 from hiddenprobe.io.references import network_of_row
 from hiddenprobe.kernels.batch_sizes import MAX_GPU_BATCH, BatchSizer

@@ -10,7 +10,7 @@ import numpy as np
 
 from hiddenprobe.core.errors import BAD_ARRAY_HEADER, InputError, describe_error, listed
 from hiddenprobe.core.paths import expand_home
-from hiddenprobe.io.label_tables import decode_text
+from hiddenprobe.io.tables.label_tables import decode_text
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.family import Bank
 from hiddenprobe.networks.registry import get_family

@@ -13,7 +13,7 @@ from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.forward import trace
-from hiddenprobe.networks.layout import layout_of
+from hiddenprobe.networks.registry import layout_of
 from hiddenprobe.recovery.arguments import Array, PositiveCount, Seed, checked
 from hiddenprobe.recovery.mlp import activations_for
 from hiddenprobe.recovery.solving import as_matrix, least_squares

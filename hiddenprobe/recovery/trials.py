@@ -17,7 +17,7 @@ ATTENTION_RESTARTS = 8  # with hidden responses or without
 TEST_RADIUS = 3  # probes lie within 1 of the origin, and errors are taken from there to here
 
 
-class TrialResult(NamedTuple):
+class RecoveryTrial(NamedTuple):
     """How close one recovered network is to the true one."""
 
     error: float  # mean squared, away from the probes, relative to the true function's mean square there
@@ -37,7 +37,7 @@ def sawtooth() -> Layers:
     return [first, (-folds.repeat(WIDTH, 1), 1 - kinks), (folds[None], torch.zeros(1).double())]
 
 
-def mlp_trial(activation: str, hidden: bool, count: int, seed: int) -> TrialResult:
+def mlp_trial(activation: str, hidden: bool, count: int, seed: int) -> RecoveryTrial:
     """Recover a random MLP from `count` probes, with its `hidden` responses or from outputs alone."""
     generator = torch.Generator().manual_seed(seed)
     mlp = MlpArchitecture(
@@ -64,12 +64,12 @@ def mlp_trial(activation: str, hidden: bool, count: int, seed: int) -> TrialResu
     truth, recovered = (respond(mlp, layers, points)[1] for layers in (teacher, student))
     outside = points.abs() > 1
     error = (recovered - truth)[outside].square().mean() / truth[outside].square().mean()
-    return TrialResult(
+    return RecoveryTrial(
         float(error), torch.cat([points, truth, recovered], 1).T.tolist(), probes.flatten().tolist()
     )
 
 
-def attention_trial(hidden: bool, count: int, seed: int) -> TrialResult:
+def attention_trial(hidden: bool, count: int, seed: int) -> RecoveryTrial:
     """Recover a random attention stack from `count` probes, with `hidden` responses or without.
 
     The probes are 4 lone tokens and then triples. The error is taken on 2, 5 and 8 tokens.
@@ -92,4 +92,4 @@ def attention_trial(hidden: bool, count: int, seed: int) -> TrialResult:
     truth, recovered = (
         torch.cat([*map(stack, unseen)]) for stack in (attention.AttentionRecovery(layers, []), student)
     )
-    return TrialResult(float((recovered - truth).square().mean() / truth.square().mean()), [], [])
+    return RecoveryTrial(float((recovered - truth).square().mean() / truth.square().mean()), [], [])

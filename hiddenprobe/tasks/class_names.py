@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.io.numbers import is_missing
+from hiddenprobe.io.tables.numbers import is_missing
 
 MAX_CLASSES = 1000
 

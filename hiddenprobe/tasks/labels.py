@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.io.label_tables import LabelTable
-from hiddenprobe.io.numbers import is_missing, is_number, numbers
+from hiddenprobe.io.tables.label_tables import LabelTable
+from hiddenprobe.io.tables.numbers import is_missing, is_number, numbers
 
 
 @dataclass(frozen=True)

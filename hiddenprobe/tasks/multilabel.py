@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.io.numbers import is_missing, number
+from hiddenprobe.io.tables.numbers import is_missing, number
 from hiddenprobe.tasks.class_names import as_classes
 from hiddenprobe.tasks.classification import Classification
 from hiddenprobe.tasks.labels import LabelColumn

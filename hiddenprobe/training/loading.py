@@ -17,8 +17,8 @@ from hiddenprobe.methods.base import Batch
 from hiddenprobe.networks.architecture_table import ArchitectureTable
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.layout import Layout, layout_of
-from hiddenprobe.networks.registry import get_family
+from hiddenprobe.networks.layout import Layout
+from hiddenprobe.networks.registry import get_family, layout_of
 from hiddenprobe.networks.resident import ResidentNetworks
 from hiddenprobe.networks.trace import Trace
 from hiddenprobe.training.data import SplitDataset

@@ -15,8 +15,8 @@ from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
-from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.padding import choose_padding
+from hiddenprobe.networks.registry import layout_of
 from hiddenprobe.networks.resident import ResidentNetworks
 from hiddenprobe.tasks.regression import Regression
 from hiddenprobe.training.data import SplitDataset

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from hiddenprobe.core import arrow
-from hiddenprobe.networks.layout import Layout, layout_of
+from hiddenprobe.networks.layout import Layout
 from hiddenprobe.networks.padding import Padding
-from hiddenprobe.networks.registry import parse_architecture
+from hiddenprobe.networks.registry import layout_of, parse_architecture
 from hiddenprobe.zoo.table import IDENTITY, IDENTITY_COLUMNS, REFERENCE
 
 SCHEMA = arrow.versioned(

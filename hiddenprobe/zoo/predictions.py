@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from hiddenprobe.core.errors import InputError, remark, unknown
-from hiddenprobe.io.label_tables import LabelTable, column_name, read_label_table
-from hiddenprobe.io.numbers import is_missing, numbers
+from hiddenprobe.io.tables.label_tables import LabelTable, column_name, read_label_table
+from hiddenprobe.io.tables.numbers import is_missing, numbers
 from hiddenprobe.tasks.class_names import class_index
 from hiddenprobe.tasks.labels import table_column
 from hiddenprobe.tasks.multilabel import Multilabel

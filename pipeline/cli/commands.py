@@ -68,16 +68,17 @@ def run(
     The stages, in order: fetch, ingest, build, pad, probes, trace, compare, sweep, train, external, transfer,
     explain, report. An experiment has only those that it needs.
     """
-    from pipeline.cli import checks, views
+    from pipeline import checks
+    from pipeline.cli import views
     from pipeline.cli.opening import open_experiment
-    from pipeline.cli.selection import Selection
     from pipeline.cluster.executors import ExecutorChoice
     from pipeline.planning.plan import make_plan
     from pipeline.runner import Runner
     from pipeline.store.earlier_ingests import EarlierIngests
+    from pipeline.store.selection import StageRange
     from pipeline.terminal import Terminal
 
-    selection, executor_choice = Selection(only, start, until), ExecutorChoice(executor, address)
+    selection, executor_choice = StageRange(only, start, until), ExecutorChoice(executor, address)
     config, index = open_experiment(experiment, overrides or (), root, "compare" in (only, start, until))
     terminal = Terminal()
     if config.defaults == 1:

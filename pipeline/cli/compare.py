@@ -19,22 +19,22 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.paths import expand_home
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.folders import SUFFIXES, search_folder
-from hiddenprobe.io.loading import grouped_remarks
+from hiddenprobe.io.checkpoint import grouped_remarks
+from hiddenprobe.io.folders.search import SUFFIXES, search_folder
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.model_folders import HUB_NAME
 from hiddenprobe.networks.registry import families, parse_config
 from hiddenprobe.probes import fixed
-from pipeline.cli import distributed
 from pipeline.cli.network_files import find_networks, refusal
+from pipeline.cluster import distributed
 from pipeline.planning.fingerprints import code_fingerprint
 from pipeline.store.roots import open_root
 from pipeline.terminal import Terminal
 from stages.compare import report, shards, summary
+from stages.jobs.files import Output
+from stages.jobs.stage import Job
 from stages.predict import Messages, Networks, TableRows, cut_into_shards
-from stages.support.files import Output
-from stages.support.pages import GENERATOR
-from stages.support.stage import Job
+from stages.rendering.pages import GENERATOR
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ import torch
 from hiddenprobe import __version__
 from hiddenprobe.core.devices import cuda_fault
 from hiddenprobe.core.errors import RunError
+from hiddenprobe.core.units import format_bytes
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.networks.family import Family
 from hiddenprobe.networks.registry import families
 from hiddenprobe.training.self_test import RandomZoo, random_zoo, time_steps
 from pipeline.terminal import Terminal
-from stages.support.units import format_bytes
 
 PACKAGES = ("torch", "triton", "ray", "pyarrow", "numpy", "mlflow")
 # The published CNN readout is the only one that reads grid statistics and pre-activations.

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from hiddenprobe.core.errors import InputError, remark
 from hiddenprobe.core.paths import expand_home, printable
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.checkpoint_files import all_files_of, in_batches, without_parts
-from hiddenprobe.io.folders import OTHER_FILES, SUFFIXES, search_folder
-from hiddenprobe.io.label_tables import LabelTable
-from hiddenprobe.io.shards import is_index
+from hiddenprobe.io.folders.parts import all_files_of, in_batches, without_parts
+from hiddenprobe.io.folders.search import OTHER_FILES, SUFFIXES, search_folder
+from hiddenprobe.io.formats.shards import is_index
+from hiddenprobe.io.tables.label_tables import LabelTable
 from hiddenprobe.networks.model_folders import HUB_NAME
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.folder.index import OTHER_SHEETS, file_name, settings_by_line

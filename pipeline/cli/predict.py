@@ -17,18 +17,18 @@ from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.paths import absolute_path, expand_home
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.label_tables import read_label_table
-from hiddenprobe.io.loading import grouped_remarks
+from hiddenprobe.io.checkpoint import grouped_remarks
+from hiddenprobe.io.tables.label_tables import read_label_table
 from hiddenprobe.networks.registry import changed_config
-from pipeline.cli import distributed
 from pipeline.cli.network_files import MAX_NAMED, find_networks, refusal
 from pipeline.cli.score_files import check_replaceable, write_scores
+from pipeline.cluster import distributed
 from pipeline.store.roots import open_root
 from pipeline.terminal import Terminal
 from stages import predict
+from stages.jobs.files import Output
+from stages.jobs.stage import Job
 from stages.predict import Networks, PredictSpec, Scored, TableRows
-from stages.support.files import Output
-from stages.support.stage import Job
 
 if TYPE_CHECKING:
     from hiddenprobe.predictor.ensemble import Ensemble

@@ -11,7 +11,7 @@ import torch
 from hiddenprobe.core import arrow, user_code
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.paths import printable
-from hiddenprobe.io.loading import grouped_remarks
+from hiddenprobe.io.checkpoint import grouped_remarks
 from hiddenprobe.io.networks import LoadedNetwork, batch_of, read
 from hiddenprobe.io.references import network_of_row
 from hiddenprobe.networks.architecture import Architecture

@@ -10,7 +10,7 @@ from pipeline.store.index import ArtifactIndex
 from pipeline.store.lease import is_held
 from pipeline.store.roots import RUN_FILE
 from pipeline.terminal import Terminal
-from stages.support.fits import Progress
+from stages.fitting.fits import Progress
 
 
 def status_of(plan: Plan, index: ArtifactIndex) -> dict[str, Any]:

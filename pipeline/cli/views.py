@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from hiddenprobe.core.errors import remark
 from hiddenprobe.core.paths import printable
+from hiddenprobe.core.units import format_bytes
 from pipeline.planning.nodes import Node
 from pipeline.store.gc import GcReport
 from pipeline.store.index import ArtifactIndex
 from pipeline.terminal import Terminal
 from pipeline.tracking.tracker import Tracker
-from stages.support.summaries import CompareSummary, ReportSummary
-from stages.support.units import format_bytes
+from stages.jobs.summaries import CompareSummary, ReportSummary
 
 
 def show_plan(

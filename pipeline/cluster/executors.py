@@ -8,8 +8,8 @@ from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.storage import Location
 from pipeline.cluster import connection, preflight
 from stages.executors.on_ray import RayExecutor
-from stages.support.executor import Executor
-from stages.support.resources import Resources
+from stages.workers.executor import Executor
+from stages.workers.resources import Resources
 
 EXECUTORS = ("ray", "inline")
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.core.storage import Location
-from stages.support import devices, shared_root
-from stages.support.resources import Request
+from stages.workers import devices, shared_root
+from stages.workers.resources import Request
 
 TIMEOUT_SECONDS = 120
 

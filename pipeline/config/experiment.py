@@ -28,8 +28,8 @@ from pipeline.config.yaml_config import Document
 from stages.compare import CompareConfig
 from stages.pad import PadConfig
 from stages.probes import ProbesConfig
-from stages.support.resources import Resources
 from stages.sweep.config import Search, SweepConfig
+from stages.workers.resources import Resources
 
 # Keys that hold paths. In a file they are relative to it; after --set, to the current folder.
 PATH_KEYS = re.compile(

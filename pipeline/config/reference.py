@@ -20,8 +20,8 @@ from pipeline.config.study import Study
 from stages.compare import CompareConfig
 from stages.pad import PadConfig
 from stages.probes import ProbesConfig
-from stages.support.resources import Resources
 from stages.sweep.config import SweepConfig
+from stages.workers.resources import Resources
 
 INTRODUCTION = """# Reference
 

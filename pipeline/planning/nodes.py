@@ -27,7 +27,7 @@ from stages import (
     train,
     transfer,
 )
-from stages.support.stage import Stage
+from stages.jobs.stage import Stage
 
 STAGES = {
     module.STAGE.name: module.STAGE

@@ -8,7 +8,7 @@ from typing import Any
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.keys import digest, keyed
-from hiddenprobe.io.checkpoint_files import all_files_of, files_of
+from hiddenprobe.io.folders.parts import all_files_of, files_of
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.builders.data import data_files
 from hiddenprobe.zoo.builders.settings import BuildSettings

@@ -19,9 +19,9 @@ from typing import Any
 from hiddenprobe.core.errors import check_version
 from hiddenprobe.core.storage import Location
 from pipeline.planning.nodes import Node
-from stages.support.failures import Failure
-from stages.support.files import Artifact, Output, StoredFile
-from stages.support.stage import Job, Success
+from stages.jobs.files import Artifact, Output, StoredFile
+from stages.jobs.stage import Job, Success
+from stages.workers.failures import Failure
 
 FORMAT_VERSION = 1
 

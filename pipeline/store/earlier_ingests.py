@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from hiddenprobe.core import arrow
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.checkpoint_files import all_files_of
+from hiddenprobe.io.folders.parts import all_files_of
 from hiddenprobe.zoo import table
 from hiddenprobe.zoo.folder.index import FolderIndex
 from pipeline.planning.fingerprints import fingerprints
@@ -16,7 +16,7 @@ from pipeline.planning.nodes import Node
 from pipeline.store.artifact_dir import ArtifactDir
 from pipeline.store.first_release import as_first_released
 from stages.ingest.rejects import REJECTS
-from stages.support.files import Artifact
+from stages.jobs.files import Artifact
 
 # The settings of a folder zoo, besides its architecture, that decide what its table holds.
 SAME_SETTINGS = ("name", "max_member_mb", "code", "folder", "models")

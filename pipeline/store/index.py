@@ -17,7 +17,7 @@ from hiddenprobe.zoo.table import label_columns
 from pipeline.config.yaml_config import flatten
 from pipeline.planning.nodes import Node, with_upstream
 from pipeline.store.artifact_dir import ArtifactDir, Manifest
-from stages.support.files import Artifact
+from stages.jobs.files import Artifact
 
 RECORD_VERSION = 1
 

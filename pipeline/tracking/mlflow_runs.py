@@ -17,7 +17,7 @@ from hiddenprobe.core.keys import digest
 from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo.info import ZooInfo
 from pipeline.environment import environment
-from stages.support.files import Artifact
+from stages.jobs.files import Artifact
 
 ID_TAG = "hiddenprobe.id"
 # MLflow would otherwise report usage, fetch a catalogue, and retry a dead server for minutes.
@@ -57,7 +57,7 @@ def _metric_name(name: str) -> str:
     return metric + slash + (target if allowed == target else f"{allowed}-{digest(target)[:6]}")
 
 
-class ZooDataset(NamedTuple):
+class TrackedZoo(NamedTuple):
     """The zoo table that a run was made from."""
 
     name: str
@@ -88,7 +88,7 @@ class MlflowRuns:
         identity: str,
         name: str,
         params: Mapping[str, Any],
-        zoo: ZooDataset,
+        zoo: TrackedZoo,
         parent: str | None = None,
     ) -> str:
         """Return the id of the run with this identity, which is made if there is none."""

@@ -21,10 +21,10 @@ from pipeline.planning.nodes import Node, with_upstream
 from pipeline.store.index import ArtifactIndex
 from pipeline.store.lease import lease
 from pipeline.store.roots import driver_folder
-from pipeline.tracking.mlflow_runs import MlflowRuns, ZooDataset, create_database, import_mlflow
-from stages.support.failures import Failure
-from stages.support.stage import Curve, Trial
-from stages.support.summaries import FitSummary, SweepSummary
+from pipeline.tracking.mlflow_runs import MlflowRuns, TrackedZoo, create_database, import_mlflow
+from stages.jobs.stage import Curve, Trial
+from stages.jobs.summaries import FitSummary, SweepSummary
+from stages.workers.failures import Failure
 
 logger = logging.getLogger(__name__)
 PAUSE_SECONDS = 60  # after a failed call, before the next
@@ -167,10 +167,10 @@ class Tracker:
         params |= {**node.tags, "mode": method.mode, **(method.dump() if node.stage.name == "train" else {})}
         return runs.open(f"{node.key}/{work}", node.name.removeprefix("train "), params, self._zoo(node))
 
-    def _zoo(self, node: Node) -> ZooDataset:
+    def _zoo(self, node: Node) -> TrackedZoo:
         source = node.inputs["pad"].inputs["zoo"]
         zoo = source.config.zoo if isinstance(source.config, FolderIndex) else source.config
-        return ZooDataset(zoo.name, source.key, str(self.index.artifacts({"zoo": source})["zoo"].folder))
+        return TrackedZoo(zoo.name, source.key, str(self.index.artifacts({"zoo": source})["zoo"].folder))
 
     def _mark(self, node: Node) -> Location:
         return self.index.directory(node).folder / f"tracked-{destination(self.uri, self.experiment)}.json"

@@ -12,10 +12,10 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.settings import Settings
 from hiddenprobe.networks.config import Patterns
 from hiddenprobe.probes import fixed
-from stages.support.files import Artifact
-from stages.support.fits import BANK_FILE
-from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import CompareSummary, TraceSummary
+from stages.fitting.fits import BANK_FILE
+from stages.jobs.files import Artifact
+from stages.jobs.stage import Context, Job, Stage
+from stages.jobs.summaries import CompareSummary, TraceSummary
 
 if TYPE_CHECKING:
     from hiddenprobe.comparison.responses import Responses

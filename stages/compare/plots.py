@@ -13,7 +13,7 @@ from hiddenprobe.comparison.neighbours import ALL_PAIRS_UP_TO, similarity_matrix
 from hiddenprobe.comparison.outliers import ODD
 from hiddenprobe.comparison.tables import Findings
 from hiddenprobe.networks.family import Bank
-from stages.support.pages import WIDTH, contact_sheet, short_names
+from stages.rendering.pages import WIDTH, contact_sheet, short_names
 
 MAX_POINTS, MAX_TREE_ROWS, MAX_FAMILY_ROWS = 500, 60, 20
 

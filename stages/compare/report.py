@@ -11,8 +11,8 @@ from hiddenprobe.comparison.outliers import ODD
 from hiddenprobe.comparison.result import Comparison, findings_of
 from hiddenprobe.networks.family import Bank
 from stages.compare import plots, summary
-from stages.support import pages
-from stages.support.pages import Section
+from stages.rendering import pages
+from stages.rendering.pages import Section
 
 TITLE = "Comparison of checkpoints"
 MAX_ROWS = 100

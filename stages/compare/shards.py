@@ -14,11 +14,11 @@ from hiddenprobe.io.networks import LoadedNetwork
 from hiddenprobe.io.references import network_of_row
 from hiddenprobe.networks.registry import get_family, parse_architecture
 from hiddenprobe.zoo import table
+from stages.jobs.files import Output
+from stages.jobs.shards import Facts, WithDevice, run_shards
+from stages.jobs.stage import Context, Job
 from stages.predict import CheckpointFile, Messages, Networks, TableRows
-from stages.support.files import Output
-from stages.support.shards import Facts, WithDevice, run_shards
-from stages.support.stage import Context, Job
-from stages.support.worker import Worker
+from stages.workers.worker import Worker
 
 
 def read_shard(prober: Prober, shard: Networks, messages: Messages) -> Iterator[LoadedNetwork | Responses]:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from hiddenprobe.core.errors import InputError, RunError, is_out_of_memory
-from stages.support import devices
-from stages.support.failures import Failure
+from stages.workers import devices
+from stages.workers.failures import Failure
 
 if TYPE_CHECKING:
     import torch

@@ -15,8 +15,8 @@ import torch
 
 from hiddenprobe.core.errors import InputError
 from stages.executors.causes import failure_of
-from stages.support import devices
-from stages.support.executor import (
+from stages.workers import devices
+from stages.workers.executor import (
     WATCH_SECONDS,
     Executor,
     Item,
@@ -25,9 +25,9 @@ from stages.support.executor import (
     apply_to,
     stream_on_threads,
 )
-from stages.support.failures import RemoteFailure
-from stages.support.resources import WAIT_ADVICE, Machine, Request, Resources
-from stages.support.worker import Worker
+from stages.workers.failures import RemoteFailure
+from stages.workers.resources import WAIT_ADVICE, Machine, Request, Resources
+from stages.workers.worker import Worker
 
 Queued = tuple[Callable[[Worker], Any], Future[Any]]
 

@@ -9,9 +9,9 @@ from hiddenprobe.core.storage import Location
 from stages.executors.ray_data import map_on_ray_data, stream_on_ray_data
 from stages.executors.ray_nodes import live_nodes
 from stages.executors.train_pool import TrainWorkerPool
-from stages.support.executor import Executor, Item, Result, StreamSteps, stream_on_threads
-from stages.support.resources import Request, Resources
-from stages.support.worker import Worker
+from stages.workers.executor import Executor, Item, Result, StreamSteps, stream_on_threads
+from stages.workers.resources import Request, Resources
+from stages.workers.worker import Worker
 
 TASKS_PER_WORKER = 4  # for a stream on the pool: more even out the work, and fewer overlap better
 

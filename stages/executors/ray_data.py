@@ -15,11 +15,11 @@ import pyarrow as pa
 from hiddenprobe.core import arrow, user_code
 from hiddenprobe.core.storage import Location
 from stages.executors.ray_nodes import check_still_fits, log_to_driver
-from stages.support.executor import Item, Result, StreamSteps
-from stages.support.failures import Failure, RemoteFailure
-from stages.support.resources import Request
-from stages.support.shared_root import check_sees, write_mark
-from stages.support.worker import Worker
+from stages.workers.executor import Item, Result, StreamSteps
+from stages.workers.failures import Failure, RemoteFailure
+from stages.workers.resources import Request
+from stages.workers.shared_root import check_sees, write_mark
+from stages.workers.worker import Worker
 
 NODE_CHECK_SECONDS = 2
 STOP_SECONDS = 10

@@ -3,7 +3,7 @@
 import logging
 
 from hiddenprobe.core.errors import RunError
-from stages.support.resources import WAIT_ADVICE, Machine, Request
+from stages.workers.resources import WAIT_ADVICE, Machine, Request
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from stages.support.failures import Failure
+from stages.workers.failures import Failure
 
 MAX_STARTS = 3  # times in a row that a task is started without getting further, before it is given up
 

@@ -20,11 +20,11 @@ from hiddenprobe.core.storage import Location
 from stages.executors.ray_nodes import check_still_fits
 from stages.executors.task_queue import MAX_STARTS, QueuedTask, QueueReport, TaskQueue
 from stages.executors.train_worker import work_through_queue
-from stages.support.executor import WATCH_SECONDS, Result
-from stages.support.failures import Failure, RemoteFailure
-from stages.support.resources import Request
-from stages.support.shared_root import write_mark
-from stages.support.worker import Worker
+from stages.workers.executor import WATCH_SECONDS, Result
+from stages.workers.failures import Failure, RemoteFailure
+from stages.workers.resources import Request
+from stages.workers.shared_root import write_mark
+from stages.workers.worker import Worker
 
 POLL_SECONDS = 0.1
 CLOSE_SECONDS = 30  # for the groups to give their workers back; one may still be waiting for a node

@@ -19,11 +19,11 @@ from stages.executors.causes import failure_of
 from stages.executors.ray_nodes import log_to_driver
 from stages.executors.task_queue import ClaimedTask
 from stages.executors.train_reports import reporting
-from stages.support.devices import has_broken_gpu
-from stages.support.failures import Failure
-from stages.support.resources import Request
-from stages.support.shared_root import check_sees
-from stages.support.worker import Worker
+from stages.workers.devices import has_broken_gpu
+from stages.workers.failures import Failure
+from stages.workers.resources import Request
+from stages.workers.shared_root import check_sees
+from stages.workers.worker import Worker
 
 logger = logging.getLogger(__name__)
 CLAIM_SECONDS = 0.1

@@ -13,16 +13,16 @@ from urllib.parse import quote
 
 from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.core.storage import Location
+from hiddenprobe.core.units import format_bytes
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.published.sources import Source
 from stages.fetch.checks import FileCheck
-from stages.support.files import Output, check_space
-from stages.support.resources import FetchWorkers
-from stages.support.shards import run_shards
-from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import FetchSummary
-from stages.support.units import format_bytes
-from stages.support.worker import Worker
+from stages.jobs.files import Output, check_space
+from stages.jobs.shards import run_shards
+from stages.jobs.stage import Context, Job, Stage
+from stages.jobs.summaries import FetchSummary
+from stages.workers.resources import FetchWorkers
+from stages.workers.worker import Worker
 
 if TYPE_CHECKING:
     from stages.fetch.download import RemoteFile

@@ -18,7 +18,7 @@ from urllib3.util import Retry
 
 from hiddenprobe import __version__
 from hiddenprobe.core.errors import RunError
-from stages.support.resources import FetchWorkers
+from stages.workers.resources import FetchWorkers
 
 CHUNK_BYTES = 2**16
 MAX_PAGE_BYTES = 2**20

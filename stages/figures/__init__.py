@@ -1,16 +1,16 @@
 """Redraw the paper's Figures 4 to 6, with a Ray task for each trial."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
+from stages.figures.specs import FIGURES, RECOVERED, TrialKey
 
-RECOVERED = 1e-8  # a relative mean squared error below which two functions count as one
 ERRORS = arrow.versioned(
     "recovery",
     1,
@@ -22,27 +22,6 @@ ERRORS = arrow.versioned(
         ("error", pa.float64()),
     ],
 )
-
-
-class FigureSpec(NamedTuple):
-    number: int  # in the paper
-    title: str
-    counts: Sequence[int]  # of probes
-    drawn_at: int | None = None  # the number of probes at which a recovered function is also drawn
-
-
-FIGURES = {
-    "tanh": FigureSpec(4, "tanh MLP", (2, 3, 4, 5, 6, 8, 16, 32, 64, 128), 8),
-    "relu": FigureSpec(5, "sawtooth ReLU MLP", (4, 8, 16, 24, 32, 48, 64, 128), 64),
-    "attention": FigureSpec(6, "attention stack", (5, 6, 7, 8, 9, 10, 12, 15, 18, 21, 26, 31, 40)),
-}
-
-
-class TrialKey(NamedTuple):
-    network: str
-    sees: str  # "hidden" or "outputs"
-    probes: int
-    seed: int
 
 
 def _trial(key: TrialKey) -> Any:

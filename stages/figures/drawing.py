@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from stages.figures import RECOVERED, FigureSpec, TrialKey
+from stages.figures.specs import RECOVERED, FigureSpec, TrialKey
 
 STYLES = {"hidden": ("C0", "hidden responses"), "outputs": ("C1", "outputs alone")}
 FLOOR = 1e-30  # so that an error of exactly 0 shows on a logarithmic axis

@@ -4,8 +4,8 @@ from typing import Any
 
 from hiddenprobe.zoo.folder.index import FolderIndex
 from stages.ingest import folder, published
-from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import ZooSummary
+from stages.jobs.stage import Context, Job, Stage
+from stages.jobs.summaries import ZooSummary
 
 
 def run(job: Job[Any], context: Context) -> ZooSummary:

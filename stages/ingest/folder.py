@@ -12,8 +12,8 @@ import pyarrow as pa
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError, Unreadable, remark
 from hiddenprobe.core.keys import digest
-from hiddenprobe.io.checkpoint_files import in_batches
-from hiddenprobe.io.loading import grouped_remarks
+from hiddenprobe.io.checkpoint import grouped_remarks
+from hiddenprobe.io.folders.parts import in_batches
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.registry import changed_config
 from hiddenprobe.tasks.registry import task_fields
@@ -25,10 +25,10 @@ from hiddenprobe.zoo.oversized import oversized
 from hiddenprobe.zoo.published.reading import Reject
 from hiddenprobe.zoo.table import ZooRecord, stored_label, zoo_table
 from stages.ingest.rejects import reject_table
-from stages.support.files import Output
-from stages.support.shards import Facts, run_shards, write_parts
-from stages.support.stage import Context, Job
-from stages.support.summaries import CHECKPOINT_REMARKS, ZooSummary
+from stages.jobs.files import Output
+from stages.jobs.shards import Facts, run_shards, write_parts
+from stages.jobs.stage import Context, Job
+from stages.jobs.summaries import CHECKPOINT_REMARKS, ZooSummary
 
 
 class KeptNetwork(NamedTuple):

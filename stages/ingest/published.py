@@ -17,10 +17,10 @@ from hiddenprobe.zoo.published.reading import Files, Finding, Reject, Tally
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.table import SPLITS, ZooRecord, zoo_table
 from stages.ingest.rejects import reject_table
-from stages.support.files import Output
-from stages.support.shards import Facts, run_shards, write_parts
-from stages.support.stage import Context, Job
-from stages.support.summaries import ZooSummary
+from stages.jobs.files import Output
+from stages.jobs.shards import Facts, run_shards, write_parts
+from stages.jobs.stage import Context, Job
+from stages.jobs.summaries import ZooSummary
 
 Counts = dict[str, Counter[str]]  # by outcome, such as "kept", and then by split or reason
 

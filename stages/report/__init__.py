@@ -1,8 +1,8 @@
 """Gather the fits into tables of scores and differences, figures, and a self-contained `report.html`."""
 
+from stages.jobs.stage import Context, Job, Stage
+from stages.jobs.summaries import ReportSummary
 from stages.report.config import ReportConfig
-from stages.support.stage import Context, Job, Stage
-from stages.support.summaries import ReportSummary
 
 
 def run(job: Job[ReportConfig], context: Context) -> ReportSummary:

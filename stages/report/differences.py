@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from hiddenprobe.core import arrow
 from hiddenprobe.tasks.bootstrap import LEVEL, RESAMPLES, Resamples
+from stages.rendering.pages import TextTable
 from stages.report.config import ReportConfig
 from stages.report.fits import ReportedFit, by_method, mean_and_error
-from stages.support.pages import TextTable
 
 DIFFERENCES = arrow.versioned(
     "differences",

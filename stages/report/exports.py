@@ -4,11 +4,11 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from stages.rendering.csv_files import to_csv
+from stages.rendering.pages import TextTable
 from stages.report.config import ReportConfig
 from stages.report.fits import ReportedFit, by_method, mean_and_error
 from stages.report.tables import Intervals
-from stages.support.csv_files import to_csv
-from stages.support.pages import TextTable
 
 CSV_COLUMNS = "method label mode study study_value seeds split metric value standard_error low high"
 LATEX_CHARACTERS = {

@@ -12,9 +12,9 @@ import polars as pl
 from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.tasks.task import Target, Task
 from hiddenprobe.zoo.info import ZooInfo
+from stages.jobs.files import Artifact
+from stages.jobs.summaries import FitSummary, ScoresSummary
 from stages.report.config import Case, ReportConfig
-from stages.support.files import Artifact
-from stages.support.summaries import FitSummary, ScoresSummary
 
 
 def task_of(artifact: Artifact) -> Task:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from stages.jobs.files import Artifact
+from stages.jobs.summaries import Summary
+from stages.rendering import pages
+from stages.rendering.pages import Section, TextTable
 from stages.report import differences, paper, plots, prediction_plots, tables
 from stages.report.config import ReportConfig
 from stages.report.fits import ReportedFit, by_method
-from stages.support import pages
-from stages.support.files import Artifact
-from stages.support.pages import Section, TextTable
-from stages.support.summaries import Summary
 
 
 class Content(NamedTuple):

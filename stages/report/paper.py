@@ -6,9 +6,9 @@ from importlib.resources import files
 
 import yaml
 
+from stages.jobs.files import Artifact
+from stages.jobs.summaries import ZooSummary
 from stages.report.config import Case, ReportConfig
-from stages.support.files import Artifact
-from stages.support.summaries import ZooSummary
 
 
 @cache

@@ -10,15 +10,15 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
+from hiddenprobe.core.units import format_duration
 from hiddenprobe.probes import fixed
+from stages.fitting.fits import BANK_FILE
+from stages.jobs.files import Artifact
+from stages.jobs.summaries import SweepSummary
+from stages.rendering import pages
+from stages.rendering.pages import contact_sheet
 from stages.report.config import ReportConfig
 from stages.report.fits import ReportedFit, by_method, mean_and_error, task_of
-from stages.support import pages
-from stages.support.files import Artifact
-from stages.support.fits import BANK_FILE
-from stages.support.pages import contact_sheet
-from stages.support.summaries import SweepSummary
-from stages.support.units import format_duration
 
 MAX_PICTURES = 32
 

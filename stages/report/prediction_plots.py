@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hiddenprobe.tasks.task import Target
+from stages.jobs.files import Artifact
+from stages.rendering import pages
 from stages.report.plots import Methods
-from stages.support import pages
-from stages.support.files import Artifact
 
 MAX_POINTS, MAX_TARGETS, MAX_NAMED_CLASSES, MAX_LAYERS = 4000, 4, 20, 24
 

@@ -8,15 +8,15 @@ import pyarrow as pa
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import listed
+from hiddenprobe.core.units import format_duration
 from hiddenprobe.tasks.bootstrap import LEVEL
 from hiddenprobe.tasks.calibration import COVERAGE
+from stages.jobs.files import Artifact
+from stages.jobs.summaries import ZooSummary
+from stages.rendering.pages import TextTable
 from stages.report import paper
 from stages.report.config import ReportConfig
 from stages.report.fits import ReportedFit, by_method, mean_and_error
-from stages.support.files import Artifact
-from stages.support.pages import TextTable
-from stages.support.summaries import ZooSummary
-from stages.support.units import format_duration
 
 RESULTS = arrow.versioned(
     "results",

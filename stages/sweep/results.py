@@ -11,8 +11,8 @@ import pyarrow as pa
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import RunError
 from hiddenprobe.core.storage import Location
-from stages.support.files import Output
-from stages.support.stage import Curve, Trial
+from stages.jobs.files import Output
+from stages.jobs.stage import Curve, Trial
 
 TRIALS = arrow.versioned(
     "trials",

@@ -9,17 +9,17 @@ from functools import partial
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.tasks.task import UNDEFINED
-from stages.support.failures import Failure, RemoteFailure
-from stages.support.files import Output
-from stages.support.fits import STATE_FILE, Fit, save_predictor
-from stages.support.labelled_zoo import LabelledZoo
-from stages.support.stage import Context, Job, PooledJob, Success, Trial
-from stages.support.summaries import SweepSummary
-from stages.support.worker import Worker
-from stages.support.worker_job import on_rank_zero
+from stages.fitting.fits import STATE_FILE, Fit, save_predictor
+from stages.fitting.labelled_zoo import LabelledZoo
+from stages.fitting.worker_job import on_rank_zero
+from stages.jobs.files import Output
+from stages.jobs.stage import Context, Job, PooledJob, Success, Trial
+from stages.jobs.summaries import SweepSummary
 from stages.sweep.config import Search
 from stages.sweep.results import TrialResult, best_trial, describe_outcome, result_name, write_tables
 from stages.sweep.search import Rungs, choices
+from stages.workers.failures import Failure, RemoteFailure
+from stages.workers.worker import Worker
 
 logger = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import check_version
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.archives import open_archive
-from hiddenprobe.io.label_tables import read_label_table
+from hiddenprobe.io.tables.label_tables import read_label_table
 from hiddenprobe.probes import given
 from hiddenprobe.zoo import table
 from tests.support.miniatures import saved, scripted, tarred, zipped

@@ -16,8 +16,8 @@ from hiddenprobe.networks.families.cnn.architecture import small_cnn
 from hiddenprobe.networks.families.mlp.architecture import siren
 from hiddenprobe.networks.families.module import observed_layers
 from hiddenprobe.networks.families.transformer.architecture import NETWORKS
-from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.padding import choose_padding
+from hiddenprobe.networks.registry import layout_of
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.tasks.regression import Regression
 from hiddenprobe.training.optimiser import Optimiser

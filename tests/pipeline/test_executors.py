@@ -11,7 +11,7 @@ import pytest
 from hiddenprobe.core.storage import Location
 from pipeline.terminal import Terminal
 from pipeline.tracking.mlflow_runs import MlflowRuns
-from stages.support.worker_job import WorkerJob
+from stages.fitting.worker_job import WorkerJob
 from tests.support.commands import mlflow_runs
 
 SWEPT = [

@@ -15,7 +15,7 @@ import hiddenprobe
 from hiddenprobe.zoo.published.sources import Source
 from stages.fetch.checks import FileCheck
 from stages.fetch.download import Client, HostError
-from stages.support.resources import FetchWorkers
+from stages.workers.resources import FetchWorkers
 from tests.support.commands import Project
 from tests.support.host import host
 

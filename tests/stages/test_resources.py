@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hiddenprobe.core.errors import InputError
-from stages.support.resources import Machine, TrainWorkers, fit_request
+from stages.workers.resources import Machine, TrainWorkers, fit_request
 from tests.support.commands import extra_node, wait_for
 
 

@@ -14,9 +14,9 @@ from stages.executors.causes import failure_of
 from stages.executors.task_queue import QueuedTask, TaskQueue
 from stages.executors.train_pool import TrainWorkerPool, run_name
 from stages.executors.train_worker import run_side_by_side
-from stages.support.failures import Failure
-from stages.support.resources import Machine, Request, Resources
-from stages.support.worker import Worker
+from stages.workers.failures import Failure
+from stages.workers.resources import Machine, Request, Resources
+from stages.workers.worker import Worker
 
 CPU, GIB = torch.device("cpu"), 2**30
 REQUEST = Request(torch.get_num_threads(), 0, 1, 1, GIB, wait=False, side_by_side=3)

@@ -14,7 +14,7 @@ from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.cnn import FAMILY as CNNS
 from hiddenprobe.zoo.tracer import Tracer
 from stages import trace
-from stages.support.files import Artifact, Output
+from stages.jobs.files import Artifact, Output
 from tests.support.zoos import padded_table, random_cnns, random_mlps
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

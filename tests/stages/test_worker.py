@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from hiddenprobe.core.storage import Location
-from stages.support.resources import Request
-from stages.support.worker import SplitFiles, Worker
+from stages.workers.resources import Request
+from stages.workers.worker import SplitFiles, Worker
 
 
 @pytest.fixture

@@ -4,19 +4,18 @@ import random
 
 import torch
 
-from hiddenprobe.io.selection import Selection, select
-from hiddenprobe.io.states import open_checkpoint
+from hiddenprobe.io.formats.opening import open_checkpoint
+from hiddenprobe.io.state_dicts.selection import TensorSelection, select
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
-from hiddenprobe.networks.layout import layout_of
-from hiddenprobe.networks.registry import network_from_state_dict, parse_config
+from hiddenprobe.networks.registry import layout_of, network_from_state_dict, parse_config
 
 LIMIT = 2**22
 
 
 def read_state(file, limit):
-    return select(open_checkpoint(file, limit), Selection()).state_dict
+    return select(open_checkpoint(file, limit), TensorSelection()).state_dict
 
 
 def outputs_of(contents, inputs, **settings):

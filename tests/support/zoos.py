@@ -12,8 +12,8 @@ from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, Conv
 from hiddenprobe.networks.families.mlp.architecture import Dense, MlpArchitecture
 from hiddenprobe.networks.families.transformer.architecture import TransformerArchitecture
-from hiddenprobe.networks.layout import layout_of
 from hiddenprobe.networks.padding import choose_padding
+from hiddenprobe.networks.registry import layout_of
 from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.padded import pad_table

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.architecture_table import upload
-from hiddenprobe.networks.layout import layout_of
+from hiddenprobe.networks.registry import layout_of
 from hiddenprobe.zoo.builders.data import ImageData
 from hiddenprobe.zoo.builders.settings import SmallCnnBuild, TransformerBuild
 from hiddenprobe.zoo.table import ZooRecord

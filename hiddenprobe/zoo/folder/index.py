@@ -16,8 +16,9 @@ import pyarrow as pa
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.paths import printable
-from hiddenprobe.io.checkpoint_files import all_files_of
-from hiddenprobe.io.folders import (
+from hiddenprobe.io.checkpoint import LoadedNetwork, load_network
+from hiddenprobe.io.folders.parts import all_files_of
+from hiddenprobe.io.folders.search import (
     SHARED_SUFFIXES,
     SUFFIXES,
     TRAINING_FILES,
@@ -25,12 +26,11 @@ from hiddenprobe.io.folders import (
     is_training_file,
     search_folder,
 )
-from hiddenprobe.io.kinds import may_state_settings
-from hiddenprobe.io.label_tables import LabelTable, column_name, read_label_table
-from hiddenprobe.io.loading import LoadedNetwork, load_network
-from hiddenprobe.io.numbers import numbers
-from hiddenprobe.io.shards import indexes_in
-from hiddenprobe.io.strays import reason_to_skip
+from hiddenprobe.io.folders.strays import reason_to_skip
+from hiddenprobe.io.formats.detection import may_state_settings
+from hiddenprobe.io.formats.shards import indexes_in
+from hiddenprobe.io.tables.label_tables import LabelTable, column_name, read_label_table
+from hiddenprobe.io.tables.numbers import numbers
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.model_folders import HUB_NAME, is_model_folder
 from hiddenprobe.networks.registry import changed_config, get_family

@@ -5,8 +5,8 @@ from statistics import mode
 from typing import NamedTuple
 
 from hiddenprobe.core.errors import Unreadable
-from hiddenprobe.io.checkpoint_files import in_batches
-from hiddenprobe.io.loading import LoadedNetwork
+from hiddenprobe.io.checkpoint import LoadedNetwork
+from hiddenprobe.io.folders.parts import in_batches
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.folder.index import FolderIndex, index_folder
 from hiddenprobe.zoo.folder.settings import FolderZoo

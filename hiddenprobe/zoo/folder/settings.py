@@ -6,8 +6,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from hiddenprobe.core.errors import unknown
 from hiddenprobe.core.settings import UserPath
-from hiddenprobe.io.label_tables import column_name
-from hiddenprobe.io.states import MAX_MEMBER_MB
+from hiddenprobe.io.formats.opening import MAX_MEMBER_MB
+from hiddenprobe.io.tables.label_tables import column_name
 from hiddenprobe.networks.registry import AnyArchitectureConfig, get_family
 from hiddenprobe.tasks.registry import task_class
 from hiddenprobe.zoo.properties import ZooProperties

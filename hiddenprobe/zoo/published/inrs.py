@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from hiddenprobe.core.errors import Unreadable
 from hiddenprobe.io.archives import Archive
-from hiddenprobe.io.checkpoints import TorchCheckpoint
+from hiddenprobe.io.formats.torch_files import TorchCheckpoint
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture, siren
 from hiddenprobe.zoo.published import reading
 from hiddenprobe.zoo.published.reading import Files, Finding, SelectedFile, Survey, Tally

@@ -14,7 +14,7 @@ import pyarrow as pa
 from hiddenprobe.core.errors import InputError, Unreadable
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.archives import Archive, ArchiveEntry, open_archive
-from hiddenprobe.io.checkpoints import TorchCheckpoint
+from hiddenprobe.io.formats.torch_files import TorchCheckpoint
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.table import SPLITS, ZooRecord

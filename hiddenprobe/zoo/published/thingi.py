@@ -11,7 +11,7 @@ import pyarrow as pa
 from hiddenprobe.core.errors import InputError, Unreadable
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.archives import Archive, open_archive
-from hiddenprobe.io.onnx_keras.keras_files import read_keras_weights
+from hiddenprobe.io.formats.onnx_keras.keras_files import read_keras_weights
 from hiddenprobe.networks.registry import network_from_state_dict, parse_config
 from hiddenprobe.zoo.published import reading
 from hiddenprobe.zoo.published.reading import Files, Finding, Reject, SelectedFile, Survey, Tally

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from hiddenprobe.core.errors import Unreadable
 from hiddenprobe.io.archives import Archive, ArchiveEntry
-from hiddenprobe.io.checkpoints import TorchCheckpoint, as_dict, is_tensor
+from hiddenprobe.io.formats.torch_files import TorchCheckpoint, as_dict, is_tensor
 from hiddenprobe.networks.families.transformer.architecture import (
     NETWORKS,
     TransformerArchitecture,

@@ -10,8 +10,8 @@ import pyarrow as pa
 from hiddenprobe.core.errors import InputError, Unreadable
 from hiddenprobe.core.settings import parse
 from hiddenprobe.io.archives import Archive
-from hiddenprobe.io.checkpoints import TorchCheckpoint, as_dict
-from hiddenprobe.io.pickles import Call
+from hiddenprobe.io.formats.pickles import Call
+from hiddenprobe.io.formats.torch_files import TorchCheckpoint, as_dict
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
 from hiddenprobe.zoo.published import reading
 from hiddenprobe.zoo.published.reading import Files, Finding, SelectedFile, Survey, Tally

@@ -13,8 +13,8 @@ from torch import nn
 from torch.nn.utils import prune
 
 from hiddenprobe.core.errors import Unreadable
-from hiddenprobe.io.live_objects import LiveObject
-from hiddenprobe.io.selection import Selection, select
+from hiddenprobe.io.formats.live_objects import LiveObject
+from hiddenprobe.io.state_dicts.selection import TensorSelection, select
 from tests.support.miniatures import saved, scripted, tarred, zipped
 from tests.support.model_files import read_state
 from tests.support.models import mlp
@@ -86,7 +86,7 @@ def test_types_are_kept_and_half_a_file_is_corrupt(read, writer):
 def test_views_and_loaded_tensors_keep_their_values(read):
     state = TYPED | {"conjugate": TYPED["modes"].conj(), "brain": torch.tensor(1.5, dtype=torch.bfloat16)}
     assert_same(read(saved(state)), state)
-    assert_same(select(LiveObject(state), Selection()).state_dict, state)
+    assert_same(select(LiveObject(state), TensorSelection()).state_dict, state)
     cube = torch.arange(24.0).view(2, 3, 4)
     views = {"reversed": cube.permute(2, 1, 0), "permuted": cube.permute(1, 2, 0)}
     for protocol in (2, 5):

@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from hiddenprobe.core.errors import Unreadable
-from hiddenprobe.io.onnx_keras.keras_files import model_json_for, read_keras
+from hiddenprobe.io.formats.onnx_keras.keras_files import model_json_for, read_keras
 from tests.support.model_files import LIMIT, damaged_copies, outputs_of
 
 GENERATOR = torch.Generator().manual_seed(0)

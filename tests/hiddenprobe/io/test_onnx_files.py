@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import nn
 
 from hiddenprobe.core.errors import Unreadable
-from hiddenprobe.io.onnx_keras.onnx_files import read_onnx
+from hiddenprobe.io.formats.onnx_keras.onnx_files import read_onnx
 from tests.support.model_files import LIMIT, damaged_copies, outputs_of
 
 RANDOM = np.random.default_rng(0)

@@ -20,7 +20,7 @@ from hiddenprobe.methods.weights.trees.settings import TreeSettings
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.families.cnn import CnnFamily
 from hiddenprobe.networks.families.module import observed_layers
-from hiddenprobe.networks.layout import layout_of
+from hiddenprobe.networks.registry import layout_of
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.tasks.regression import Regression
 from hiddenprobe.training import trainer

@@ -9,7 +9,8 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.io.networks import batch_of, read
 from hiddenprobe.kernels import chunking
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.families.module import ModuleConfig, forward
+from hiddenprobe.networks.families.module import forward
+from hiddenprobe.networks.families.module.config import ModuleConfig
 from hiddenprobe.networks.forward import trace
 from tests.support.models import Attending, Branching, ResNet, trained_like
 

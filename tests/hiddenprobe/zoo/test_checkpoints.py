@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from hiddenprobe.core.errors import Unreadable
-from hiddenprobe.io.checkpoints import TorchCheckpoint
+from hiddenprobe.io.formats.torch_files import TorchCheckpoint
 from tests.support.miniatures import saved, zipped
 
 LIMIT = 2**20

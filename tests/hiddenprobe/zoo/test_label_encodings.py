@@ -5,7 +5,7 @@ import random
 import pytest
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.io.label_tables import read_label_table
+from hiddenprobe.io.tables.label_tables import read_label_table
 
 WESTERN = ["a", "é", "café", "Müller", "€5", "ÅÄÖ", "µ±", "“best”"]
 WORLDWIDE = [*WESTERN, "模型", "実験一", "한국어", "модель", "😀", "é模🚀"]

@@ -66,7 +66,7 @@ def _pooled(tensor: Tensor, tensor_axes: TensorAxes, kept: set[int]) -> Tensor:
     return tensor.amax(axes) if axes else tensor
 
 
-class Layer(nn.Module):
+class DwsLayer(nn.Module):
     def __init__(self, all_axes: list[TensorAxes], inputs: int, outputs: int, heads: int | None) -> None:
         super().__init__()
 
@@ -122,7 +122,7 @@ class Dws(WeightModel):
         ]
         heads = [*[settings.heads] * (settings.depth - 1), 1]
         self.layers = nn.ModuleList(
-            Layer(
+            DwsLayer(
                 self.all_axes,
                 width if index else 1,
                 width,

@@ -104,7 +104,7 @@ class ProductLayer(nn.Module):
         return Space(weights, [*biases, self.last_bias(terms).unflatten(1, (-1, channels))])
 
 
-class Branch(Model):
+class MagepBranch(Model):
     def __init__(self, settings: MagepSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__()
         self.spaces, channels = Spaces(zoo, centre=False), settings.channels
@@ -132,4 +132,4 @@ class Branch(Model):
 
 class Magep(BySymmetry):
     def __init__(self, settings: MagepSettings, zoo: ZooInfo) -> None:
-        super().__init__(zoo, lambda sign: Branch(settings, zoo, sign))
+        super().__init__(zoo, lambda sign: MagepBranch(settings, zoo, sign))

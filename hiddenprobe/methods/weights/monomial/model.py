@@ -62,7 +62,7 @@ def equivariant_activation(sign: bool, has_sines: bool) -> Callable[[Tensor], Te
     return torch.sin if has_sines else torch.tanh
 
 
-class Branch(Model):
+class MonomialBranch(Model):
     def __init__(self, settings: MonomialSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__()
         self.spaces, self.sign = Spaces(zoo, centre=False), sign
@@ -117,4 +117,4 @@ class Branch(Model):
 
 class Monomial(BySymmetry):
     def __init__(self, settings: MonomialSettings, zoo: ZooInfo) -> None:
-        super().__init__(zoo, lambda sign: Branch(settings, zoo, sign))
+        super().__init__(zoo, lambda sign: MonomialBranch(settings, zoo, sign))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.methods.weights.monomial.model import Branch, MonomialLayer
+from hiddenprobe.methods.weights.monomial.model import MonomialBranch, MonomialLayer
 from hiddenprobe.methods.weights.monomial.settings import MonomialQuasiSettings, MonomialSettings
 from hiddenprobe.methods.weights.nfn.settings import HnpSettings
 from hiddenprobe.methods.weights.quasi import seven_statistics, xavier
@@ -74,7 +74,7 @@ def _lower_median(values: Tensor) -> Tensor:
     return values.sort(-1).values[..., (values.shape[-1] - 1) // 2, None]
 
 
-class QuasiBranch(Branch):
+class QuasiBranch(MonomialBranch):
     def __init__(self, settings: MonomialQuasiSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__(settings, zoo, sign)
         last, inputs = cast(MonomialLayer, self.layers[-1]), (1, *settings.channels)[-2]

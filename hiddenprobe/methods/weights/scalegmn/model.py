@@ -101,7 +101,7 @@ class Direction(nn.Module):
         return sum_by_node(messages, target, len(nodes)), edges
 
 
-class Layer(nn.Module):
+class ScaleGmnLayer(nn.Module):
     def __init__(self, settings: ScaleGmnSettings, sign: bool, last: bool) -> None:
         super().__init__()
         self.directions = nn.ModuleList([Direction(settings, sign, last, reciprocal=False)])
@@ -137,7 +137,7 @@ def _in_phase(graph: Graph) -> Graph:
     return replace(graph, biases=biases, kernels=graph.kernels * (1 - 2 * turns.remainder(2))[graph.source])
 
 
-class Branch(Model):
+class ScaleGmnBranch(Model):
     def __init__(self, settings: ScaleGmnSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__()
         self.graphs, self.sign, width = Graphs(zoo, standardise=False), sign, settings.width
@@ -148,7 +148,7 @@ class Branch(Model):
         self.positions = nn.Embedding(graphs.positions, width)
         self.edge_positions = nn.Embedding(graphs.positions, width) if settings.edge_positions else None
         self.layers = nn.ModuleList(
-            Layer(settings, sign, index == settings.depth - 1) for index in range(settings.depth)
+            ScaleGmnLayer(settings, sign, index == settings.depth - 1) for index in range(settings.depth)
         )
         self.hidden = (
             nn.Sequential(Canonicalise(settings, width, sign), _mlp(width, settings.inner, width))
@@ -215,4 +215,4 @@ class Branch(Model):
 
 class ScaleGmn(BySymmetry):
     def __init__(self, settings: ScaleGmnSettings, zoo: ZooInfo) -> None:
-        super().__init__(zoo, lambda sign: Branch(settings, zoo, sign))
+        super().__init__(zoo, lambda sign: ScaleGmnBranch(settings, zoo, sign))

@@ -14,7 +14,7 @@ from hiddenprobe.tasks.task import Objective
 LIGHTGBM_OBJECTIVES = {"squared_error": "l2", "cross_entropy": "multiclass", "binary_cross_entropy": "binary"}
 
 
-class Node(NamedTuple):
+class TreeNode(NamedTuple):
     """A row whose `feature` is at most `threshold` goes left. Children count from the tree's root."""
 
     feature: int
@@ -24,8 +24,8 @@ class Node(NamedTuple):
     value: float
 
 
-class Ensemble(NamedTuple):
-    trees: list[list[Node]]
+class GrownTrees(NamedTuple):
+    trees: list[list[TreeNode]]
     offset: np.ndarray  # (targets,)
 
 
@@ -74,22 +74,22 @@ def train_lightgbm(settings: TreeSettings, problem: Problem) -> Any:
     return lightgbm.train(parameters, train, settings.rounds, valid_sets)
 
 
-def _from_lightgbm(booster: Any, problem: Problem) -> Ensemble:
+def _from_lightgbm(booster: Any, problem: Problem) -> GrownTrees:
     model = booster.dump_model()
     targets = model["num_tree_per_iteration"]
     leaf_scale = targets / len(model["tree_info"]) if model["average_output"] else 1
 
-    def add(node: dict[str, Any], tree: list[Node]) -> int:
-        tree.append(Node(0, 0, index := len(tree), index, leaf_scale * node.get("leaf_value", 0)))
+    def add(node: dict[str, Any], tree: list[TreeNode]) -> int:
+        tree.append(TreeNode(0, 0, index := len(tree), index, leaf_scale * node.get("leaf_value", 0)))
         if "split_feature" in node:
             children = add(node["left_child"], tree), add(node["right_child"], tree)
-            tree[index] = Node(node["split_feature"], node["threshold"], *children, 0)
+            tree[index] = TreeNode(node["split_feature"], node["threshold"], *children, 0)
         return index
 
-    trees: list[list[Node]] = [[] for _ in model["tree_info"]]
+    trees: list[list[TreeNode]] = [[] for _ in model["tree_info"]]
     for tree_info, tree in zip(model["tree_info"], trees, strict=True):
         add(tree_info["tree_structure"], tree)
-    return Ensemble(trees, np.zeros(targets))
+    return GrownTrees(trees, np.zeros(targets))
 
 
 def train_xgboost(settings: TreeSettings, problem: Problem) -> Any:
@@ -128,7 +128,7 @@ def train_xgboost(settings: TreeSettings, problem: Problem) -> Any:
     return booster[: booster.best_iteration + 1] if valid_sets else booster
 
 
-def _from_xgboost(booster: Any, problem: Problem) -> Ensemble:
+def _from_xgboost(booster: Any, problem: Problem) -> GrownTrees:
     import xgboost
 
     trees = []
@@ -139,10 +139,10 @@ def _from_xgboost(booster: Any, problem: Problem) -> Ensemble:
         nodes = []
         for index, (feature, condition, left, right) in enumerate(zip(*columns, strict=True)):
             if left < 0:  # a leaf, whose value lies in the threshold's place
-                nodes.append(Node(0, 0, index, index, condition))
+                nodes.append(TreeNode(0, 0, index, index, condition))
             else:  # XGBoost goes left below a threshold, not at it
                 threshold = float(np.nextafter(np.float32(condition), np.float32(-np.inf)))
-                nodes.append(Node(feature, threshold, left, right, 0))
+                nodes.append(TreeNode(feature, threshold, left, right, 0))
         trees.append(nodes)
     # What it adds to the trees' sum is stored in a form that depends on the objective, so it is measured.
     row = xgboost.DMatrix(problem.train[0][:1], nthread=problem.threads)
@@ -150,17 +150,17 @@ def _from_xgboost(booster: Any, problem: Problem) -> Ensemble:
     sums = np.reshape(
         [tree[leaf].value for tree, leaf in zip(trees, leaves, strict=True)], (-1, problem.targets)
     )
-    return Ensemble(trees, booster.predict(row, output_margin=True).ravel() - sums.sum(0))
+    return GrownTrees(trees, booster.predict(row, output_margin=True).ravel() - sums.sum(0))
 
 
-LEARNERS: dict[str, tuple[Callable[[TreeSettings, Problem], Any], Callable[[Any, Problem], Ensemble]]] = {
+LEARNERS: dict[str, tuple[Callable[[TreeSettings, Problem], Any], Callable[[Any, Problem], GrownTrees]]] = {
     "lightgbm": (train_lightgbm, _from_lightgbm),
     "forest": (train_lightgbm, _from_lightgbm),
     "xgboost": (train_xgboost, _from_xgboost),
 }
 
 
-def grow(settings: TreeSettings, problem: Problem) -> Ensemble:
+def grow(settings: TreeSettings, problem: Problem) -> GrownTrees:
     if platform.system() == "Darwin":
         # There both libraries load another copy of OpenMP than PyTorch's, and crash if it starts a thread.
         problem = problem._replace(threads=1)
@@ -170,7 +170,7 @@ def grow(settings: TreeSettings, problem: Problem) -> Ensemble:
     return to_ensemble(train(settings, problem), problem)
 
 
-def _grow_each_target(settings: TreeSettings, problem: Problem) -> Ensemble:
+def _grow_each_target(settings: TreeSettings, problem: Problem) -> GrownTrees:
     """Grow each target's trees on the rows that have its label, and let the targets' trees take turns."""
     ensembles = []
     for target in range(problem.targets):
@@ -179,6 +179,6 @@ def _grow_each_target(settings: TreeSettings, problem: Problem) -> Ensemble:
             for features, labels in (problem.train, problem.val)
         )
         ensembles.append(grow(settings, problem._replace(train=train, val=val, targets=1)))
-    rounds = zip_longest(*(ensemble.trees for ensemble in ensembles), fillvalue=[Node(0, 0, 0, 0, 0)])
+    rounds = zip_longest(*(ensemble.trees for ensemble in ensembles), fillvalue=[TreeNode(0, 0, 0, 0, 0)])
     offsets = np.concatenate([ensemble.offset for ensemble in ensembles])
-    return Ensemble([tree for trees in rounds for tree in trees], offsets)
+    return GrownTrees([tree for trees in rounds for tree in trees], offsets)

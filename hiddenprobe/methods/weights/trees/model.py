@@ -11,7 +11,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.base import LabelledFeatures, Model
 from hiddenprobe.methods.weights.space import Stack
 from hiddenprobe.methods.weights.statnn.model import Statistics
-from hiddenprobe.methods.weights.trees.boosters import Ensemble, Node, Problem, grow
+from hiddenprobe.methods.weights.trees.boosters import GrownTrees, Problem, TreeNode, grow
 from hiddenprobe.methods.weights.trees.settings import TreeSettings
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
@@ -45,7 +45,7 @@ class Trees(Model):
         self.slots = tuple(range(len(zoo.envelope)))
         if sections := zoo.family.tensor_sections(zoo.architecture):
             self.slots = tuple(slot for section in sections for slot in section)
-        self.set_trees(Ensemble([[Node(0, 0, 0, 0, 0)]] * self.targets, np.zeros(self.targets)))
+        self.set_trees(GrownTrees([[TreeNode(0, 0, 0, 0, 0)]] * self.targets, np.zeros(self.targets)))
 
     def check_compatible(self, architecture: Architecture) -> None:
         self.reader.check_compatible(architecture)
@@ -61,7 +61,7 @@ class Trees(Model):
         """Return the number of leaves."""
         return int((self.branches[:, 0] == self.branches[:, 1]).sum())
 
-    def set_trees(self, ensemble: Ensemble) -> None:
+    def set_trees(self, ensemble: GrownTrees) -> None:
         sizes = [len(tree) for tree in ensemble.trees]
         roots = np.cumsum(sizes) - sizes
         feature, threshold, left, right, value = np.array(

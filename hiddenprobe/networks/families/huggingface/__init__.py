@@ -13,7 +13,7 @@ from hiddenprobe.core.errors import InputError, listed
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.huggingface import probes
-from hiddenprobe.networks.families.huggingface.architecture import SOFT_PROMPT_TOKENS
+from hiddenprobe.networks.families.huggingface.architecture import ADAPTERS_AT_ONCE, SOFT_PROMPT_TOKENS
 from hiddenprobe.networks.families.huggingface.architecture import HuggingFaceArchitecture as Model
 from hiddenprobe.networks.families.huggingface.config import HuggingFaceConfig
 from hiddenprobe.networks.family import IMAGE_SHARE, Bank, Family, OpenedFolder, ProbeRoute, Routes
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
     from hiddenprobe.networks.batch import NetworkBatch
     from hiddenprobe.networks.reference_batch import ReferenceBatch
-
-ADAPTERS_AT_ONCE = 16
 
 
 class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):

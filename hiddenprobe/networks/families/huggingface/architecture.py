@@ -9,6 +9,7 @@ from hiddenprobe.networks.references import Reference
 
 # What a model gives: next tokens, masked tokens, classes for an input or for each token, or only its states.
 Head = Literal["causal", "masked", "classes", "token classes", "none"]
+ADAPTERS_AT_ONCE = 16
 SOFT_PROMPT_TOKENS = 8
 
 

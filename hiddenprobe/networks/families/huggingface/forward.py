@@ -14,25 +14,29 @@ from torch.utils.checkpoint import checkpoint
 from hiddenprobe.core.errors import InputError, RunError, Unreadable, describe_error, is_out_of_memory
 from hiddenprobe.networks.architecture_table import grouped
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.families.huggingface import ADAPTERS_AT_ONCE, resident
+from hiddenprobe.networks.families.huggingface import resident
 from hiddenprobe.networks.families.huggingface.adapters import (
     read_adapter_settings,
     read_adapter_tensors,
     with_adapter,
 )
-from hiddenprobe.networks.families.huggingface.architecture import SOFT_PROMPT_TOKENS, HuggingFaceArchitecture
+from hiddenprobe.networks.families.huggingface.architecture import (
+    ADAPTERS_AT_ONCE,
+    SOFT_PROMPT_TOKENS,
+    HuggingFaceArchitecture,
+)
 from hiddenprobe.networks.families.huggingface.lora import LoraBatch, NotBatchable, layer_changes
 from hiddenprobe.networks.families.huggingface.models import folder_of, quietly
 from hiddenprobe.networks.families.huggingface.preprocessors import token_ids
 from hiddenprobe.networks.families.huggingface.probes import NO_TOKENIZER, texts_of
-from hiddenprobe.networks.families.huggingface.responses import Inputs, Responses, max_tokens, respond
+from hiddenprobe.networks.families.huggingface.responses import BlockResponses, Inputs, max_tokens, respond
 from hiddenprobe.networks.family import Bank, Routes
 from hiddenprobe.networks.reference_batch import ReferenceBatch
 from hiddenprobe.networks.references import Reference
 from hiddenprobe.networks.trace import merge
 
 MAX_LORA_BYTES = 256 * 2**20  # of the adapters that run together
-_base_responses: dict[object, Responses] = {}  # to the latest probes
+_base_responses: dict[object, BlockResponses] = {}  # to the latest probes
 
 
 def run(networks: ReferenceBatch, routes: Routes, capture: Capture) -> tuple[Tensor, Tensor]:
@@ -102,7 +106,7 @@ def _chunks(
 
 def _respond(
     architecture: HuggingFaceArchitecture, references: list[Reference], groups: list[Inputs], learns: bool
-) -> Responses:
+) -> BlockResponses:
     kind, device, head = resident.kind_of(architecture), groups[0].values.device, architecture.head
     with _naming(references[0]):
         if not architecture.adapter:
@@ -120,10 +124,14 @@ def _respond(
         outputs, blocks = zip(
             *(respond(base, head, groups, LoraBatch([one])) for one in adapters), strict=True
         )
-        return Responses(torch.cat(outputs), [torch.cat(of_block) for of_block in zip(*blocks, strict=True)])
+        return BlockResponses(
+            torch.cat(outputs), [torch.cat(of_block) for of_block in zip(*blocks, strict=True)]
+        )
 
 
-def _respond_as_base(architecture: HuggingFaceArchitecture, groups: list[Inputs], learns: bool) -> Responses:
+def _respond_as_base(
+    architecture: HuggingFaceArchitecture, groups: list[Inputs], learns: bool
+) -> BlockResponses:
     assert architecture.base
     model = architecture.base, resident.kind_of(architecture), groups[0].values.device
     if learns:

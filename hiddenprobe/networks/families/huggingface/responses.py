@@ -34,7 +34,7 @@ class Inputs(NamedTuple):
         return max(1, self.values.shape[2:].numel() // 256) if is_image else self.values.shape[1]
 
 
-class Responses(NamedTuple):
+class BlockResponses(NamedTuple):
     output: Tensor  # (B, N, C)
     blocks: list[Tensor]  # (B, N, width) for each block: its output's mean over tokens or pixels
 
@@ -43,7 +43,9 @@ def max_tokens(device: torch.device) -> int:
     return CPU_TOKENS if device.type == "cpu" else GPU_TOKENS
 
 
-def respond(model: Any, head: Head, groups: Sequence[Inputs], adapters: LoraBatch | None = None) -> Responses:
+def respond(
+    model: Any, head: Head, groups: Sequence[Inputs], adapters: LoraBatch | None = None
+) -> BlockResponses:
     """Return the responses of `model`, or of each of the `adapters` on it."""
     copies, parts = adapters.size if adapters else 1, []
     for group in groups:
@@ -55,7 +57,7 @@ def respond(model: Any, head: Head, groups: Sequence[Inputs], adapters: LoraBatc
             parts.append([result.unflatten(0, (copies, -1)) for result in results])
     order = torch.tensor([row for group in groups for row in group.rows], device=model.device).argsort()
     output, *blocks = (torch.cat(results, 1)[:, order] for results in zip(*parts, strict=True))
-    return Responses(output, blocks)
+    return BlockResponses(output, blocks)
 
 
 def _run(model: Any, head: Head, argument: str, values: Tensor) -> list[Tensor]:

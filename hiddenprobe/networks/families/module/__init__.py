@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field, JsonValue, PositiveInt
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.user_code import needs_trusted_code
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.config import ArchitectureConfig, InputShape, NonEmpty, Patterns
 from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
+from hiddenprobe.networks.families.module.config import ModuleConfig
 from hiddenprobe.networks.family import IMAGE_SHARE, Bank, Family, ProbeRoute, Routes
 from hiddenprobe.networks.state_dicts import StateDict
 
@@ -21,39 +20,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from hiddenprobe.networks.batch import NetworkBatch
-
-
-def _as_mapping(value: Any) -> Any:
-    return json.loads(value) if isinstance(value, str) else value
-
-
-class ModuleConfig(ArchitectureConfig):
-    """How to build the user's model, and which of its layers to observe."""
-
-    required = ("factory", "input_shape")
-    columns = ("input_shape", "arguments")
-
-    input_shape: InputShape | None = Field(None, description="The shape of one input.")
-    factory: Annotated[str, NonEmpty] | None = Field(
-        None, description="The `package.module:name` of a function or class that builds the model."
-    )
-    arguments: Annotated[dict[str, JsonValue], BeforeValidator(_as_mapping)] | None = Field(
-        None, description="Keyword arguments for the factory."
-    )
-    layers: Patterns | None = Field(
-        None,
-        description="The layers to observe, by name or by pattern, as in `blocks.*.mlp`. "
-        "The default is every one that owns a matrix or a kernel.",
-    )
-    vocabulary: PositiveInt | None = Field(
-        None,
-        description="Says that inputs are integers below this number. A model that refuses floats needs it "
-        "only if it has no `nn.Embedding`.",
-    )
-
-    @property
-    def import_path(self) -> str | None:
-        return self.factory
 
 
 class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):

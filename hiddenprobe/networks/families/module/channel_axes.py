@@ -31,7 +31,7 @@ HOLDERS = (nn.ParameterList, nn.ParameterDict, parametrize.ParametrizationList)
 MIN_CONCENTRATION = 0.3  # where an even spread is 0, and a change in one place alone is 1
 
 
-class Call(NamedTuple):
+class LayerCall(NamedTuple):
     layer: str
     call: int  # how often the layer has already run in this forward pass
 
@@ -62,7 +62,7 @@ def assumed(layer: nn.Module, ndim: int) -> int:
     )
 
 
-def find(model: nn.Module, inputs: Tensor, call: Call, shape: torch.Size, probe_axis: int) -> int:
+def find(model: nn.Module, inputs: Tensor, call: LayerCall, shape: torch.Size, probe_axis: int) -> int:
     """Return the channel axis of that call's output, which has `shape` on `inputs`."""
     layer = model.get_submodule(call.layer)
     known = _by_class(layer, len(shape))
@@ -93,7 +93,7 @@ def _by_class(layer: nn.Module, ndim: int) -> int | None:
     return None
 
 
-def _output_and_sources(model: nn.Module, inputs: Tensor, call: Call) -> tuple[Tensor, list[nn.Module]]:
+def _output_and_sources(model: nn.Module, inputs: Tensor, call: LayerCall) -> tuple[Tensor, list[nn.Module]]:
     """Return the call's output, and the layers with weights that ended before it did."""
     submodules, outputs, sources = dict(model.named_modules()), [], []
     names = [

@@ -13,7 +13,7 @@ from hiddenprobe.core.errors import InputError, describe_error, unknown
 from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.families.module import channel_axes
 from hiddenprobe.networks.families.module.architecture import HookPoint, ModuleArchitecture
-from hiddenprobe.networks.families.module.channel_axes import CONVOLUTIONS, Call
+from hiddenprobe.networks.families.module.channel_axes import CONVOLUTIONS, LayerCall
 from hiddenprobe.networks.families.module.module_tracing import (
     BATCH_COUNTER,
     cpu_instance,
@@ -149,12 +149,12 @@ def _default_layers(submodules: dict[str, nn.Module], rules: int) -> list[str]:
 
 def _run(
     model: nn.Module, factory: str, names: Sequence[str], inputs: Tensor
-) -> tuple[Tensor, dict[Call, torch.Size]]:
+) -> tuple[Tensor, dict[LayerCall, torch.Size]]:
     """Return the model's output, and the output shape of each call of those layers."""
-    shapes: dict[Call, torch.Size] = {}
+    shapes: dict[LayerCall, torch.Size] = {}
     try:
         with forward_hooks(
-            model, names, lambda name, call, output: shapes.update({Call(name, call): output.shape})
+            model, names, lambda name, call, output: shapes.update({LayerCall(name, call): output.shape})
         ):
             return first_tensor(model(inputs.clone())), shapes
     except Exception as error:

@@ -7,8 +7,8 @@ from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, RunError, describe_error, remark
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.families.module import ModuleConfig
 from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
+from hiddenprobe.networks.families.module.config import ModuleConfig
 from hiddenprobe.networks.families.module.observed_layers import describe
 from hiddenprobe.networks.families.module.repeatability import repeatability_warnings
 from hiddenprobe.networks.forward import trace

@@ -1,0 +1,1 @@
+"""From whatever a checkpoint holds to one state dict: find it, and take the tensors that the user chose."""

@@ -1,0 +1,1 @@
+"""The tables that users type or export, such as labels."""

@@ -1,0 +1,125 @@
+"""One fit as a task for a worker: what it reads, how it runs, and how the driver follows it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from hiddenprobe.core.storage import Location
+from hiddenprobe.io.tables.label_tables import column_name
+from hiddenprobe.methods.spec import MethodSpec
+from hiddenprobe.probes import fixed
+from hiddenprobe.zoo.info import ZooInfo
+from stages.fitting.labelled_zoo import LabelledZoo
+from stages.jobs.files import Output
+from stages.jobs.stage import Context, Curve, Job
+from stages.jobs.summaries import SweepSummary, TraceSummary
+from stages.workers.worker import SplitFiles, Worker
+
+if TYPE_CHECKING:
+    from hiddenprobe.predictor.model import Predictor
+    from hiddenprobe.training.checkpoint import History
+    from hiddenprobe.training.data import SplitDataset
+
+BANK_FILE = "probes.safetensors"
+STATE_FILE = "state.safetensors"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The file in which a running fit says how far it is. It refers to none of the user's code."""
+
+    file: Location
+
+    def write(self, history: History, done: float) -> None:
+        self.file.write_json({"done": done, "curve": history.curve})
+
+    def read(self) -> tuple[float, Curve]:
+        """The fraction of the steps that is done, and the curve so far."""
+        stored = self.file.read_json() or {"done": 0, "curve": []}
+        return stored["done"], stored["curve"]
+
+    def fraction(self) -> float:
+        return self.read()[0]
+
+
+@dataclass(frozen=True)
+class Fit:
+    name: str
+    method: MethodSpec
+    seed: int
+    zoo: ZooInfo
+    splits: Mapping[str, SplitFiles]  # those that it may read; it knows of no others
+    bank: Location | None
+    work: Location
+    target: str | None = None  # the column of a folder's labels, if there is only one
+
+    @classmethod
+    def of(
+        cls,
+        job: Job[Any],
+        context: Context,
+        method: MethodSpec,
+        seed: int,
+        splits: Sequence[str],
+        work: Location | None = None,
+    ) -> Fit:
+        """A fit on the job's inputs. It keeps its state in `work`, which by default is the job's own."""
+        zoo, capture = LabelledZoo.of(job, context), method.cached_capture
+        tables, bank = job.inputs["pad"], None
+        if capture:
+            traces = (artifact for artifact in job.inputs.values() if artifact.stage == "trace")
+            tables = next(artifact for artifact in traces if TraceSummary.of(artifact).capture == capture)
+            bank = job.inputs["probes"].folder / BANK_FILE
+        files = {split: zoo.split(split, tables, capture) for split in splits}
+        targets = job.labels.folder.zoo.targets if job.labels else ()
+        target = column_name(targets[0]) if len(targets) == 1 else None
+        return cls(job.name, method, seed, zoo.info, files, bank, work or job.work, target)
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(self.work / "progress.json")
+
+    def load(self, split: str, worker: Worker) -> SplitDataset:
+        # The train split may take half, which leaves room for the others and for reading them.
+        return worker.load(self.splits[split], 1 / 2 if split == "train" else 1 / 8)
+
+    def train(self, worker: Worker, pause: int | None = None) -> tuple[Predictor, History]:
+        """Train from the last saved state to the end, or until `pause` epochs are done."""
+        from hiddenprobe.training import trainer
+
+        bank = fixed.from_bytes(self.bank.read()) if self.bank else None
+        predictor = trainer.new_predictor(self.method, self.zoo, bank, self.seed).to(worker.device)
+        train, val = self.load("train", worker), self.load("val", worker)
+
+        def observe(history: History, done: float) -> None:
+            self.progress.write(history, done)
+            worker.report_metrics(
+                {"fit": self.name, "done": done, **(history.curve[-1] if history.curve else {})}
+            )
+
+        state = self.work / STATE_FILE
+        history = trainer.fit(predictor, train, val, self.seed, state, observe, pause, worker.uses_fast_path)
+        if worker.gpu_fault and worker.request.fast_path:
+            history.fallback = f"The GPU crashed ({worker.gpu_fault}), so the plain path runs from then on."
+        return predictor, history
+
+    def finish(self, predictor: Predictor, history: History, worker: Worker) -> None:
+        from hiddenprobe.training import evaluation
+
+        evaluation.finish(
+            predictor, history, self.load("train", worker), self.load("val", worker), self.target
+        )
+
+
+def save_predictor(predictor: Predictor, output: Output) -> None:
+    from hiddenprobe.predictor import saved
+
+    for name, content in saved.files(predictor).items():
+        output.write(f"predictor/{name}", content)
+
+
+def swept(method: MethodSpec, job: Job[Any]) -> MethodSpec:
+    """Return the method with the settings that its sweep chose, if the job has one among its inputs."""
+    return method.changed(SweepSummary.of(job.inputs["sweep"]).chosen) if "sweep" in job.inputs else method

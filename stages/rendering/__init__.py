@@ -1,0 +1,1 @@
+"""The HTML, figures and CSV that reports share."""
