@@ -53,6 +53,7 @@ class Predictor(nn.Module):
         self.register_buffer("label_mean", torch.zeros(self.task.label_shape))
         self.register_buffer("label_scale", torch.ones(self.task.label_shape))
         self.familiar = RangeDetector()
+        self.register_load_state_dict_pre_hook(Predictor._before_loading)
         # These are known once the fit has ended, and so are no part of the state dict.
         self.calibration: Calibration | None = None
         self.typical: TypicalTrace | None = None
@@ -85,10 +86,9 @@ class Predictor(nn.Module):
     def _use_float64(self) -> None:
         self.label_mean, self.label_scale = self.label_mean.double(), self.label_scale.double()
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+    def _before_loading(self, state: dict[str, Tensor], prefix: str, *unused: Any) -> None:
         if state[f"{prefix}label_mean"].dtype == torch.float64:  # loading would round it to float32
             self._use_float64()
-        super()._load_from_state_dict(state, prefix, *others)
 
     def scaled(self, labels: Tensor) -> Tensor:
         """Return what the model is to predict for these labels."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.training.compiling import compile_parts
@@ -102,11 +103,10 @@ class Optimiser:
         self.adamw.step()
         self.adamw.zero_grad()
         if self.settings.ema:
-            with torch.no_grad():
-                torch._foreach_lerp_(
-                    list(self.averaged.parameters()), list(self.parameters), 1 - self.settings.ema
-                )
-                torch._foreach_copy_(list(self.averaged.buffers()), self.buffers)
+            update_average = get_ema_multi_avg_fn(self.settings.ema)
+            update_average(list(self.averaged.parameters()), list(self.parameters), None)
+            for averaged, current in zip(self.averaged.buffers(), self.buffers, strict=True):
+                averaged.copy_(current)
 
     def changing_tensors(self) -> list[Tensor]:
         """Return every tensor that a step may change."""

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 
 class FusedAdam:
-    """The kernel behind `torch.optim.Adam(fused=True)`, called directly. It gives the same bits.
+    """`torch.optim.Adam(fused=True)`, through its functional form. It gives the same bits.
 
     The class would make a run on the digits about a tenth slower, and building the first one imports
     PyTorch's compiler, which costs every worker two seconds.
@@ -17,19 +18,20 @@ class FusedAdam:
         self.parameters, self.betas = list(parameters), betas
         self.exp_avgs = [torch.zeros_like(parameter) for parameter in parameters]
         self.exp_avg_sqs = [torch.zeros_like(parameter) for parameter in parameters]
-        self.step_count = torch.zeros((), dtype=torch.float32, device=parameters[0].device)
+        self.steps = [parameter.new_zeros(()) for parameter in parameters]
 
+    @torch.no_grad()
     def step(self, grads: Sequence[Tensor], lr: float) -> None:
         """Update the parameters in place, given a gradient for each."""
-        self.step_count += 1
-        torch._fused_adam_(
+        adam(
             self.parameters,
             # The kernel reads memory in order, and a convolution's gradient may be channels-last.
             [grad.contiguous() for grad in grads],
             self.exp_avgs,
             self.exp_avg_sqs,
             [],
-            [self.step_count] * len(self.parameters),
+            self.steps,
+            fused=True,
             lr=lr,
             beta1=self.betas[0],
             beta2=self.betas[1],

@@ -41,6 +41,7 @@ class KernelReadout(Model):
         for name in ("examples", "mean", "std", "mean_distance", "mixture"):
             self.register_buffer(name, torch.empty(0))
         self.head = nn.Linear(1, shapes.targets)
+        self.register_load_state_dict_pre_hook(KernelReadout._before_loading)
 
     def summarise(self, trace: Trace) -> list[Tensor]:
         blocks = summaries.output_blocks(trace.output)
@@ -86,11 +87,10 @@ class KernelReadout(Model):
         self.head.weight = nn.Parameter(self.head.weight.new_zeros(self.head.out_features, example_count))
         self.head.in_features = example_count
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+    def _before_loading(self, state: dict[str, Tensor], prefix: str, *unused: Any) -> None:
         for name, buffer in list(self.named_buffers(recurse=False)):
             setattr(self, name, torch.empty_like(state[prefix + name], device=buffer.device))
         self._resize_head(len(self.examples))
-        super()._load_from_state_dict(state, prefix, *others)
 
 
 def _narrowed(block: Tensor) -> Tensor:

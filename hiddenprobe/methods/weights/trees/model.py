@@ -46,6 +46,7 @@ class Trees(Model):
         if sections := zoo.family.tensor_sections(zoo.architecture):
             self.slots = tuple(slot for section in sections for slot in section)
         self.set_trees(GrownTrees([[TreeNode(0, 0, 0, 0, 0)]] * self.targets, np.zeros(self.targets)))
+        self.register_load_state_dict_pre_hook(Trees._before_loading)
 
     def check_compatible(self, architecture: Architecture) -> None:
         self.reader.check_compatible(architecture)
@@ -77,10 +78,9 @@ class Trees(Model):
             stored = table.astype(np.float32) if table.dtype == float else table
             self.register_buffer(name, torch.tensor(stored, device=device))
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+    def _before_loading(self, state: dict[str, Tensor], prefix: str, *unused: Any) -> None:
         for name in TABLES:  # their sizes are only known once the trees are grown
             self.get_buffer(name).resize_(state[prefix + name].shape)
-        super()._load_from_state_dict(state, prefix, *others)
 
     def fixed_features_key(self) -> Hashable:
         if isinstance(self.reader, Statistics):

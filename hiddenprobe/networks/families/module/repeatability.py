@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
 
 from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
 from hiddenprobe.networks.families.module.forward import run_instance
@@ -69,8 +69,8 @@ def _unsaved_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
                 yield f"{path}.{name}".removeprefix("."), value
 
 
-class _RandomDraws(TorchDispatchMode):
-    """Notes each operator that draws random numbers while `model` runs, with the layer that it is in."""
+class _RandomDraws(TorchFunctionMode):
+    """Notes each function that draws random numbers while `model` runs, with the layer that it is in."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -95,11 +95,11 @@ class _RandomDraws(TorchDispatchMode):
     def _leave(self, *hook_arguments: Any) -> None:
         self.running.pop()
 
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         state = torch.get_rng_state()
         result = function(*args, **(kwargs or {}))
         if self.running and not torch.equal(state, torch.get_rng_state()):
-            name = function.overloadpacket.__name__
+            name = function.__name__
             what = (
                 "dropout that stays on"
                 if "bernoulli" in name or "dropout" in name
