@@ -14,12 +14,12 @@ import numpy as np
 import torch
 
 from hiddenprobe.api.stored_runs import StoredRun
+from hiddenprobe.methods.probing.hiddenprobe.model import HiddenProbe
 from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.training import evaluation, trainer
 from hiddenprobe.training.data import SplitDataset
-from hiddenprobe.training.kernel_fit import head_of
 from hiddenprobe.training.loading import load_networks
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -52,6 +52,7 @@ def fits(zoo: ZooInfo, train: SplitDataset, val: SplitDataset, seed: int) -> Ite
         if name == "hiddenprobe":  # the setting does not change the neural head, so that is trained once
             twin = copy.deepcopy(predictor)
             twin.method = twin.method.changed({"weight_statistics": False})
+            cast(HiddenProbe, twin.model).reads_weights = False
             evaluation.finish(twin, history, train, val)
             yield "traces only", twin
         evaluation.finish(predictor, history, train, val)
@@ -72,7 +73,7 @@ def measure(experiment: str, root: str, counts: list[int], seeds: int) -> Iterat
                 scores = evaluation.evaluate(predictor, test, "test").scores
                 score, is_kernel = (
                     scores.get("roc_auc", scores[zoo.task.metric]),
-                    head_of(predictor) == "kernel",
+                    predictor.method.dump().get("head") == "kernel",
                 )
                 yield {"networks": count, "seed": seed, "method": title, "kernel": is_kernel, "score": score}
 

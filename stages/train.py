@@ -40,8 +40,6 @@ def _train_and_score(
     output: Output,
     worker: Worker,
 ) -> FitSummary:
-    from hiddenprobe.training.kernel_fit import head_of
-
     predictor, history = fit.train(worker)
     fit.finish(predictor, history, worker)
     splits = ((split, fit.load(split, worker)) for split in ("val", "test", HOLDOUT))
@@ -55,7 +53,7 @@ def _train_and_score(
     empty_splits = "".join(
         f"; the {split} split is empty" for split in ("val", "test") if split not in scores
     )
-    head = "; it has the kernel head" if head_of(predictor) == "kernel" else ""
+    head = f"; {outcome}" if (outcome := predictor.method.settings.outcome()) else ""
     return FitSummary(
         method=fit.method.title,
         mode=fit.method.mode,

@@ -3,33 +3,72 @@
 B counts the networks of a batch. A readout also uses the letters of `Trace`.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor, nn
 
+from hiddenprobe.core.errors import RunError
 from hiddenprobe.methods.layers import run_head
-from hiddenprobe.methods.settings import MethodSettings
+from hiddenprobe.methods.settings import Defaults, MethodSettings
 from hiddenprobe.networks.architecture import Architecture, Shape
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.trace import Trace
 from hiddenprobe.probes.fixed import Bank
+from hiddenprobe.tasks.task import LossOptions, Task
 from hiddenprobe.zoo.info import ZooInfo
 
 
-class WithPicture(NamedTuple):
-    """Networks or their cached trace, and their `Model.fixed_picture`."""
+class Precomputed(NamedTuple):
+    """Networks or their cached trace, with what `Model.precompute` made of them."""
 
     batch: Any
-    picture: Tensor
+    values: Tensor
 
 
-# Networks, their cached trace, their `Model.fixed_features`, or either of the first two with a picture.
-Batch = NetworkBatch | Trace | Tensor | WithPicture
-# One split's (n, features) fixed features and its (n,) labels.
-LabelledFeatures = tuple[Tensor, np.ndarray]
+# Networks, their cached trace, their `Model.fixed_features`, or either of the first two with more.
+Batch = NetworkBatch | Trace | Tensor | Precomputed
+
+
+class Examples(Protocol):
+    """One split of a zoo, as a model sees it when it does a part of the fit itself."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def labels(self) -> np.ndarray: ...
+
+    @property
+    def groups(self) -> np.ndarray:
+        """(n,): a number that the networks of one group share."""
+
+    def sample_rows(self, max_rows: int) -> np.ndarray:
+        """Return random rows in order, the same ones every time."""
+
+    def sample(self, max_rows: int, batch_size: int) -> Iterator[Batch]:
+        """Yield batches of `sample_rows`."""
+
+
+class Objective(NamedTuple):
+    """What a fit minimises. A model's raw outputs predict (label - label_mean) / label_scale."""
+
+    task: Task
+    options: LossOptions
+    label_mean: Tensor
+    label_scale: Tensor
+
+    def scaled(self, labels: np.ndarray) -> np.ndarray:
+        return (labels - self.label_mean.double().cpu().numpy()) / self.label_scale.double().cpu().numpy()
+
+    def decode(self, raw: Tensor) -> np.ndarray:
+        """Return numbers in the label's units, or probabilities."""
+        return self.task.decode(raw, self.label_mean, self.label_scale, self.options).cpu().numpy()
+
+
+class Overflow(RunError):
+    """A model met numbers that are not finite. The trainer then looks for the networks to blame."""
 
 
 @dataclass(frozen=True)
@@ -75,18 +114,19 @@ class Model(nn.Module):
 
     A subclass implements `forward_features` and has a `head`; the other methods have defaults. A model that
     reads weights is built as `Model(settings, zoo)`. A readout is built as `Model(settings, shapes)`, and
-    is run by a `ProbingModel`, which uses only its forward pass and its parameter groups.
+    is run by a `ProbingModel`, which uses only its forward pass and its parameter groups. A subclass of
+    that is built as `Model(settings, zoo, bank)`.
     """
 
     head: nn.Module  # a linear layer, or a Sequential that ends in one
     # If false, a fit calls `fit` once and takes no steps.
-    trains_by_gradient: ClassVar[bool] = True
+    trains_by_gradient: bool = True
     # If false, networks are scored one at a time, because their embeddings may differ in width.
     batches_embeddings: ClassVar[bool] = True
     # The fraction of a fit's steps, at its start, that minimise `pretraining_loss`.
     pretraining_fraction: float = 0.0
-    # Whether it reads a picture that no training changes, which a fit then draws only once.
-    has_fixed_picture: bool = False
+    # Whether it has a `precompute`.
+    precomputes: bool = False
 
     # The forward pass
 
@@ -146,13 +186,15 @@ class Model(nn.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} must define 'fixed_features'.")
 
-    def fixed_picture(self, batch: Any, /) -> Tensor:
-        """Return the networks' redrawn pictures, for a model that `has_fixed_picture`.
+    def precompute(self, batch: Any, /) -> Tensor:
+        """Return (B, ...) that no training changes, and that the model reads beside the batch itself.
+
+        A fit computes it once if it has the memory, and then gives the model `Precomputed` batches.
 
         Args:
             batch: Networks, or their cached trace.
         """
-        raise NotImplementedError(f"{type(self).__name__} must define 'fixed_picture'.")
+        raise NotImplementedError(f"{type(self).__name__} must define 'precompute'.")
 
     # Training
 
@@ -188,12 +230,26 @@ class Model(nn.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} must define 'pretraining_loss'.")
 
-    def fit(self, train: LabelledFeatures, val: LabelledFeatures, seed: int) -> None:
+    def fit(self, train: Examples, val: Examples, objective: Objective, seed: int) -> None:
         """Train a model that takes no gradient steps.
 
         Args:
-            train: The train split. Its labels have been through the task's `label_scaling`.
-            val: The same of the validation split, which may be empty.
+            train: The train split. Its batches are the model's `fixed_features`, if it has any.
+            val: The validation split, which may be empty.
+            objective: The task, and how its labels are scaled.
             seed: The seed of whatever is random.
         """
         raise NotImplementedError(f"{type(self).__name__} must define 'fit'.")
+
+    def finalize(self, train: Examples, val: Examples, objective: Objective) -> Defaults:
+        """Make any last choice, once training has ended. The fit is calibrated and scored after this.
+
+        Args:
+            train: The train split.
+            val: The validation split, which may be empty.
+            objective: The task, and how its labels are scaled.
+
+        Returns:
+            The settings that must change, so that they build the model as it now is.
+        """
+        return {}

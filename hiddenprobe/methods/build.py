@@ -1,6 +1,7 @@
 """Building the model that a method's settings name."""
 
 from pkgutil import resolve_name
+from typing import Any, cast
 
 from hiddenprobe.core import user_code
 from hiddenprobe.methods.base import Model
@@ -19,6 +20,8 @@ def build_model(method: MethodSpec, zoo: ZooInfo, bank: Bank | None = None) -> M
     model_class = (
         user_code.load(method.import_path, "method") if method.import_path else resolve_name(settings.model)
     )
+    if isinstance(model_class, type) and issubclass(model_class, ProbingModel):
+        return cast(Any, model_class)(settings, zoo, bank)
     if isinstance(settings, ProbingSettings):
         return ProbingModel(model_class, settings, zoo, bank)
     model = model_class(settings, zoo)

@@ -29,6 +29,7 @@ class MethodSettings(TrainSettings):
     # Further changes to the defaults and to the small size, for each of `ZooProperties.kinds`.
     published_on: ClassVar[dict[str, Defaults]] = {}
     small_on: ClassVar[dict[str, Defaults]] = {}
+    for_learning_probes: ClassVar[Defaults] = {}  # what changes in a fit of which only the probes are kept
     # Inherited settings that mean nothing to the method, and what a sweep tries in place of the paper's grid.
     ignored_fields: ClassVar[frozenset[str]] = frozenset()
     paper_grid: ClassVar[dict[str, list[Any]] | None] = None
@@ -44,6 +45,10 @@ class MethodSettings(TrainSettings):
     def quoted_as(self) -> str | None:
         """Return the row of the paper's tables that these settings compare with, if any."""
         return self.paper_name
+
+    def outcome(self) -> str | None:
+        """Return a clause on what a fit chose, given the settings that it ended with."""
+        return None
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -92,10 +97,6 @@ class ProbingSettings(MethodSettings):
     def capture(self) -> Capture:
         """Return which hidden responses the readout is given."""
         return Capture(layers=())
-
-    def reads_weight_statistics(self) -> bool:
-        """Return whether a joint fit's traces are to have `weight_statistics`."""
-        return False
 
 
 class ReadoutSettings(ProbingSettings):

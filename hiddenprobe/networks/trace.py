@@ -36,8 +36,6 @@ class Trace:
         architectures: Each network's architecture.
         capture: Which responses were kept.
         probes: The bank, by route. A cache does not store it, so it is added when a cached trace is read.
-        picture: The default readout's redrawn picture, if it was computed ahead.
-        weight_statistics: (B, columns), for a readout that asks for them.
     """
 
     output: Tensor
@@ -45,8 +43,6 @@ class Trace:
     architectures: Sequence[Architecture]
     capture: Capture
     probes: Mapping[str, Tensor] = field(default_factory=dict)
-    picture: Tensor | None = None
-    weight_statistics: Tensor | None = None
 
     @cached_property
     def layer(self) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.settings import Settings
-from hiddenprobe.methods.base import Batch
+from hiddenprobe.methods.base import Batch, Objective
 from hiddenprobe.methods.build import build_model
 from hiddenprobe.methods.sizing import sized
 from hiddenprobe.methods.spec import MethodSpec
@@ -63,6 +63,10 @@ class Predictor(nn.Module):
     def size(self) -> int:
         """The model's number of parameters."""
         return self.model.parameter_count()
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.task, self.loss_options, self.label_mean, self.label_scale)
 
     def check_compatible(self, architecture: Architecture, name: str) -> None:
         """Raise InputError, naming the network `name`, if this predictor cannot read it."""
@@ -127,7 +131,7 @@ class Predictor(nn.Module):
         raw = torch.cat([empty, *raw_batches])
         if self.calibration and self.calibration.temperatures:
             raw = raw / raw.new_tensor(self.calibration.temperatures)
-        return self.task.decode(raw, self.label_mean, self.label_scale, self.loss_options).cpu().numpy()
+        return self.objective.decode(raw)
 
     def interval(self, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         return self.calibration.interval(predictions) if self.calibration else None

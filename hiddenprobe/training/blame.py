@@ -1,9 +1,12 @@
 """When a fit or a prediction is not finite, find the networks that are to blame."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
-from hiddenprobe.core.errors import listed
-from hiddenprobe.methods.base import Batch
+from hiddenprobe.core.errors import RunError, listed
+from hiddenprobe.methods.base import Batch, Overflow
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.trace import Trace
 from hiddenprobe.training.data import SplitDataset
@@ -20,6 +23,15 @@ def blame_oversized(*splits: SplitDataset) -> str | None:
     if culprits := oversized(names, sizes):
         return f"the zoo has {OVERSIZED}: {listed(culprits, 5)}. Leave those out."
     return None
+
+
+@contextmanager
+def blaming_overflows(split: SplitDataset) -> Iterator[None]:
+    """Add the cause to a model's `Overflow`."""
+    try:
+        yield
+    except Overflow as error:
+        raise RunError(f"{error}: {blame_oversized(split) or 'responses overflow.'}") from None
 
 
 def _largest_values(batch: Batch) -> list[float]:

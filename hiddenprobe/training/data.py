@@ -14,7 +14,7 @@ from torch import Tensor
 
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.methods.base import Batch, Model, WithPicture
+from hiddenprobe.methods.base import Batch, Model, Precomputed
 from hiddenprobe.networks.architecture_table import upload
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import unit_layers
@@ -24,7 +24,7 @@ from hiddenprobe.training.ragged import RaggedTensor
 from hiddenprobe.zoo.table import to_array
 
 MAX_FEATURE_BYTES = 8 * 2**30
-MAX_PICTURE_BYTES = 2**30  # of a split; more are redrawn in every step
+MAX_PRECOMPUTED_BYTES = 2**30  # of a split; more are computed again in every step
 MAX_FEATURE_SETS = 2  # that one split keeps between fits
 
 
@@ -35,7 +35,7 @@ class SplitDataset:
     rows: pa.Table
     take: Callable[[np.ndarray], Batch]  # returns the batch of the given rows
     stores: Sequence[RaggedTensor] = ()
-    # Where `take` gives features or pictures: the networks that they were computed from.
+    # Where `take` gives features or `Precomputed` batches: the networks that they were computed from.
     source: SplitDataset | None = None
     # If the whole split is on the device: `take` for a tensor of rows, which the host never reads.
     take_resident: Callable[[Tensor], Batch] | None = None
@@ -53,6 +53,11 @@ class SplitDataset:
     @property
     def labels(self) -> np.ndarray:
         return to_array(self.rows["label"])
+
+    @property
+    def groups(self) -> np.ndarray:
+        """(n,): each row's group as a number. They count up in the rows' order, so names decide nothing."""
+        return self.rows["group"].combine_chunks().dictionary_encode().indices.to_numpy()
 
     @property
     def nbytes(self) -> int:
@@ -104,7 +109,7 @@ class SplitDataset:
         return self.stream(np.split(rows, range(batch_size, len(rows), batch_size)))
 
     def prepared_for(self, model: Model) -> SplitDataset:
-        """Return this split as the model's fixed features, or with its fixed pictures, if it has either.
+        """Return this split as the model's fixed features, or with what it precomputes, if it has either.
 
         The sets of features that were used last are kept, for later fits whose model has the same key.
         """
@@ -112,7 +117,7 @@ class SplitDataset:
         if not len(self):
             return self
         if key is None:
-            return self._with_pictures(model)
+            return self._with_precomputed(model)
         features = self._feature_sets.pop(key, None)
         if features is None:
             if len(self._feature_sets) >= MAX_FEATURE_SETS:
@@ -145,31 +150,31 @@ class SplitDataset:
         return SplitDataset(self.rows, take)
 
     @torch.no_grad()
-    def _with_pictures(self, model: Model) -> SplitDataset:
-        if not model.has_fixed_picture:
+    def _with_precomputed(self, model: Model) -> SplitDataset:
+        if not model.precomputes:
             return self
-        first = model.fixed_picture(self.take(np.zeros(1, int)))
-        if first.nbytes * len(self) > MAX_PICTURE_BYTES:
+        first = model.precompute(self.take(np.zeros(1, int)))
+        if first.nbytes * len(self) > MAX_PRECOMPUTED_BYTES:
             return self
-        pictures = first.new_empty(len(self), *first.shape[1:])
-        for part, batch in zip(pictures.split(32), self.batches(32), strict=True):
-            part.copy_(model.fixed_picture(batch))
-        return self._beside(pictures)
+        values = first.new_empty(len(self), *first.shape[1:])
+        for part, batch in zip(values.split(32), self.batches(32), strict=True):
+            part.copy_(model.precompute(batch))
+        return self._beside(values)
 
-    def _beside(self, pictures: Tensor) -> SplitDataset:
-        def take(rows: np.ndarray) -> WithPicture:
-            return WithPicture(self.take(rows), pictures[upload(rows, pictures.device)])
+    def _beside(self, values: Tensor) -> SplitDataset:
+        def take(rows: np.ndarray) -> Precomputed:
+            return Precomputed(self.take(rows), values[upload(rows, values.device)])
 
-        def take_resident(rows: Tensor) -> WithPicture:
+        def take_resident(rows: Tensor) -> Precomputed:
             assert self.take_resident
-            return WithPicture(self.take_resident(rows), pictures.index_select(0, rows))
+            return Precomputed(self.take_resident(rows), values.index_select(0, rows))
 
         return replace(
             self,
             take=take,
             source=self,
             take_resident=take_resident if self.take_resident else None,
-            share=None if self.share is None else self.share._beside(pictures),
+            share=None if self.share is None else self.share._beside(values),
         )
 
     def _compute_features(self, model: Model) -> Tensor:

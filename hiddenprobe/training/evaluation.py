@@ -14,9 +14,9 @@ from hiddenprobe.predictor.typical import TypicalTrace
 from hiddenprobe.tasks.calibration import Calibration, coverage
 from hiddenprobe.tasks.task import Scores
 from hiddenprobe.training import trainer
+from hiddenprobe.training.blame import blaming_overflows
 from hiddenprobe.training.checkpoint import History
 from hiddenprobe.training.data import SplitDataset
-from hiddenprobe.training.kernel_fit import choose_head
 from hiddenprobe.training.steps import predict
 
 TYPICAL_NETWORKS = 16
@@ -31,14 +31,16 @@ class Evaluation(NamedTuple):
 def finish(
     predictor: Predictor, history: History, train: SplitDataset, val: SplitDataset, target: str | None = None
 ) -> None:
-    """Give a trained predictor its head, and all that it is saved with, except its scores."""
+    """Let a trained model make its last choices, and add all that it is saved with, except its scores."""
     started = time.perf_counter()
-    choose_head(predictor, train, val)
+    with exact_float32(), blaming_overflows(train):
+        changes = predictor.model.finalize(train, val, predictor.objective)
+    predictor.method = predictor.method.changed(changes)
     history.seconds += time.perf_counter() - started
     trainer.fit_range_detector(predictor, train)
     predictor.typical = typical_trace(predictor, train)
     task, predictor.calibration = predictor.task, None
-    labels, groups = val.labels.reshape(-1, *task.label_shape), val.rows["group"].to_numpy()
+    labels, groups = val.labels.reshape(-1, *task.label_shape), val.groups
     predictions = _finite_predictions(predictor, val, "val")
     predictor.calibration = Calibration.of(task, labels, predictions, groups)
     predictor.record = FitRecord(target=target, curve=history.curve)

@@ -5,11 +5,9 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import closing
-from typing import cast
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, RunError
@@ -21,10 +19,9 @@ from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.probes.fixed import Bank
 from hiddenprobe.tasks.task import Scores
 from hiddenprobe.training import checkpoint, distributed
-from hiddenprobe.training.blame import blame_oversized
+from hiddenprobe.training.blame import blame_oversized, blaming_overflows
 from hiddenprobe.training.checkpoint import History
 from hiddenprobe.training.data import SplitDataset
-from hiddenprobe.training.kernel_fit import fit_kernel, head_of
 from hiddenprobe.training.optimiser import Optimiser
 from hiddenprobe.training.steps import Steps, predict
 from hiddenprobe.zoo.info import ZooInfo
@@ -74,7 +71,7 @@ def fit(
     started = time.perf_counter()
     train, val = train.prepared_for(predictor.model), val.prepared_for(predictor.model)
     predictor.calibrate(train.labels, train.sample(SAMPLE_SIZE, EVAL_BATCH))
-    if predictor.model.trains_by_gradient and head_of(predictor) != "kernel":
+    if predictor.model.trains_by_gradient:
         loop = _TrainingLoop(predictor, train, val, seed, state, observe, started, fast)
         if not loop.step:
             loop.history.probe_warning = _probe_warning(predictor, train)
@@ -207,19 +204,11 @@ def _probe_warning(predictor: Predictor, train: SplitDataset) -> str | None:
 def _fit_without_gradients(
     predictor: Predictor, train: SplitDataset, val: SplitDataset, seed: int
 ) -> History:
-    if head_of(predictor) == "kernel":
-        fit_kernel(predictor, train)
-        rows = train.sample_rows(EVAL_BATCH)
-        batch, labels = train.take(rows), train.labels[rows]
-    else:
-        batch, labels = cast(Tensor, train.take(np.arange(len(train)))), train.labels
-        val_features = cast(Tensor, val.take(np.arange(len(val)))) if len(val) else batch[:0]
-        mean, scale = (
-            buffer.double().cpu().numpy() for buffer in (predictor.label_mean, predictor.label_scale)
-        )
-        predictor.model.fit(
-            (batch, (labels - mean) / scale), (val_features, (val.labels - mean) / scale), seed
-        )
+    with blaming_overflows(train):
+        predictor.model.fit(train, val, predictor.objective, seed)
+    has_features = predictor.model.fixed_features_key() is not None  # or else networks must run for the loss
+    rows = train.sample_rows(len(train) if has_features else EVAL_BATCH)
+    batch, labels = train.take(rows), train.labels[rows]
     scores = predictor.task.score(val.labels, predict(predictor, val)) if len(val) else {}
     with torch.no_grad():
         loss = float(predictor.loss(batch, torch.tensor(labels).to(predictor.label_mean), False))

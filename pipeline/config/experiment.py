@@ -15,7 +15,6 @@ from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.keys import former_values
 from hiddenprobe.core.paths import absolute_path
 from hiddenprobe.core.settings import Settings, parse
-from hiddenprobe.methods.probing.hiddenprobe.settings import HiddenProbeSettings
 from hiddenprobe.methods.spec import MethodSpec, check_installed, check_suits, resolve_method, with_matches
 from hiddenprobe.methods.train_settings import TrainSettings
 from hiddenprobe.zoo.catalog import ZOOS
@@ -210,8 +209,7 @@ def _setup(sections: ExperimentFile, base: Path) -> Setup:
         bank_method = resolve_method(
             probes.method, settings, {"probes": probes.count}, "probes.method", properties, first_defaults
         )
-        if isinstance(bank_method.settings, HiddenProbeSettings):  # only its probes are kept
-            bank_method = bank_method.changed({"head": "neural", "generator": "pyramid"})
+        bank_method = bank_method.changed(bank_method.settings.for_learning_probes)
         if not bank_method.learns_probes:
             raise InputError(
                 f"probes.method: '{probes.method}' learns no probes. Use 'hiddenprobe' or 'probegen'."

@@ -9,7 +9,6 @@ import torch
 
 from hiddenprobe.core.storage import Location
 from hiddenprobe.training import trainer
-from hiddenprobe.training.kernel_fit import choose_head
 from hiddenprobe.training.loading import load_networks
 from hiddenprobe.zoo.info import ZooInfo
 from pipeline.config.experiment import load
@@ -36,7 +35,7 @@ def test_two_workers_match_one_and_score_every_network_once(cluster, finished):
     for method in load(str(finished.file), flags).setups[None].methods:
         alone = trainer.new_predictor(method, ZooInfo(**finished.summary("pad")["zoo"]), None, 3)
         expected = trainer.fit(alone, train, val, 3).curve
-        choose_head(alone, train, val)
+        alone.model.finalize(train, val, alone.objective)
         title = f"train {method.name} seed 3"
         curve = json.loads(Path(finished.paths(*flags)[title], "curve.json").read_text())["curve"]
         assert curve == [pytest.approx(row, rel=1e-3) for row in expected]

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.methods.base import Batch, Model, ParameterGroup, Shapes, WithPicture
+from hiddenprobe.methods.base import Batch, Model, ParameterGroup, Shapes
 from hiddenprobe.methods.plain import as_model
 from hiddenprobe.methods.probing.generators import learned_probes
-from hiddenprobe.methods.probing.hiddenprobe.summaries import weight_block
 from hiddenprobe.methods.settings import MethodSettings, ProbingSettings
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.forward import blank_trace, trace
@@ -32,14 +31,13 @@ class ProbingModel(Model):
         bank: Bank | None,
     ) -> None:
         super().__init__()
-        self.capture, self.largest = settings.capture(), zoo.architecture
-        self.reads_weight_statistics = bank is None and settings.reads_weight_statistics()
+        self.capture = settings.capture()
         if bank is None:
             self.probes = learned_probes(settings, zoo.architecture, zoo.config.input_range)
         else:
             self.probes = FixedProbes(bank)
-        self.readout = as_model(readout_class(settings, self._shapes(zoo)))
-        self.has_fixed_picture = self.readout.has_fixed_picture and isinstance(self.probes, FixedProbes)
+        self.shapes = self._shapes(zoo)
+        self.readout = as_model(readout_class(settings, self.shapes))
 
     @torch.no_grad()
     def _shapes(self, zoo: ZooInfo) -> Shapes:
@@ -55,23 +53,15 @@ class ProbingModel(Model):
         return Shapes(zoo, route_shapes, probes, outputs, responses, numbers, layers)
 
     def to_input(self, batch: Batch) -> Trace:
-        if isinstance(batch, WithPicture):
-            return replace(self.to_input(batch.batch), picture=batch.picture)
         if isinstance(batch, Trace):
             return replace(batch, probes=self.probes())
-        networks = cast(NetworkBatch, batch)
-        traced = trace(networks, self.probes(), self.capture)
-        if self.reads_weight_statistics:
-            traced = replace(traced, weight_statistics=weight_block(networks, self.largest))
+        traced = trace(cast(NetworkBatch, batch), self.probes(), self.capture)
         # A readout of fixed probes was trained on rounded responses.
         return traced.stored() if isinstance(self.probes, FixedProbes) else traced
 
     def readout_input(self, batch: Batch) -> Trace:
         traced, dtype = self.to_input(batch), next(self.readout.parameters()).dtype
         return replace(traced, output=traced.output.to(dtype), hidden=traced.hidden.to(dtype))
-
-    def fixed_picture(self, batch: Batch) -> Tensor:
-        return self.readout.fixed_picture(self.readout_input(batch))
 
     def forward(self, batch: Batch) -> Tensor:
         return self.readout(self.readout_input(batch))

@@ -120,7 +120,7 @@ def test_the_picture_is_the_networks_output_on_a_grid(axes):
     model = build_model(*default_for(modules, picture=5, generator="direct")).double()
     grid = torch.stack(torch.meshgrid(*[torch.linspace(-1, 1, 5).double()] * axes, indexing="ij"), -1)
     expected = torch.stack([module(grid.view(-1, axes))[0].T.view(3, *[5] * axes) for module in modules])
-    assert_close(model.fixed_picture(batch_of(modules)), expected, atol=5e-3, rtol=0)
+    assert_close(model.precompute(batch_of(modules)), expected, atol=5e-3, rtol=0)
 
 
 def test_the_symmetries_are_the_flips_and_the_quarter_turns():
@@ -163,7 +163,7 @@ def test_fixed_probes_draw_each_picture_once_and_give_the_same_fit(axes, tmp_pat
     monkeypatch.setattr("hiddenprobe.methods.probing.hiddenprobe.redraw.redraw", counted)
     losses = []
     for room in (2**30, 0):
-        monkeypatch.setattr("hiddenprobe.training.data.MAX_PICTURE_BYTES", room)
+        monkeypatch.setattr("hiddenprobe.training.data.MAX_PRECOMPUTED_BYTES", room)
         drawn.append(0)
         history = trainer.fit(trainer.new_predictor(method, zoo, None, 0), split, split, 0)
         losses.append([row["train_loss"] for row in history.curve])

@@ -12,7 +12,8 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from torch import nn
 
 import hiddenprobe
-from hiddenprobe.training import kernel_fit
+from hiddenprobe.methods.probing.hiddenprobe import kernel_fit
+from hiddenprobe.methods.probing.hiddenprobe.model import HiddenProbe
 from tests.support.models import shifted_mlps
 
 TANH = {"family": "mlp", "activation": "tanh"}
@@ -101,7 +102,7 @@ def test_the_neural_head_stays_when_it_is_clearly_better_and_is_then_unchanged(z
 @pytest.mark.parametrize(("val_groups", "head"), [(19, "kernel"), (20, "neural")])
 def test_a_win_among_few_validation_groups_does_not_count(zoo, monkeypatch, tmp_path, val_groups, head):
     networks, labels = (part[: 20 + val_groups] for part in zoo)
-    monkeypatch.setattr(kernel_fit, "_is_clearly_better", lambda *_: True)
+    monkeypatch.setattr(HiddenProbe, "_is_clearly_better", lambda *_: True)
     split = ["train"] * 20 + ["val"] * val_groups
     assert head_of(hiddenprobe.fit(networks, labels, TANH, split=split, epochs=1, **QUICK), tmp_path) == head
 

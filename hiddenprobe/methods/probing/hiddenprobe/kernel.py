@@ -1,4 +1,4 @@
-"""The default readout for a small zoo: a kernel machine on summaries of the networks.
+"""The default method's head for a small zoo: a kernel machine on summaries of the networks.
 
 E counts the training networks that it keeps as examples, and K the blocks of their summaries.
 """
@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from hiddenprobe.methods.base import Model, Shapes
 from hiddenprobe.methods.probing.hiddenprobe import summaries
+from hiddenprobe.methods.probing.hiddenprobe.inputs import ExtendedTrace
 from hiddenprobe.methods.probing.hiddenprobe.redraw import Redrawer
 from hiddenprobe.methods.probing.hiddenprobe.settings import HiddenProbeSettings
-from hiddenprobe.networks.trace import Trace
 
 MAX_COLUMNS = 1024  # of a block; a wider one is sampled
 MAX_DEVIATIONS = 6  # from the examples' mean, at which a summary is cut off
@@ -24,7 +24,7 @@ class KernelReadout(Model):
     """A linear head on a network's similarity to each example.
 
     The similarity mixes 2 (K + 1) kernels: a Laplacian and a linear one for each block, and for all together.
-    `training.kernel_fit` chooses the mixture and the head.
+    `kernel_fit` chooses the mixture and the head.
     """
 
     head: nn.Linear
@@ -43,7 +43,7 @@ class KernelReadout(Model):
         self.head = nn.Linear(1, shapes.targets)
         self.register_load_state_dict_pre_hook(KernelReadout._before_loading)
 
-    def summarise(self, trace: Trace) -> list[Tensor]:
+    def summarise(self, trace: ExtendedTrace) -> list[Tensor]:
         blocks = summaries.output_blocks(trace.output)
         if self.layer_count:
             blocks += summaries.hidden_blocks(trace, self.layer_count)
@@ -76,7 +76,7 @@ class KernelReadout(Model):
         )
         return torch.cat([(-distances / 2).exp(), products / 2], 2)
 
-    def forward_features(self, trace: Trace) -> Tensor:
+    def forward_features(self, trace: ExtendedTrace) -> Tensor:
         return self.kernels(self.summarise(trace)) @ self.mixture
 
     def _standardised(self, blocks: list[Tensor]) -> tuple[Tensor, ...]:

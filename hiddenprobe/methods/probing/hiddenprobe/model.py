@@ -1,104 +1,105 @@
-"""The default readout: one model for every family, depth and width.
+"""The default method: probes, and a neural head or a kernel head, of which a fit keeps the better."""
 
-A neuron's responses to all probes make one token. Tokens carry their layer but no neuron index, so the
-prediction is invariant to reordering the neurons of a layer.
-"""
+from typing import cast
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from hiddenprobe.kernels.dropout import Dropout
-from hiddenprobe.methods.base import Model, Shapes
-from hiddenprobe.methods.layers import mlp, signed_log
+from hiddenprobe.methods.base import Batch, Examples, Model, Objective, Precomputed
+from hiddenprobe.methods.probing.hiddenprobe import kernel_fit
+from hiddenprobe.methods.probing.hiddenprobe.inputs import ExtendedTrace
 from hiddenprobe.methods.probing.hiddenprobe.kernel import KernelReadout
-from hiddenprobe.methods.probing.hiddenprobe.redraw import Redrawer
+from hiddenprobe.methods.probing.hiddenprobe.neural import NeuralReadout
 from hiddenprobe.methods.probing.hiddenprobe.settings import HiddenProbeSettings
-from hiddenprobe.methods.probing.picture import PictureReader, orientations
-from hiddenprobe.networks.reductions import EPSILON
-from hiddenprobe.networks.trace import Trace
+from hiddenprobe.methods.probing.hiddenprobe.summaries import weight_block
+from hiddenprobe.methods.probing.model import ProbingModel
+from hiddenprobe.methods.settings import Defaults
+from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.probes.fixed import Bank
+from hiddenprobe.probes.learned import FixedProbes
+from hiddenprobe.tasks.bootstrap import Resamples
+from hiddenprobe.zoo.info import ZooInfo
 
-BANDS = 4  # frequencies in a layer's position code
-SOFTMAX_GAIN = 3  # brings a softmax to about the size of the squashed outputs
-
-
-class Neurons(nn.Module):
-    """An encoder of a trace as (B, width): the mean and the maximum of a network's tokens, mixed."""
-
-    def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
-        super().__init__()
-        width = settings.width
-        self.responses = mlp((shapes.responses + 4) * shapes.numbers, width, width, activation=nn.GELU)
-        self.layer = nn.Linear(4 * BANDS, width)
-        self.token = nn.Sequential(nn.GELU(), *mlp(*[width] * (settings.depth + 1), activation=nn.GELU))
-        self.mix = nn.Linear(2 * width, width)
-
-    def forward(self, trace: Trace) -> Tensor:
-        position = self.layer(_position(trace).to(trace.hidden.dtype))
-        tokens = self.token(self.responses(_describe(signed_log(trace.hidden))) + position)
-        present = (trace.layer >= 0)[..., None]
-        count = present.sum(1)
-        mean = (tokens * present).sum(1) / count.clamp(min=1)
-        # A network may have none of the observed layers, and so may its whole batch.
-        maximum = tokens.masked_fill(~present, -torch.inf).amax(1) if tokens.shape[1] else mean
-        return self.mix(torch.cat([mean, maximum.where(count > 0, 0)], 1))
+BATCH_SIZE = 32
+MAX_COMPARED = 1024  # validation networks, to choose the head
+# The neural head must win this fraction of the bootstrap draws, since validation also chose its epoch.
+NEURAL_WINS = 0.95
+MIN_COMPARED_GROUPS = 20  # among fewer, a few lucky networks would win every draw
 
 
-class Picture(nn.Module):
-    """An encoder of the curve, image or volume that an MLP draws, as redrawn from its trace."""
+class HiddenProbe(ProbingModel):
+    """With `head: auto` it trains the neural head, and `finalize` may put the kernel head in its place."""
 
-    orientations: Tensor
+    def __init__(self, settings: HiddenProbeSettings, zoo: ZooInfo, bank: Bank | None) -> None:
+        super().__init__(KernelReadout if settings.head == "kernel" else NeuralReadout, settings, zoo, bank)
+        self.trains_by_gradient = settings.head != "kernel"
+        self.precomputes = (
+            self.trains_by_gradient and settings.redraws and isinstance(self.probes, FixedProbes)
+        )
+        self.settings, self.largest = settings, zoo.architecture
+        self.reads_weights = settings.weight_statistics and bank is None  # a cache holds none
 
-    def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
-        super().__init__()
-        self.redrawer, side = Redrawer(settings.picture, shapes.zoo), settings.picture
-        axes = self.redrawer.axes
-        self.reader = PictureReader(shapes.outputs, side, settings.channels, 2 * settings.width, axes)
-        self.register_buffer("orientations", orientations(side, axes, settings.symmetries), persistent=False)
+    def to_input(self, batch: Batch) -> ExtendedTrace:
+        batch, picture = batch if isinstance(batch, Precomputed) else (batch, None)
+        if isinstance(batch, ExtendedTrace):
+            return batch
+        traced, weight_statistics = super().to_input(batch), None
+        if self.reads_weights and isinstance(self.readout, KernelReadout) and isinstance(batch, NetworkBatch):
+            weight_statistics = weight_block(batch, self.largest)
+        return ExtendedTrace(
+            traced.output,
+            traced.hidden,
+            traced.architectures,
+            traced.capture,
+            traced.probes,
+            picture,
+            weight_statistics,
+        )
 
-    def forward(self, trace: Trace) -> Tensor:
-        values = signed_log(self.redrawer(trace)).flatten(2)
-        if self.training and len(self.orientations) > 1:
-            drawn = torch.randint(len(self.orientations), (len(values),), device=values.device)
-            values = values.gather(2, self.orientations[drawn][:, None].expand_as(values))
-        return self.reader(values)
+    def precompute(self, batch: Batch) -> Tensor:
+        """Return the redrawn pictures, which stay the same while the probes do."""
+        picture = cast(NeuralReadout, self.readout).picture
+        assert picture
+        return picture.redrawer(self.readout_input(batch))
 
+    @torch.no_grad()
+    def fit(self, train: Examples, val: Examples, objective: Objective, seed: int) -> None:
+        """Fit the kernel head. The probes stay as they are."""
+        readout, rows = cast(KernelReadout, self.eval().readout), train.sample_rows(kernel_fit.MAX_EXAMPLES)
+        traces = (self.readout_input(batch) for batch in train.sample(len(rows), BATCH_SIZE))
+        by_batch = [readout.summarise(cast(ExtendedTrace, trace)) for trace in traces]
+        blocks = [torch.cat(parts) for parts in zip(*by_batch, strict=True)]
+        kernel_fit.fit_kernel(readout, blocks, train.labels[rows], train.groups[rows], objective)
 
-class HiddenProbe(Model):
-    def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
-        super().__init__()
-        width = settings.width
-        self.neurons = Neurons(settings, shapes)
-        self.outputs = mlp(2 * shapes.probes * shapes.outputs, 2 * width, width, activation=nn.GELU)
-        self.both = nn.Sequential(Dropout(settings.dropout), nn.Linear(2 * width, width), nn.GELU())
-        self.picture = Picture(settings, shapes) if settings.redraws else None
-        self.has_fixed_picture = settings.redraws
-        self.head = nn.Linear(3 * width if self.picture else width, shapes.targets)
+    def finalize(self, train: Examples, val: Examples, objective: Objective) -> Defaults:
+        """Keep a kernel head on the same probes, unless the neural head validates clearly better."""
+        if self.settings.head != "auto":
+            return {}
+        neural = self.readout
+        with torch.random.fork_rng([]):
+            kernel = KernelReadout(self.settings, self.shapes).to(objective.label_mean.device)
+        self.readout = kernel
+        self.fit(train, val, objective, seed=0)
+        if len(np.unique(val.groups)) >= MIN_COMPARED_GROUPS:
+            keeps_neural = self._is_clearly_better(neural, kernel, val, objective)
+        else:
+            keeps_neural = len(train) > kernel_fit.MAX_EXAMPLES
+        self.readout = neural if keeps_neural else kernel
+        self.precomputes = self.precomputes and keeps_neural
+        return {"head": "neural" if keeps_neural else "kernel"}
 
-    def fixed_picture(self, trace: Trace) -> Tensor:
-        assert self.picture
-        return self.picture.redrawer(trace)
-
-    def forward_features(self, trace: Trace) -> Tensor:
-        outputs = torch.cat([signed_log(trace.output), SOFTMAX_GAIN * trace.output.softmax(2)], 2)
-        features = self.both(torch.cat([self.neurons(trace), self.outputs(outputs.flatten(1))], 1))
-        return torch.cat([features, self.picture(trace)], 1) if self.picture else features
-
-
-def readout(settings: HiddenProbeSettings, shapes: Shapes) -> Model:
-    """Return the readout that a fit starts with. For `head: auto`, the other may later take its place."""
-    return KernelReadout(settings, shapes) if settings.head == "kernel" else HiddenProbe(settings, shapes)
-
-
-def _describe(hidden: Tensor) -> Tensor:
-    """Map (B, U, R, F) to (B, U, (R + 4) F): the responses, their mean, standard deviation and extremes."""
-    mean = hidden.mean(2, keepdim=True)
-    std = ((hidden - mean).square().mean(2, keepdim=True) + EPSILON).sqrt()
-    extremes = [hidden.amax(2, keepdim=True), hidden.amin(2, keepdim=True)]
-    return torch.cat([hidden, mean, std, *extremes], 2).flatten(2)
-
-
-def _position(trace: Trace) -> Tensor:
-    """Return (B, U, 4 BANDS) Fourier features of a unit's distance from the input and from the output."""
-    distances = torch.stack([trace.layer, trace.depth[:, None] - 1 - trace.layer], -1)
-    angles = (distances[..., None] * 2 * 3.0 ** -torch.arange(BANDS, device=distances.device)).flatten(2)
-    return torch.cat([angles.sin(), angles.cos()], -1)
+    @torch.no_grad()
+    def _is_clearly_better(self, readout: Model, rival: Model, val: Examples, objective: Objective) -> bool:
+        """Compare two heads on the same bootstrap draws of the validation groups."""
+        by_batch = []
+        for batch in val.sample(MAX_COMPARED, BATCH_SIZE):
+            trace = self.readout_input(batch)
+            by_batch.append(torch.stack([readout.eval()(trace), rival.eval()(trace)]))
+        rows, task = val.sample_rows(MAX_COMPARED), objective.task
+        resamples = Resamples(val.groups[rows])
+        scores, rival_scores = (
+            resamples.scores(val.labels[rows], task.predicted_labels(objective.decode(raw)), task)
+            for raw in torch.cat(by_batch, 1)
+        )
+        return bool((scores > rival_scores).mean() >= NEURAL_WINS)

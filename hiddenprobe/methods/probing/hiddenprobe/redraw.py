@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hiddenprobe.kernels.chunking import in_chunks
+from hiddenprobe.methods.probing.hiddenprobe.inputs import ExtendedTrace
 from hiddenprobe.networks.activations import ACTIVATIONS, OUTPUT_ACTIVATIONS
 from hiddenprobe.networks.architecture_table import map_architectures
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
@@ -37,7 +38,7 @@ class Redrawer(nn.Module):
         self.register_buffer("points", torch.from_numpy(grid), persistent=False)
 
     def forward(self, trace: Trace) -> Tensor:
-        if trace.picture is not None:
+        if isinstance(trace, ExtendedTrace) and trace.picture is not None:
             return trace.picture
         return redraw(trace, self.points).unflatten(2, [self.side] * self.axes)
 

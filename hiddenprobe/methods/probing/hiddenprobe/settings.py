@@ -15,7 +15,7 @@ MAX_PICTURE_POINTS = 64**3
 class HiddenProbeSettings(HiddenLayerSettings):
     """The default: pools neurons' responses, redraws a field, and gives a small zoo a kernel head."""
 
-    model = "hiddenprobe.methods.probing.hiddenprobe.model:readout"
+    model = "hiddenprobe.methods.probing.hiddenprobe.model:HiddenProbe"
     published_on: ClassVar = {
         "points": Defaults(probe_lr=0.01),  # longer steps jump over a field's detail, and end in its corners
         "curve": Defaults(picture=256, width=64, lr=3e-3),
@@ -26,6 +26,7 @@ class HiddenProbeSettings(HiddenLayerSettings):
         "volume": Defaults(picture=25, probes=512, generator="fixed", width=64, lr=3e-3),
         "huggingface": Defaults(probes=32),
     }
+    for_learning_probes = Defaults(head="neural", generator="pyramid")
     small = Defaults(probes=32, width=64)
     small_on: ClassVar = {
         "inr": Defaults(probes=64),  # redrawing takes more probes than a layer has neurons
@@ -94,8 +95,8 @@ class HiddenProbeSettings(HiddenLayerSettings):
             return f"a picture of {points:,} points; the limit is {MAX_PICTURE_POINTS:,}, so lower 'picture'"
         return None
 
-    def reads_weight_statistics(self) -> bool:
-        return self.head == "kernel" and self.weight_statistics
+    def outcome(self) -> str | None:
+        return "it has the kernel head" if self.head == "kernel" else None
 
     def capture(self) -> Capture:
         return Capture(layers=self.layers, site="pre" if self.picture else "post")

@@ -1,14 +1,14 @@
 """Ensembles of trees, grown by LightGBM or XGBoost and kept as tensors, so that predicting needs neither."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.methods.base import LabelledFeatures, Model
+from hiddenprobe.methods.base import Batch, Examples, Model, Objective
 from hiddenprobe.methods.weights.space import Stack
 from hiddenprobe.methods.weights.statnn.model import Statistics
 from hiddenprobe.methods.weights.trees.boosters import GrownTrees, Problem, TreeNode, grow
@@ -51,8 +51,11 @@ class Trees(Model):
     def check_compatible(self, architecture: Architecture) -> None:
         self.reader.check_compatible(architecture)
 
-    def fit(self, train: LabelledFeatures, val: LabelledFeatures, seed: int) -> None:
-        train_arrays, val_arrays = ((features.cpu().numpy(), labels) for features, labels in (train, val))
+    def fit(self, train: Examples, val: Examples, objective: Objective, seed: int) -> None:
+        (train_features,) = map(self.forward_features, train.sample(len(train), len(train)))
+        (val_features,) = val.sample(len(val), len(val)) if len(val) else [train_features[:0]]
+        train_arrays = train_features.cpu().numpy(), objective.scaled(train.labels)
+        val_arrays = self.forward_features(val_features).cpu().numpy(), objective.scaled(val.labels)
         problem = Problem(
             train_arrays, val_arrays, self.objective, self.targets, seed, torch.get_num_threads()
         )
@@ -93,8 +96,8 @@ class Trees(Model):
         tensors = self.reader(networks)
         return torch.cat([tensors[slot].reshape(len(networks), -1) for slot in self.slots], 1)
 
-    def forward_features(self, batch: NetworkBatch | Tensor) -> Tensor:
-        return batch if isinstance(batch, Tensor) else self.fixed_features(batch)
+    def forward_features(self, batch: Batch) -> Tensor:
+        return batch if isinstance(batch, Tensor) else self.fixed_features(cast(NetworkBatch, batch))
 
     def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
         if pre_logits:  # trees have no linear layer, and so no embeddings
