@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from hiddenprobe.predictor.explanation import Explanation
     from hiddenprobe.predictor.inference import Predictions
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.2.0"
 __all__ = [
     "Comparison",
     "Explanation",

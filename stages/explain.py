@@ -30,17 +30,15 @@ EFFECTS = arrow.versioned(
 
 
 def run(job: Job[MethodSpec], context: Context) -> WorkerJob:
-    fit = Fit.of(job, context, swept(job.config, job), 0, ("train", "test"))
+    fit = Fit.of(job, context, swept(job.config, job), 0, ("test",))
     return WorkerJob(job, context, partial(_explain, fit, job.inputs["train"].folder / "predictor"))
 
 
 def _explain(fit: Fit, folder: Location, output: Output, worker: Worker) -> WorkerSummary:
     from hiddenprobe.predictor import explanation, saved
     from hiddenprobe.predictor.inference import EVAL_BATCH
-    from hiddenprobe.training.evaluation import typical_trace
 
     predictor = saved.load(folder, fit.zoo.config.import_path, fit.method.import_path).to(worker.device)
-    predictor.typical = predictor.typical or typical_trace(predictor, fit.load("train", worker))
     test, task = fit.load("test", worker), predictor.task
     if not len(test):
         raise InputError("explain: the test split is empty.")

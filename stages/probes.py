@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from hiddenprobe.core.keys import Formerly, keyed
 from hiddenprobe.core.settings import Settings, UserPath
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.architecture import Architecture
@@ -36,7 +35,7 @@ class ProbesConfig(Settings):
         description="Probes in the bank. If given, it also sets every joint method's `probes`.",
     )
     seed: NonNegativeInt = Field(0, description="Draws a random bank, or seeds the fit of a learned one.")
-    smooth: Annotated[bool, Formerly(False)] = Field(
+    smooth: bool = Field(
         True,
         description="Whether random images are blobs of every size, or else white noise. A zoo without "
         "labels defaults to the noise.",
@@ -61,7 +60,7 @@ class ProbesConfig(Settings):
     def in_effect(self) -> dict[str, object]:
         """Return the settings that this kind of bank reads, except `file`."""
         used = {"random": {"count", "seed", "smooth"}, "grid": {"count"}, "learned": {"count", "seed"}}
-        return keyed(self, include={"kind", *used.get(self.kind, ())})
+        return self.model_dump(mode="json", include={"kind", *used.get(self.kind, ())})
 
     def bank(self, architecture: Architecture, input_range: fixed.InputRange = None) -> fixed.Bank:
         """Return a bank of any kind but `learned`."""

@@ -73,4 +73,4 @@ def _train_and_score(
     )
 
 
-STAGE = Stage("train", 1, run, needs=lambda config: "train")
+STAGE = Stage("train", 2, run, needs=lambda config: "train")

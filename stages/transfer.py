@@ -51,15 +51,6 @@ def _score(
     batches = cast(Iterable["NetworkBatch"], dataset.batches(32))
     for architecture in {architecture for batch in batches for architecture in batch.architectures}:
         predictor.check_compatible(architecture, f"a network of {section}")
-        trained_on = predictor.zoo
-        as_trained = trained_on.family.as_configured(
-            architecture, zoo.config, trained_on.architecture, section
-        )
-        if as_trained.layer_names != architecture.layer_names or as_trained.widths != architecture.widths:
-            raise InputError(
-                f"{section} and the predictor's zoo were ingested by releases that observe other layers. "
-                "Run again with '--from ingest --force'."
-            )
     scores = score_splits(predictor, [(f"transfer:{config.name}", dataset)], output)
     return ScoresSummary(scores=scores, note=describe_scores(scores, predictor.task.metric))
 

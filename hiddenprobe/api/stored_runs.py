@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import pyarrow as pa
 
-from hiddenprobe.core import arrow
+from hiddenprobe.core import arrow, migrations
 from hiddenprobe.core.errors import InputError, check_version, unknown
 from hiddenprobe.core.storage import Location
 from hiddenprobe.tasks.registry import stored_task
@@ -24,16 +24,14 @@ class StoredTables(NamedTuple):
 
 
 class StoredRun:
-    """The padded zoo, its labels and its traces. The first release's record knows them only by name."""
+    """The padded zoo, its labels and its traces."""
 
     def __init__(self, experiment: str | os.PathLike[str], root: str | os.PathLike[str]) -> None:
         if not isinstance(experiment, str | os.PathLike):
             raise InputError(f"experiment: expected a name or a YAML file, not {experiment!r:.60}.")
         path, self.root = PurePath(experiment), Location.of(root)
         self.name = path.stem if path.suffix.lower() in (".yaml", ".yml") else path.name
-        record = self._record()
-        keys = {name: [artifact["key"]] for name, artifact in record["artifacts"].items()}
-        self.tables = record.get("tables") or {"pad": keys.get("pad", []), "trace": keys.get("trace", [])}
+        self.tables = migrations.run_tables(self._record())
         if len(self.tables["pad"]) > 1:
             raise InputError(f"'{self.name}' {ONE_VALUE.format('zoos')}")
         (self.pad,) = self._manifests("pad") or self._refuse("pad")

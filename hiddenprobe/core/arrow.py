@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hiddenprobe.core import migrations
 from hiddenprobe.core.errors import InputError, check_version
 from hiddenprobe.core.storage import Location
 
@@ -18,11 +19,6 @@ ROW_GROUP_BYTES = (
 def versioned(name: str, version: int, fields: Sequence[pa.Field | tuple[str, pa.DataType]]) -> pa.Schema:
     """Return a schema whose metadata names its format and version, which readers check."""
     return pa.schema(fields, metadata={"hiddenprobe.format": name, "hiddenprobe.version": str(version)})
-
-
-def later_field(name: str, value_type: pa.DataType, version: int) -> pa.Field:
-    """Return a column that a format has had since `version`."""
-    return pa.field(name, value_type, metadata={"hiddenprobe.since": str(version)})
 
 
 def lists(rows: Sequence[np.ndarray], value_type: pa.DataType) -> pa.Array:
@@ -92,13 +88,13 @@ def read_groups(file: Location, schema: pa.Schema, columns: Sequence[str]) -> It
     with _open_parquet(file) as parquet:
         _check_format(file, parquet.schema_arrow, schema)
         for group in range(parquet.num_row_groups):
-            yield _read_group(parquet, group, schema, columns)
+            yield _read_group(parquet, group, columns)
 
 
 def read_group(file: Location, schema: pa.Schema, group: int) -> pa.Table:
     """Return one row group, with those of `schema`'s columns that the file's version has."""
     with _open_parquet(file) as parquet:
-        return _read_group(parquet, group, schema, schema.names)
+        return _read_group(parquet, group, schema.names)
 
 
 def read_slice(
@@ -112,18 +108,16 @@ def read_slice(
             for group in range(parquet.num_row_groups):
                 begin, end = end, end + parquet.metadata.row_group(group).num_rows
                 if begin < stop and start < end:
-                    rows = _read_group(parquet, group, schema, columns)
+                    rows = _read_group(parquet, group, columns)
                     yield rows.slice(max(0, start - begin), min(stop, end) - max(start, begin))
         if end >= stop:
             return
 
 
-def _read_group(parquet: pq.ParquetFile, group: int, schema: pa.Schema, columns: Sequence[str]) -> pa.Table:
-    """Read a row group. A column that `later_field` added to the format is null in an earlier file."""
-    rows = parquet.read_row_group(group, list(columns), use_threads=False)
-    for field in schema:
-        if field.metadata and field.name in columns and field.name not in rows.column_names:
-            rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
+def _read_group(parquet: pq.ParquetFile, group: int, columns: Sequence[str]) -> pa.Table:
+    rows = migrations.table_rows(
+        parquet.read_row_group(group, list(columns), use_threads=False), list(columns)
+    )
     return rows.select([name for name in dict.fromkeys(columns) if name in rows.column_names])
 
 

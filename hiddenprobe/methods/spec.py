@@ -9,7 +9,6 @@ from pydantic import create_model
 
 from hiddenprobe.core import user_code
 from hiddenprobe.core.errors import InputError, unknown
-from hiddenprobe.core.keys import former_values, later_defaults
 from hiddenprobe.core.settings import Settings, parse
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import (
@@ -22,7 +21,7 @@ from hiddenprobe.methods.settings import (
 )
 from hiddenprobe.methods.train_settings import TrainSettings
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.zoo.properties import LATER_KINDS, ZooProperties
+from hiddenprobe.zoo.properties import ZooProperties
 
 CACHED = "-cached"
 SIZES = ("published", "small")
@@ -68,11 +67,6 @@ class MethodSpec:
         """Return the settings that take effect."""
         unused = self.settings.ignored_fields | (JOINT_ONLY if self.cached_capture else set())
         return self.settings.model_dump(mode="json", exclude=set(unused))
-
-    def keyed(self) -> dict[str, Any]:
-        """Return the settings that enter an artifact's key."""
-        left_out = later_defaults(self.settings)
-        return {key: value for key, value in self.dump().items() if left_out.get(key) is not True}
 
     def changed(self, changes: Mapping[str, Any]) -> "MethodSpec":
         """Return this method with some of its settings changed."""
@@ -129,7 +123,6 @@ def resolve_method(
     shared: Mapping[str, Any] | None = None,
     section: str = "",
     zoo: ZooProperties | None = None,
-    first_defaults: bool = False,
 ) -> MethodSpec:
     """Return the method `name` with its settings.
 
@@ -142,7 +135,6 @@ def resolve_method(
         shared: Settings for all methods. Those that this one lacks are ignored.
         section: Where the user wrote the keys, for messages.
         zoo: What is known of the zoo, which chooses among the method's defaults.
-        first_defaults: Whether its defaults are those of the first release.
     """
     section = section or f"methods.{name}"
     settings_class, overrides = settings_class_of(name, section), dict(overrides)
@@ -163,9 +155,6 @@ def resolve_method(
     shared = {key: value for key, value in (shared or {}).items() if key in keys}
     fields: dict[str, Any] = {}
     zoo_kinds = zoo.kinds if zoo else []
-    if first_defaults:
-        fields = former_values(settings_class)
-        zoo_kinds = [zoo_kind for zoo_kind in zoo_kinds if zoo_kind not in LATER_KINDS]
     published = [settings_class.published_on.get(zoo_kind, {}) for zoo_kind in zoo_kinds]
     small = []
     if size == "small":
@@ -210,7 +199,7 @@ def with_matches(methods: Sequence[MethodSpec]) -> list[MethodSpec]:
             if by_name[name].cached_capture and not method.cached_capture:
                 raise InputError(f"methods.{method.title}.match: a joint method cannot match a cached one.")
             ignored = {*TrainSettings.model_fields, "probe_lr", "probe_min_lr", "probe_seed"}
-            shape = {key: value for key, value in by_name[name].keyed().items() if key not in ignored}
+            shape = {key: value for key, value in by_name[name].dump().items() if key not in ignored}
             update = {"match": Matched(method=by_name[name].name, settings=shape)}
             method = replace(method, settings=method.settings.model_copy(update=update))
         resolved.append(method)

@@ -2,9 +2,9 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import PositiveInt, SerializerFunctionWrapHandler, model_serializer
+from pydantic import PositiveInt
 
 from hiddenprobe.core.settings import Settings
 
@@ -69,14 +69,6 @@ class ArchitectureWithHead(Architecture):
     """A network that ends in a linear head, and perhaps in an activation after it."""
 
     output_activation: OutputActivation = "none"
-
-    @model_serializer(mode="wrap")
-    def _omit_linear_output(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Leave the default out, since keys and tables hold JSON from before the field existed."""
-        fields = serialize(self)
-        if self.output_activation == "none":
-            fields.pop("output_activation", None)
-        return fields
 
 
 def linear_shapes(name: str, inputs: int, outputs: int) -> list[tuple[str, Shape]]:

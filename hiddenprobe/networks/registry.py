@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter, ValidationInfo
 
+from hiddenprobe.core import migrations
 from hiddenprobe.core.discovery import discover
 from hiddenprobe.core.errors import InputError, Unreadable, unknown
 from hiddenprobe.core.settings import mistakes_named, parse
@@ -32,7 +33,7 @@ def get_family(name: object) -> Family[Any, Any]:
 @lru_cache(maxsize=2**16)
 def parse_architecture(text: str) -> Architecture:
     """Read the JSON in a table's `architecture` column."""
-    fields = json.loads(text)
+    fields = migrations.architecture(json.loads(text))
     return parse(get_family(fields.get("family")).architecture_class, fields, "architecture")
 
 

@@ -86,6 +86,7 @@ def _difference(first: Predictor, other: Predictor) -> str | None:
     if first.task != other.task or len(targets) > 1:
         return "they predict different targets"
     first_reads, other_reads = (
-        (zoo.shared, zoo.varying, zoo.forward, zoo.largest.get("tap_rules")) for zoo in (first.zoo, other.zoo)
+        (zoo.shared, zoo.varying, zoo.forward, getattr(zoo.architecture, "tap_rules", None))
+        for zoo in (first.zoo, other.zoo)
     )
     return "their zoos were read with different settings" if first_reads != other_reads else None

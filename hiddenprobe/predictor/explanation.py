@@ -45,7 +45,7 @@ def check_explainable(predictor: Predictor) -> TypicalTrace:
     if not predictor.bank():
         raise InputError(f"'{predictor.method.name}' reads weights, and only probing methods are explained.")
     if predictor.typical is None:
-        raise InputError("a predictor from the first release cannot explain. Fit it again.")
+        raise InputError("a predictor of format version 1 cannot explain. Fit it again.")
     return predictor.typical
 
 

@@ -27,7 +27,7 @@ from hiddenprobe.zoo.properties import ZooProperties
 
 
 class FitRecord(Settings):
-    """What a predictor remembers of its fit. One from the first release remembers nothing."""
+    """What a predictor remembers of its fit. Version 1 of the format stored none of it."""
 
     target: str | None = None  # the column of a folder zoo's labels, if there is only one
     scores: dict[str, Scores] = Field(default_factory=dict)  # by split

@@ -6,6 +6,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from hiddenprobe.core import migrations
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, RunError, as_public_errors, check_version
 from hiddenprobe.core.settings import parse
@@ -27,7 +28,7 @@ def files(predictor: Predictor) -> dict[str, bytes]:
         "format_version": FORMAT_VERSION,
         "method": predictor.method.name,
         "settings": predictor.method.dump(),
-        "zoo": predictor.zoo.stored(),
+        "zoo": predictor.zoo.model_dump(mode="json"),
         "routes": list(predictor.bank()),
         "calibration": predictor.calibration and predictor.calibration.model_dump(mode="json"),
         "fit": predictor.record.model_dump(mode="json"),
@@ -91,7 +92,7 @@ def _restored(
         if not trusted_method:
             raise needs_trusted_code("method", name.removesuffix(CACHED))
         name = trusted_method.removesuffix(CACHED) + (CACHED if name.endswith(CACHED) else "")
-    method = resolve_method(name, description["settings"], first_defaults=True)  # for keys that it lacks
+    method = resolve_method(name, migrations.method_settings(description))
     if getattr(method.settings, "match", None):  # saving resolves it, and it could name code
         raise ValueError("its settings hold a 'match'")
     zoo = parse(ZooInfo, description["zoo"], "zoo")

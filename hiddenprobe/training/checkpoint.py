@@ -9,19 +9,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from hiddenprobe.core.migrations import ADAM_NAMES, HISTORY_NAMES, SCHEDULER_NAMES
 from hiddenprobe.core.storage import Location
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.training.optimiser import Optimiser, SchedulerState
-
-# The file's names, where they are not the code's.
-ADAM_NAMES = {"exp_avg": "mean", "exp_avg_sq": "square", "max_exp_avg_sq": "peak"}
-SCHEDULER_NAMES = {"lr_reductions": "cuts", "bad_evaluations": "stalled", "best_score": "peak"}
-HISTORY_NAMES = {
-    "best_selection_score": "best_merit",
-    "paused_selection_score": "paused_merit",
-    "best_weights": "best",
-    "loss_sum": "loss",
-}
 
 
 @dataclass

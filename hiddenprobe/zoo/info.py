@@ -116,8 +116,3 @@ class ZooInfo(Settings):
     def config(self) -> ArchitectureConfig:
         """The architecture settings that all the networks share."""
         return parse_config(self.shared, "the predictor's architecture")
-
-    def stored(self) -> dict[str, Any]:
-        """Return the JSON that manifests and predictors hold."""
-        unused = {name for name in ("task_name", "target_names") if getattr(self, name) is None}
-        return self.model_dump(mode="json", exclude=unused)

@@ -12,7 +12,6 @@ SCALE, SIGN = {"relu", "leaky_relu"}, {"tanh", "sine"}
 # Curves and volumes of wider networks are not redrawn by default: it would be slow, and take more probes.
 MAX_REDRAWN_WIDTH = 64
 MAX_COORDINATES = 8  # a longer vector is more like an image than like a point
-LATER_KINDS = ("points", "curve", "volume")  # which the first release had no defaults for
 
 
 class ZooProperties(Settings):

@@ -30,7 +30,7 @@ IDENTITY_COLUMNS = [name for name, _ in IDENTITY]
 # In this table alone, `label` is a list if there are several targets.
 LABELS = arrow.versioned("labels", 1, IDENTITY[:4])
 # A `Reference` as JSON, for a network whose `weights` are empty because they stay in its own files.
-REFERENCE = arrow.later_field("weights_reference", pa.string(), 2)
+REFERENCE = pa.field("weights_reference", pa.string())
 SCHEMA = arrow.versioned("zoo", 2, [*IDENTITY, ("weights", pa.large_list(pa.float32())), REFERENCE])
 
 

@@ -10,7 +10,6 @@ from hiddenprobe.networks.capture import Capture, unit_layers
 from hiddenprobe.networks.registry import parse_architecture
 from hiddenprobe.zoo.table import IDENTITY, IDENTITY_COLUMNS
 
-# Version 1 held `hidden` as a list of numbers, and had no `hidden_dtype`. `arrow.numbers` reads both.
 SCHEMA = arrow.versioned(
     "trace",
     2,

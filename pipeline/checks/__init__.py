@@ -85,7 +85,7 @@ class _NodeChecker:
         yield from check_holdout(labels.folder, labels.holdout)
         source = node.inputs.get("pad", node).inputs["zoo"]
         status = self.index[source]
-        if status.state != "done" or not status.artifact or source.key_holds_labels:
+        if status.state != "done" or not status.artifact:
             return
         if ZooSummary.of(status.artifact).labels != digest(FolderLabels(labels.folder).identity()):
             yield (

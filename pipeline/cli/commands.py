@@ -70,21 +70,19 @@ def run(
     """
     from pipeline import checks
     from pipeline.cli import views
-    from pipeline.cli.opening import open_experiment
     from pipeline.cluster.executors import ExecutorChoice
+    from pipeline.config.experiment import load
     from pipeline.planning.plan import make_plan
     from pipeline.runner import Runner
-    from pipeline.store.earlier_ingests import EarlierIngests
+    from pipeline.store.index import ArtifactIndex
+    from pipeline.store.roots import open_root
     from pipeline.store.selection import StageRange
     from pipeline.terminal import Terminal
 
     selection, executor_choice = StageRange(only, start, until), ExecutorChoice(executor, address)
-    config, index = open_experiment(experiment, overrides or (), root, "compare" in (only, start, until))
-    terminal = Terminal()
-    if config.defaults == 1:
-        terminal.log("It has the first release's default settings. '--set defaults=2' takes today's.")
-    earlier_ingests = EarlierIngests(index.root, forced=force and "ingest" in selection.stages)
-    nodes = selection.pick(make_plan(config, earlier_ingests.choose), index)
+    config = load(experiment, overrides or (), "compare" in (only, start, until))
+    index, terminal = ArtifactIndex(open_root(root), config.name), Terminal()
+    nodes = selection.pick(make_plan(config), index)
     runner = Runner(config, index, terminal, executor_choice, force)
     pending = runner.pending(nodes)
     for warning in checks.check_inputs(nodes, pending, index, dry_run):
@@ -109,9 +107,9 @@ def status(
 ) -> None:
     """Show the state of each of an experiment's artifacts. With no experiment, list those under the root."""
     from pipeline.cli import status as views
-    from pipeline.cli.opening import open_experiment
+    from pipeline.config.experiment import load
     from pipeline.planning.plan import make_plan
-    from pipeline.store.earlier_ingests import EarlierIngests
+    from pipeline.store.index import ArtifactIndex
     from pipeline.store.roots import open_root
     from pipeline.terminal import Terminal
 
@@ -120,9 +118,10 @@ def status(
             raise InputError("--set needs an experiment.")
         states, show = views.experiments_under(open_root(root)), views.show_experiments
     else:
-        config, index = open_experiment(experiment, overrides or (), root)
+        config = load(experiment, overrides or ())
+        index = ArtifactIndex(open_root(root), config.name)
         states, show = (
-            views.status_of(make_plan(config, EarlierIngests(index.root).choose), index),
+            views.status_of(make_plan(config), index),
             views.show_status,
         )
     if as_json:

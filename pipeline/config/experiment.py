@@ -12,7 +12,6 @@ from pydantic import Field, field_validator
 
 from hiddenprobe.core import user_code
 from hiddenprobe.core.errors import InputError, unknown
-from hiddenprobe.core.keys import former_values
 from hiddenprobe.core.paths import absolute_path
 from hiddenprobe.core.settings import Settings, parse
 from hiddenprobe.methods.spec import MethodSpec, check_installed, check_suits, resolve_method, with_matches
@@ -78,13 +77,6 @@ class ExperimentFile(Settings):
         description="Also measures how much each layer and each probe matters, for each probing method's "
         "first seed. That runs its readout on the test split once for each of them.",
     )
-    defaults: int = Field(
-        2,
-        ge=1,
-        le=2,
-        description="`1` takes the first release's default settings, and `2` today's. Unless it is given, an "
-        "experiment keeps those that it last ran with in the root.",
-    )
     resources: Resources = Field(
         Resources(), description="The size and number of each stage's workers. Changing them redoes nothing."
     )
@@ -123,16 +115,12 @@ class Experiment:
     studied: str | None
     setups: Mapping[str | None, Setup]
     resources: Resources
-    defaults: int
 
 
-def load(
-    experiment: str, overrides: Sequence[str] = (), compares: bool = False, defaults: int = 2
-) -> Experiment:
+def load(experiment: str, overrides: Sequence[str] = (), compares: bool = False) -> Experiment:
     """Read a packaged experiment or a YAML file, and apply `key=value` overrides.
 
-    `compares` adds the stage `compare`, even if the experiment does not ask for it. `defaults` is the value
-    of that key if neither gives one.
+    `compares` adds the stage `compare`, even if the experiment does not ask for it.
     """
     file = yaml_config.find(experiment)
     user_code.search([file.parent, Path.cwd()])
@@ -154,7 +142,7 @@ def load(
     if compares or "compare" in document:  # which YAML reads as null if it is empty
         document["compare"] = document.get("compare") or {}
     try:
-        return _resolve(file.stem, {"defaults": defaults, **document}, file.parent)
+        return _resolve(file.stem, document, file.parent)
     except InputError as error:
         raise InputError(f"{experiment}: {error}") from None
 
@@ -176,30 +164,27 @@ def _spelled_out(document: Document) -> Document:
 def _resolve(name: str, document: Document, base: Path) -> Experiment:
     sections = parse(ExperimentFile, document, base=base)
     if not (study := sections.study):
-        return Experiment(name, None, {None: _setup(sections, base)}, sections.resources, sections.defaults)
+        return Experiment(name, None, {None: _setup(sections, base)}, sections.resources)
     setups: dict[str | None, Setup] = {
         value: _setup(parse(ExperimentFile, variant, base=base), base)
         for value, variant in study.variants(document)
     }
-    return Experiment(name, study.setting, setups, sections.resources, sections.defaults)
+    return Experiment(name, study.setting, setups, sections.resources)
 
 
 def _setup(sections: ExperimentFile, base: Path) -> Setup:
-    first_defaults = sections.defaults == 1
-    zoo = _zoo(sections.zoo, base, "zoo", first_defaults)
+    zoo = _zoo(sections.zoo, base, "zoo")
     if not zoo.has_labels:
         _check_needs_no_labels(sections)
     probes, properties = sections.probes, zoo.properties()
     # Vectors are drawn alike either way, and a comparison's thresholds were chosen on noise.
-    takes_vectors, prefers_noise = properties.inputs or properties.inr, first_defaults or not zoo.has_labels
+    takes_vectors, prefers_noise = properties.inputs or properties.inr, not zoo.has_labels
     if takes_vectors or (prefers_noise and "smooth" not in probes.model_fields_set):
         probes = probes.model_copy(update={"smooth": False})
     shared = sections.train.model_dump(exclude_unset=True)
     if "count" in probes.model_fields_set:
         shared["probes"] = probes.count
-    entries = read_methods(
-        sections.methods if zoo.has_labels else {}, shared, properties, base, first_defaults
-    )
+    entries = read_methods(sections.methods if zoo.has_labels else {}, shared, properties, base)
     methods = entries.fitted
     if sections.explain and all(method.mode == "weights" for method in methods):
         raise InputError("explain: only probing methods are explained, and this experiment has none.")
@@ -207,7 +192,7 @@ def _setup(sections: ExperimentFile, base: Path) -> Setup:
     if probes.kind == "learned":
         settings = {"size": probes.size, "epochs": probes.epochs}
         bank_method = resolve_method(
-            probes.method, settings, {"probes": probes.count}, "probes.method", properties, first_defaults
+            probes.method, settings, {"probes": probes.count}, "probes.method", properties
         )
         bank_method = bank_method.changed(bank_method.settings.for_learning_probes)
         if not bank_method.learns_probes:
@@ -220,8 +205,7 @@ def _setup(sections: ExperimentFile, base: Path) -> Setup:
     methods = with_matches(methods)
     searches = _searches(sections.sweep, methods) if sections.sweep else {}
     transfer_zoos = {
-        name: _zoo(section, base, f"transfer.{name}", first_defaults)
-        for name, section in sections.transfer.items()
+        name: _zoo(section, base, f"transfer.{name}") for name, section in sections.transfer.items()
     }
     for name, other in transfer_zoos.items():
         if not other.has_labels:
@@ -265,11 +249,9 @@ def _searches(sweep: SweepConfig, methods: Sequence[MethodSpec]) -> dict[str, Se
     return {method.title: search for method in methods if (search := sweep.of(method))}
 
 
-def _zoo(section: Mapping[str, Any], base: Path, key: str, first_defaults: bool) -> ZooSettings:
+def _zoo(section: Mapping[str, Any], base: Path, key: str) -> ZooSettings:
     if "name" not in section:
         raise InputError(f"{key}.name is missing. Choose from: {', '.join(ZOOS)}.")
     if str(section["name"]) not in ZOOS:
         raise InputError(f"{key}.name: {unknown('zoo', section['name'], ZOOS)}")
-    zoo_class = ZOOS[section["name"]]
-    former = former_values(zoo_class) if first_defaults else {}
-    return parse(zoo_class, {**former, **section}, key, base)
+    return parse(ZOOS[section["name"]], section, key, base)

@@ -40,7 +40,6 @@ def read_methods(
     shared: Mapping[str, Any],
     zoo: ZooProperties,
     base: Path,
-    first_defaults: bool,
 ) -> Methods:
     methods = Methods()
     for name, keys in entries.items():
@@ -58,7 +57,7 @@ def read_methods(
                 raise InputError(
                     f"{section}: '{name}' is another method's name. Choose a new one for '{entry.method}'."
                 )
-            method = resolve_method(method_name, settings, shared, section, zoo, first_defaults)
+            method = resolve_method(method_name, settings, shared, section, zoo)
             methods.fitted.append(replace(method, alias=alias))
         if entry.label:
             methods.labels[name] = entry.label

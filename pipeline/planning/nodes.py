@@ -68,8 +68,6 @@ class Node:
     evidence: Mapping[str, str] = field(default_factory=dict)
     # A folder zoo's labels as they are now, for a stage that reads them.
     labels: FolderLabels | None = None
-    # Of a folder's `ingest` from the first release. Fits under it need not repeat the labels in their keys.
-    key_holds_labels: bool = False
 
     @property
     def uses_pool(self) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from hiddenprobe.core.keys import digest, keyed, later_defaults
+from hiddenprobe.core.keys import digest
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.probes.given import read_probes
@@ -31,9 +31,9 @@ class Plan:
     optional: frozenset[Node]
 
 
-def make_plan(experiment: Experiment, choose_ingest: Callable[[Node], Node] = lambda node: node) -> Plan:
-    """Plan the experiment. `choose_ingest` may replace a folder's `ingest` by one that the root holds."""
-    sources = Sources(choose_ingest)
+def make_plan(experiment: Experiment) -> Plan:
+    """Plan the experiment."""
+    sources = Sources()
     planner = _Planner(experiment, sources)
     if experiment.studied:  # again, so that a shared artifact is not named after one value
         shared_keys = {key for key, count in planner.keys.items() if count >= len(experiment.setups)}
@@ -48,7 +48,7 @@ def make_plan(experiment: Experiment, choose_ingest: Callable[[Node], Node] = la
         return Plan(tuple(compared), frozenset())
     config = ReportConfig(title=experiment.name, studied=experiment.studied, cases=tuple(planner.cases))
     # As text, so that the order of the fits, which is that of the table, is part of the key.
-    settings = {"report": {"layout": config.model_dump_json(exclude=later_defaults(config))}}
+    settings = {"report": {"layout": config.model_dump_json()}}
     report_node = Node(report.STAGE, "report", config, settings, {node.name: node for node in needed})
     nodes = with_upstream([*planner.nodes.values(), report_node])
     return Plan(tuple(nodes), frozenset(nodes) - {*needed, *compared, report_node})
@@ -84,7 +84,10 @@ class _Planner:
         bank = self._bank(setup, padded, labelling)
         traces = self._traces(setup, padded, bank)
         if setup.compare:
-            settings, inputs = {"compare": keyed(setup.compare)}, {"trace": traces[Capture()], "probes": bank}
+            settings, inputs = (
+                {"compare": setup.compare.model_dump(mode="json")},
+                {"trace": traces[Capture()], "probes": bank},
+            )
             self.add(Node(compare.STAGE, "compare", setup.compare, settings, inputs))
         factory = zoo.architecture.import_path if isinstance(zoo, FolderZoo) else None
         fits: dict[str, tuple[str, ...]] = {}
@@ -127,7 +130,9 @@ class _Planner:
         """Yield the method's fit for each seed, after its sweep if it has one."""
         settings, tags = {"methods": {method.title: _key_settings(method)}}, {"method": method.title}
         if search := setup.searches.get(method.title):
-            sweep_settings = settings | {"sweep": keyed(search.config, exclude={"preset", "spaces"})}
+            sweep_settings = settings | {
+                "sweep": search.config.model_dump(mode="json", exclude={"preset", "spaces"})
+            }
             node = Node(sweep.STAGE, f"sweep {method.title}", search, sweep_settings, inputs, tags)
             inputs = inputs | {"sweep": self.add(labelling.apply(node))}
         for seed in setup.seeds:
@@ -165,9 +170,9 @@ class _Planner:
         labelling: Labelling,
         suffix: str = "",
     ) -> Node:
-        settings = {"pad": keyed(config), "zoo": {"forward": zoo.forward}}
+        settings = {"pad": config.model_dump(mode="json"), "zoo": {"forward": zoo.forward}}
         if holdout:
-            settings["holdout"] = keyed(holdout)
+            settings["holdout"] = holdout.model_dump(mode="json")
         inputs = {"zoo": self.sources.node(zoo, suffix, self.add)}
         # The labels only choose which file a network goes to, and so stay out of the key.
         spec = pad.PadSpec(config, zoo.forward, holdout)
@@ -203,7 +208,7 @@ class _Planner:
         nodes = {}
         for index, (capture, reader) in enumerate((readers or {Capture(): ""}).items()):
             name = f"trace for {reader}" if index else "trace"
-            settings = {"capture": keyed(capture)}
+            settings = {"capture": capture.model_dump(mode="json")}
             nodes[capture] = self.add(
                 Node(trace.STAGE, name, capture, settings, {"pad": padded, "probes": bank})
             )
@@ -217,4 +222,4 @@ def _captures(setup: Setup, method: MethodSpec) -> list[Capture]:
 
 def _key_settings(method: MethodSpec) -> dict[str, object]:
     code = {"code": code_fingerprint(method.import_path, "methods")} if method.import_path else {}
-    return method.keyed() | code | ({"method": method.name} if method.alias else {})
+    return method.dump() | code | ({"method": method.name} if method.alias else {})

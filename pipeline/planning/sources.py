@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.core.keys import digest, keyed
+from hiddenprobe.core.keys import digest
 from hiddenprobe.io.folders.parts import all_files_of, files_of
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.builders.data import data_files
@@ -44,8 +44,7 @@ class Labelling:
 class Sources:
     """The maker of those nodes. It reads each file once, however many values a study has."""
 
-    def __init__(self, choose_ingest: Callable[[Node], Node]) -> None:
-        self.choose_ingest = choose_ingest
+    def __init__(self) -> None:
         self.fingerprint = cache(fingerprint)
         self.ingests: dict[str, Node] = {}  # of folders, by their settings
 
@@ -53,7 +52,7 @@ class Sources:
         """Return the node whose artifact is the zoo table."""
         if isinstance(zoo, FolderZoo):
             return add(replace(self.folder_ingest(zoo), name=f"ingest{suffix}"))
-        settings = keyed(zoo, exclude={"forward", "source", "mirror"})
+        settings = zoo.model_dump(mode="json", exclude={"forward", "source", "mirror"})
         if isinstance(zoo, BuildSettings):
             reads = tuple(data_files(zoo.data)) if zoo.data else ()
             settings["data"] = [self.fingerprint(file, "zoo.data") for file in reads]
@@ -67,8 +66,7 @@ class Sources:
 
     def folder_ingest(self, zoo: FolderZoo) -> Node:
         if (settings := zoo.model_dump_json()) not in self.ingests:
-            node = _ingest_node(index_folder(zoo))
-            self.ingests[settings] = self.choose_ingest(node) if zoo.labels else node
+            self.ingests[settings] = _ingest_node(index_folder(zoo))
         return self.ingests[settings]
 
     def labelling(self, zoo: ZooSettings, holdout: Holdout | None) -> Labelling:
@@ -76,10 +74,8 @@ class Sources:
             return Labelling()
         ingest_node = self.folder_ingest(zoo)
         labels = FolderLabels(ingest_node.config, holdout)
-        if ingest_node.key_holds_labels:
-            return Labelling(labels)
         # The labels enter the key as they were understood, so saving the table another way changes nothing.
-        settings = keyed(zoo, include=LABEL_SETTINGS) | {"labels": digest(labels.identity())}
+        settings = zoo.model_dump(mode="json", include=LABEL_SETTINGS) | {"labels": digest(labels.identity())}
         return Labelling(
             labels, {"zoo": settings}, {"zoo.labels": self.fingerprint(zoo.labels, "zoo.labels")}
         )
@@ -104,8 +100,10 @@ def _ingest_node(folder: FolderIndex) -> Node:
     zoo = folder.zoo
     files = all_files_of(zoo.source / entry.name for entry in folder.entries if not entry.on_hub)
     configs = {id(entry.config): entry.config for entry in folder.entries}  # rows share a few of them
-    config_keys = {number: keyed(config, exclude_none=True) for number, config in configs.items()}
-    settings = keyed(zoo, exclude={"forward", "source", "labels", "units", *LABEL_SETTINGS})
+    config_keys = {
+        number: config.model_dump(mode="json", exclude_none=True) for number, config in configs.items()
+    }
+    settings = zoo.model_dump(mode="json", exclude={"forward", "source", "labels", "units", *LABEL_SETTINGS})
     settings["source"] = digest(fingerprints(files, "zoo.source"))
     settings["networks"] = digest([(entry.name, config_keys[id(entry.config)]) for entry in folder.entries])
     if factory := zoo.architecture.import_path:

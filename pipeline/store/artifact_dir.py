@@ -118,7 +118,7 @@ class ArtifactDir:
             "settings": node.settings,
             "inputs": _commits(job.inputs),
             "versions": _versions(),
-            "summary": success.summary.stored(),
+            "summary": success.summary.model_dump(mode="json"),
             "files": files,
         }
         (self.folder / "manifest.json").write_json(manifest)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from hiddenprobe import __version__
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import check_version
 from hiddenprobe.core.keys import digest
@@ -39,16 +40,13 @@ class ArtifactIndex:
         record = self.file.read_json()
         self.last: dict[str, Any] = {}
         self.tables: dict[str, Any] | None = None  # what `load_zoo` and `load_traces` open
-        recorded_defaults = 2
         # The user may keep a file of their own under that name. It is then left alone.
         self.file_is_foreign = False
         if isinstance(record, dict) and "format_version" in record and "artifacts" in record:
             check_version(str(self.file), record["format_version"], RECORD_VERSION)
             self.last, self.tables = record["artifacts"], record.get("tables")
-            recorded_defaults = record.get("defaults", 1)
         elif self.file.exists():
             self.file_is_foreign = True
-        self.defaults = self._recorded_defaults = recorded_defaults  # the experiment's key of that name
         self.statuses: dict[Node, Status] = {}
 
     def directory(self, node: Node) -> ArtifactDir:
@@ -83,6 +81,7 @@ class ArtifactIndex:
         records = {
             node.name: {
                 "key": node.key,
+                "release": __version__,
                 "settings": flatten(node.settings),
                 "inputs": {role: upstream.key for role, upstream in node.inputs.items()},
                 **({"evidence": node.evidence} if node.evidence else {}),
@@ -90,15 +89,15 @@ class ArtifactIndex:
             for node in nodes
             if self[node].state == "done"
         }
-        has_changed = self.defaults != self._recorded_defaults or any(
+        has_changed = any(
             self.last.get(name, {}).get(field) != record.get(field)
             for name, record in records.items()
-            for field in ("key", "evidence")
+            for field in ("key", "evidence", "release")
         )
         tables = self._tables(nodes) or self.tables
         if (has_changed or tables != self.tables) and not self.file_is_foreign:
             record = {"format_version": RECORD_VERSION, "artifacts": self.last | records, "tables": tables}
-            self.file.write_json(record | {"defaults": self.defaults})
+            self.file.write_json(record)
 
     def last_artifact(self, stage: str) -> Artifact | None:
         """Return what the experiment last made under the name of a stage, if it is still there."""
@@ -142,6 +141,8 @@ class ArtifactIndex:
         last = self.last.get(node.name)
         if not last or last["key"] == node.key:
             return None
+        if last.get("release") != __version__:  # whose settings may be spelled in another way
+            return "it was made by another release, and this one gives it another key"
         old, new = last["settings"], json.loads(json.dumps(flatten(node.settings)))
         changed = [key for key in new | old if old.get(key) != new.get(key) and not key.startswith("report.")]
         # A record without evidence cannot show that the files changed, so any other cause comes first.

@@ -27,9 +27,6 @@ class Summary(BaseModel):
     def of(cls, artifact: Artifact) -> Self:
         return cls.model_validate(artifact.summary)
 
-    def stored(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", include=self.model_fields_set)
-
 
 class FetchSummary(Summary):
     files: dict[str, dict[str, Any]]
@@ -71,9 +68,6 @@ class PadSummary(Summary):
     layer_shapes: int
     waste: float
     files_state_settings: bool = False
-
-    def stored(self) -> dict[str, Any]:
-        return super().stored() | {"zoo": self.zoo.stored()}
 
 
 class TraceSummary(Summary):

@@ -92,7 +92,7 @@ def csv(config: ReportConfig, fits: Sequence[ReportedFit], intervals: Intervals)
         for label, method_fits in by_method(fits, case).items():
             first = method_fits[0].summary
             about = first.method, label, first.mode, config.studied, case.value, len(method_fits)
-            for split, scores in method_fits[0].all_scores.items():
+            for split, scores in method_fits[0].scores.items():
                 for metric in scores:
                     is_headline = (split, metric) == ("test", first.metric)
                     interval = (intervals[case.value, first.method] if is_headline else None) or (None, None)

@@ -61,19 +61,8 @@ class ReportedFit:
                 if len(target.rows)
             )
 
-    @cached_property
-    def all_scores(self) -> Mapping[str, Any]:
-        """`scores`, with the test metrics that the first release did not store."""
-        if "mse" not in self.scores.get("test", {}) or "r2" in self.scores["test"]:
-            return self.scores
-        (target,) = self.test_targets()
-        return {
-            **self.scores,
-            "test": self.task.score(target.labels, target.predictions) | self.scores["test"],
-        }
-
     def score(self, split: str, metric: str | None = None) -> float | None:
-        return self.all_scores.get(split, {}).get(metric or self.summary.metric)
+        return self.scores.get(split, {}).get(metric or self.summary.metric)
 
 
 def fits_of(config: ReportConfig, inputs: Mapping[str, Artifact]) -> list[ReportedFit]:

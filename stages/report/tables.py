@@ -121,7 +121,7 @@ def target_table(config: ReportConfig, fits: Sequence[ReportedFit]) -> TextTable
 
 
 def _further_cells(fits: Sequence[ReportedFit], suffix: str = "") -> dict[str, str | None]:
-    known = fits[0].all_scores.get("test", {})
+    known = fits[0].scores.get("test", {})
     return {
         title: _cell(fits, "test", metric + suffix) if metric + suffix in known else None
         for metric, title in FURTHER_METRICS.items()

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 import torch
 
 from hiddenprobe.core import arrow
+from hiddenprobe.core.migrations import VERSION_1_SETTINGS
 from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.spec import has_cached_form, resolve_method
@@ -79,7 +80,7 @@ def fit(kind, zoo, name, settings, scratch, **options):
         load_networks(written(padded.filter(pc.field("split") == split), scratch, split), torch.device("cpu"))
         for split in ("train", "val")
     )
-    method = resolve_method(name, settings, first_defaults=True)
+    method = resolve_method(name, VERSION_1_SETTINGS.get(name, {}) | settings)
     bank = random_bank(info.architecture, 4, 0) if method.cached_capture else None
     predictor = trainer.new_predictor(method, info, bank, 0)
     history = trainer.fit(predictor, train, val, 0, **options)

@@ -1,18 +1,14 @@
 """A folder's labels join when a fit starts. Changing them redoes the fits, and nothing else."""
 
-import json
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import polars as pl
 import pytest
 import torch
-import yaml
 
-from tests.golden.releases import RELEASES, unpack
-from tests.support.commands import Project, hiddenprobe
+from tests.support.commands import Project
 from tests.support.models import mlp, shifted_mlps
 
 KEPT = ("ingest", "pad", "probes", "trace")
@@ -137,28 +133,6 @@ def test_an_earlier_ingest_is_not_taken_for_other_networks(project, change):
         flags.append("--force")
     (row,) = [line.split() for line in project.run(*flags).out.splitlines() if line.split()[:1] == ["ingest"]]
     assert row[:3] == ["ingest", "run", "stale:"]
-
-
-@pytest.mark.parametrize("experiment", ["folder", "module"])
-def test_a_released_root_keeps_its_tables_when_a_label_changes(tmp_path, monkeypatch, experiment):
-    def states():
-        status = json.loads(hiddenprobe("status", f"{experiment}.yaml", "--json").out)
-        return {row["name"]: row["state"] for row in status["stages"]}
-
-    monkeypatch.chdir(unpack(RELEASES[0] / "project.tar.xz", tmp_path))
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    zoo = yaml.safe_load(Path(f"{experiment}.yaml").read_text())["zoo"]
-    original = Path(zoo["labels"]).read_bytes()
-    pl.read_csv(original).with_columns(
-        pl.col(zoo["target"]).shift(1, fill_value=pl.col(zoo["target"]).last())
-    ).write_csv(zoo["labels"])
-    assert (states()["ingest"], states()["pad"], states()["train"]) == ("done", "done", "stale")
-
-    hiddenprobe("run", f"{experiment}.yaml", "--executor=inline", "--until=train")
-    assert states()["train"] == "done"
-    Path(zoo["labels"]).write_bytes(original)
-    assert set(states().values()) == {"done"}
-    sys.modules.pop("golden_code", None)
 
 
 def test_a_stray_file_beside_the_tables_does_not_cost_a_new_ingest(project):

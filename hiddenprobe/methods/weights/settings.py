@@ -9,7 +9,6 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from hiddenprobe.core.keys import Formerly
 from hiddenprobe.methods.settings import Defaults, DropoutRate, MethodSettings
 from hiddenprobe.methods.train_settings import Loss, Schedule
 from hiddenprobe.networks.family import Family
@@ -94,7 +93,7 @@ class AugmentationSettings(WeightTrainingSettings):
     noise: NonNegativeFloat = Field(
         0.1, description="Noise on training networks' weights, in standard deviations of each tensor."
     )
-    constant_inr_noise: Annotated[bool, Formerly(False)] = Field(
+    constant_inr_noise: bool = Field(
         True,
         description="Whether an INR's `noise` is one shift of a whole tensor, as in the authors' code. "
         "Otherwise, and on other networks, it is Gaussian.",

@@ -13,7 +13,6 @@ from pydantic import (
     model_validator,
 )
 
-from hiddenprobe.core.keys import Formerly
 from hiddenprobe.core.settings import UserPath
 from hiddenprobe.networks.architecture import Activation
 from hiddenprobe.zoo.properties import ZooProperties
@@ -137,7 +136,7 @@ class InrBuild(BuildSettings):
 class ClassifierBuild(BuildSettings):
     """The keys of a zoo whose classifiers have one shape."""
 
-    shared_init: Annotated[bool, Formerly(False)] = Field(
+    shared_init: bool = Field(
         True,
         description="Whether all runs start from one draw of random numbers, as in the published zoo. "
         "Each still scales it in its own way.",

@@ -313,8 +313,10 @@ def test_a_predictor_keeps_the_layers_that_its_release_observed(tmp_path, monkey
         predictor = fit(recurrent, architecture, "hiddenprobe")
         expected = predictor.predict(models).values
         predictor.save(tmp_path)
-    stored = json.loads((tmp_path / "predictor.json").read_text())["zoo"]["largest"]
-    assert stored.keys() == {"family", "input_shape", "outputs", "factory", "arguments", "state", "taps"}
+    description = json.loads((tmp_path / "predictor.json").read_text())
+    stored = description["zoo"]["largest"]
+    assert stored.pop("tap_rules") == 1  # which that release did not store
+    (tmp_path / "predictor.json").write_text(json.dumps(description))
     assert [point["layer"] for point in stored["taps"]] == ["head"]
     with warnings.catch_warnings(action="ignore"):
         loaded = hiddenprobe.load_predictor(tmp_path, factory=recurrent)

@@ -2,7 +2,6 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from hiddenprobe.core.keys import Formerly
 from hiddenprobe.methods.probing.settings import HiddenLayerSettings
 from hiddenprobe.methods.settings import Defaults, DropoutRate, GeneratorName
 from hiddenprobe.methods.train_settings import Loss
@@ -38,7 +37,7 @@ class HiddenProbeSettings(HiddenLayerSettings):
         description="The hidden layers to read, counted from 0, or from -1 for the last. Null is all of "
         "them, and `[]` leaves only the outputs.",
     )
-    head: Annotated[Literal["auto", "neural", "kernel"], Formerly("neural")] = Field(
+    head: Literal["auto", "neural", "kernel"] = Field(
         "auto",
         description="`neural` trains by gradient steps. `kernel` is ridge regression on summaries, and "
         "learns no probes. `auto` fits both in turn, and keeps the kernel unless the other validates clearly "

@@ -1,8 +1,7 @@
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from hiddenprobe.core.keys import Formerly
 from hiddenprobe.methods.settings import Defaults
 from hiddenprobe.methods.weights.settings import (
     NO_AUGMENTATION,
@@ -35,12 +34,12 @@ class DwsSettings(AugmentationSettings, UniformZooSettings):
     set_layer: Literal["attention", "linear"] = Field(
         "attention", description="How the neurons of a layer exchange information."
     )
-    xavier_init: Annotated[bool, Formerly(False)] = Field(
+    xavier_init: bool = Field(
         True,
         description="Whether the equivariant layers start as the authors' do, from Xavier's normal draw "
         "times sqrt(2 inputs / outputs) and biases near zero. Otherwise they start as PyTorch's do.",
     )
-    per_entry: Annotated[bool, Formerly(False)] = Field(
+    per_entry: bool = Field(
         True,
         description="Whether each weight is standardised by its own mean and deviation over the zoo, as in "
         "the authors' code. Otherwise a tensor shares them, and the order of neurons does not matter at all.",

@@ -1,8 +1,7 @@
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from hiddenprobe.core.keys import Formerly
 from hiddenprobe.methods.settings import Defaults, DropoutRate
 from hiddenprobe.methods.weights.settings import (
     LAYERED_FAMILIES,
@@ -68,7 +67,7 @@ class NgGnnSettings(NeuralGraphSettings):
     }
     small = _SMALL_GRAPH | Defaults(width=16, depth=3, graph_norm=False)
 
-    graph_norm: Annotated[bool, Formerly(False)] = Field(
+    graph_norm: bool = Field(
         True,
         description="Whether a layer norm takes one mean and deviation over all of a network's nodes and "
         "channels, as in the authors' code, or else one for each node.",

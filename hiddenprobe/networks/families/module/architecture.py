@@ -1,8 +1,8 @@
 """The structure of a user's own `nn.Module`."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from hiddenprobe.core.settings import Settings
 from hiddenprobe.networks.architecture import Architecture, Shape
@@ -32,15 +32,8 @@ class ModuleArchitecture(Architecture):
     # The tensors that float32 cannot hold as they are, and how each is stored.
     encodings: tuple[tuple[str, Encoding], ...] = ()
     # Which rules chose the default layers and their channel axes. A predictor keeps those that it learned on.
-    tap_rules: Literal[1, 2] = 1
+    tap_rules: Literal[1, 2] = 2
     vocabulary: PositiveInt | None = None  # if the inputs are integers: the number that they lie below
-
-    @model_serializer(mode="wrap")
-    def _without_later_defaults(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """The JSON of an architecture from the first release must stay as it is stored."""
-        later = {"encodings": (), "tap_rules": 1, "vocabulary": None}
-        defaults = {name for name, default in later.items() if getattr(self, name) == default}
-        return {name: value for name, value in serialise(self).items() if name not in defaults}
 
     @property
     def widths(self) -> tuple[int, ...]:

@@ -22,7 +22,7 @@ from hiddenprobe.networks.families.module.module_tracing import (
 )
 
 # Attention applies its linear layers without calling them, so it stands in for them.
-FIRST_RELEASE_LAYERS = (nn.Linear, nn.MultiheadAttention, *CONVOLUTIONS)
+RULES_1_LAYERS = (nn.Linear, nn.MultiheadAttention, *CONVOLUTIONS)
 
 
 class Description(NamedTuple):
@@ -134,7 +134,7 @@ def _matching(pattern: str, submodules: dict[str, nn.Module]) -> list[str]:
 def _default_layers(submodules: dict[str, nn.Module], rules: int) -> list[str]:
     """Return the layers that own a matrix or a kernel. Norms, which own only vectors, are left out."""
     if rules == 1:
-        return [name for name, layer in submodules.items() if isinstance(layer, FIRST_RELEASE_LAYERS)]
+        return [name for name, layer in submodules.items() if isinstance(layer, RULES_1_LAYERS)]
     # These parts make their parent's weights, and never see its data.
     parts: set[nn.Module] = {
         layer.out_proj for layer in submodules.values() if isinstance(layer, nn.MultiheadAttention)
@@ -143,7 +143,7 @@ def _default_layers(submodules: dict[str, nn.Module], rules: int) -> list[str]:
     return [
         name
         for name, layer in submodules.items()
-        if layer not in parts and (isinstance(layer, FIRST_RELEASE_LAYERS) or channel_axes.matrices_of(layer))
+        if layer not in parts and (isinstance(layer, RULES_1_LAYERS) or channel_axes.matrices_of(layer))
     ]
 
 
