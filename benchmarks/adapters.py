@@ -16,7 +16,8 @@ import torch
 import transformers
 from torch import Tensor
 
-from hiddenprobe.io.networks import batch_of, read
+from hiddenprobe.api.networks import read
+from hiddenprobe.io.batches import batch_of
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.huggingface.models import quietly
 from hiddenprobe.networks.families.huggingface.probes import neutral_prompts

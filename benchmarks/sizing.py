@@ -60,7 +60,7 @@ def main() -> None:
     ]
     print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
     for name in packaged():
-        setup = next(iter(load(name).setups.values()))
+        setup = next(iter(load(name).setups().values()))
         if not isinstance(zoo := setup.zoo, PublishedZoo) or isinstance(zoo, ThingiSdf):
             continue
         counts = {count.what: count.most for count in zoo.counts}

@@ -12,7 +12,7 @@ from pathlib import Path
 from hiddenprobe.core.errors import InputError
 
 # A file that tells each of this project's packages from a user's package of the same name.
-MARKER_FILES = {"hiddenprobe": "launcher.py", "stages": "support/shards.py", "pipeline": "planning/nodes.py"}
+MARKER_FILES = {"hiddenprobe": "launcher.py", "stages": "jobs/shards.py", "pipeline": "planning/nodes.py"}
 
 
 def check_not_shadowed(packages: Sequence[str], folders: Sequence[str]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from itertools import groupby
@@ -52,12 +52,13 @@ class Runner:
     def pending(self, nodes: Sequence[Node]) -> list[Node]:
         return [node for node in nodes if self.force or self.index[node].state != "done"]
 
-    def run(self, nodes: Sequence[Node]) -> None:
+    def run(self, nodes: Sequence[Node], plan_holds: Callable[[], bool] = lambda: True) -> bool:
+        """Make the nodes. Return False if it stopped after `ingest`, since the plan no longer held."""
         pending = self.pending(nodes)
         with ExitStack() as stack:
             stack.callback(self._remember, nodes)
             if not pending and not self.tracker.unsent(nodes):
-                return
+                return True
             stack.enter_context(self.terminal.working(self.log_file, capture_output=self.choice.on_ray))
             stack.callback(self._delete_scratch)
             stack.enter_context(lease(self.scratch, refuse))  # tells `gc` that a run is at work
@@ -71,7 +72,7 @@ class Runner:
                 self._executor = stack.enter_context(
                     self.choice.open(self.resources, sections, self.index.root, self.scratch, files)
                 )
-            self._run_phases(pending, nodes)
+            return self._run_phases(pending, nodes, plan_holds)
 
     def log(self, text: str) -> None:
         self.terminal.log(text)
@@ -85,7 +86,9 @@ class Runner:
     def track(self, job: Job[Any], curve: Curve, trial: Trial | None = None) -> None:
         self.tracker.follow(self.scheduler.nodes[job], job.work.name, curve, trial)
 
-    def _run_phases(self, pending: Sequence[Node], nodes: Sequence[Node]) -> None:
+    def _run_phases(
+        self, pending: Sequence[Node], nodes: Sequence[Node], plan_holds: Callable[[], bool]
+    ) -> bool:
         """Run phase after phase. A phase is one stage, or consecutive stages that share the pool."""
         phases = [
             list(phase) for _, phase in groupby(pending, lambda node: node.uses_pool or node.stage.name)
@@ -103,6 +106,9 @@ class Runner:
                     "\n".join([*lines, f"Finished work is kept. The details are in {self.log_file}"])
                 )
             self.index.remember(node for node in nodes if node in self.index.statuses)
+            if phase[0].stage.name == "ingest" and not plan_holds():
+                return False
+        return True
 
     # A failure of this bookkeeping, as on a full disk, must not hide the real cause.
 

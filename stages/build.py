@@ -7,7 +7,7 @@ from string import ascii_letters
 
 import pyarrow as pa
 
-from hiddenprobe.core.errors import remark
+from hiddenprobe.core.errors import warning_about
 from hiddenprobe.zoo.builders.data import load_data
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.table import ZooRecord, zoo_table
@@ -33,7 +33,7 @@ def run(job: Job[BuildSettings], context: Context) -> ZooSummary:
     facts = [receipt.facts for receipt in receipts.values()]
     note = f"{job.output.rows('zoo-'):,} networks from {settings.runs:,} runs"
     if diverged := [run for shard in facts for run in shard.get("diverged", ())]:
-        note += ". " + remark("runs left out, since they diverged", diverged)
+        note += ". " + warning_about("runs left out, since they diverged", diverged)
     return ZooSummary(classes=facts[0]["classes"], note=note)
 
 

@@ -30,7 +30,7 @@ EFFECTS = arrow.versioned(
 
 
 def run(job: Job[MethodSpec], context: Context) -> WorkerJob:
-    fit = Fit.of(job, context, swept(job.config, job), 0, ("test",))
+    fit = Fit.of(job, swept(job.config, job), 0, ("test",))
     return WorkerJob(job, context, partial(_explain, fit, job.inputs["train"].folder / "predictor"))
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hiddenprobe.core.errors import InputError, listed, remark
+from hiddenprobe.core.errors import InputError, listed, warning_about
 from hiddenprobe.tasks.registry import task_fields
 from hiddenprobe.zoo.predictions import PredictionTable
 from hiddenprobe.zoo.table import HOLDOUT, SPLITS, to_array
-from stages.fitting.labelled_zoo import LabelledZoo
+from stages.fitting.labelled_zoo import LabelledZoo, zoo_warnings
 from stages.fitting.scoring import describe_scores, prediction_table
 from stages.jobs.stage import Context, Job, Stage
 from stages.jobs.summaries import FitSummary
@@ -27,8 +27,8 @@ class ExternalSpec:
 def run(job: Job[ExternalSpec], context: Context) -> FitSummary:
     import pyarrow as pa
 
-    zoo, config = LabelledZoo.of(job, context), job.config
-    task, splits = zoo.info.task, {split: zoo.rows(split, job.inputs["pad"]) for split in (*SPLITS, HOLDOUT)}
+    zoo, config = LabelledZoo.of(job), job.config
+    task, splits = zoo.info.task, {split: zoo.rows(split) for split in (*SPLITS, HOLDOUT)}
     model_ids = {model_id for rows in splits.values() for model_id in rows["model_id"].to_pylist()}
     table = PredictionTable.read(config.file, task, model_ids, job.labels.folder.zoo if job.labels else None)
     warnings, scores, tables = table.warnings, {}, []
@@ -41,7 +41,9 @@ def run(job: Job[ExternalSpec], context: Context) -> FitSummary:
                 f"{listed(missing, 5)}. " + " ".join(warnings)
             )
         if 0 < len(missing) < len(names):
-            warnings.append(remark(f"the {split} split is not scored, since it lacks predictions", missing))
+            warnings.append(
+                warning_about(f"the {split} split is not scored, since it lacks predictions", missing)
+            )
         if names and not missing:
             predictions = np.array([table.predictions[name] for name in names])
             scores[split] = table.score(to_array(splits[split]["label"]), predictions)
@@ -63,7 +65,8 @@ def run(job: Job[ExternalSpec], context: Context) -> FitSummary:
         parameters=0,
         train_seconds=0,
         warnings=warnings,
-        label_remarks=job.labels.remarks() if job.labels else None,
+        zoo_warnings=list(zoo_warnings(job)),
+        split_sizes=zoo.split_sizes(),
         task=task_fields(task),
         note=describe_scores(scores, task.metric),
     )

@@ -1,5 +1,6 @@
-"""Pad a zoo's networks to a few layer shapes, and write each split to its own files."""
+"""Pad a zoo's networks to a few layer shapes, and write each split that it comes with to its own files."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,11 +14,15 @@ from hiddenprobe.core.settings import Settings
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.padding import Padding, choose_padding
-from hiddenprobe.networks.registry import as_run, parse_architecture, parse_config
+from hiddenprobe.networks.registry import as_run, parse_architecture
+from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.zoo import padded, table
+from hiddenprobe.zoo.checks import interface_of
 from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.labels import describe_zoo
 from stages.jobs.files import Output
+from stages.jobs.inventory import inventory_of
 from stages.jobs.shards import run_shards, write_parts
 from stages.jobs.stage import Context, Job, Stage
 from stages.jobs.summaries import PadSummary, ZooSummary
@@ -38,27 +43,40 @@ class PadConfig(Settings):
 class PadSpec:
     pad: PadConfig
     forward: str
-    holdout: Holdout | None = None
+    holdout: Holdout | None = None  # of a zoo whose labels are in its own table
+    is_folder: bool = False
+    # Of a folder whose networks differ in their inputs, outputs or base: the `interface_of` those to keep.
+    interface: str | None = None
 
 
 def run(job: Job[PadSpec], context: Context) -> PadSummary:
-    config, source = job.config, ZooSummary.of(job.inputs["zoo"])
-    files = job.inputs["zoo"].locations("zoo-")
-    labels = _labels(job, files)
+    config, files = job.config, job.inputs["zoo"].locations("zoo-")
+    if config.is_folder:
+        networks = inventory_of(job.inputs["zoo"]).networks
+        kept = [facts for facts in networks if config.interface in (None, interface_of(facts.architecture))]
+        labels = pa.Table.from_pylist(
+            [{"model_id": facts.name, "label": math.nan} for facts in kept], table.LABELS
+        )
+    else:
+        labels = _own_labels(files, config.holdout)
     architectures: Counter[Architecture] = Counter()
     shards = {}
     for index, file in enumerate(files):
-        rows = arrow.read([file], table.SCHEMA, [*table.LABELS.names, "architecture"])
+        rows = table.join_labels(arrow.read([file], table.SCHEMA, table.IDENTITY_COLUMNS), labels)
         for text, count in Counter(rows["architecture"].to_pylist()).items():
             architectures[as_run(parse_architecture(text), config.forward)] += count
-        shards[f"{index:06d}"] = file, table.label_columns(table.with_labels(rows, labels))
-    task = job.labels.folder.task if job.labels else source.task
-    zoo = ZooInfo.of(architectures, task, list(map(parse_config, source.blueprints)), config.forward)
+        shards[f"{index:06d}"] = file, table.label_columns(rows)
+    task = stored_task(ZooSummary.of(job.inputs["zoo"]).classes)
+    if config.is_folder:
+        zoo = describe_zoo(kept, task, config.forward)
+    else:
+        zoo = ZooInfo.of(architectures, task, forward=config.forward)
     padding = choose_padding(architectures, config.pad.max_waste)
     run_shards(job, context, partial(_pad, config.forward, padding, zoo.max_depth), shards, "pad")
 
     splits, layer_shapes = Counter(labels["split"].to_pylist()), sum(map(len, padding.classes.values()))
-    note = ", ".join(f"{splits[split]:,} {split}" for split in table.SPLITS)
+    sizes = {} if config.is_folder else {split: splits[split] for split in table.SPLITS}
+    note = ", ".join(f"{size:,} {split}" for split, size in sizes.items()) or f"{len(labels):,} networks"
     if config.holdout:
         note += f", {splits[table.HOLDOUT]:,} held out"
     if padding.waste > 1:
@@ -68,22 +86,17 @@ def run(job: Job[PadSpec], context: Context) -> PadSummary:
         widths[architecture.widths] += count
     return PadSummary(
         zoo=zoo,
-        splits={split: splits[split] for split in table.SPLITS},
+        splits=sizes,
         widths=sorted(widths.items()),
         layer_shapes=layer_shapes,
         waste=padding.waste,
-        files_state_settings=source.files_state_settings,
         note=note,
     )
 
 
-def _labels(job: Job[PadSpec], files: Sequence[Location]) -> pa.Table:
+def _own_labels(files: Sequence[Location], holdout: Holdout | None) -> pa.Table:
     """Return every network's group, split and label, checked and with the holdout applied."""
-    if job.labels:
-        rows = job.labels.join(arrow.read(files, table.SCHEMA, ["model_id", "architecture"]))
-        stored = pa.array(map(table.stored_label, rows["label"].to_pylist()), pa.float64())
-        return table.label_columns(rows.drop_columns("label").append_column("label", stored))
-    holdout, columns = job.config.holdout, table.LABELS.names
+    columns = table.LABELS.names
     if holdout and files:
         columns = list({*columns, holdout.source_column(arrow.column_names(files[0]))})
     rows = arrow.read(files, table.SCHEMA, columns)
@@ -102,12 +115,13 @@ def _pad(
     import pyarrow.compute as pc
 
     file, labels = shard
-    zoo = table.with_labels(arrow.read([file], table.SCHEMA, table.SCHEMA.names), labels)
+    zoo = table.join_labels(arrow.read([file], table.SCHEMA, table.SCHEMA.names), labels)
     texts = zoo["architecture"].to_pylist()
     run_as = {text: as_run(parse_architecture(text), forward).model_dump_json() for text in set(texts)}
     zoo = zoo.drop_columns("architecture").append_column("architecture", [[run_as[text] for text in texts]])
-    for split in sorted(zoo["split"].unique().to_pylist()):
-        rows = zoo.filter(pc.field("split") == split)
+    splits = zoo["split"].fill_null("all")
+    for split in sorted(splits.unique().to_pylist()):
+        rows = zoo.filter(pc.equal(splits, split))
         slices = (rows.slice(start, ROWS_AT_ONCE) for start in range(0, rows.num_rows, ROWS_AT_ONCE))
         write_parts(
             output, f"{split}-{name}", (padded.pad_table(part, padding, max_depth) for part in slices)

@@ -13,6 +13,7 @@ from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.probes import fixed, given
+from hiddenprobe.probes.banks import DEFAULT_COUNT, make_bank
 from stages.fitting.fits import BANK_FILE, Fit
 from stages.fitting.worker_job import WorkerJob
 from stages.jobs.files import Output
@@ -29,7 +30,7 @@ class ProbesConfig(Settings):
         "`learned` is the probes of a short joint fit.",
     )
     count: int = Field(
-        128,
+        DEFAULT_COUNT,
         ge=1,
         le=fixed.MAX_PROBES,
         description="Probes in the bank. If given, it also sets every joint method's `probes`.",
@@ -37,8 +38,8 @@ class ProbesConfig(Settings):
     seed: NonNegativeInt = Field(0, description="Draws a random bank, or seeds the fit of a learned one.")
     smooth: bool = Field(
         True,
-        description="Whether random images are blobs of every size, or else white noise. A zoo without "
-        "labels defaults to the noise.",
+        description="Whether random images are blobs of every size, or else white noise. A comparison "
+        "defaults to the noise.",
     )
     file: UserPath | None = Field(
         None,
@@ -62,15 +63,17 @@ class ProbesConfig(Settings):
         used = {"random": {"count", "seed", "smooth"}, "grid": {"count"}, "learned": {"count", "seed"}}
         return self.model_dump(mode="json", include={"kind", *used.get(self.kind, ())})
 
-    def bank(self, architecture: Architecture, input_range: fixed.InputRange = None) -> fixed.Bank:
-        """Return a bank of any kind but `learned`."""
+    def bank(
+        self, architecture: Architecture, input_range: fixed.InputRange = None
+    ) -> tuple[fixed.Bank, list[str]]:
+        """Return a bank of any kind but `learned`, and any warnings about it."""
         if self.file:
-            return given.file_bank(architecture, self.file, self.kind == "text")
+            return given.file_bank(architecture, self.file, self.kind == "text"), []
         if self.kind == "text":
-            return get_family(architecture.family).text_bank(architecture, None)
+            return get_family(architecture.family).text_bank(architecture, None), []
         if self.kind == "grid":
-            return fixed.grid_bank(architecture, self.count, input_range)
-        return fixed.random_bank(architecture, self.count, self.seed, input_range, self.smooth)
+            return fixed.grid_bank(architecture, self.count, input_range), []
+        return make_bank(self.count, architecture, input_range, self.seed, self.smooth)
 
 
 @dataclass(frozen=True)
@@ -82,17 +85,17 @@ class ProbesSpec:
 def run(job: Job[ProbesSpec], context: Context) -> ProbesSummary | WorkerJob:
     config = job.config.probes
     if job.config.bank_method:
-        fit = Fit.of(job, context, job.config.bank_method, config.seed, ("train", "val"))
+        fit = Fit.of(job, job.config.bank_method, config.seed, ("train", "val"))
         return WorkerJob(job, context, partial(_learn, fit), fit)
     zoo = PadSummary.of(job.inputs["pad"]).zoo
-    bank = config.bank(zoo.architecture, zoo.config.input_range)
-    if config.kind == "random" and "token_ids" in bank:
-        context.warn_once(given.RANDOM_TOKENS)
+    bank, warnings = config.bank(zoo.architecture, zoo.config.input_range)
+    for warning in warnings:
+        context.warn_once(warning)
     return _store(bank, config.kind, job.output)
 
 
 def _learn(fit: Fit, output: Output, worker: Worker) -> ProbesSummary:
-    predictor, history = fit.train(worker)
+    predictor, history, _ = fit.run(worker, scored=())
     return _store(predictor.bank(), "learned", output).model_copy(update={"warnings": history.warnings})
 
 

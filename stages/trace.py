@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import warning_about
 from hiddenprobe.core.storage import Location
 from hiddenprobe.core.units import format_bytes
 from hiddenprobe.networks.capture import Capture, unit_layers
@@ -63,6 +64,9 @@ def run(job: Job[Capture], context: Context) -> TraceSummary:
         context.log(f"{job.name}: {warning}")
     for fallback in filter(None, (shard["fallback"] for shard in facts)):
         context.warn_once(fallback)
+    overflowing = sorted(name for shard in facts for name in shard.get("overflowing", ()))
+    if overflowing:
+        context.warn_once(warning_about("networks whose responses to the probes overflow", overflowing))
     size = sum(file.size for file in job.output.files.values())
     return TraceSummary(
         capture=job.config,
@@ -70,6 +74,7 @@ def run(job: Job[Capture], context: Context) -> TraceSummary:
         span_seconds=max(shard["ended"] for shard in facts) - min(shard["began"] for shard in facts),
         devices=sorted({shard["device"] for shard in facts}),
         gpu_ids=sorted({gpu for shard in facts for gpu in shard["gpu_ids"]}),
+        overflowing=overflowing,
         note=f"{job.output.rows(''):,} traces in {format_bytes(size)}",
     )
 
@@ -93,11 +98,10 @@ def _cut_into_shards(pad: Artifact, shard_rows: int) -> dict[str, RowSpan]:
 
 
 def _disk_cost(capture: Capture, bank: fixed.Bank, pad: PadSummary) -> int:
-    import torch
-
     from hiddenprobe.networks.forward import blank_trace
+    from hiddenprobe.zoo.tracer import routes_on
 
-    routes = {name: torch.from_numpy(route) for name, route in bank.items()}
+    routes = routes_on(bank, "cpu")
     example = blank_trace(pad.zoo.architecture, routes, capture).stored()
     _, _, responses, numbers = example.hidden.shape
     unit_bytes = responses * numbers * example.hidden.element_size()
@@ -116,15 +120,12 @@ def _read(span: RowSpan) -> pa.Table:
 def _set_up(
     capture: Capture, bank: Location, batch_size: int | None, cpu_batch_size: int, worker: Worker
 ) -> Callable[[pa.Table], tuple[traces.TracedRows, Facts]]:
-    import torch
 
     from hiddenprobe.kernels.batch_sizes import BatchSizer
-    from hiddenprobe.zoo.tracer import Tracer
+    from hiddenprobe.zoo.tracer import Tracer, routes_on
 
     device = worker.device
-    routes = {
-        name: torch.from_numpy(route).to(device) for name, route in fixed.from_bytes(bank.read()).items()
-    }
+    routes = routes_on(fixed.from_bytes(bank.read()), device)
     sizer = BatchSizer(device, batch_size or cpu_batch_size, batch_size is None, worker.request.gpus)
     tracer = Tracer(routes, capture, sizer, worker.uses_fast_path)
 
@@ -143,7 +144,7 @@ def _set_up(
 def _write(capture: Capture, name: str, result: tuple[traces.TracedRows, Facts], output: Output) -> Facts:
     traced, facts = result
     output.write(f"{name}.parquet", traces.to_table(traced, capture))
-    return facts | {"ended": time.time()}
+    return facts | {"ended": time.time(), "overflowing": traced.overflowing}
 
 
 STAGE = Stage("trace", 1, run, needs=lambda config: "trace")

@@ -10,12 +10,12 @@ from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.probes import fixed
 from hiddenprobe.zoo.table import HOLDOUT, SPLITS
 from stages.fitting.fits import BANK_FILE, Fit, save_predictor, swept
-from stages.fitting.labelled_zoo import LabelledZoo
-from stages.fitting.scoring import describe_scores, score_splits
+from stages.fitting.labelled_zoo import LabelledZoo, zoo_warnings
+from stages.fitting.scoring import describe_scores, write_predictions
 from stages.fitting.worker_job import WorkerJob
 from stages.jobs.files import Output
 from stages.jobs.stage import Context, Job, Stage
-from stages.jobs.summaries import FitSummary, PadSummary
+from stages.jobs.summaries import FitSummary
 from stages.workers.worker import Worker
 
 
@@ -26,34 +26,23 @@ class TrainSpec:
 
 
 def run(job: Job[TrainSpec], context: Context) -> WorkerJob:
-    fit = Fit.of(job, context, swept(job.config.method, job), job.config.seed, (*SPLITS, HOLDOUT))
-    label_remarks = job.labels.remarks() if job.labels else None
-    sizes = {split: LabelledZoo.of(job, context).split_sizes[split] for split in SPLITS}
-    joined_splits = None if sizes == PadSummary.of(job.inputs["pad"]).splits else sizes
-    return WorkerJob(job, context, partial(_train_and_score, fit, label_remarks, joined_splits), fit)
+    fit = Fit.of(job, swept(job.config.method, job), job.config.seed, (*SPLITS, HOLDOUT))
+    about_zoo = list(zoo_warnings(job)), LabelledZoo.of(job).split_sizes()
+    return WorkerJob(job, context, partial(_train_and_score, fit, *about_zoo), fit)
 
 
 def _train_and_score(
-    fit: Fit,
-    label_remarks: list[str] | None,
-    joined_splits: dict[str, int] | None,
-    output: Output,
-    worker: Worker,
+    fit: Fit, warnings: list[str], split_sizes: dict[str, int], output: Output, worker: Worker
 ) -> FitSummary:
-    predictor, history = fit.train(worker)
-    fit.finish(predictor, history, worker)
-    splits = ((split, fit.load(split, worker)) for split in ("val", "test", HOLDOUT))
-    scores = score_splits(predictor, splits, output)
+    predictor, history, evaluations = fit.run(worker, ("val", "test", HOLDOUT))
+    write_predictions(predictor.task, evaluations.values(), output)
     output.write("curve.json", json.dumps({"format_version": 1, "curve": history.curve}, indent=1).encode())
-    predictor.record.scores.update(scores)
     save_predictor(predictor, output)
-    if bank := predictor.bank():
-        output.write(BANK_FILE, fixed.to_bytes(bank))
-
-    empty_splits = "".join(
-        f"; the {split} split is empty" for split in ("val", "test") if split not in scores
-    )
-    head = f"; {outcome}" if (outcome := predictor.method.settings.outcome()) else ""
+    if predictor.bank():
+        output.write(BANK_FILE, fixed.to_bytes(predictor.bank()))
+    scores = predictor.record.scores
+    notes = [describe_scores(scores, predictor.task.metric), predictor.method.settings.outcome()]
+    notes += [f"the {split} split is empty" for split in ("val", "test") if split not in scores]
     return FitSummary(
         method=fit.method.title,
         mode=fit.method.mode,
@@ -66,10 +55,10 @@ def _train_and_score(
         parameters=predictor.size,
         train_seconds=history.seconds,
         warnings=history.warnings,
-        label_remarks=label_remarks,
-        joined_splits=joined_splits,
+        zoo_warnings=warnings,
+        split_sizes=split_sizes,
         uncalibrated=predictor.calibration and predictor.calibration.shortfall(predictor.task),
-        note=describe_scores(scores, predictor.task.metric) + head + empty_splits,
+        note="; ".join(filter(None, notes)),
     )
 
 

@@ -11,7 +11,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo.info import ZooInfo
 from stages.fitting.labelled_zoo import LabelledZoo
-from stages.fitting.scoring import describe_scores, score_splits
+from stages.fitting.scoring import describe_scores, write_predictions
 from stages.fitting.worker_job import WorkerJob
 from stages.jobs.files import Output
 from stages.jobs.stage import Context, Job, Stage
@@ -31,7 +31,7 @@ class TransferSpec:
 
 
 def run(job: Job[TransferSpec], context: Context) -> WorkerJob:
-    zoo = LabelledZoo.of(job, context)
+    zoo = LabelledZoo.of(job)
     test = zoo.split("test", job.inputs["pad"])
     return WorkerJob(job, context, partial(_score, job.config, job.inputs["train"].folder, zoo.info, test))
 
@@ -40,6 +40,7 @@ def _score(
     config: TransferSpec, fit_folder: Location, zoo: ZooInfo, test: SplitFiles, output: Output, worker: Worker
 ) -> ScoresSummary:
     from hiddenprobe.predictor import saved
+    from hiddenprobe.training.evaluation import evaluate
 
     predictor = saved.load(fit_folder / "predictor", config.factory, config.method).to(worker.device)
     section = f"transfer.{config.name}"
@@ -51,7 +52,10 @@ def _score(
     batches = cast(Iterable["NetworkBatch"], dataset.batches(32))
     for architecture in {architecture for batch in batches for architecture in batch.architectures}:
         predictor.check_compatible(architecture, f"a network of {section}")
-    scores = score_splits(predictor, [(f"transfer:{config.name}", dataset)], output)
+    split = f"transfer:{config.name}"
+    evaluations = {split: evaluate(predictor, dataset, split)} if len(dataset) else {}
+    write_predictions(predictor.task, evaluations.values(), output)
+    scores = {split: evaluation.scores for split, evaluation in evaluations.items()}
     return ScoresSummary(scores=scores, note=describe_scores(scores, predictor.task.metric))
 
 

@@ -11,9 +11,10 @@ from sklearn.metrics import roc_auc_score
 
 import hiddenprobe
 from benchmarks.lineage.zoos import CHILDREN, HARD_CASES, ODD, RECIPES
+from hiddenprobe.api.networks import read
 from hiddenprobe.comparison.result import findings_of
 from hiddenprobe.comparison.similarity import measure
-from hiddenprobe.io.networks import batch_of, read
+from hiddenprobe.io.batches import batch_of
 from hiddenprobe.networks.registry import parse_config
 
 

@@ -17,12 +17,12 @@ from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.storage import Location
 from hiddenprobe.core.user_code import needs_trusted_code
-from hiddenprobe.io.references import batch_reader
+from hiddenprobe.io.batches import batch_reader
 from hiddenprobe.networks.capture import Capture, unit_layers
 from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.networks.registry import get_family, parse_architecture
 from hiddenprobe.zoo import padded, traces
-from hiddenprobe.zoo.table import HOLDOUT, LABELS, SPLITS, to_array, with_labels
+from hiddenprobe.zoo.table import HOLDOUT, LABELS, SPLITS, join_labels, to_array
 
 Item = dict[str, Any]
 PathName = str | os.PathLike[str]
@@ -49,8 +49,9 @@ class StoredDataset(Dataset[Item]):
             for file_index, file in enumerate(files)
             for group_index, group in enumerate(arrow.read_groups(file, schema, LABELS.names))
         )
-        if (labels := run.labels()) is not None:
-            rows = with_labels(rows.filter(pc.is_in(rows["model_id"], labels["model_id"])), labels)
+        labels = run.labels()
+        if labels is not None:
+            rows = join_labels(rows, labels)
         self.rows = (rows if split is None else rows.filter(pc.field("split") == split)).sort_by("model_id")
 
     def __len__(self) -> int:
@@ -86,10 +87,12 @@ class ZooDataset(StoredDataset):
     def _with_trusted_factory(self, row: pa.Table) -> pa.Table:
         """Reading a large checkpoint of the family "module" runs a factory, which a table may not choose."""
         architecture = parse_architecture(row["architecture"][0].as_py())
-        if not (named := get_family(architecture.family).config_of(architecture).import_path):
+        if not architecture.import_path:
             return row
         if not self.factory:
-            raise InputError(f"{row['model_id'][0]}: {needs_trusted_code('factory', named)}")
+            raise InputError(
+                f"{row['model_id'][0]}: {needs_trusted_code('factory', architecture.import_path)}"
+            )
         trusted = architecture.model_copy(update={"factory": self.factory}).model_dump_json()
         return row.drop_columns("architecture").append_column("architecture", [[trusted]])
 

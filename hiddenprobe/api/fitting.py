@@ -1,48 +1,51 @@
 """`hiddenprobe.fit`: a whole fit in this process."""
 
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Integral
-from typing import Any, cast
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import nn
 
 from hiddenprobe.api.architecture import architecture_config
-from hiddenprobe.api.labels import read_groups, read_labels, read_splits
+from hiddenprobe.api.labels import zoo_labels
 from hiddenprobe.api.methods import method_name
+from hiddenprobe.api.networks import Networks, check_several, sources_of, warn
 from hiddenprobe.api.predicting import TrainedPredictor
 from hiddenprobe.api.probes import method_and_bank
 from hiddenprobe.api.progress import progress_bar
 from hiddenprobe.core.devices import usable_device
-from hiddenprobe.core.errors import InputError, as_public_errors, remark
-from hiddenprobe.io.checkpoint import grouped_remarks
-from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, check_several, name_of, read
-from hiddenprobe.methods.probing.model import ProbingModel
+from hiddenprobe.core.errors import InputError, as_public_errors
+from hiddenprobe.io.batches import batch_of
+from hiddenprobe.io.checkpoint import LoadedNetwork
+from hiddenprobe.io.log import ReadingLog
+from hiddenprobe.io.read import read_networks
+from hiddenprobe.kernels.batch_sizes import BatchSizer
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import CACHED, check_installed
-from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.reference_batch import ReferenceBatch
-from hiddenprobe.networks.registry import changed_config
 from hiddenprobe.networks.resident import ResidentNetworks
 from hiddenprobe.predictor.ensemble import Ensemble
-from hiddenprobe.predictor.model import Predictor
-from hiddenprobe.training import evaluation, trainer
+from hiddenprobe.predictor.inference import EVAL_BATCH
 from hiddenprobe.training.data import SplitDataset
-from hiddenprobe.zoo.folder.review import label_warnings
-from hiddenprobe.zoo.folder.splits import check_groups, split_groups
-from hiddenprobe.zoo.info import ZooInfo, check_same_interface, signature
-from hiddenprobe.zoo.oversized import OVERSIZED, oversized
-from hiddenprobe.zoo.table import SPLITS, to_column
+from hiddenprobe.training.fitting import fit_predictor
+from hiddenprobe.zoo.checks import check_zoo
+from hiddenprobe.zoo.inventory import Inventory
+from hiddenprobe.zoo.labels import describe_zoo, labelled_networks, labels_table
+from hiddenprobe.zoo.splits import split_zoo
+from hiddenprobe.zoo.tracer import Tracer, routes_on
 
 SPLIT_FRACTIONS = {"train": 0.85, "val": 0.15}
 
 
 def fit(
-    networks: Iterable[Network],
+    networks: Networks,
     labels: Sequence[Any] | np.ndarray,
     architecture: Mapping[str, Any],
     *,
@@ -61,7 +64,8 @@ def fit(
     """Train a method on a zoo that fits in memory.
 
     Args:
-        networks: Modules, state dicts or checkpoints' paths, from any iterable.
+        networks: Any iterable of modules, state dicts and paths. A folder stands for the checkpoints in it,
+            in the order of their names. The order of the networks does not change the result.
         labels: (n,) for one target, or (n, k) for several, of which some may be None or NaN. A network
             without any label is left out, with a warning.
         architecture: How to run the networks, with the keys of an experiment's `zoo.architecture`. Its
@@ -87,7 +91,7 @@ def fit(
         InputError: Naming the argument or the network that is wrong.
         RunError: If training diverges or runs out of memory.
     """
-    check_several(networks, "fit takes a list of networks: modules, state dicts or checkpoints' paths.")
+    check_several(networks, "fit takes a list of networks: modules, state dicts or paths. Or a folder.")
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
         raise InputError(f"seed: expected a whole number from 0 up, not {seed!r:.60}.")
     for flag, value in (("fast_path", fast_path), ("cached", cached), ("progress", progress or False)):
@@ -96,40 +100,23 @@ def fit(
     method = method_name(method).removesuffix(CACHED) + CACHED if cached else method_name(method)
     seed, device, config = int(seed), usable_device(device), architecture_config(architecture)
 
-    names, loaded, refused = _read_networks(networks, config)
-    zoo_task, label_of = read_labels(labels, names, task)
-    all_groups = read_groups(groups, names)
-    if unlabelled := [name for index, name in enumerate(names) if index not in label_of]:
-        warnings.warn(remark("left out, for want of a label", unlabelled), stacklevel=2)
-    if unreadable := label_of.keys() & refused.keys():
-        raise refused[min(unreadable)]
-    zoo_networks, targets = [loaded[index] for index in label_of], list(label_of.values())
-    zoo_groups, zoo_names = [all_groups[index] for index in label_of], [names[index] for index in label_of]
-    if len(set(zoo_groups)) < 2:
+    given = _GivenNetworks(networks, config)
+    rows = zoo_labels(given.inventory, given.names, labels, task, groups, split)
+    if len({row.group for row in rows.rows}) < 2:
         raise InputError("fit needs at least two labelled networks, in at least two groups.")
-
-    for warning in grouped_remarks((network.name, network.remarks) for network in zoo_networks):
-        warnings.warn(warning, stacklevel=2)
-    check_same_interface([(network.name, signature(network.architecture)) for network in zoo_networks])
-    configs = [changed_config(config, network.stated, network.name) for network in zoo_networks]
-    zoo = ZooInfo.of({network.architecture for network in zoo_networks}, zoo_task, configs)
-    spec, bank = method_and_bank(method, settings, probes, zoo, batch_of(zoo_networks[:1]), seed)
-    check_installed(spec)
     if split is None:
-        split_of = split_groups(
-            zoo_groups, zoo_task.strata(targets), zoo_task.categorical, SPLIT_FRACTIONS, seed
-        )
-        splits = [split_of[group] for group in zoo_groups]
-    else:
-        splits = read_splits(split, names, label_of)
-        check_groups(zoo_groups, splits, "split")
-    remarks = label_warnings(targets, splits, zoo_task)
-    if "val" not in splits:
-        remarks.append("The val split is empty, so the fit keeps its last epoch and is not calibrated.")
-    if oversized_names := oversized(
-        zoo_names, [np.abs(network.weights).max(initial=0) for network in zoo_networks]
-    ):
-        remarks.append(remark(OVERSIZED, oversized_names))
+        rows = split_zoo(rows, SPLIT_FRACTIONS, seed)
+    warn(given.log.warnings() + check_zoo(given.inventory, rows, noun=given.noun))
+
+    zoo = describe_zoo(labelled_networks(given.inventory, rows), rows.task)
+    table = labels_table(given.inventory, rows)
+    first = batch_of([given.loaded[table["model_id"][0].as_py()]])
+    spec, bank, bank_warnings = method_and_bank(method, settings, probes, zoo, first)
+    check_installed(spec)
+    warn(bank_warnings)
+    tracer = None
+    if bank and spec.cached_capture and zoo.family.has_lazy_weights:  # they are too slow to run in every step
+        tracer = Tracer(routes_on(bank, device), spec.cached_capture, BatchSizer(device, EVAL_BATCH))
 
     with (
         as_public_errors(spec.import_path),
@@ -138,61 +125,65 @@ def fit(
         torch.enable_grad(),
     ):
         if isinstance(spec.settings, ProbingSettings):
-            remarks += zoo.family.rehearse(
-                batch_of(zoo_networks[:1]), config, spec.settings.capture(), spec.learns_probes
+            warn(zoo.family.rehearse(first, config, spec.settings.capture(), spec.learns_probes))
+        with progress_bar(spec.name[-24:], zoo.task.metric, progress) as observe:
+            result = fit_predictor(
+                spec,
+                zoo,
+                partial(_load_split, given.loaded, table, device, tracer),
+                bank=bank,
+                seed=seed,
+                device=device,
+                scored=("val", "test"),
+                observe=observe,
+                fast=fast_path and device.type == "cuda",
             )
-        for doubt in remarks:
-            warnings.warn(doubt, stacklevel=2)
-        rows = pa.table({"model_id": zoo_names, "group": zoo_groups, "label": to_column(np.array(targets))})
-        datasets = _datasets(batch_of(zoo_networks).to(device), rows, splits)
-        predictor = trainer.new_predictor(spec, zoo, bank if spec.cached_capture else None, seed)
-        if bank and not spec.cached_capture:
-            cast(ProbingModel, predictor.model).probes.start_from(bank)
-        _train(predictor.to(device), datasets, seed, fast_path and device.type == "cuda", progress)
-    return TrainedPredictor(Ensemble([predictor]))
+    warn(filter(None, [result.history.probe_warning]))
+    return TrainedPredictor(Ensemble([result.predictor]))
 
 
-def _datasets(networks: NetworkBatch, rows: pa.Table, splits: Sequence[str]) -> list[SplitDataset]:
-    """Return the train, validation and test splits."""
-    datasets = []
-    for split in SPLITS:
-        indices = np.flatnonzero(np.array(splits) == split)
-        batch, by_reference = networks.take(indices), isinstance(networks, ReferenceBatch)
-        resident = ResidentNetworks(batch) if len(batch) and not by_reference else None
-        datasets.append(
-            SplitDataset(rows.take(indices), batch.take, take_resident=resident, by_reference=by_reference)
-        )
-    return datasets
+class _GivenNetworks:
+    """The caller's networks, each read as it comes: a generator may give one module again with other weights.
 
-
-def _train(
-    predictor: Predictor, datasets: list[SplitDataset], seed: int, fast: bool, progress: bool | None
-) -> None:
-    if predictor.method.cached_capture and datasets[0].by_reference:
-        datasets = [dataset.traced_once(predictor.model) for dataset in datasets]
-    train, val, test = datasets
-    with progress_bar(predictor.method.name[-24:], predictor.task.metric, progress) as observe:
-        history = trainer.fit(predictor, train, val, seed, observe=observe, fast=fast)
-    if history.probe_warning:
-        warnings.warn(history.probe_warning, stacklevel=3)
-    evaluation.finish(predictor, history, train, val)
-    for name, dataset in (("val", val), ("test", test)):
-        if len(dataset):
-            predictor.record.scores[name] = evaluation.evaluate(predictor, dataset, name).scores
-
-
-def _read_networks(
-    networks: Iterable[Network], config: ArchitectureConfig
-) -> tuple[list[str], dict[int, LoadedNetwork], dict[int, InputError]]:
-    """Return the names, the networks by index, and why others are unusable, which matters if labelled.
-
-    Each is read as it comes, since a generator may give one module again and again with other weights.
+    Attributes:
+        names: Of each network that the labels have an entry for, usable or not, in their order.
+        loaded: The usable ones, by name.
+        noun: What warnings call them.
     """
-    names, loaded, refused = [], {}, {}
-    for index, network in enumerate(networks):
-        names.append(name_of(network, index))
-        try:
-            loaded[index] = read(network, names[index], config)
-        except InputError as error:
-            refused[index] = error
-    return names, loaded, refused
+
+    def __init__(self, networks: Networks, config: ArchitectureConfig) -> None:
+        self.log, self.inventory, self.noun = ReadingLog(), Inventory(), "files"
+        self.names: list[str] = []
+        self.loaded: dict[str, LoadedNetwork] = {}
+        seen = set()
+        for source in sources_of(networks, config, self.log):
+            if not isinstance(source.location, Path):
+                self.noun = "networks"
+            for result in read_networks([source], config):
+                if result.name in seen:  # a path that was given twice
+                    result = result._replace(name=f"{result.name} (network {len(self.names)})")
+                seen.add(result.name)
+                self.inventory.add(result)
+                if isinstance(result, LoadedNetwork):
+                    self.loaded[result.name] = result
+                if isinstance(result, LoadedNetwork) or not result.skip_reason:
+                    self.names.append(result.name)
+        if self.noun == "files":  # warnings then name them as those of a run do
+            self.inventory.networks.sort(key=lambda facts: facts.name)
+            self.inventory.unusable.sort(key=lambda entry: entry.name)
+
+
+def _load_split(
+    loaded: Mapping[str, LoadedNetwork],
+    table: pa.Table,
+    device: torch.device,
+    tracer: Tracer | None,
+    split: str,
+) -> SplitDataset:
+    rows = table.filter(pc.field("split") == split)
+    networks = [loaded[name] for name in rows["model_id"].to_pylist()]
+    batch = batch_of(networks or [next(iter(loaded.values()))]).to(device)  # no batch can be made of nothing
+    by_reference = isinstance(batch, ReferenceBatch)
+    resident = ResidentNetworks(batch) if networks and not by_reference else None
+    dataset = SplitDataset(rows, batch.take, take_resident=resident, by_reference=by_reference)
+    return dataset.traced_once(tracer) if tracer else dataset

@@ -18,7 +18,9 @@ from hiddenprobe.tasks.labels import LabelColumn
 from hiddenprobe.tasks.multilabel import Multilabel
 from hiddenprobe.tasks.registry import parse_labels, task_class
 from hiddenprobe.tasks.task import Label, Task
-from hiddenprobe.zoo.folder.splits import split_named
+from hiddenprobe.zoo.inventory import Inventory
+from hiddenprobe.zoo.labels import LabelRow, ZooLabels
+from hiddenprobe.zoo.splits import split_named
 
 
 def read_labels(labels: Any, names: Sequence[str], task_name: Any) -> tuple[Task, Mapping[int, Label]]:
@@ -44,7 +46,7 @@ def read_labels(labels: Any, names: Sequence[str], task_name: Any) -> tuple[Task
         and task.outputs == len(values)
         and all(is_number(cells[row]) for row in values)
     ):
-        warnings.warn("each label is text, and so a class of its own. Give numbers as numbers.", stacklevel=3)
+        warnings.warn("each label is text, and so a class of its own. Give numbers as numbers.", stacklevel=4)
     return task, values
 
 
@@ -105,20 +107,36 @@ def _numbers(cells: Mapping[int, Any], names: Sequence[str]) -> dict[int, float]
     return values
 
 
-def read_groups(groups: Any, names: Sequence[str]) -> list[str]:
-    """Return each network's group. One that is in none makes a group of its own."""
-    if groups is None:
-        return [str(index) for index in range(len(names))]
-    cells = _column(groups, "groups", names)
-    texts = [f"\0{index}" if cell is None or cell == "" else str(cell) for index, cell in enumerate(cells)]
-    spelling = one_spelling(texts)
-    return [spelling[text] for text in texts]
+def zoo_labels(
+    inventory: Inventory, names: Sequence[str], labels: Any, task_name: Any, groups: Any, split: Any
+) -> ZooLabels:
+    """Return a row for each network that has a label. The arguments have an entry for each of `names`."""
+    task, label_of = read_labels(labels, names, task_name)
+    own_groups = _groups_of_one(inventory, names, label_of)
+    group_cells = [None] * len(names) if groups is None else _column(groups, "groups", names)
+    group_of = {
+        index: own_groups[index] if group_cells[index] in (None, "") else str(group_cells[index])
+        for index in label_of
+    }
+    spelling, split_cells = (
+        one_spelling(group_of.values()),
+        None if split is None else _column(split, "split", names),
+    )
+    rows = []
+    for index, label in label_of.items():
+        where = f"split, for {names[index]}"
+        own_split = split_named(str(split_cells[index]).strip(), where) if split_cells else ""
+        rows.append(LabelRow(names[index], spelling[group_of[index]], own_split, label))
+    return ZooLabels(rows, task, "labels" if split is None else "labels and split")
 
 
-def read_splits(split: Any, names: Sequence[str], labelled: Iterable[int]) -> list[str]:
-    """Return the split of each network that is `labelled`."""
-    cells = _column(split, "split", names)
-    return [split_named(str(cells[index]).strip(), f"split, for {names[index]}") for index in labelled]
+def _groups_of_one(
+    inventory: Inventory, names: Sequence[str], label_of: Mapping[int, Label]
+) -> dict[int, str]:
+    """Return a group for each network alone. They are numbered by content, so that order decides no split."""
+    digests = {facts.name: facts.digest for facts in inventory.networks}
+    ordered = sorted(label_of, key=lambda index: (digests.get(names[index], ""), repr(label_of[index])))
+    return {index: f"\0{number}" for number, index in enumerate(ordered)}
 
 
 def _column(column: Any, argument: str, names: Sequence[str]) -> list[Any]:

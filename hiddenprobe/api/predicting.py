@@ -1,8 +1,8 @@
 """`TrainedPredictor` and `hiddenprobe.load_predictor`."""
 
 import os
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,17 @@ import torch
 from torch import nn
 
 from hiddenprobe.api.methods import method_name
+from hiddenprobe.api.networks import Network, Networks, check_several, sources_of, warn
 from hiddenprobe.core.devices import usable_device
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.checkpoint import grouped_remarks
-from hiddenprobe.io.networks import LoadedNetwork, Network, check_several, name_of
+from hiddenprobe.io.checkpoint import LoadedNetwork
+from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.predictor import saved
 from hiddenprobe.predictor.ensemble import Ensemble
 from hiddenprobe.predictor.explanation import Explanation
-from hiddenprobe.predictor.inference import Predictions, explain, warn_of_odd_networks
+from hiddenprobe.predictor.inference import Predictions, explain, noting_names, unfamiliar_warnings
 from hiddenprobe.tasks.task import Scores
 
 
@@ -61,49 +63,50 @@ class TrainedPredictor:
             network: A module, a state dict or a checkpoint's path.
             **settings: Architecture settings, as for `predict`.
         """
-        return self.predict([network], **settings).values[0].tolist()
+        values = self.predict([network], **settings).values
+        if len(values) != 1:
+            raise InputError(f"{network} holds {len(values):,} networks. For several, call 'predict'.")
+        return values[0].tolist()
 
-    def predict(self, networks: Iterable[Network], **settings: Any) -> Predictions:
+    def predict(self, networks: Networks, **settings: Any) -> Predictions:
         """Return the predictions for several networks, and warn of each that is unfamiliar.
 
         Args:
-            networks: Modules, state dicts or checkpoints' paths, from any iterable.
+            networks: A folder, or any iterable of modules, state dicts and paths.
             **settings: Architecture settings that replace the zoo's. Any that varied in the zoo is required.
 
         Raises:
             InputError: Naming a network that cannot be read, or that the predictor does not fit.
         """
-        check_several(networks, "predict takes a list of networks. For one, call the predictor itself.")
-        names: list[str] = []
-        predictions = self._ensemble.score(self._read(networks, settings, names))
-        warn_of_odd_networks(predictions, names)
+        check_several(
+            networks, "predict takes a folder or a list of networks. For one, call the predictor itself."
+        )
+        log, names = ReadingLog(strict=True), list[str]()
+        predictions = self._ensemble.score(noting_names(self._read(networks, settings, log), names))
+        warn(log.warnings() + unfamiliar_warnings(predictions, names))
         return predictions
 
-    def explain(self, networks: Iterable[Network], **settings: Any) -> Explanation:
+    def explain(self, networks: Networks, **settings: Any) -> Explanation:
         """Return how much each layer and each probe moved each network's prediction.
 
         Args:
-            networks: Modules, state dicts or checkpoints' paths, from any iterable.
+            networks: A folder, or any iterable of modules, state dicts and paths.
             **settings: Architecture settings, as for `predict`.
 
         Raises:
             InputError: As `predict` does, and for a method that has no probes.
         """
         check_several(networks, "explain takes a list of networks, even if there is only one.")
-        return explain(self._ensemble.only("explain"), self._read(networks, settings, []))
+        log = ReadingLog(strict=True)
+        explanation = explain(self._ensemble.only("explain"), self._read(networks, settings, log))
+        warn(log.warnings())
+        return explanation
 
     def _read(
-        self, networks: Iterable[Network], settings: Mapping[str, Any], names: list[str]
+        self, networks: Networks, settings: Mapping[str, Any], log: ReadingLog
     ) -> Iterator[LoadedNetwork]:
-        """Yield the networks, add to `names`, and at the end warn of how they were read."""
-        remarks = []
-        for index, network in enumerate(networks):
-            names.append(name_of(network, index))
-            loaded = self._ensemble.read(network, names[-1], settings)
-            remarks.append(loaded.remarks)
-            yield loaded
-        for warning in grouped_remarks(zip(names, remarks, strict=True)):
-            warnings.warn(warning, stacklevel=2)
+        sources = sources_of(networks, self._predictor.zoo.config, log)
+        return self._ensemble.read((replace(source, settings=settings) for source in sources), log)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the predictor.

@@ -42,7 +42,7 @@ class StoredRun:
         return stored_task(**fields) if fields else ZooInfo(**self.pad["summary"]["zoo"]).task
 
     def labels(self) -> pa.Table | None:
-        """Return a folder zoo's labels as the run read them, which take the place of the tables' own."""
+        """Return a folder zoo's labels as the run read them."""
         if not self.tables.get("labels"):
             return None
         return arrow.read([self.root / "pad" / self.pad["key"] / self.tables["labels"]], LABELS, LABELS.names)

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hiddenprobe.api.networks import read
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, as_public_errors, describe_error
-from hiddenprobe.io.networks import batch_of, read
+from hiddenprobe.io.batches import batch_of
 from hiddenprobe.networks import forward
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
@@ -51,9 +52,9 @@ def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] 
             probes = probes.float()
         with as_public_errors(None), exact_float32():
             result = forward.trace(networks, {"input": probes}, Capture())
-            remarks = [*model_warnings(networks, parsed, probes), same_response_warning(result)]
-        for remark in filter(None, remarks):
-            warnings.warn(remark, stacklevel=2)
+            messages = [*model_warnings(networks, parsed, probes), same_response_warning(result)]
+        for message in filter(None, messages):
+            warnings.warn(message, stacklevel=2)
         return result
     finally:
         module_tracing.forget(factory)

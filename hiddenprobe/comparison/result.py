@@ -1,6 +1,6 @@
 """`Comparison`: all that is found out about a set of networks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,35 +10,8 @@ from hiddenprobe.comparison import tables
 from hiddenprobe.comparison.lineage import find_families, find_parents
 from hiddenprobe.comparison.neighbours import nearest_pairs, similarity_matrix
 from hiddenprobe.comparison.outliers import find_duplicates, find_outliers
-from hiddenprobe.comparison.responses import Responses
-from hiddenprobe.comparison.signatures import Signature, signatures_of
+from hiddenprobe.comparison.signatures import Signature
 from hiddenprobe.core.devices import exact_float32
-
-RAW_TRACES = (
-    "The networks have different bases, so their own responses are compared, and not their differences."
-)
-
-
-class MixedBases(Exception):
-    """Some responses are differences from one base, and others are not."""
-
-
-@exact_float32()
-def collect(
-    networks: Iterable[Responses], parents: Iterable[Responses]
-) -> tuple[list[Signature], list[Signature]]:
-    """Return the signatures of the networks and of the parents."""
-    bases = set()
-
-    def checked(responses: Responses) -> Responses:
-        if responses.widths:
-            bases.add(responses.base)
-        if len(bases) > 1:
-            raise MixedBases
-        return responses
-
-    of_parents = list(signatures_of(map(checked, parents)))  # first, since a base among them shows at once
-    return list(signatures_of(map(checked, networks))), of_parents
 
 
 class Comparison:

@@ -1,7 +1,7 @@
 """The errors whose messages are written for users."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from tokenize import TokenError
 
@@ -80,9 +80,14 @@ def listed(names: Sequence[object], limit: int = 10) -> str:
     return f"{shown}, and {len(names) - limit:,} more" if len(names) > limit else shown
 
 
-def remark(reason: str, names: Sequence[object]) -> str:
-    """Return a sentence that gives the `reason` for a warning, and counts and lists what it concerns."""
-    return f"{reason[0].upper()}{reason[1:]} ({len(names):,}): {listed(names)}."
+def warning_about(clause: str, names: Sequence[object]) -> str:
+    """Return a sentence such as "Files without a label (2): a.pt, b.pt."."""
+    return f"{clause[0].upper()}{clause[1:]} ({len(names):,}): {listed(names)}."
+
+
+def warnings_about(names_by_clause: Mapping[str, Sequence[object]]) -> list[str]:
+    """Return such a sentence for each clause that has any names."""
+    return [warning_about(clause, names) for clause, names in names_by_clause.items() if names]
 
 
 def check_version(subject: str, version: object, newest: int) -> None:
@@ -102,8 +107,29 @@ class Unreadable(InputError):
     """A file that holds no usable network. Rejects are counted by `reason`, one of a few fixed phrases."""
 
     def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(reason, detail)
         self.reason, self.detail = reason, detail
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}"
+
+
+class Corrupt(Unreadable):
+    def __init__(self, detail: str) -> None:
+        super().__init__("corrupt", detail)
+
+
+class TooLarge(Unreadable):
+    def __init__(self, detail: str) -> None:
+        super().__init__("too large", detail)
+
+
+class WrongTensors(Unreadable):
+    def __init__(self, detail: str) -> None:
+        super().__init__("wrong tensors", detail)
+
+
+class NotFinite(Unreadable):
+    """A network whose training diverged."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__("not finite", detail)

@@ -77,6 +77,10 @@ class Location:
         return self.path.rpartition("/")[2]
 
     @property
+    def parent(self) -> Location:
+        return Location(self.path.rpartition("/")[0] or "/", self.scheme)
+
+    @property
     def filesystem(self) -> fs.FileSystem:
         return _filesystem(self.scheme)
 

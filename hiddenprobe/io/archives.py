@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, NamedTuple
 
-from hiddenprobe.core.errors import InputError, Unreadable
+from hiddenprobe.core.errors import Corrupt, InputError, TooLarge
 from hiddenprobe.core.paths import printable
 from hiddenprobe.core.storage import Location
 
@@ -46,7 +46,7 @@ class ArchiveEntry(NamedTuple):
 
 def check_size(size: int, limit: int) -> None:
     if size > limit:
-        raise Unreadable("too large", f"{size:,} bytes is past the limit of {limit:,} (zoo.max_member_mb)")
+        raise TooLarge(f"{size:,} bytes is past the limit of {limit:,} (zoo.max_member_mb)")
 
 
 def inflate(
@@ -119,7 +119,7 @@ class Archive:
         try:
             return inflate(self.file, *entry[1:])
         except DAMAGED_FILE_ERRORS as error:
-            raise Unreadable("corrupt", str(error)) from None
+            raise Corrupt(str(error)) from None
 
 
 class _BoundedHeader(tarfile.TarInfo):

@@ -171,6 +171,14 @@ class Model(nn.Module):
         """Return the probes as they are now, by route. It is empty for a model without any."""
         return {}
 
+    def start_from(self, bank: Bank) -> None:
+        """Make these the first values of the probes that the model learns.
+
+        Args:
+            bank: Probes of the model's own shapes.
+        """
+        raise NotImplementedError(f"{type(self).__name__} learns no probes.")
+
     def fixed_features_key(self) -> Hashable | None:
         """Return all that `fixed_features` depends on besides the networks, or None if there are none.
 

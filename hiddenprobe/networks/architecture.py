@@ -40,6 +40,11 @@ class Architecture(Settings):
         return None
 
     @property
+    def import_path(self) -> str | None:
+        """The "package.module:name" of the user's code that builds the network, if any does."""
+        return None
+
+    @property
     def changed_tensors(self) -> tuple[int, ...]:
         """The indices of the tensors that the network does not share with a base model."""
         return tuple(range(len(self.tensors())))

@@ -5,6 +5,7 @@ Planning imports every family, and must not wait for PyTorch. So a family import
 
 from __future__ import annotations
 
+import os
 import pathlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
@@ -50,7 +51,7 @@ class ProbeRoute(NamedTuple):
 class OpenedFolder(NamedTuple):
     architecture: Architecture
     reference: Reference
-    remarks: tuple[str, ...]  # as in `CheckpointContents`
+    warnings: tuple[str, ...]  # as in `CheckpointContents`
 
 
 class PaddedLayer(NamedTuple):
@@ -79,9 +80,28 @@ class Family(Generic[A, C]):
     no_folder_reason: str | None = None
     # Whether `forward_resident` runs kernels of its own, which need a GPU and also speed up `trace`.
     has_gpu_kernels = False
-    # Whether a checkpoint is a folder that the family opens itself. It then stays by reference, and the
-    # family implements `open_folder`, `read_tensors` and `forward_batch` in place of `load` and `forward`.
-    reads_folders = False
+    # What a message calls a checkpoint, if that is no single file.
+    folder_noun: str | None = None
+    # Whether weights stay in their files, from which `read_tensors` computes each tensor when it is wanted.
+    has_lazy_weights = False
+    # The optional packages that it needs.
+    requirements: tuple[str, ...] = ()
+
+    # Finding checkpoints
+
+    def checkpoints_among(
+        self, weight_files: list[pathlib.Path], other_files: list[pathlib.Path]
+    ) -> list[pathlib.Path]:
+        """Return the checkpoints that the files of a folder make up. By default, those that hold weights."""
+        return weight_files
+
+    def checkpoint_at(self, path: pathlib.Path) -> pathlib.Path | None:
+        """Return the checkpoint that a user means by this path, or None if there is none."""
+        return path if os.path.isfile(path) else None
+
+    def can_download(self, name: str) -> bool:
+        """Return whether a name that is no path here may be that of a model on a hub."""
+        return False
 
     # Loading
 
@@ -100,9 +120,13 @@ class Family(Generic[A, C]):
         """
         raise NotImplementedError(f"the family {self.name} must define 'load'.")
 
-    def open_folder(self, name: str, config: C) -> OpenedFolder:
-        """Check and describe the checkpoint that has this path or Hub name, or raise Unreadable."""
-        raise NotImplementedError(f"the family {self.name} must define 'open_folder'.")
+    def open_folder(self, name: str, config: C) -> OpenedFolder | None:
+        """Check and describe the checkpoint that has this path or hub name, or raise Unreadable.
+
+        None, the default, leaves it to the readers of state dicts and to `load`. A family that opens its own
+        checkpoints has lazy weights, and implements `read_tensors` and `forward_batch`.
+        """
+        return None
 
     def read_tensors(self, architecture: A, reference: Reference, device: torch.device) -> Sequence[Tensor]:
         """Return what methods that read weights are given of a folder, in the order of `tensors()`."""
@@ -252,6 +276,10 @@ class Family(Generic[A, C]):
     def representative(self, largest: A, architectures: Collection[A]) -> A:
         """Return the architecture that stands for a zoo, or raise InputError if these cannot share one."""
         return largest
+
+    def without_base(self, config: C) -> C | None:
+        """Return a config for networks' own responses, if this one may give differences from a base."""
+        return None
 
     def zoo_kinds(self, uniform: bool, axes: int | None) -> list[str]:
         """Return the narrower kinds, such as "inr", that a method may have defaults for.

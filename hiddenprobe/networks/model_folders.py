@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -28,6 +29,12 @@ def is_model_folder(folder: Path) -> bool:
 
 def is_adapter(folder: Path) -> bool:
     return os.path.isfile(folder / ADAPTER_CONFIG)
+
+
+def among(folders: Iterable[Path]) -> list[Path]:
+    """Return those that are models. A part with a config of its own, such as `1_Pooling`, is none."""
+    configured = set(filter(is_model_folder, folders))
+    return [folder for folder in configured if weight_files(folder) or configured.isdisjoint(folder.parents)]
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter, ValidationInf
 
 from hiddenprobe.core import migrations
 from hiddenprobe.core.discovery import discover
-from hiddenprobe.core.errors import InputError, Unreadable, unknown
+from hiddenprobe.core.errors import InputError, WrongTensors, unknown
 from hiddenprobe.core.settings import mistakes_named, parse
 from hiddenprobe.networks.architecture import Architecture, Shape
 from hiddenprobe.networks.config import ArchitectureConfig
@@ -87,10 +87,10 @@ def network_from_state_dict(
 ) -> tuple[Architecture, np.ndarray]:
     """Return a checkpoint's architecture, and its weights as one vector."""
     if not state_dict:
-        raise Unreadable("wrong tensors", "it holds no tensors")
+        raise WrongTensors("it holds no tensors")
     architecture, tensors = get_family(config.family).load(state_dict, config)
     if any(map(np.iscomplexobj, tensors)):
-        raise Unreadable("wrong tensors", "it has complex numbers where the architecture has real ones")
+        raise WrongTensors("it has complex numbers where the architecture has real ones")
     return architecture, finite(np.concatenate([tensor.ravel() for tensor in tensors], dtype=np.float32))
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import NotFinite, WrongTensors
 from hiddenprobe.networks.architecture import Shape
 
 # Real numbers are float32 and complex ones complex64. Integers and booleans keep their types.
@@ -36,17 +36,15 @@ def no_place_for(names: Sequence[str]) -> str:
 def pick_tensors(state_dict: StateDict, shapes: Mapping[str, Shape]) -> list[np.ndarray]:
     """Return the tensors that `shapes` names, in its order. Each must be there, with that shape."""
     if absent := [name for name in shapes if name not in state_dict]:
-        raise Unreadable("wrong tensors", f"it lacks {quoted(absent)}")
+        raise WrongTensors(f"it lacks {quoted(absent)}")
     for name, shape in shapes.items():
         if state_dict[name].shape != shape:
-            raise Unreadable("wrong tensors", f"'{name}' has shape {state_dict[name].shape}, not {shape}")
+            raise WrongTensors(f"'{name}' has shape {state_dict[name].shape}, not {shape}")
     return [state_dict[name] for name in shapes]
 
 
 def finite(weights: np.ndarray) -> np.ndarray:
     """Return `weights`. Raise Unreadable if any is NaN or infinite."""
     if not np.isfinite(weights).all():
-        raise Unreadable(
-            "not finite", f"{np.count_nonzero(~np.isfinite(weights)):,} weights are NaN or infinite"
-        )
+        raise NotFinite(f"{np.count_nonzero(~np.isfinite(weights)):,} weights are NaN or infinite")
     return weights

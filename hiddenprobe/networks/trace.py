@@ -15,6 +15,11 @@ from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.architecture_table import derive, describe_each, possible, upload
 from hiddenprobe.networks.capture import Capture, unit_layers
 
+SAME_RESPONSE = (
+    "All probes get the same response, so they tell little about a network. If its inputs lie in "
+    "another range than these probes, say so in the architecture's 'input_range'."
+)
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -97,19 +102,19 @@ class Trace:
         return replace(self, hidden=self.hidden.clamp(-limit, limit).to(dtype))
 
 
-def same_response_warning(trace: Trace) -> str | None:
-    """Return a warning if no network's outputs or hidden responses tell any two probes apart."""
-    if trace.output.shape[1] < 2:
-        return None
+def ignores_probes(trace: Trace) -> Tensor:
+    """Return (B,): whether a network's outputs and hidden responses are the same for all probes."""
+    is_constant = trace.output.new_full((len(trace.output),), trace.output.shape[1] > 1, dtype=torch.bool)
     for by_probe in (trace.output, trace.hidden.transpose(1, 2).flatten(2)):
         values = by_probe.detach().float()
-        spread = (values - values[:, :1]).abs().flatten(1)
-        if spread.numel() and not (spread.amax(1) <= 1e-4 * values.abs().flatten(1).amax(1)).all():
-            return None
-    return (
-        "All probes get the same response, so they tell little about a network. If its inputs lie in "
-        "another range than these probes, say so in the architecture's 'input_range'."
-    )
+        if values.numel() and is_constant.any():
+            spread = (values - values[:, :1]).abs().flatten(1).amax(1)
+            is_constant &= spread <= 1e-4 * values.abs().flatten(1).amax(1)
+    return is_constant
+
+
+def same_response_warning(trace: Trace) -> str | None:
+    return SAME_RESPONSE if ignores_probes(trace).all() else None
 
 
 def _unit_layers(architecture: Architecture, capture: Capture) -> np.ndarray:

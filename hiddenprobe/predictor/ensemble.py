@@ -1,14 +1,20 @@
 """One predictor, or several whose predictions are averaged."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.networks import LoadedNetwork, Network
+from hiddenprobe.io.batches import batched
+from hiddenprobe.io.checkpoint import LoadedNetwork
+from hiddenprobe.io.log import ReadingLog
+from hiddenprobe.io.read import PredictorRules, read_networks, usable
+from hiddenprobe.io.sources import Source
 from hiddenprobe.kernels.batch_sizes import MAX_GPU_BATCH
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.registry import as_run
 from hiddenprobe.predictor import inference, saved
 from hiddenprobe.predictor.inference import Predictions
 from hiddenprobe.predictor.model import Predictor
@@ -39,23 +45,24 @@ class Ensemble:
             raise InputError(f"{action} takes one predictor, and {len(self.members)} were given.")
         return self.first
 
-    def read(self, network: Network, name: str, settings: Mapping[str, Any]) -> LoadedNetwork:
-        return self._checked(inference.load_for(self.first, network, name, settings))
+    def read(self, sources: Iterable[Source], log: ReadingLog) -> Iterator[LoadedNetwork]:
+        """Read networks as the zoo's were read. The log is told of any that the predictors do not fit."""
+        zoo = self.first.zoo
+        return usable(read_networks(sources, zoo.config, rules=PredictorRules(zoo.varying, self._adapt)), log)
 
-    def read_row(self, *row: Any) -> LoadedNetwork:
-        return self._checked(inference.load_row(self.first, *row))
-
-    def _checked(self, network: LoadedNetwork) -> LoadedNetwork:
-        for member in self.members[1:]:
-            member.check_compatible(network.architecture, network.name)
-        return network
+    def _adapt(self, architecture: Architecture, name: str) -> Architecture:
+        """Check the architecture, and return it with the zoo's forward pass and the caller's factory."""
+        zoo = self.first.zoo
+        for member in self.members:
+            member.check_compatible(architecture, name)
+        return as_run(zoo.family.as_configured(architecture, zoo.config, zoo.architecture, name), zoo.forward)
 
     def score(self, networks: Iterable[LoadedNetwork]) -> Predictions:
         """Average the members' numbers, probabilities and intervals, and join their embeddings."""
         if len(self.members) == 1:
             return inference.score(self.first, networks)
         by_member = [[inference.score(member, [])] for member in self.members]
-        for batch in inference.batched(networks, MAX_GPU_BATCH):
+        for batch in batched(networks, MAX_GPU_BATCH):
             for member, batches in zip(self.members, by_member, strict=True):
                 batches.append(inference.score(member, batch))
 

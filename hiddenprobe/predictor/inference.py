@@ -1,22 +1,17 @@
 """The one path from networks to predictions, for Python, the `predict` command and MLflow alike."""
 
-import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, as_public_errors
-from hiddenprobe.io.folders.parts import BATCH_BYTES
-from hiddenprobe.io.networks import LoadedNetwork, Network, batch_of, read, states_settings
-from hiddenprobe.io.references import network_of_row
+from hiddenprobe.io.batches import batch_of, batched
+from hiddenprobe.io.checkpoint import LoadedNetwork
 from hiddenprobe.kernels.batch_sizes import MAX_GPU_BATCH, BatchSizer
-from hiddenprobe.networks.architecture import Architecture
-from hiddenprobe.networks.registry import as_run, changed_config, parse_architecture
 from hiddenprobe.predictor.explanation import Explanation, explanation_of, joined, leave_out
 from hiddenprobe.predictor.model import Predictor
 
@@ -57,66 +52,25 @@ def overflowed(predictions: Predictions) -> np.ndarray:
     return ~np.isfinite(numbers).all(tuple(range(1, numbers.ndim)))
 
 
-def warn_of_odd_networks(predictions: Predictions, names: Sequence[str]) -> None:
-    meaningless = overflowed(predictions)
-    for index in np.flatnonzero(predictions.unfamiliar).tolist():
-        consequence = f": {OVERFLOWS}, and its prediction means nothing" if meaningless[index] else ""
-        warnings.warn(f"{names[index]} {UNFAMILIAR}{consequence}", stacklevel=3)
+def unfamiliar_warnings(predictions: Predictions, names: Sequence[str]) -> list[str]:
+    consequences = np.where(overflowed(predictions), f": {OVERFLOWS}, and its prediction means nothing", "")
+    return [
+        f"{names[row]} {UNFAMILIAR}{consequences[row]}."
+        for row in np.flatnonzero(predictions.unfamiliar).tolist()
+    ]
 
 
-def load_for(predictor: Predictor, network: Network, name: str, settings: Mapping[str, Any]) -> LoadedNetwork:
-    """Read a network as the predictor's zoo was read, and refuse one that it does not fit."""
-    zoo = predictor.zoo
-    if zoo.varying and not states_settings(network):
-        _check_given(zoo.varying, settings, name)
-    config, inherited = changed_config(zoo.config, settings, name), zoo.shared.keys() - settings.keys()
-    loaded = read(network, name, config, inherited)
-    _check_given(zoo.varying, {*settings, *loaded.stated}, name)
-    return loaded._replace(architecture=_checked_architecture(predictor, loaded.architecture, name))
-
-
-def _check_given(varying: Sequence[str], given: Collection[str], name: str) -> None:
-    # A frequency is asked for separately, and only of a network that has sines.
-    if missing_keys := [key for key in varying if key not in (*given, "frequency")]:
-        raise InputError(
-            f"{name}: the predictor's zoo had more than one {missing_keys[0]}, and weights do not say it. "
-            f"Give the setting '{missing_keys[0]}'."
-        )
-
-
-def load_row(
-    predictor: Predictor, name: str, architecture_text: str, weights: Any, reference_text: Any = None
-) -> LoadedNetwork:
-    """Read a row of a zoo table, and refuse a network that the predictor does not fit."""
-    try:
-        architecture, values = parse_architecture(architecture_text), np.asarray(weights, np.float32)
-    except (ValueError, TypeError, AttributeError) as error:
-        raise InputError(f"{name} is not a row of a zoo table ({error}).") from None
-    return network_of_row(name, _checked_architecture(predictor, architecture, name), values, reference_text)
-
-
-def _checked_architecture(predictor: Predictor, architecture: Architecture, name: str) -> Architecture:
-    """Check the architecture, and return it with the zoo's forward pass and the caller's factory."""
-    zoo = predictor.zoo
-    predictor.check_compatible(architecture, name)
-    return as_run(zoo.family.as_configured(architecture, zoo.config, zoo.architecture, name), zoo.forward)
-
-
-def batched(networks: Iterable[LoadedNetwork], max_size: int) -> Iterator[list[LoadedNetwork]]:
-    batch = []
+def noting_names(networks: Iterable[LoadedNetwork], names: list[str]) -> Iterator[LoadedNetwork]:
+    """Yield the networks, and add each one's name to `names`."""
     for network in networks:
-        batch.append(network)
-        if len(batch) == max_size or sum(member.weights.nbytes for member in batch) >= BATCH_BYTES:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
+        names.append(network.name)
+        yield network
 
 
 @torch.no_grad()
 @exact_float32()
 def score(predictor: Predictor, networks: Iterable[LoadedNetwork]) -> Predictions:
-    """Return the predictions for networks that `load_for` or `load_row` has read."""
+    """Return the predictions for networks that `Ensemble.read` has read."""
     task, model, device = predictor.task, predictor.model, predictor.label_mean.device
     numbers, in_range, embeddings = [predictor.predict([])], [np.empty(0, bool)], []
     batch_size = EVAL_BATCH if model.batches_embeddings else 1

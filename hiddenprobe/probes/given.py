@@ -18,10 +18,7 @@ from hiddenprobe.probes.fixed import MAX_PROBES
 
 MAX_FILE_BYTES, MAX_TEXT_FILE_BYTES = 2**30, 2**24
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff")
-RANDOM_TOKENS = (
-    "The probes are random token ids, since no tokenizer is saved with the checkpoints or their base. "
-    "For texts, name one in the architecture's 'tokenizer'."
-)
+
 # An array whose first axis counts probes, texts, or image files.
 GivenProbes = np.ndarray | list[str] | list[Path]
 

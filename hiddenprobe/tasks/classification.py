@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from hiddenprobe.core.errors import remark
+from hiddenprobe.core.errors import warning_about
 from hiddenprobe.tasks import metrics
 from hiddenprobe.tasks.class_names import as_classes, doubtful_classes
 from hiddenprobe.tasks.labels import LabelColumn
@@ -75,7 +75,9 @@ class Classification(Task):
         label_warnings, seen = doubtful_classes(self.classes), set(train_labels)
         if unseen := [name for index, name in enumerate(self.classes) if index not in seen]:
             label_warnings.append(
-                remark("classes that are not in the train split, and so will never be predicted", unseen)
+                warning_about(
+                    "classes that are not in the train split, and so will never be predicted", unseen
+                )
             )
         return label_warnings
 

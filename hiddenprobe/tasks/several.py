@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from hiddenprobe.core.errors import InputError, remark
+from hiddenprobe.core.errors import InputError, warning_about
 from hiddenprobe.tasks import metrics
 from hiddenprobe.tasks.labels import LabelColumn
 from hiddenprobe.tasks.regression import SIGMOID_LOSSES, Regression, ranking_loss, within_sigmoid
@@ -89,7 +89,7 @@ class SeveralTargets(Task):
                 raise InputError(f"no network of the train split has a label for the target '{name}'.")
             if np.nanmin(column) == np.nanmax(column):
                 constant.append(name)
-        return [remark("targets that are constant in the train split", constant)] if constant else []
+        return [warning_about("targets that are constant in the train split", constant)] if constant else []
 
 
 class SeveralNumbers(SeveralTargets):

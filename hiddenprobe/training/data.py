@@ -12,7 +12,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.base import Batch, Model, Precomputed
 from hiddenprobe.networks.architecture_table import upload
@@ -22,6 +21,7 @@ from hiddenprobe.networks.trace import Trace, merge
 from hiddenprobe.training import distributed
 from hiddenprobe.training.ragged import RaggedTensor
 from hiddenprobe.zoo.table import to_array
+from hiddenprobe.zoo.tracer import Tracer
 
 MAX_FEATURE_BYTES = 8 * 2**30
 MAX_PRECOMPUTED_BYTES = 2**30  # of a split; more are computed again in every step
@@ -30,7 +30,7 @@ MAX_FEATURE_SETS = 2  # that one split keeps between fits
 
 @dataclass(frozen=True)
 class SplitDataset:
-    """One split. Its rows are in order of `model_id`, so nothing depends on how the files were sharded."""
+    """One split. The order of its rows does not depend on how files were sharded or given."""
 
     rows: pa.Table
     take: Callable[[np.ndarray], Batch]  # returns the batch of the given rows
@@ -131,21 +131,19 @@ class SplitDataset:
             take_resident=partial(features.index_select, 0),
         )
 
-    @torch.no_grad()
-    @exact_float32()
-    def traced_once(self, model: Model) -> SplitDataset:
-        """Return this split as its traces on the model's fixed probes, held in memory."""
-        traces = [cast(Trace, model.to_input(batch)) for batch in self.batches(32)]
-        if not traces:
+    def traced_once(self, tracer: Tracer) -> SplitDataset:
+        """Return this split as its traces, held in memory as the cache would hold them."""
+        if not len(self):
             return self
-        architectures = [architecture for part in traces for architecture in part.architectures]
-        parts = zip(self.batch_rows(32), traces, strict=True)
-        output, hidden = merge([(rows.tolist(), part.output, part.hidden) for rows, part in parts])
+        take_networks = cast(Callable[[np.ndarray], NetworkBatch], self.take)
+        parts = [(list(rows), trace.stored()) for rows, trace in tracer.run(take_networks, len(self))]
+        architectures = [architecture for _, trace in parts for architecture in trace.architectures]
+        output, hidden = merge([(rows, trace.output, trace.hidden) for rows, trace in parts])
 
         def take(rows: np.ndarray) -> Trace:
             index, batch = upload(rows, output.device), [architectures[row] for row in rows]
-            units = max(len(unit_layers(architecture.widths, traces[0].capture)) for architecture in batch)
-            return Trace(output[index], hidden[index, :units], batch, traces[0].capture)
+            units = max(len(unit_layers(architecture.widths, tracer.capture)) for architecture in batch)
+            return Trace(output[index], hidden[index, :units], batch, tracer.capture)
 
         return SplitDataset(self.rows, take)
 

@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple, cast
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from hiddenprobe.core.devices import exact_float32
@@ -23,6 +24,7 @@ TYPICAL_NETWORKS = 16
 
 
 class Evaluation(NamedTuple):
+    rows: pa.Table  # of the split
     predictions: np.ndarray
     interval: tuple[np.ndarray, np.ndarray] | None
     scores: Scores
@@ -61,7 +63,7 @@ def evaluate(predictor: Predictor, dataset: SplitDataset, split: str) -> Evaluat
     scores, interval = predictor.task.score(dataset.labels, predictions), predictor.interval(predictions)
     if interval and split != "val":
         scores |= coverage(predictor.task, dataset.labels, *interval)
-    return Evaluation(predictions, interval, scores)
+    return Evaluation(dataset.rows, predictions, interval, scores)
 
 
 def _finite_predictions(predictor: Predictor, dataset: SplitDataset, split: str) -> np.ndarray:

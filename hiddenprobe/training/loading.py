@@ -6,13 +6,12 @@ from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.references import batch_reader
+from hiddenprobe.io.batches import batch_reader
 from hiddenprobe.methods.base import Batch
 from hiddenprobe.networks.architecture_table import ArchitectureTable
 from hiddenprobe.networks.batch import NetworkBatch
@@ -24,7 +23,7 @@ from hiddenprobe.networks.trace import Trace
 from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.ragged import Columns, RaggedTensor, ResidentRows, SharedRaggedTensor, load_columns
 from hiddenprobe.zoo import padded, traces
-from hiddenprobe.zoo.table import IDENTITY_COLUMNS, REFERENCE, with_labels
+from hiddenprobe.zoo.table import IDENTITY_COLUMNS, REFERENCE, join_labels
 
 
 def load_networks(
@@ -56,7 +55,7 @@ def _by_reference(
     """Return a split that opens its checkpoints batch by batch, or once if all their weights fit."""
     rows, take = table.select(IDENTITY_COLUMNS[:4]), batch_reader(table, layouts, device)
     lengths = np.array([layout.starts[-1] for layout in layouts], np.int64)
-    if get_family(layouts[0].architecture.family).reads_folders or 4 * lengths.sum() > budget:
+    if get_family(layouts[0].architecture.family).has_lazy_weights or 4 * lengths.sum() > budget:
         return SplitDataset(rows, take, by_reference=True)
     weights = (take(np.array([row])).values.cpu().numpy() for row in range(len(table)))
     store = RaggedTensor(weights, np.dtype("float32"), np.cumsum(lengths) - lengths, lengths, device)
@@ -101,13 +100,14 @@ def load_traces(
 def _read_sorted(
     files: Sequence[Location], schema: pa.Schema, extra_columns: list[str], labels: pa.Table | None
 ) -> tuple[pa.Table, np.ndarray]:
-    """Return the small columns in order of `model_id`, and where each of those rows lies in the files."""
+    """Return the small columns, and where each of those rows lies in the files.
+
+    The rows are in the order of `labels`, or else of `model_id`.
+    """
     table = arrow.read(files, schema, [*IDENTITY_COLUMNS, *extra_columns])
-    order = pc.sort_indices(table["model_id"]).to_numpy().astype(np.int64)
-    if labels is None:
-        return table.take(order), order
-    order = order[pc.is_in(table["model_id"], labels["model_id"].combine_chunks()).to_numpy()[order]]
-    return with_labels(table.take(order), labels), order
+    table = table.append_column("position", pa.array(np.arange(len(table))))
+    table = table.sort_by("model_id") if labels is None else join_labels(table, labels)
+    return table, table["position"].to_numpy()
 
 
 def _dataset(

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Sequence
-from statistics import mode
+from collections.abc import Collection
 from typing import Any
 
 from hiddenprobe.core.errors import InputError
@@ -16,23 +15,6 @@ from hiddenprobe.networks.registry import get_family, parse_architecture, parse_
 from hiddenprobe.tasks.registry import stored_task, task_fields
 from hiddenprobe.tasks.task import Task
 from hiddenprobe.zoo.properties import ZooProperties, envelope
-
-
-def signature(architecture: Architecture) -> str:
-    """Describe the inputs and outputs, which all the networks of a zoo must share."""
-    return f"inputs of shape {list(architecture.input_shape)} and {architecture.outputs} outputs"
-
-
-def check_same_interface(networks: Sequence[tuple[str, str]]) -> None:
-    """Given each network's name and signature, raise InputError for one that differs from most."""
-    if not networks:
-        return
-    usual = mode(network_signature for _, network_signature in networks)
-    for name, network_signature in networks:
-        if network_signature != usual:
-            raise InputError(
-                f"{name} has {network_signature}, where most have {usual}. All must take the same probes."
-            )
 
 
 class ZooInfo(Settings):

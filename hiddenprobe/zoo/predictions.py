@@ -7,14 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from hiddenprobe.core.errors import InputError, remark, unknown
+from hiddenprobe.core.errors import InputError, unknown, warning_about
+from hiddenprobe.io.tables.file_rows import OTHER_SHEETS, file_name
 from hiddenprobe.io.tables.label_tables import LabelTable, column_name, read_label_table
 from hiddenprobe.io.tables.numbers import is_missing, numbers
 from hiddenprobe.tasks.class_names import class_index
 from hiddenprobe.tasks.labels import table_column
 from hiddenprobe.tasks.multilabel import Multilabel
 from hiddenprobe.tasks.task import Scores, Task
-from hiddenprobe.zoo.folder.index import OTHER_SHEETS, file_name
 from hiddenprobe.zoo.folder.settings import FolderZoo
 
 NEED_PROBABILITIES = ("cross_entropy", "roc_auc")
@@ -65,7 +65,10 @@ class PredictionTable:
                 )
         left_out = {"rows that match no labelled network": strangers, OTHER_SHEETS: table.other_sheets}
         return cls(
-            task, predictions, has_probabilities, [remark(*pair) for pair in left_out.items() if pair[1]]
+            task,
+            predictions,
+            has_probabilities,
+            [warning_about(*pair) for pair in left_out.items() if pair[1]],
         )
 
     def score(self, labels: np.ndarray, predictions: np.ndarray) -> Scores:

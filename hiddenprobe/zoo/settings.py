@@ -35,4 +35,4 @@ class ZooSettings(Settings):
 
     def properties(self) -> ZooProperties:
         """Return the zoo's properties, as far as these settings tell them."""
-        return ZooProperties(family=self.family)
+        return ZooProperties(family=self.network_family)

@@ -1,8 +1,6 @@
 """The zoo table: a row per network, with its unpadded weights."""
 
-import math
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,27 +9,16 @@ import pyarrow as pa
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
+from hiddenprobe.io.formats.zoo_table import IDENTITY, REFERENCE, SCHEMA
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.references import Reference
-from hiddenprobe.tasks.task import Label
 
 SPLITS = ("train", "val", "test")
 HOLDOUT = "holdout"  # a further split, which `pad` takes out of the others
 
-# The columns that follow a network through every table.
-IDENTITY = [
-    ("model_id", pa.string()),
-    ("group", pa.string()),
-    ("split", pa.string()),
-    ("label", pa.float64()),
-    ("architecture", pa.string()),
-]
 IDENTITY_COLUMNS = [name for name, _ in IDENTITY]
 # In this table alone, `label` is a list if there are several targets.
 LABELS = arrow.versioned("labels", 1, IDENTITY[:4])
-# A `Reference` as JSON, for a network whose `weights` are empty because they stay in its own files.
-REFERENCE = pa.field("weights_reference", pa.string())
-SCHEMA = arrow.versioned("zoo", 2, [*IDENTITY, ("weights", pa.large_list(pa.float32())), REFERENCE])
 
 
 @dataclass(frozen=True)
@@ -51,6 +38,8 @@ class ZooRecord:
 def zoo_table(records: Sequence[ZooRecord], extras: Mapping[str, pa.DataType]) -> pa.Table:
     """Build a zoo table. Declaring the types of `extras` keeps all shards on one schema."""
     columns = {name: [getattr(record, name) for record in records] for name in IDENTITY_COLUMNS}
+    for name in ("group", "split"):  # which a folder's networks do not have
+        columns[name] = [cell or None for cell in columns[name]]
     columns["architecture"] = [record.architecture.model_dump_json() for record in records]
     columns["weights"] = arrow.lists([record.weights for record in records], pa.float32())
     columns[REFERENCE.name] = [record.reference and record.reference.model_dump_json() for record in records]
@@ -58,30 +47,22 @@ def zoo_table(records: Sequence[ZooRecord], extras: Mapping[str, pa.DataType]) -
     return pa.table(columns, pa.schema([*SCHEMA, *extras.items()], SCHEMA.metadata))
 
 
-def networks_in(
-    file: Location, start: int = 0, stop: int = sys.maxsize
-) -> Iterator[tuple[str, str, np.ndarray, str | None]]:
-    """Yield the id, architecture, weights and reference of rows `start` to `stop`, from a user's table."""
-    columns = ["model_id", "architecture", "weights", REFERENCE.name]
-    try:
-        for rows in arrow.read_slice([file], SCHEMA, columns, start, stop):
-            names, architectures, references = (rows[index].to_pylist() for index in (0, 1, 3))
-            yield from zip(names, architectures, arrow.rows_of(rows[2]), references, strict=True)
-    except (OSError, LookupError) as error:
-        raise InputError(f"{file} is not a whole zoo table: {error.__cause__ or error}") from None
-
-
-def with_labels(table: pa.Table, labels: pa.Table) -> pa.Table:
-    """Return `table`, with the group, split and label replaced for each `model_id` in `labels`."""
+def join_labels(networks: pa.Table, labels: pa.Table) -> pa.Table:
+    """Return the `networks` that `labels` lists, in its order and with its group, split and label."""
     import pyarrow.compute as pc
 
-    rows = pc.index_in(table["model_id"], labels["model_id"].combine_chunks())
+    positions = pc.index_in(labels["model_id"], networks["model_id"].combine_chunks())
+    labels, networks = labels.filter(positions.is_valid()), networks.take(positions.drop_null())
     for name in LABELS.names[1:]:
-        column = labels[name].take(rows)
-        if column.type == table[name].type:  # several targets have a list, where the table has one number
-            column = pc.coalesce(column, table[name])
-        table = table.set_column(table.schema.get_field_index(name), name, column)
-    return table
+        networks = networks.set_column(networks.schema.get_field_index(name), name, labels[name])
+    return networks
+
+
+def read_split_labels(file: Location, split: str) -> pa.Table:
+    """Return one split's rows of a table of labels."""
+    import pyarrow.compute as pc
+
+    return arrow.read([file], LABELS, LABELS.names).filter(pc.field("split") == split)
 
 
 def label_columns(table: pa.Table) -> pa.Table:
@@ -99,11 +80,6 @@ def to_array(column: pa.ChunkedArray) -> np.ndarray:
     if not pa.types.is_fixed_size_list(column.type):
         return column.to_numpy()
     return column.combine_chunks().flatten().to_numpy().reshape(-1, column.type.list_size)
-
-
-def stored_label(label: Label) -> float:
-    """Return what a zoo's own tables hold, which is NaN for several targets. Fits join the real labels."""
-    return math.nan if isinstance(label, tuple | list) else label
 
 
 def check_splits(labels: pa.Table) -> None:

@@ -1,7 +1,6 @@
-"""Run rows of the padded table on a fixed bank."""
+"""The one tracer: it runs networks on a fixed bank, for the cache, for `fit` and for `compare`."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +8,13 @@ import torch
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.devices import exact_float32
-from hiddenprobe.core.errors import RunError, is_out_of_memory
-from hiddenprobe.io.references import batch_reader
+from hiddenprobe.core.errors import is_out_of_memory
+from hiddenprobe.io.batches import batch_reader
 from hiddenprobe.kernels.batch_sizes import BatchSizer
 from hiddenprobe.networks.agreement import check_resident_trace, fall_back
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.family import Routes
+from hiddenprobe.networks.family import Bank, Routes
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.networks.resident import as_resident
@@ -27,8 +26,12 @@ from hiddenprobe.zoo.traces import TracedRows, to_table
 CHECKED_NETWORKS = 8
 
 
+def routes_on(bank: Bank, device: torch.device | str) -> Routes:
+    return {name: torch.from_numpy(route).to(device) for name, route in bank.items()}
+
+
 class Tracer:
-    """Traces table after table, exactly as float32 would, on the device that `routes` are on.
+    """Traces batch after batch, exactly as float32 would, on the device that `routes` are on.
 
     Args:
         routes: The bank.
@@ -45,17 +48,24 @@ class Tracer:
         self.is_checked = False
         self.fallback: str | None = None
 
-    @torch.no_grad()
-    @exact_float32()
+    def run(self, take: Callable[[np.ndarray], NetworkBatch], count: int) -> Iterator[tuple[range, Trace]]:
+        """Yield the rows of each batch with their trace. `take` makes a batch of any rows below `count`."""
+        return self.sizer.run(
+            lambda rows: (rows, self._trace(take(np.arange(rows.start, rows.stop)))), range(count)
+        )
+
     def __call__(self, rows: pa.Table) -> TracedRows:
-        take = self._batches_of(rows)
+        """Return rows of the padded table as the cache holds their traces."""
         units = traces.layers_of(rows, self.capture).offsets.to_numpy()  # where each network's begin
         output = hidden = None
-        for batch, result in self.sizer.run(
-            partial(self._trace_rows, take, rows["model_id"]), range(len(rows))
-        ):
+        is_finite = np.ones(len(rows), bool)
+        for batch, result in self.run(self._batches_of(rows), len(rows)):
+            if not self._is_in_range(result):
+                result = result.stored()
+                numbers = torch.cat([result.output.flatten(1), result.hidden.flatten(1)], 1)
+                is_finite[batch.start : batch.stop] = numbers.isfinite().all(1).cpu().numpy()
             if output is None or hidden is None:
-                output = torch.empty(len(rows), *result.output.shape[1:])
+                output = torch.empty(len(rows), *result.output.shape[1:], dtype=torch.float32)
                 hidden = torch.empty(
                     units[-1], *result.hidden.shape[2:], dtype=getattr(torch, self.capture.dtype)
                 )
@@ -68,7 +78,8 @@ class Tracer:
             destination.copy_(responses if responses.is_cpu else responses.to(hidden.dtype).contiguous())
         assert output is not None
         assert hidden is not None
-        return TracedRows(rows.select(IDENTITY_COLUMNS), output.numpy(), hidden.numpy())
+        overflowing = rows["model_id"].filter(~is_finite).to_pylist()
+        return TracedRows(rows.select(IDENTITY_COLUMNS), output.numpy(), hidden.numpy(), overflowing)
 
     def _batches_of(self, rows: pa.Table) -> Callable[[np.ndarray], NetworkBatch]:
         if padded.has_references(rows):
@@ -77,22 +88,14 @@ class Tracer:
         values = torch.tensor(weights, device=self.sizer.device)
         return NetworkBatch(values, np.cumsum(lengths) - lengths, padded.layouts(rows)).take
 
-    def _trace_rows(
-        self, take: Callable[[np.ndarray], NetworkBatch], names: pa.Array, rows: range
-    ) -> tuple[range, Trace]:
-        """Return the rows and their trace, whose responses lie within the range of the stored type."""
-        result = self._trace(take(np.arange(rows.start, rows.stop)))
+    def _is_in_range(self, result: Trace) -> bool:
+        """Return whether the stored type holds every number as it is."""
         limit = torch.finfo(getattr(torch, self.capture.dtype)).max
         extremes = [torch.aminmax(tensor) for tensor in (result.output, result.hidden) if tensor.numel()]
-        if all(-limit <= lowest.item() and highest.item() <= limit for lowest, highest in extremes):
-            return rows, result
-        result = result.stored()
-        is_finite = torch.cat([result.output.flatten(1), result.hidden.flatten(1)], 1).isfinite().all(1)
-        if not is_finite.all():
-            name = names[rows[int(is_finite.byte().argmin())]]
-            raise RunError(f"network {name} overflows on these probes: its responses are not finite.")
-        return rows, result
+        return all(-limit <= lowest.item() and highest.item() <= limit for lowest, highest in extremes)
 
+    @torch.no_grad()
+    @exact_float32()
     def _trace(self, batch: NetworkBatch) -> Trace:
         if self.fast and get_family(batch.architectures[0].family).has_gpu_kernels:
             try:

@@ -31,6 +31,7 @@ class TracedRows(NamedTuple):
     identity: pa.Table  # their IDENTITY_COLUMNS
     output: np.ndarray  # (n, N, C)
     hidden: np.ndarray  # (units, R, F): each network's units in turn, without padding
+    overflowing: list[str]  # the networks whose responses are not finite
 
 
 def layers_of(rows: pa.Table, capture: Capture) -> pa.Array:
@@ -44,7 +45,7 @@ def layers_of(rows: pa.Table, capture: Capture) -> pa.Array:
 
 def to_table(traced: TracedRows, capture: Capture) -> pa.Table:
     """Return the traces as rows of the trace table."""
-    identity, output, hidden = traced
+    identity, output, hidden, _ = traced
     layers = layers_of(identity, capture)
     units, unit_shape = np.diff(layers.offsets), np.tile(hidden.shape[1:], (len(output), 1))
     columns = [

@@ -1,29 +1,55 @@
 """Checks of checkpoints, archives and probes. Each raises InputError for what its stage would refuse."""
 
-from collections.abc import Iterator
+from pathlib import Path
 
-from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.errors import InputError, warnings_about
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.checkpoint import grouped_remarks
+from hiddenprobe.io.folders.search import is_training_file
+from hiddenprobe.io.log import ReadingLog
+from hiddenprobe.io.read import read_networks, usable
 from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.registry import get_family
 from hiddenprobe.probes.given import read_probes
+from hiddenprobe.zoo.checks import TooManyRejected, check_networks
 from hiddenprobe.zoo.folder.index import FolderIndex
-from hiddenprobe.zoo.folder.sample import CheckpointSample
-from hiddenprobe.zoo.info import check_same_interface, signature
+from hiddenprobe.zoo.folder.sample import open_sample, sample_sources
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from stages.fetch.checks import FileCheck
+from stages.ingest.folder import ADVICE
+from stages.jobs.files import Artifact
+from stages.jobs.inventory import inventory_of
 from stages.probes import ProbesConfig
 
 
-def check_checkpoints(folder: FolderIndex, sample: CheckpointSample) -> Iterator[str]:
-    """Yield warnings on how `ingest` will read the checkpoints, and on the first few that it leaves out."""
-    networks, refused = sample
-    if len(refused) > folder.zoo.max_rejected * len(folder.entries) or not networks:
-        count = f"{len(refused)} of the {len(refused) + len(networks)} checkpoints that were opened"
-        raise InputError("\n  ".join([f"{count} cannot be used:", *refused[:3]]))
-    yield from (f"This will be left out: {reason}" for reason in refused[:3])
-    yield from grouped_remarks((network.name, network.remarks) for network in networks)
-    check_same_interface([(network.name, signature(network.architecture)) for network in networks])
+def check_ingested(folder: FolderIndex, ingest: Artifact) -> list[str]:
+    """Hold the labels as they are now against what `ingest` found."""
+    try:
+        return check_networks(inventory_of(ingest), folder.labels, folder.zoo.max_rejected)
+    except TooManyRejected as error:
+        raise InputError(f"{error}\n{ADVICE} To read them again, run with '--from ingest --force'.") from None
+
+
+def check_sample(folder: FolderIndex) -> list[str]:
+    """Return what `ingest` will say, as far as the files' names and a sample of them tell."""
+    sample, labels = open_sample(folder), folder.labels
+    warnings = [f"This will be left out: {entry.message}" for entry in sample.unusable[:3]]
+    warnings += check_networks(sample, labels, folder.zoo.max_rejected)
+    names = [source.name for source in folder.sources if labels and source.name not in labels.by_name]
+    unlabelled = [name for name in names if not is_training_file(Path(name))]
+    return warnings + warnings_about({"files without a label": unlabelled})
+
+
+def rehearse(folder: FolderIndex, capture: Capture, learns_probes: bool) -> list[str]:
+    """Try the user's own model on its first usable checkpoint."""
+    from hiddenprobe.io.batches import batch_of
+
+    config = folder.zoo.architecture
+    results = read_networks(sample_sources(folder), config, folder.zoo.max_member_mb)
+    network = next(usable(results, ReadingLog()), None)
+    if not network:
+        return check_sample(folder)  # which says why none can be used
+    return get_family(config.family).rehearse(batch_of([network]), config, capture, learns_probes)
 
 
 def check_archives(zoo: PublishedZoo) -> None:

@@ -68,32 +68,18 @@ def run(
     The stages, in order: fetch, ingest, build, pad, probes, trace, compare, sweep, train, external, transfer,
     explain, report. An experiment has only those that it needs.
     """
-    from pipeline import checks
-    from pipeline.cli import views
+    from pipeline.cli.run import run_experiment
     from pipeline.cluster.executors import ExecutorChoice
     from pipeline.config.experiment import load
-    from pipeline.planning.plan import make_plan
-    from pipeline.runner import Runner
     from pipeline.store.index import ArtifactIndex
     from pipeline.store.roots import open_root
     from pipeline.store.selection import StageRange
-    from pipeline.terminal import Terminal
 
-    selection, executor_choice = StageRange(only, start, until), ExecutorChoice(executor, address)
+    stages, executor_choice = StageRange(only, start, until), ExecutorChoice(executor, address)
     config = load(experiment, overrides or (), "compare" in (only, start, until))
-    index, terminal = ArtifactIndex(open_root(root), config.name), Terminal()
-    nodes = selection.pick(make_plan(config), index)
-    runner = Runner(config, index, terminal, executor_choice, force)
-    pending = runner.pending(nodes)
-    for warning in checks.check_inputs(nodes, pending, index, dry_run):
-        terminal.log(f"warning: {warning}", "yellow")
-    if pending:
-        views.show_plan(terminal, index, nodes, pending)
-    else:
-        terminal.log("Nothing to do: everything is up to date.")
-    if not dry_run:
-        runner.run(nodes)
-        views.show_results(terminal, index, nodes, runner.tracker)
+    run_experiment(
+        config, ArtifactIndex(open_root(root), config.name), stages, executor_choice, force, dry_run
+    )
 
 
 @app.command()
@@ -121,7 +107,7 @@ def status(
         config = load(experiment, overrides or ())
         index = ArtifactIndex(open_root(root), config.name)
         states, show = (
-            views.status_of(make_plan(config), index),
+            views.status_of(make_plan(config, index.zoo_nodes()), index),
             views.show_status,
         )
     if as_json:

@@ -1,37 +1,36 @@
 """The `predict` command."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
 from hiddenprobe.core import user_code
+from hiddenprobe.core.devices import cuda_fault
 from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.paths import absolute_path, expand_home
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.checkpoint import grouped_remarks
+from hiddenprobe.io.find import find_networks
+from hiddenprobe.io.formats.zoo_table import ZooRows
+from hiddenprobe.io.log import MAX_NAMED, ReadingLog
+from hiddenprobe.io.tables.file_rows import with_table_settings
 from hiddenprobe.io.tables.label_tables import read_label_table
 from hiddenprobe.networks.registry import changed_config
-from pipeline.cli.network_files import MAX_NAMED, find_networks, refusal
+from hiddenprobe.predictor.ensemble import Ensemble
+from hiddenprobe.predictor.explanation import check_explainable
+from hiddenprobe.predictor.inference import UNFAMILIAR
 from pipeline.cli.score_files import check_replaceable, write_scores
 from pipeline.cluster import distributed
 from pipeline.store.roots import open_root
 from pipeline.terminal import Terminal
-from stages import predict
 from stages.jobs.files import Output
 from stages.jobs.stage import Job
-from stages.predict import Networks, PredictSpec, Scored, TableRows
-
-if TYPE_CHECKING:
-    from hiddenprobe.predictor.ensemble import Ensemble
+from stages.predict import PredictSpec, score_here, score_on_workers
 
 DEVICES = ("cpu", "cuda")
 SHOWN_EFFECTS = 3  # layers, and as many probes
@@ -73,25 +72,40 @@ def run_predict(arguments: PredictArguments) -> None:
     settings_table = (
         read_label_table(expand_home(arguments.settings), ["file"]) if arguments.settings else None
     )
-    shards, warnings = find_networks(paths, arguments.overrides, settings_table, config.family)
+    log = ReadingLog()
+    sources = [replace(source, settings=arguments.overrides) for source in find_networks(paths, config, log)]
+    if settings_table:
+        sources = with_table_settings(sources, settings_table, config.family, log)
+    tables = [source.name for source in sources if isinstance(source.location, ZooRows)]
+    if arguments.overrides or settings_table:
+        log.warn("zoo tables, which keep their own architecture settings", tables)
+    warnings = []
     if arguments.factory and not config.import_path:
         warnings.append(f"--factory is not used: the predictor reads the family {config.family}.")
     if arguments.method and not any(member.method.import_path for member in ensemble.members):
         warnings.append(f"--method is not used: the predictor's method is '{predictor.method.name}'.")
-    for warning in warnings:
+
+    work = None
+    if arguments.distributed and output:
+        # Finished shards wait beside the output, so the same command resumes after a crash.
+        weights = [folder / "weights.safetensors" for folder in spec.predictors]
+        stamp = distributed.work_stamp(sources, spec, [digest(file.read()) for file in weights])
+        work = open_root(f"{output}.work-{stamp}")
+        with distributed.on_ray(
+            work, "predict", terminal, sources, weights, arguments.address, arguments.device
+        ) as context:
+            scores = score_on_workers(Job("predict", spec, {}, Output(work), work), context, sources, log)
+    else:
+        scores = score_here(spec, ensemble, sources, log)
+    for warning in warnings + log.warnings():
         print(f"warning: {warning}", file=sys.stderr)
-    with ExitStack() as stack:
-        if arguments.distributed and output:
-            results = _score_on_ray(spec, shards, output, arguments, terminal, stack)
-        else:
-            results = [predict.score_networks(ensemble, shard, spec) for shard in shards]
-        for warning in grouped_remarks(pair for _, messages in results for pair in messages.remarks):
-            print(f"warning: {warning}", file=sys.stderr)
-        if tables := [rows for rows, _ in results if len(rows)]:
-            _show(pa.concat_tables(tables), output, terminal)
-    if refused := [reason for _, messages in results for reason in messages.refused]:
-        raise refusal(refused, "scored")
-    if not tables and not any(isinstance(shard, TableRows) for shard in shards):
+    scores = [rows for rows in scores if len(rows)]
+    if scores:
+        _show(pa.concat_tables(scores), output, terminal)
+    if work:
+        work.delete()
+    log.raise_refusals("scored")
+    if not scores and not tables:
         raise InputError("none of the files holds a network. Name one of them to be told what it holds.")
 
 
@@ -102,8 +116,6 @@ def _is_predictor(path: str) -> bool:
 
 
 def _check_can_give(ensemble: Ensemble, spec: PredictSpec) -> None:
-    from hiddenprobe.predictor.explanation import check_explainable
-
     if spec.embeddings and not any(list(member.parameters()) for member in ensemble.members):
         raise InputError(f"--embeddings: '{ensemble.first.method.name}' makes none.")
     if spec.explain:
@@ -112,8 +124,6 @@ def _check_can_give(ensemble: Ensemble, spec: PredictSpec) -> None:
 
 def _local_device(arguments: PredictArguments) -> str:
     """Return where this process runs the predictor. With `--distributed` it only reads it."""
-    from hiddenprobe.core.devices import cuda_fault
-
     if arguments.device not in (None, *DEVICES):
         raise InputError(f"--device: {unknown('device', arguments.device, DEVICES)}")
     if arguments.distributed or arguments.device == "cpu":
@@ -144,28 +154,7 @@ def _checked_output(arguments: PredictArguments) -> Location | None:
     return output
 
 
-def _score_on_ray(
-    spec: PredictSpec,
-    shards: list[Networks],
-    output: Location,
-    arguments: PredictArguments,
-    terminal: Terminal,
-    stack: ExitStack,
-) -> list[Scored]:
-    """Score on Ray. Finished shards wait beside the output, so the same command resumes after a crash."""
-    weights = [folder / "weights.safetensors" for folder in spec.predictors]
-    stamp = distributed.work_stamp(shards, spec, [digest(file.read()) for file in weights])
-    work = open_root(f"{output}.work-{stamp}")
-    job = Job("predict", spec, {}, Output(work), work)
-    with distributed.on_ray(job, terminal, shards, weights, arguments.address, arguments.device) as context:
-        results = list(predict.score_in_shards(job, context, shards))
-    stack.push(lambda failed, *_: None if failed else work.delete())
-    return results
-
-
 def _show(rows: pa.Table, output: Location | None, terminal: Terminal) -> None:
-    from hiddenprobe.predictor.inference import UNFAMILIAR
-
     unfamiliar = rows["file"].filter(rows["unfamiliar"]).to_pylist()
     if len(unfamiliar) > MAX_NAMED:
         unfamiliar[MAX_NAMED:] = [f"each of {len(unfamiliar) - MAX_NAMED:,} more"]

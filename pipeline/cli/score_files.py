@@ -8,8 +8,7 @@ import pyarrow as pa
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
-from hiddenprobe.predictor.columns import SCORE_COLUMN
-from stages.predict import SCORES
+from hiddenprobe.predictor.score_table import SCORE_COLUMN, SCORES
 from stages.rendering.csv_files import to_csv
 
 MAX_HEADER_BYTES = 2**22

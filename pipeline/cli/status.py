@@ -20,6 +20,7 @@ def status_of(plan: Plan, index: ArtifactIndex) -> dict[str, Any]:
         artifact = status.artifact
         if node in plan.optional and not artifact and status.state != "failed" and not activity:
             continue
+        last = artifact or index.last_artifact(node.name)
         stages.append(
             {
                 "name": node.stage.name,
@@ -29,11 +30,18 @@ def status_of(plan: Plan, index: ArtifactIndex) -> dict[str, Any]:
                 "reason": activity or status.reason,
                 "path": str(artifact.folder) if artifact else None,
                 "files": [str(file) for file in artifact.locations()] if artifact else [],
+                "last_path": str(last.folder) if last else None,
             }
         )
         if artifact and status.state == "done" and node.stage.name == "train":
             predictors.append({**node.tags, "path": str(artifact.folder / "predictor")})
-    return {"stages": stages, "predictors": predictors}
+    return {"stages": stages, "predictors": predictors, "labels": _last_labels(index)}
+
+
+def _last_labels(index: ArtifactIndex) -> str | None:
+    """Return the table of a folder zoo's labels, as the last run read them."""
+    tables = index.tables or {}
+    return str(index.root / "pad" / tables["pad"][0] / tables["labels"]) if "labels" in tables else None
 
 
 def _activity(node: Node, index: ArtifactIndex) -> str | None:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from hiddenprobe.core.errors import remark
+from hiddenprobe.core.errors import warning_about
 from hiddenprobe.core.paths import printable
 from hiddenprobe.core.units import format_bytes
 from pipeline.planning.nodes import Node
@@ -58,7 +58,7 @@ def show_results(terminal: Terminal, index: ArtifactIndex, nodes: Sequence[Node]
 
 def show_abandoned(terminal: Terminal, report: GcReport, deleted: bool) -> None:
     for reason, locations in report.kept.items():
-        terminal.log(remark(reason, [printable(str(location)) for location in locations]))
+        terminal.log(warning_about(reason, [printable(str(location)) for location in locations]))
     abandoned = report.abandoned
     if not abandoned:
         terminal.log("Nothing is abandoned.")

@@ -1,16 +1,14 @@
 """`--distributed`: a command's shards on Ray, outside any experiment."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.paths import printable
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.folders.parts import all_files_of
+from hiddenprobe.io.sources import Source
 from pipeline.cluster import connection, preflight
 from pipeline.planning.fingerprints import fingerprints
 from pipeline.store.roots import driver_folder
@@ -18,7 +16,6 @@ from pipeline.terminal import Terminal
 from stages.executors.on_ray import RayExecutor
 from stages.executors.ray_nodes import live_nodes
 from stages.jobs.stage import Job
-from stages.predict import Networks, TableRows
 from stages.workers.failures import RemoteFailure
 from stages.workers.resources import Resources, TraceWorkers
 
@@ -44,37 +41,32 @@ class CommandContext:
         """Nothing here has a learning curve."""
 
 
-def checkpoint_files(shards: Sequence[Networks]) -> list[Path]:
-    """Return the shards' files. A path that is no file is left for a worker to refuse by name."""
-    paths = [checkpoint.path for shard in shards if not isinstance(shard, TableRows) for checkpoint in shard]
-    return list(filter(os.path.isfile, all_files_of(paths)))
-
-
-def work_stamp(shards: Sequence[Networks], *settings: object) -> str:
+def work_stamp(sources: Sequence[Source], *settings: object) -> str:
     """Return a name for the work folder, so that only the same command on the same files resumes from it."""
-    return digest([*settings, shards, fingerprints(checkpoint_files(shards), "the checkpoints")])
+    return digest([*settings, sources, fingerprints([file for source in sources for file in source.files()])])
 
 
 @contextmanager
 def on_ray(
-    job: Job[Any],
+    work: Location,
+    log_name: str,
     terminal: Terminal,
-    shards: Sequence[Networks],
+    sources: Sequence[Source],
     reads: Sequence[Location] = (),
     address: str | None = None,
     device: str | None = None,
 ) -> Iterator[CommandContext]:
-    """Connect, and check that every node sees the job's work folder, `reads` and the first checkpoint."""
-    log = driver_folder(job.work) / f"{job.name}.log"
-    first = [Location.of(path) for path in checkpoint_files(shards[:1])[:1] if printable(path) == str(path)]
+    """Connect, and check that every node sees the work folder, `reads` and the first checkpoint."""
+    log = driver_folder(work) / f"{log_name}.log"
+    first = [Location.of(path) for path in sources[0].files()[:1] if printable(path) == str(path)]
     try:
         with terminal.working(log), connection.connect(address):
-            preflight.check_nodes_see(job.work, job.work, [*reads, *first])
+            preflight.check_nodes_see(work, work, [*reads, *first])
             if device == "cuda" and not any(node.gpus for node in live_nodes()):
                 raise InputError("--device: no node of the cluster has a GPU.")
-            yield CommandContext(terminal, job.work, device)
+            yield CommandContext(terminal, work, device)
     except RemoteFailure as error:
         with log.open("a") as file:
             file.write(error.failure.details)
         error_class = InputError if error.failure.is_input_error else RunError
-        raise error_class(f"{error}\nFinished work is kept in {job.work}. The details are in {log}") from None
+        raise error_class(f"{error}\nFinished work is kept in {work}. The details are in {log}") from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +18,7 @@ from hiddenprobe.methods.spec import MethodSpec, check_installed, check_suits, r
 from hiddenprobe.methods.train_settings import TrainSettings
 from hiddenprobe.zoo.catalog import ZOOS
 from hiddenprobe.zoo.holdout import Holdout
+from hiddenprobe.zoo.properties import ZooProperties
 from hiddenprobe.zoo.settings import ZooSettings
 from pipeline.config import yaml_config
 from pipeline.config.methods import read_methods
@@ -103,6 +104,7 @@ class Setup:
     holdout: Holdout | None
     transfer: Mapping[str, ZooSettings]
     compare: CompareConfig | None
+    compare_probes: ProbesConfig | None  # where a comparison does not use `probes`
     external: Mapping[str, tuple[Path, ...]]  # tables of predictions, by name
     labels: Mapping[str, str]  # of methods, where they differ from the names
     explain: bool
@@ -110,11 +112,27 @@ class Setup:
 
 @dataclass(frozen=True)
 class Experiment:
+    """An experiment as it was written. Reading one opens no checkpoint."""
+
     name: str
-    # The setting that a study varies, and a setup for each value. With no study, one setup under None.
+    origin: str  # what the user called it, which errors begin with
+    folder: Path  # that its paths are relative to
+    # The setting that a study varies, and the sections at each value. With no study, they are under None.
     studied: str | None
-    setups: Mapping[str | None, Setup]
+    variants: Mapping[str | None, ExperimentFile]
     resources: Resources
+
+    def setups(
+        self, properties_of: Callable[[ZooSettings], ZooProperties] = lambda zoo: zoo.properties()
+    ) -> dict[str | None, Setup]:
+        """Resolve the methods, whose defaults depend on what the zoo's networks are like."""
+        try:
+            return {
+                value: _setup(sections, self.folder, properties_of)
+                for value, sections in self.variants.items()
+            }
+        except InputError as error:
+            raise InputError(f"{self.origin}: {error}") from None
 
 
 def load(experiment: str, overrides: Sequence[str] = (), compares: bool = False) -> Experiment:
@@ -142,9 +160,17 @@ def load(experiment: str, overrides: Sequence[str] = (), compares: bool = False)
     if compares or "compare" in document:  # which YAML reads as null if it is empty
         document["compare"] = document.get("compare") or {}
     try:
-        return _resolve(file.stem, document, file.parent)
+        sections = parse(ExperimentFile, document, base=file.parent)
+        variants: dict[str | None, ExperimentFile] = {None: sections}
+        if sections.study:
+            documents = sections.study.variants(document)
+            variants = {
+                value: parse(ExperimentFile, variant, base=file.parent) for value, variant in documents
+            }
     except InputError as error:
         raise InputError(f"{experiment}: {error}") from None
+    studied = sections.study.setting if sections.study else None
+    return Experiment(file.stem, experiment, file.parent, studied, variants, sections.resources)
 
 
 def _spelled_out(document: Document) -> Document:
@@ -161,26 +187,19 @@ def _spelled_out(document: Document) -> Document:
     return document
 
 
-def _resolve(name: str, document: Document, base: Path) -> Experiment:
-    sections = parse(ExperimentFile, document, base=base)
-    if not (study := sections.study):
-        return Experiment(name, None, {None: _setup(sections, base)}, sections.resources)
-    setups: dict[str | None, Setup] = {
-        value: _setup(parse(ExperimentFile, variant, base=base), base)
-        for value, variant in study.variants(document)
-    }
-    return Experiment(name, study.setting, setups, sections.resources)
-
-
-def _setup(sections: ExperimentFile, base: Path) -> Setup:
+def _setup(
+    sections: ExperimentFile, base: Path, properties_of: Callable[[ZooSettings], ZooProperties]
+) -> Setup:
     zoo = _zoo(sections.zoo, base, "zoo")
     if not zoo.has_labels:
         _check_needs_no_labels(sections)
-    probes, properties = sections.probes, zoo.properties()
-    # Vectors are drawn alike either way, and a comparison's thresholds were chosen on noise.
-    takes_vectors, prefers_noise = properties.inputs or properties.inr, not zoo.has_labels
-    if takes_vectors or (prefers_noise and "smooth" not in probes.model_fields_set):
-        probes = probes.model_copy(update={"smooth": False})
+    probes, properties, compare_probes = sections.probes, properties_of(zoo), None
+    noise = probes.model_copy(update={"smooth": False})
+    if properties.inputs or properties.inr:  # vectors are drawn alike either way
+        probes = noise
+    elif probes.kind == "random" and "smooth" not in probes.model_fields_set:
+        # A comparison's thresholds were chosen on noise.
+        probes, compare_probes = (probes, noise) if zoo.has_labels else (noise, None)
     shared = sections.train.model_dump(exclude_unset=True)
     if "count" in probes.model_fields_set:
         shared["probes"] = probes.count
@@ -226,6 +245,7 @@ def _setup(sections: ExperimentFile, base: Path) -> Setup:
         sections.holdout,
         transfer_zoos,
         sections.compare or (None if zoo.has_labels else CompareConfig()),
+        compare_probes,
         entries.external,
         entries.labels,
         sections.explain,

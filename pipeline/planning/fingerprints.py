@@ -1,6 +1,7 @@
 """Tell whether a user's file has changed, wherever it now lies."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,10 +29,10 @@ def fingerprint(file: Path, setting: str, whole_up_to: int = HASHED_WHOLE) -> st
         raise InputError(f"{setting}: cannot read {file}: {error.strerror}.") from None
 
 
-def fingerprints(files: Sequence[Path], setting: str) -> list[str]:
-    total_bytes = sum(file.stat().st_size for file in files)
-    whole_up_to = FOLDER_HASHED_WHOLE if total_bytes <= FOLDER_HASHED_WHOLE else 0
-    return [fingerprint(file, setting, whole_up_to) for file in files]
+def fingerprints(files: Sequence[Path]) -> list[str | None]:
+    """Return a digest of each file, or None for one that cannot be read. Its reader will say why."""
+    whole_up_to = FOLDER_HASHED_WHOLE if sum(map(os.path.getsize, files)) <= FOLDER_HASHED_WHOLE else 0
+    return [fingerprint(file, str(file), whole_up_to) if os.access(file, os.R_OK) else None for file in files]
 
 
 def code_fingerprint(name: str, setting: str) -> str:

@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hiddenprobe.zoo.folder.labels import FolderLabels
 from pipeline.config.yaml_config import flatten
 from stages import (
     build,
@@ -27,7 +26,7 @@ from stages import (
     train,
     transfer,
 )
-from stages.jobs.stage import Stage
+from stages.jobs.stage import FolderLabels, Stage
 
 STAGES = {
     module.STAGE.name: module.STAGE
@@ -65,9 +64,11 @@ class Node:
     reads: tuple[Path, ...] = ()
     # A digest among the settings may also move with other settings, as the labels' does with the target.
     # By its dotted key: a stamp of the files alone, which tells whether they are what changed.
-    evidence: Mapping[str, str] = field(default_factory=dict)
-    # A folder zoo's labels as they are now, for a stage that reads them.
+    file_stamps: Mapping[str, str] = field(default_factory=dict)
+    # For a stage that reads them. A folder's `pad` has them only so that they are stored beside it.
     labels: FolderLabels | None = None
+    # The stage that it is made for, if no other reads it. Selecting that stage selects it too.
+    made_for: str | None = None
 
     @property
     def uses_pool(self) -> bool:

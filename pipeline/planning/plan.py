@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -13,13 +13,11 @@ from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.probes.given import read_probes
 from hiddenprobe.zoo.folder.settings import FolderZoo
-from hiddenprobe.zoo.holdout import Holdout
-from hiddenprobe.zoo.settings import ZooSettings
 from pipeline.config.experiment import Experiment, Setup
 from pipeline.planning.fingerprints import code_fingerprint, fingerprint, fingerprints
 from pipeline.planning.nodes import Node, with_upstream
-from pipeline.planning.sources import Labelling, Sources
-from stages import compare, explain, external, pad, probes, report, sweep, trace, train, transfer
+from pipeline.planning.zoos import Labelling, ZooNodes
+from stages import compare, explain, external, probes, report, sweep, trace, train, transfer
 from stages.report.config import Case, ReportConfig
 
 
@@ -31,13 +29,14 @@ class Plan:
     optional: frozenset[Node]
 
 
-def make_plan(experiment: Experiment) -> Plan:
-    """Plan the experiment."""
-    sources = Sources()
-    planner = _Planner(experiment, sources)
+def make_plan(experiment: Experiment, zoos: ZooNodes | None = None) -> Plan:
+    """Plan the experiment. Until a folder is ingested, the plan rests on a sample of its checkpoints."""
+    zoos = zoos or ZooNodes()
+    setups = experiment.setups(zoos.properties)
+    planner = _Planner(experiment.studied, setups, zoos)
     if experiment.studied:  # again, so that a shared artifact is not named after one value
-        shared_keys = {key for key, count in planner.keys.items() if count >= len(experiment.setups)}
-        planner = _Planner(experiment, sources, shared_keys)
+        shared_keys = {key for key, count in planner.keys.items() if count >= len(setups)}
+        planner = _Planner(experiment.studied, setups, zoos, shared_keys)
     needed = with_upstream(
         node
         for node in planner.nodes.values()
@@ -55,13 +54,19 @@ def make_plan(experiment: Experiment) -> Plan:
 
 
 class _Planner:
-    def __init__(self, experiment: Experiment, sources: Sources, shared: Container[str] = ()) -> None:
-        self.sources, self.shared = sources, shared
+    def __init__(
+        self,
+        studied: str | None,
+        setups: Mapping[str | None, Setup],
+        zoos: ZooNodes,
+        shared: Container[str] = (),
+    ) -> None:
+        self.zoos, self.shared = zoos, shared
         self.keys: Counter[str] = Counter()
         self.nodes: dict[str, Node] = {}  # by key, so that a study shares what its values do not change
         self.cases = []
-        for value, setup in experiment.setups.items():
-            self.study = {} if value is None else {"study": experiment.studied, "study_value": value}
+        for value, setup in setups.items():
+            self.study = {} if value is None else {"study": studied, "study_value": value}
             self.cases.append(self.case(value, setup))
 
     def add(self, node: Node) -> Node:
@@ -72,23 +77,20 @@ class _Planner:
         return self.nodes.setdefault(node.key, node)
 
     def case(self, value: str | None, setup: Setup) -> Case:
-        zoo, labelling = setup.zoo, self.sources.labelling(setup.zoo, setup.holdout)
-        padded = self._padded(zoo, setup.pad, setup.holdout, labelling)
-        other_zoos = {}
-        for name, other in setup.transfer.items():
-            other_labelling = self.sources.labelling(other, None)
-            other_zoos[name] = (
-                self._padded(other, setup.pad, None, other_labelling, f" for {name}"),
-                other_labelling,
+        zoo, labelling = setup.zoo, self.zoos.labelling(setup.zoo, setup.holdout)
+        padded = self.zoos.pad(zoo, setup.pad, setup.holdout, "", self.add)
+        other_zoos = {
+            name: (
+                self.zoos.pad(other, setup.pad, None, f" for {name}", self.add),
+                self.zoos.labelling(other, None),
             )
-        bank = self._bank(setup, padded, labelling)
+            for name, other in setup.transfer.items()
+        }
+        bank = self.add(self._bank(setup.probes, setup.bank_method, padded, labelling))
         traces = self._traces(setup, padded, bank)
         if setup.compare:
-            settings, inputs = (
-                {"compare": setup.compare.model_dump(mode="json")},
-                {"trace": traces[Capture()], "probes": bank},
-            )
-            self.add(Node(compare.STAGE, "compare", setup.compare, settings, inputs))
+            self._comparison(setup, padded, bank, traces)
+
         factory = zoo.architecture.import_path if isinstance(zoo, FolderZoo) else None
         fits: dict[str, tuple[str, ...]] = {}
         explanations = {}
@@ -162,28 +164,30 @@ class _Planner:
             labelling.apply(Node(transfer.STAGE, name, config, {"transfer": config.name}, inputs, tags))
         )
 
-    def _padded(
-        self,
-        zoo: ZooSettings,
-        config: pad.PadConfig,
-        holdout: Holdout | None,
-        labelling: Labelling,
-        suffix: str = "",
-    ) -> Node:
-        settings = {"pad": config.model_dump(mode="json"), "zoo": {"forward": zoo.forward}}
-        if holdout:
-            settings["holdout"] = holdout.model_dump(mode="json")
-        inputs = {"zoo": self.sources.node(zoo, suffix, self.add)}
-        # The labels only choose which file a network goes to, and so stay out of the key.
-        spec = pad.PadSpec(config, zoo.forward, holdout)
-        return self.add(Node(pad.STAGE, f"pad{suffix}", spec, settings, inputs, labels=labelling.labels))
+    def _comparison(self, setup: Setup, padded: Node, bank: Node, traces: dict[Capture, Node]) -> None:
+        """Add the stage `compare`. By default it probes as the command does, which the methods may not."""
+        assert setup.compare
+        if setup.compare_probes is None:
+            traced = traces[Capture()]
+        else:
+            bank = self._bank(setup.compare_probes, None, padded, Labelling())
+            bank = self.add(replace(bank, name="probes for compare", made_for="compare"))
+            traced = self.add(
+                replace(_trace("trace for compare", Capture(), padded, bank), made_for="compare")
+            )
+        inputs = {"trace": traced, "probes": bank}
+        if isinstance(setup.zoo, FolderZoo):
+            inputs["zoo"] = padded.inputs["zoo"]
+        settings = {"compare": setup.compare.model_dump(mode="json")}
+        self.add(Node(compare.STAGE, "compare", setup.compare, settings, inputs))
 
-    def _bank(self, setup: Setup, padded: Node, labelling: Labelling) -> Node:
-        config, bank_method = setup.probes, setup.bank_method
+    def _bank(
+        self, config: probes.ProbesConfig, bank_method: MethodSpec | None, padded: Node, labelling: Labelling
+    ) -> Node:
         settings = config.in_effect()
         if config.file and config.file.is_dir():
             images = cast(list[Path], read_probes(config.file))
-            settings["file"] = digest(fingerprints(images, "probes.file"))
+            settings["file"] = digest(fingerprints(images))
         elif config.file:
             settings["file"] = fingerprint(config.file, "probes.file")
         if bank_method:
@@ -195,7 +199,7 @@ class _Planner:
             {"probes": settings},
             {"pad": padded},
         )
-        return self.add(labelling.apply(node) if bank_method else node)
+        return labelling.apply(node) if bank_method else node
 
     def _traces(self, setup: Setup, padded: Node, bank: Node) -> dict[Capture, Node]:
         """Return a trace for each distinct capture. All but the first are named after a method."""
@@ -203,16 +207,17 @@ class _Planner:
         for method in setup.methods:
             for index, capture in enumerate(_captures(setup, method)):
                 readers.setdefault(capture, method.title + (f" ({index + 1})" if index else ""))
-        if setup.compare:
+        if setup.compare and setup.compare_probes is None:
             readers.setdefault(Capture(), "compare")
-        nodes = {}
-        for index, (capture, reader) in enumerate((readers or {Capture(): ""}).items()):
-            name = f"trace for {reader}" if index else "trace"
-            settings = {"capture": capture.model_dump(mode="json")}
-            nodes[capture] = self.add(
-                Node(trace.STAGE, name, capture, settings, {"pad": padded, "probes": bank})
-            )
-        return nodes
+        return {
+            capture: self.add(_trace(f"trace for {reader}" if index else "trace", capture, padded, bank))
+            for index, (capture, reader) in enumerate((readers or {Capture(): ""}).items())
+        }
+
+
+def _trace(name: str, capture: Capture, padded: Node, bank: Node) -> Node:
+    settings = {"capture": capture.model_dump(mode="json")}
+    return Node(trace.STAGE, name, capture, settings, {"pad": padded, "probes": bank})
 
 
 def _captures(setup: Setup, method: MethodSpec) -> list[Capture]:

@@ -5,19 +5,20 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from hiddenprobe import __version__
-from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import check_version
-from hiddenprobe.core.keys import digest
 from hiddenprobe.core.storage import Location
 from hiddenprobe.tasks.registry import task_fields
-from hiddenprobe.zoo import padded
-from hiddenprobe.zoo.table import label_columns
+from hiddenprobe.tasks.regression import Regression
 from pipeline.config.yaml_config import flatten
 from pipeline.planning.nodes import Node, with_upstream
+from pipeline.planning.zoos import ZooNodes
 from pipeline.store.artifact_dir import ArtifactDir, Manifest
+from pipeline.store.roots import is_written_by_runs
+from stages.fitting.labelled_zoo import store_labels
 from stages.jobs.files import Artifact
 
 RECORD_VERSION = 1
@@ -72,6 +73,15 @@ class ArtifactIndex:
         self.statuses[node] = status
         return status
 
+    def zoo_nodes(self) -> ZooNodes:
+        """Return what plans the zoos, with the knowledge of what this root holds."""
+        return ZooNodes(self._finished, partial(is_written_by_runs, self.root))
+
+    def _finished(self, node: Node) -> Artifact | None:
+        """Return the artifact of a node without inputs, if it is done by now."""
+        status = self.refresh(node)
+        return status.artifact if status.state == "done" else None
+
     def artifacts(self, nodes: Mapping[str, Node]) -> dict[str, Artifact]:
         return {role: artifact for role, node in nodes.items() if (artifact := self[node].artifact)}
 
@@ -84,7 +94,7 @@ class ArtifactIndex:
                 "release": __version__,
                 "settings": flatten(node.settings),
                 "inputs": {role: upstream.key for role, upstream in node.inputs.items()},
-                **({"evidence": node.evidence} if node.evidence else {}),
+                **({"file_stamps": node.file_stamps} if node.file_stamps else {}),
             }
             for node in nodes
             if self[node].state == "done"
@@ -92,16 +102,17 @@ class ArtifactIndex:
         has_changed = any(
             self.last.get(name, {}).get(field) != record.get(field)
             for name, record in records.items()
-            for field in ("key", "evidence", "release")
+            for field in ("key", "file_stamps", "release")
         )
         tables = self._tables(nodes) or self.tables
         if (has_changed or tables != self.tables) and not self.file_is_foreign:
             record = {"format_version": RECORD_VERSION, "artifacts": self.last | records, "tables": tables}
             self.file.write_json(record)
 
-    def last_artifact(self, stage: str) -> Artifact | None:
-        """Return what the experiment last made under the name of a stage, if it is still there."""
-        directory = ArtifactDir(self.root, stage, self.last[stage]["key"]) if stage in self.last else None
+    def last_artifact(self, name: str) -> Artifact | None:
+        """Return what the experiment last made under a node's name, if it is still there."""
+        stage = name.split()[0]
+        directory = ArtifactDir(self.root, stage, self.last[name]["key"]) if name in self.last else None
         manifest = directory and directory.manifest()
         return directory.artifact(manifest) if directory and manifest else None
 
@@ -112,15 +123,21 @@ class ArtifactIndex:
         if not pads:
             return None
         tables: dict[str, Any] = {"pad": [pad.key for pad in pads]}
-        tables["trace"] = [node.key for node in done if node.stage.name == "trace"]
+        traces = [node for node in done if node.stage.name == "trace"]
+        tables["trace"] = [node.key for node in traces if not node.made_for]
+        tables["trace"] = tables["trace"] or [node.key for node in traces]
         if not tables["trace"] and self.tables and self.tables["pad"] == tables["pad"]:
             tables["trace"] = self.tables["trace"]
-        if (labels := pads[0].labels) and (artifact := self[pads[0]].artifact):
-            file = self.directory(pads[0]).folder / f"labels-{digest(labels.identity())}.parquet"
-            if not file.exists():
-                stored = arrow.read(artifact.locations(), padded.SCHEMA, ["model_id", "architecture"])
-                file.write(arrow.to_parquet(label_columns(labels.join(stored))))
-            tables |= {"labels": file.name, "task": task_fields(labels.folder.task)}
+        labels, inputs = pads[0].labels, self.artifacts({"pad": pads[0], **pads[0].inputs})
+        if labels:
+            task = labels.folder.labels.task if labels.folder.labels else Regression()
+            tables |= {
+                "labels": store_labels(labels, inputs["zoo"], inputs["pad"]).name,
+                "task": task_fields(task),
+            }
+            # A study may give one set of tables several sets of labels, which are then several zoos.
+            in_use = {node.labels for node in done if node.labels and node.inputs.get("pad") is pads[0]}
+            tables["pad"] *= max(1, len(in_use))
         return json.loads(json.dumps(tables))
 
     def _invalid_reason(self, node: Node, manifest: Manifest, artifact: Artifact) -> str | None:
@@ -145,9 +162,11 @@ class ArtifactIndex:
             return "it was made by another release, and this one gives it another key"
         old, new = last["settings"], json.loads(json.dumps(flatten(node.settings)))
         changed = [key for key in new | old if old.get(key) != new.get(key) and not key.startswith("report.")]
-        # A record without evidence cannot show that the files changed, so any other cause comes first.
-        earlier = {**node.evidence, **last.get("evidence", {})}
-        causes = [key for key in changed if key not in node.evidence or earlier[key] != node.evidence[key]]
+        # A digest is named as the cause only if its files did change, or if nothing else did.
+        earlier = {**node.file_stamps, **last.get("file_stamps", {})}
+        causes = [
+            key for key in changed if key not in node.file_stamps or earlier[key] != node.file_stamps[key]
+        ]
         changes = [
             f"{key} changed from {_short(old.get(key))} to {_short(new.get(key))}"
             for key in causes or changed

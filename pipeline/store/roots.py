@@ -1,6 +1,7 @@
 """Where a run keeps things."""
 
 import hashlib
+import re
 from pathlib import Path
 
 import platformdirs
@@ -9,6 +10,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 
 RUN_FILE = "run.json"  # in a run's scratch folder: which experiment it is
+OWN_PATH = re.compile(r"[a-z]+/[0-9a-f]{16}|scratch|logs|mlartifacts|mlflow\.db|experiments/[^/]+\.json")
 
 
 def open_root(name: str) -> Location:
@@ -23,6 +25,12 @@ def open_root(name: str) -> Location:
         if not existing.is_dir():
             raise InputError(f"--root: {existing} is a file, not a folder.")
     return root
+
+
+def is_written_by_runs(root: Location, path: Path) -> bool:
+    """Return whether `path` is one of the root's own, and so none of the user's checkpoints."""
+    within = str(path).removeprefix(f"{root.path}/")
+    return root.is_local and bool(OWN_PATH.fullmatch(within))
 
 
 def driver_folder(root: Location) -> Path:

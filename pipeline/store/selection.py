@@ -34,7 +34,7 @@ class StageRange:
         named = {self.only, self.start, self.until}
         asked = with_upstream(node for node in plan.optional if node.stage.name in named)
         wanted = [node for node in plan.nodes if node not in plan.optional or node in asked]
-        nodes = [node for node in wanted if node.stage.name in self.stages]
+        nodes = [node for node in wanted if {node.stage.name, node.made_for} & set(self.stages)]
         if not nodes:
             present = ", ".join(dict.fromkeys(node.stage.name for node in plan.nodes))
             raise InputError(f"this experiment has no '{self.stages[-1]}' stage. Its stages are: {present}.")

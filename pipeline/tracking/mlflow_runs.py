@@ -31,7 +31,6 @@ ENVIRONMENT = {
     "MLFLOW_CONFIGURE_LOGGING": "false",  # so that its log joins the run's
 }
 MODEL_NEEDS = ("torch", "numpy", "pyarrow", "pydantic", "pyyaml", "safetensors")
-HUGGING_FACE_NEEDS = ("transformers", "peft", "pillow")
 
 
 def import_mlflow() -> Any:
@@ -154,7 +153,7 @@ class MlflowRuns:
         if "hiddenprobe.model" in self.client.get_run(run_id).data.tags:
             return
         zoo = ZooInfo(**(artifact.folder / "predictor/predictor.json").read_json()["zoo"])
-        needs = [*MODEL_NEEDS, *(HUGGING_FACE_NEEDS if zoo.family.reads_folders else ())]
+        needs = [*MODEL_NEEDS, *zoo.family.requirements]
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "predictor")
             folder.mkdir()

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.settings import Settings
 from hiddenprobe.networks.config import Patterns
 from hiddenprobe.probes import fixed
+from hiddenprobe.zoo import traces
 from stages.fitting.fits import BANK_FILE
 from stages.jobs.files import Artifact
+from stages.jobs.inventory import inventory_of
 from stages.jobs.stage import Context, Job, Stage
 from stages.jobs.summaries import CompareSummary, TraceSummary
 
@@ -28,19 +31,24 @@ class CompareConfig(Settings):
 
 
 def run(job: Job[CompareConfig], context: Context) -> CompareSummary:
+    from hiddenprobe.comparison.comparing import compare_responses
     from hiddenprobe.comparison.responses import check_probe_count
-    from hiddenprobe.comparison.result import Comparison, collect
     from stages.compare import report, summary
 
     bank = fixed.from_bytes((job.inputs["probes"].folder / BANK_FILE).read())
     check_probe_count(sum(map(len, bank.values())))
     context.progress(job, 0, "comparing")
-    everyone = sorted(collect(_responses(job.inputs["trace"]), ())[0], key=lambda network: network.name)
-    parent_names = _matching([network.name for network in everyone], job.config.parents or ())
-    networks = [network for network in everyone if network.name not in parent_names]
-    if not networks or len(everyone) < 2:
-        raise InputError("compare needs at least two networks, of which one is no parent.")
-    comparison = Comparison(networks, [network for network in everyone if network.name in parent_names])
+    traced, diverged = job.inputs["trace"], []
+    if "zoo" in job.inputs:  # a folder's, whose networks that diverged in training are outliers
+        diverged = [entry.name for entry in inventory_of(job.inputs["zoo"]).unusable if entry.has_diverged]
+    names = arrow.read(traced.locations(), traces.SCHEMA, ["model_id"])[0].to_pylist() + diverged
+    parents = _matching(sorted(names), job.config.parents or ())
+    networks = set(names) - parents
+    comparison, warnings = compare_responses(
+        _responses(traced, diverged, networks), _responses(traced, diverged, parents), by_name=True
+    )
+    for warning in warnings:
+        context.warn_once(warning)
     for name, content in report.files(comparison, bank).items():
         job.output.write(name, content)
     return CompareSummary(lines=summary.lines(comparison, bank), note=f"{len(networks):,} networks")
@@ -55,19 +63,20 @@ def _matching(names: Sequence[str], patterns: Sequence[str]) -> set[str]:
     return matched
 
 
-def _responses(traces: Artifact) -> Iterator[Responses]:
+def _responses(traced: Artifact, diverged: Sequence[str], wanted: set[str]) -> Iterator[Responses]:
     import torch
 
-    from hiddenprobe.comparison.responses import BATCH_SIZE, responses_in
+    from hiddenprobe.comparison.responses import BATCH_SIZE, Responses, responses_in
     from hiddenprobe.networks.trace import Trace
     from hiddenprobe.training.loading import load_traces
 
-    for file in traces.locations():
-        dataset = load_traces([file], TraceSummary.of(traces).capture, torch.device("cpu"))
+    yield from (Responses.diverged(name) for name in diverged if name in wanted)
+    for file in traced.locations() if wanted else ():
+        dataset = load_traces([file], TraceSummary.of(traced).capture, torch.device("cpu"))
         for rows in dataset.batch_rows(BATCH_SIZE):
-            batch = dataset.take(rows)
+            batch, names = dataset.take(rows), dataset.rows["model_id"].take(rows).to_pylist()
             assert isinstance(batch, Trace)
-            yield from responses_in(batch, dataset.rows["model_id"].take(rows).to_pylist())
+            yield from (responses for responses in responses_in(batch, names) if responses.name in wanted)
 
 
-STAGE = Stage("compare", 1, run)
+STAGE = Stage("compare", 2, run)

@@ -15,7 +15,7 @@ from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.core.units import format_bytes
 from hiddenprobe.zoo.published.settings import PublishedZoo
-from hiddenprobe.zoo.published.sources import Source
+from hiddenprobe.zoo.published.sources import PublishedFile
 from stages.fetch.checks import FileCheck
 from stages.jobs.files import Output, check_space
 from stages.jobs.shards import run_shards
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from stages.fetch.download import RemoteFile
 
 
-def sources_of(zoo: PublishedZoo) -> list[Source]:
+def sources_of(zoo: PublishedZoo) -> list[PublishedFile]:
     if not zoo.mirror:
         return list(zoo.files)
     return [replace(source, urls=(f"{zoo.mirror.rstrip('/')}/{quote(source.name)}",)) for source in zoo.files]
@@ -89,7 +89,7 @@ def _download(job: Job[PublishedZoo], context: Context) -> dict[str, Any]:
 
 
 def _join(
-    verify: bool, advice: str, output: Output, worker: Worker, download: tuple[Source, list[Output]]
+    verify: bool, advice: str, output: Output, worker: Worker, download: tuple[PublishedFile, list[Output]]
 ) -> tuple[Output, dict[str, Any]]:
     """Join one file's parts into `output`, and check the whole."""
     source, parts = download
@@ -103,7 +103,7 @@ def _join(
     return output, check.record()
 
 
-def _inspect(source: Source, settings: FetchWorkers, advice: str) -> RemoteFile:
+def _inspect(source: PublishedFile, settings: FetchWorkers, advice: str) -> RemoteFile:
     from stages.fetch.download import Client, HostError
 
     causes = []
@@ -116,7 +116,7 @@ def _inspect(source: Source, settings: FetchWorkers, advice: str) -> RemoteFile:
 
 
 def _parts(
-    source: Source, remote: RemoteFile, part_bytes: int
+    source: PublishedFile, remote: RemoteFile, part_bytes: int
 ) -> dict[str, tuple[str, RemoteFile, range | None]]:
     """Return a file's parts. Their names hold its version, so those of an older one are never reused."""
     stem = f"{source.name}-{hashlib.sha256(f'{remote.size} {remote.etag}'.encode()).hexdigest()[:8]}"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from hiddenprobe.zoo.published.sources import Source
+from hiddenprobe.zoo.published.sources import PublishedFile
 
 _TAR = rb"\x1f\x8b|\xfd7zXZ|.{257}ustar"
 _TEXT = rb"(\xef\xbb\xbf)?\s*"
@@ -15,7 +15,7 @@ MAGIC = {"zip": rb"PK", "tar": _TAR, "xz": _TAR, "json": _TEXT + rb"\{", "csv": 
 class FileCheck:
     """The check of one file. Stream its bytes through `watch`, and then ask for any `problem`."""
 
-    def __init__(self, source: Source, size: int, verify: bool) -> None:
+    def __init__(self, source: PublishedFile, size: int, verify: bool) -> None:
         self.source, self.head, self.size = source, b"", size
         self.expected = source.digest if verify else None
         self.hashes: dict[str, Any] = {"sha256": hashlib.sha256()}

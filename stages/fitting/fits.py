@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from hiddenprobe.core.errors import RunError, listed
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.tables.label_tables import column_name
 from hiddenprobe.methods.spec import MethodSpec
@@ -13,7 +14,7 @@ from hiddenprobe.probes import fixed
 from hiddenprobe.zoo.info import ZooInfo
 from stages.fitting.labelled_zoo import LabelledZoo
 from stages.jobs.files import Output
-from stages.jobs.stage import Context, Curve, Job
+from stages.jobs.stage import Curve, Job
 from stages.jobs.summaries import SweepSummary, TraceSummary
 from stages.workers.worker import SplitFiles, Worker
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from hiddenprobe.predictor.model import Predictor
     from hiddenprobe.training.checkpoint import History
     from hiddenprobe.training.data import SplitDataset
+    from hiddenprobe.training.fitting import FitResult
 
 BANK_FILE = "probes.safetensors"
 STATE_FILE = "state.safetensors"
@@ -59,18 +61,18 @@ class Fit:
     def of(
         cls,
         job: Job[Any],
-        context: Context,
         method: MethodSpec,
         seed: int,
         splits: Sequence[str],
         work: Location | None = None,
     ) -> Fit:
         """A fit on the job's inputs. It keeps its state in `work`, which by default is the job's own."""
-        zoo, capture = LabelledZoo.of(job, context), method.cached_capture
+        zoo, capture = LabelledZoo.of(job), method.cached_capture
         tables, bank = job.inputs["pad"], None
         if capture:
             traces = (artifact for artifact in job.inputs.values() if artifact.stage == "trace")
             tables = next(artifact for artifact in traces if TraceSummary.of(artifact).capture == capture)
+            _refuse_overflowing(zoo, TraceSummary.of(tables).overflowing, splits)
             bank = job.inputs["probes"].folder / BANK_FILE
         files = {split: zoo.split(split, tables, capture) for split in splits}
         targets = job.labels.folder.zoo.targets if job.labels else ()
@@ -85,13 +87,9 @@ class Fit:
         # The train split may take half, which leaves room for the others and for reading them.
         return worker.load(self.splits[split], 1 / 2 if split == "train" else 1 / 8)
 
-    def train(self, worker: Worker, pause: int | None = None) -> tuple[Predictor, History]:
-        """Train from the last saved state to the end, or until `pause` epochs are done."""
-        from hiddenprobe.training import trainer
-
-        bank = fixed.from_bytes(self.bank.read()) if self.bank else None
-        predictor = trainer.new_predictor(self.method, self.zoo, bank, self.seed).to(worker.device)
-        train, val = self.load("train", worker), self.load("val", worker)
+    def run(self, worker: Worker, scored: Sequence[str], pause: int | None = None) -> FitResult:
+        """Train from the last saved state to the end and score those splits, or stop after `pause` epochs."""
+        from hiddenprobe.training.fitting import fit_predictor
 
         def observe(history: History, done: float) -> None:
             self.progress.write(history, done)
@@ -99,18 +97,32 @@ class Fit:
                 {"fit": self.name, "done": done, **(history.curve[-1] if history.curve else {})}
             )
 
-        state = self.work / STATE_FILE
-        history = trainer.fit(predictor, train, val, self.seed, state, observe, pause, worker.uses_fast_path)
-        if worker.gpu_fault and worker.request.fast_path:
-            history.fallback = f"The GPU crashed ({worker.gpu_fault}), so the plain path runs from then on."
-        return predictor, history
-
-    def finish(self, predictor: Predictor, history: History, worker: Worker) -> None:
-        from hiddenprobe.training import evaluation
-
-        evaluation.finish(
-            predictor, history, self.load("train", worker), self.load("val", worker), self.target
+        result = fit_predictor(
+            self.method,
+            self.zoo,
+            lambda split: self.load(split, worker),
+            bank=fixed.from_bytes(self.bank.read()) if self.bank else None,
+            seed=self.seed,
+            device=worker.device,
+            scored=scored,
+            observe=observe,
+            fast=worker.uses_fast_path,
+            target=self.target,
+            state=self.work / STATE_FILE,
+            pause=pause,
         )
+        if worker.gpu_fault and worker.request.fast_path:
+            result.history.fallback = (
+                f"The GPU crashed ({worker.gpu_fault}), so the plain path runs from then on."
+            )
+        return result
+
+
+def _refuse_overflowing(zoo: LabelledZoo, overflowing: Sequence[str], splits: Sequence[str]) -> None:
+    for split in splits if overflowing else ():
+        names = sorted(set(overflowing) & set(zoo.rows(split)["model_id"].to_pylist()))
+        if names:
+            raise RunError(f"the responses of {listed(names)} overflow on these probes. Leave those out.")
 
 
 def save_predictor(predictor: Predictor, output: Output) -> None:

@@ -1,9 +1,9 @@
-"""A zoo as a fit sees it: networks from the stored tables, joined by `model_id` with the current labels."""
+"""A zoo as a fit sees it. A folder's networks are joined by `model_id` with its one small table of labels."""
 
 from __future__ import annotations
 
-import uuid
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -13,13 +13,14 @@ import pyarrow as pa
 from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.registry import parse_architecture
-from hiddenprobe.zoo import padded, traces
-from hiddenprobe.zoo.folder.labels import FolderLabels
+from hiddenprobe.zoo import padded
+from hiddenprobe.zoo.checks import check_zoo
 from hiddenprobe.zoo.info import ZooInfo
-from hiddenprobe.zoo.table import HOLDOUT, LABELS, SPLITS, label_columns
+from hiddenprobe.zoo.labels import ZooLabels, describe_zoo, labelled_networks, labels_table
+from hiddenprobe.zoo.table import HOLDOUT, LABELS, SPLITS, read_split_labels
 from stages.jobs.files import Artifact
-from stages.jobs.stage import Context, Job
+from stages.jobs.inventory import inventory_of
+from stages.jobs.stage import FolderLabels, Job
 from stages.jobs.summaries import PadSummary
 from stages.workers.worker import SplitFiles
 
@@ -27,52 +28,62 @@ from stages.workers.worker import SplitFiles
 @dataclass(frozen=True)
 class LabelledZoo:
     info: ZooInfo
-    split_sizes: Mapping[str, int]
-    # For a folder zoo: each split's ids, and its table of labels. Any other zoo's own tables are right.
-    joined: Mapping[str, tuple[frozenset[str], Location]] | None = None
+    pad: Artifact
+    labels_file: Location | None = None  # a folder's. Any other zoo's labels are in its own tables.
 
     @classmethod
-    def of(cls, job: Job[Any], context: Context) -> LabelledZoo:
-        return _join(job.inputs["pad"], job.labels, context.scratch)
+    def of(cls, job: Job[Any]) -> LabelledZoo:
+        pad = job.inputs["pad"]
+        return _join(job.labels, job.inputs["zoo"], pad) if job.labels else cls(PadSummary.of(pad).zoo, pad)
 
-    def rows(self, name: str, pad: Artifact) -> pa.Table:
+    def rows(self, split: str) -> pa.Table:
         """Return that split's `model_id`, `group`, `split` and `label`, in order of the first."""
-        if self.joined is None:
-            return arrow.read(pad.locations(f"{name}-"), padded.SCHEMA, LABELS.names).sort_by("model_id")
-        return arrow.read([self.joined[name][1]], LABELS, LABELS.names).sort_by("model_id")
+        if self.labels_file:
+            return read_split_labels(self.labels_file, split).sort_by("model_id")
+        return arrow.read(self.pad.locations(f"{split}-"), padded.SCHEMA, LABELS.names).sort_by("model_id")
 
-    def split(self, name: str, tables: Artifact, capture: Capture | None = None) -> SplitFiles:
-        """Where that split lies among `tables`, which are padded networks or else traces under `capture`."""
-        if self.joined is None:
-            return SplitFiles(tables.locations(f"{name}-"), capture)
-        ids, labels = self.joined[name]
-        files = tuple(
-            file for file, stored in _ids_by_file(tables, capture).items() if not ids.isdisjoint(stored)
-        )
-        return SplitFiles(files, capture, labels)
+    def split_sizes(self) -> dict[str, int]:
+        if self.labels_file:
+            return {split: len(self.rows(split)) for split in (*SPLITS, HOLDOUT)}
+        return PadSummary.of(self.pad).splits
+
+    def split(self, split: str, tables: Artifact, capture: Capture | None = None) -> SplitFiles:
+        """Return where that split lies among `tables`: padded networks, or else traces under `capture`."""
+        if not self.labels_file:
+            return SplitFiles(tables.locations(f"{split}-"), capture)
+        files = tables.locations() if len(self.rows(split)) else ()
+        return SplitFiles(files, capture, self.labels_file, split)
+
+
+def store_labels(labels: FolderLabels, ingest: Artifact, pad: Artifact) -> Location:
+    """Write the table of labels beside `pad`'s attempts, unless it is there. It is named for its content."""
+    inventory = inventory_of(ingest)
+    table = labels_table(
+        inventory, labels.folder.labels or ZooLabels.blank(inventory.networks), labels.holdout
+    )
+    content = arrow.to_parquet(table)
+    file = pad.folder.parent / f"labels-{hashlib.sha256(content).hexdigest()[:16]}.parquet"
+    if file.size() != len(content):
+        file.write(content)
+    return file
+
+
+def zoo_warnings(job: Job[Any]) -> Sequence[str]:
+    """Return all that the user was told of a folder, for the report to repeat."""
+    return _warnings(job.labels, job.inputs["zoo"]) if job.labels else ()
 
 
 @lru_cache(maxsize=16)
-def _join(pad: Artifact, labels: FolderLabels | None, scratch: Location) -> LabelledZoo:
-    summary = PadSummary.of(pad)
-    if labels is None:
-        return LabelledZoo(summary.zoo, summary.splits)
-    import pyarrow.compute as pc
-
-    rows = labels.join(arrow.read(pad.locations(), padded.SCHEMA, ["model_id", "architecture"]))
-    architectures = {parse_architecture(text) for text in rows["architecture"].unique().to_pylist()}
-    info = ZooInfo.of(architectures, labels.folder.task, labels.folder.configs(), summary.zoo.forward)
-    if summary.files_state_settings:
-        info = info.model_copy(update={"shared": summary.zoo.shared, "varying": summary.zoo.varying})
-    folder, joined = scratch / f"labels-{uuid.uuid4().hex[:8]}", {}
-    for split in (*SPLITS, HOLDOUT):
-        table, file = label_columns(rows.filter(pc.field("split") == split)), folder / f"{split}.parquet"
-        file.write(arrow.to_parquet(table))
-        joined[split] = frozenset(table["model_id"].to_pylist()), file
-    return LabelledZoo(info, {split: len(ids) for split, (ids, _) in joined.items()}, joined)
+def _warnings(labels: FolderLabels, ingest: Artifact) -> Sequence[str]:
+    folder = labels.folder
+    assert folder.labels
+    return folder.warnings + check_zoo(inventory_of(ingest), folder.labels, folder.zoo.max_rejected)
 
 
 @lru_cache(maxsize=16)
-def _ids_by_file(tables: Artifact, capture: Capture | None) -> dict[Location, list[str]]:
-    schema = traces.SCHEMA if capture else padded.SCHEMA
-    return {file: arrow.read([file], schema, ["model_id"])[0].to_pylist() for file in tables.locations()}
+def _join(labels: FolderLabels, ingest: Artifact, pad: Artifact) -> LabelledZoo:
+    folder = labels.folder
+    assert folder.labels
+    networks = labelled_networks(inventory_of(ingest), folder.labels)
+    info = describe_zoo(networks, folder.labels.task, PadSummary.of(pad).zoo.forward)
+    return LabelledZoo(info, pad, store_labels(labels, ingest, pad))

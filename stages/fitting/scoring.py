@@ -14,8 +14,7 @@ from hiddenprobe.zoo.table import IDENTITY, to_column
 from stages.jobs.files import Output
 
 if TYPE_CHECKING:
-    from hiddenprobe.predictor.model import Predictor
-    from hiddenprobe.training.data import SplitDataset
+    from hiddenprobe.training.evaluation import Evaluation
 
 # Version 2 added `low` and `high`, and lists in place of numbers for several targets.
 PREDICTIONS = arrow.versioned(
@@ -31,19 +30,13 @@ PREDICTIONS = arrow.versioned(
 )
 
 
-def score_splits(
-    predictor: Predictor, splits: Iterable[tuple[str, SplitDataset]], output: Output
-) -> dict[str, Scores]:
-    """Write `predictions.parquet`, and return the scores of each split that is not empty."""
-    from hiddenprobe.training.evaluation import evaluate
-
-    scores, tables = {}, []
-    for split, dataset in splits:
-        if len(dataset):
-            predictions, interval, scores[split] = evaluate(predictor, dataset, split)
-            tables.append(prediction_table(predictor.task, dataset.rows, predictions, interval))
+def write_predictions(task: Task, evaluations: Iterable[Evaluation], output: Output) -> None:
+    """Write `predictions.parquet`, with each split's rows in order of `model_id`."""
+    tables = [
+        prediction_table(task, rows, predictions, interval).sort_by("model_id")
+        for rows, predictions, interval, _ in evaluations
+    ]
     output.write("predictions.parquet", pa.concat_tables(tables or [PREDICTIONS.empty_table()]))
-    return scores
 
 
 def describe_scores(scores: dict[str, Scores], metric: str) -> str:

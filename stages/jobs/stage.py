@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from hiddenprobe.core.storage import Location
-from hiddenprobe.zoo.folder.labels import FolderLabels
+from hiddenprobe.zoo.folder.index import FolderIndex
+from hiddenprobe.zoo.holdout import Holdout
 from stages.jobs.files import Artifact, Output
 from stages.jobs.summaries import Summary
 from stages.workers.executor import Executor
@@ -16,6 +17,14 @@ from stages.workers.resources import Resources
 
 Config = TypeVar("Config")
 Curve = Sequence[Mapping[str, Any]]  # a row for each evaluation of a fit
+
+
+@dataclass(frozen=True)
+class FolderLabels:
+    """A folder zoo's labels as they are now. Its tables hold none."""
+
+    folder: FolderIndex
+    holdout: Holdout | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +36,7 @@ class Job(Generic[Config]):
     inputs: Mapping[str, Artifact]
     output: Output
     work: Location
-    # For a folder zoo: the labels as they are now, which take the place of those in the tables.
-    labels: FolderLabels | None = None
+    labels: FolderLabels | None = None  # for a folder zoo, whose `ingest` is then the input "zoo"
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,9 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.tasks.registry import stored_task
-from hiddenprobe.tasks.task import Scores, Task
+from hiddenprobe.tasks.task import Scores
 from hiddenprobe.zoo.info import ZooInfo
-from hiddenprobe.zoo.oversized import OVERSIZED
 from stages.jobs.files import Artifact
-
-# What the remarks on a folder's checkpoints begin with. Its other remarks are on its labels.
-CHECKPOINT_REMARKS = ("duplicate checkpoints", "rejected", OVERSIZED)
 
 
 class Summary(BaseModel):
@@ -35,39 +30,18 @@ class FetchSummary(Summary):
 class ZooSummary(Summary):
     """Of `build` or `ingest`."""
 
-    classes: tuple[str, ...] | None
-    task_name: str | None = None
-    target_names: tuple[str, ...] | None = None
-    # Of a folder: its distinct architecture configs, its warnings, and the digest of its tables' labels.
-    blueprints: list[dict[str, Any]] = []
-    remarks: list[str] = []
-    labels: str | None = None
-    reading_remarks: list[str] = []  # those of `remarks` that say how its checkpoints were read
-    files_state_settings: bool = False  # whether `blueprints` holds more than the user's settings
+    classes: tuple[str, ...] | None = None
     # Of a published zoo: whether it is all there, and networks by outcome and then by split or reason.
     complete: bool = False
     counts: dict[str, dict[str, int]] = {}
 
-    @property
-    def task(self) -> Task:
-        return stored_task(self.classes, self.task_name, self.target_names)
-
-    @property
-    def checkpoint_remarks(self) -> list[str]:
-        return [
-            remark
-            for remark in self.remarks
-            if remark.lower().startswith(CHECKPOINT_REMARKS) or remark in self.reading_remarks
-        ]
-
 
 class PadSummary(Summary):
-    zoo: ZooInfo
-    splits: dict[str, int]
+    zoo: ZooInfo  # of all its networks; a fit on a folder has that of the labelled ones
+    splits: dict[str, int]  # empty for a folder
     widths: list[tuple[tuple[int, ...], int]]  # how many networks have each list of hidden widths
     layer_shapes: int
     waste: float
-    files_state_settings: bool = False
 
 
 class TraceSummary(Summary):
@@ -76,6 +50,7 @@ class TraceSummary(Summary):
     span_seconds: float  # from the start of the first shard to the end of the last
     devices: list[str]
     gpu_ids: list[str]
+    overflowing: list[str] = []  # the networks whose responses are not finite
 
 
 class WorkerSummary(Summary):
@@ -118,10 +93,8 @@ class FitSummary(ScoresSummary):
     best_step: int
     parameters: int
     train_seconds: float
-    # Warnings about a folder's labels, as they were when this fit read them.
-    label_remarks: list[str] | None = None
-    # The networks in each split, if those labels moved them from where `pad` put them.
-    joined_splits: dict[str, int] | None = None
+    zoo_warnings: list[str] = []  # about a folder's checkpoints and labels, as they were for this fit
+    split_sizes: dict[str, int] = {}
     uncalibrated: str | None = None  # what the validation groups were too few for
     task: dict[str, Any] | None = None  # as `task_fields` gives it, where there is no predictor to say
 

@@ -104,14 +104,14 @@ def _sections(
 
 
 def _data_rows(inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]) -> list[tuple[str, str]]:
-    """What each stage before the fits made, and the splits that the fits used where those differ."""
+    """What each stage before the fits made, and the splits of a folder, which its tables do not hold."""
     rows = [
         (name, Summary.of(artifact).note)
         for name, artifact in inputs.items()
         if artifact.stage not in ("train", "external", "transfer", "explain")
     ]
     for fit in fits:
-        if sizes := fit.summary.joined_splits:
-            counts = ", ".join(f"{count:,} {split}" for split, count in sizes.items())
-            rows.append(("labels", f"{counts} in these fits. The tables above were made with other labels."))
+        if fit.case.zoo == "folder":
+            counts = ", ".join(f"{size:,} {split}" for split, size in fit.summary.split_sizes.items() if size)
+            rows.append(("labels", f"{counts} in these fits"))
     return list(dict.fromkeys(rows))

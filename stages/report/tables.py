@@ -219,14 +219,12 @@ def caveats(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence
 
 
 def notes(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence[ReportedFit]) -> list[str]:
-    """Return the caveats, and then the remarks on this run, which are printed under the table of scores."""
+    """Return the caveats, and then the warnings of this run, which are printed under the table of scores."""
     lines = caveats(config, inputs, fits)
     lines += [fit.summary.uncalibrated for fit in fits if fit.summary.uncalibrated]
     for case in config.cases:
         zoo = ZooSummary.of(inputs[case.source])
-        if case.zoo == "folder":
-            label_remarks = next(fit.summary.label_remarks for fit in fits if fit.case == case)
-            lines += zoo.remarks if label_remarks is None else label_remarks + zoo.checkpoint_remarks
+        lines += next(fit.summary.zoo_warnings for fit in fits if fit.case == case)
         if rejected := sum(zoo.counts.get("rejected", {}).values()):
             lines.append(f"{rejected:,} of its networks were rejected; see rejects.parquet.")
         lines.append(f"Forward pass: {case.forward} ({FORWARDS[case.forward]}).")

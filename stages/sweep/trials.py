@@ -27,8 +27,8 @@ logger = logging.getLogger(__name__)
 class Sweep(PooledJob):
     def __init__(self, job: Job[Search], context: Context) -> None:
         self.job, self.context, config = job, context, job.config.config
-        zoo = LabelledZoo.of(job, context)
-        if not zoo.split_sizes["val"]:
+        zoo = LabelledZoo.of(job)
+        if not zoo.split_sizes()["val"]:
             raise InputError("a sweep chooses on the validation split, and this zoo's is empty.")
         self.metric = zoo.info.task.metric
         self.choices = choices(config)
@@ -46,7 +46,7 @@ class Sweep(PooledJob):
                 self._record(number, TrialResult("failed", error=str(error)))
                 continue
             # A trial is given no network of the test split, and so cannot read it.
-            fit = Fit.of(job, context, method, config.seed, ("train", "val"), self._folder(number))
+            fit = Fit.of(job, method, config.seed, ("train", "val"), self._folder(number))
             self.fits[number] = replace(fit, name=f"{job.name} trial {number}")
             self._start(number, 0)
         self._judge_paused()
@@ -159,11 +159,14 @@ class Sweep(PooledJob):
 
 def _run_trial(fit: Fit, pause: int | None, worker: Worker) -> TrialResult:
     """Train until `pause` epochs are done, or to the end."""
-    predictor, history = fit.train(worker, pause)
+    predictor, history, evaluations = fit.run(worker, ["val"], pause)
     output, has_ended = on_rank_zero(Output(fit.work)), history.paused_selection_score is None
-    selection_score = history.paused_selection_score or history.best_selection_score
+    selection_score = history.paused_selection_score or ()
     if has_ended:
-        fit.finish(predictor, history, worker)
+        # The score is that of the model that is kept. The best of its curve only breaks a tie.
+        selection_score = (
+            predictor.task.selection_score(evaluations["val"].scores) + history.best_selection_score
+        )
         save_predictor(predictor, output)
     result = TrialResult(
         state="finished" if has_ended else "paused",

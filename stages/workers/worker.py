@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import is_out_of_memory
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.zoo.table import LABELS
+from hiddenprobe.zoo.table import read_split_labels
 from stages.workers import devices
 from stages.workers.resources import Request
 
@@ -34,8 +33,9 @@ class SplitFiles:
     files: tuple[Location, ...]
     # What the files hold: traces under this capture, or else padded networks.
     capture: Capture | None = None
-    # A table of the split's networks and their labels, where it is not simply all that the files hold.
+    # Where the files hold all the splits: the table of labels, and the name of this one.
     labels: Location | None = None
+    name: str = ""
 
 
 class Worker:
@@ -84,7 +84,7 @@ class Worker:
         if dataset is None:
             budget = min(distributed.all_gather(devices.data_budget(self.request, self.device)))
             self._evict(down_to=(1 - fraction) * budget)
-            labels = arrow.read([split.labels], LABELS, LABELS.names) if split.labels else None
+            labels = read_split_labels(split.labels, split.name) if split.labels else None
             if split.capture:
                 dataset = loading.load_traces(
                     split.files, split.capture, self.device, fraction * budget, labels

@@ -23,6 +23,7 @@ from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import check_version
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.archives import open_archive
+from hiddenprobe.io.formats.zoo_table import ZooRows
 from hiddenprobe.io.tables.label_tables import read_label_table
 from hiddenprobe.probes import given
 from hiddenprobe.zoo import table
@@ -177,7 +178,7 @@ def test_a_damaged_zoo_table_is_named(tmp_path):
     ]
     data = arrow.to_parquet(table.zoo_table(members, {})).to_pybytes()
     messages = refusals(
-        mutations(data), tmp_path / "zoo", lambda file: list(table.networks_in(Location.of(file)))
+        mutations(data), tmp_path / "zoo", lambda file: list(ZooRows(Location.of(file)).read())
     )
     assert len(messages) > 20
     assert all(str(tmp_path / "zoo") in message for message in messages)

@@ -259,7 +259,7 @@ def test_a_state_dict_loses_no_array():
 @pytest.mark.parametrize("missing", [None, "", " ", "N/A", "?", "NA", "-", float("nan"), pd.NA])
 @pytest.mark.parametrize("labels", [LABELS, ["clean", "backdoored"] * 6, [True, False] * 6])
 def test_a_network_with_a_missing_label_is_left_out_and_named(labels, missing):
-    with pytest.warns(UserWarning, match=r"for want of a label \(1\): absent\.pt\."):
+    with pytest.warns(UserWarning, match=r"cannot be used \(1\): absent\.pt \(unreadable\)"):
         predictor = fit([*labels, missing], [*MODELS, "absent.pt"])
     assert predictor.predict(MODELS).embeddings.tolist() == fit(labels).predict(MODELS).embeddings.tolist()
 
@@ -357,6 +357,6 @@ def test_a_model_that_cannot_run_or_train_its_probes_is_named():
         attempt("small batches")
     with pytest.raises(InputError, match=r"cannot pass gradients back.*cached"):
         attempt("numpy")
-    assert attempt("numpy", "hiddenprobe-cached").probes["input"].shape == (32, 3)
+    assert attempt("numpy", "hiddenprobe-cached").probes["input"].shape == (128, 3)
     with pytest.warns(UserWarning, match="No gradient reaches the probes"):
         attempt("detached")

@@ -63,7 +63,7 @@ def test_planning_opens_a_folders_checkpoints_to_refuse_a_method(tmp_path, width
 
 def test_the_published_sizes_follow_the_zoo():
     def width(zoo):
-        return load(zoo, ["methods=[ng-gnn]"]).setups[None].methods[0].settings.width
+        return load(zoo, ["methods=[ng-gnn]"]).setups()[None].methods[0].settings.width
 
     assert [width(zoo) for zoo in ("mnist-inr", "cifar10-gs", "cifar10-wp")] == [32, 256, 64]
 
@@ -71,7 +71,7 @@ def test_the_published_sizes_follow_the_zoo():
 def test_the_papers_sweep_gives_trees_as_many_settings_as_the_others():
     from stages.sweep.search import choices
 
-    setup = load("cifar10-gs", ["methods=[nfn-np, lightgbm, random-forest]", "sweep.preset=paper"]).setups[
+    setup = load("cifar10-gs", ["methods=[nfn-np, lightgbm, random-forest]", "sweep.preset=paper"]).setups()[
         None
     ]
     for search in setup.searches.values():

@@ -23,7 +23,7 @@ def test_it_shows_the_versions_and_checks_every_family():
     assert f"torch {torch.__version__.partition('+')[0]}" in out
     assert ("No GPU: PyTorch" in out) != ON_GPU
     for name, family in families().items():
-        if family.reads_folders:  # it has no fast path to check
+        if family.has_lazy_weights:  # it has no fast path to check
             continue
         verdict = "needs a GPU" if family.has_gpu_kernels and not ON_GPU else "passed"
         assert re.search(rf"{name} +hiddenprobe +{verdict} +\d+\.\d\d", out), name

@@ -18,8 +18,6 @@ import hiddenprobe
 from tests.support.commands import Project
 from tests.support.commands import hiddenprobe as command
 
-pytestmark = pytest.mark.xfail(reason="each entry point still has a reader and a fit of its own")
-
 CNN = {"family": "cnn", "activation": "relu", "stride": 1, "padding": 0, "input_shape": [1, 6, 6]}
 FLAGS = [f"--set={key}={value}" for key, value in CNN.items()]
 SMALL = {"size": "small", "epochs": 2, "batch_size": 8}

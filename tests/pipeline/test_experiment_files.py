@@ -9,6 +9,7 @@ import torch
 from pipeline.config import yaml_config
 from pipeline.config.experiment import load
 from pipeline.planning.plan import make_plan
+from pipeline.planning.zoos import ZooNodes
 from tests.support.commands import hiddenprobe
 from tests.support.models import mlp
 
@@ -156,7 +157,7 @@ def test_settings_layer_from_defaults_to_a_methods_own(project):
           hiddenprobe:
         """
     )
-    statnn, probegen, default = (method.settings for method in load(str(project.file)).setups[None].methods)
+    statnn, probegen, default = (method.settings for method in load(str(project.file)).setups()[None].methods)
     assert (statnn.clip, statnn.width, statnn.epochs, statnn.lr) == (3, 128, 7, 0.5)
     assert (probegen.epochs, probegen.steps, probegen.lr) == (None, 11, 0.01)
     assert (default.epochs, default.probes) == (7, 128)
@@ -166,9 +167,9 @@ def test_paths_are_relative_to_the_file_or_after_set_to_the_current_folder(proje
     (project.folder / "elsewhere").mkdir()
     monkeypatch.chdir(project.folder / "elsewhere")
     project.file.write_text("{zoo: build-wild-park, probes: {kind: file, file: p.npy}}")
-    assert load(str(project.file)).setups[None].probes.file == project.folder / "p.npy"
+    assert load(str(project.file)).setups()[None].probes.file == project.folder / "p.npy"
     assert (
-        load(str(project.file), ["probes.file=q.npy"]).setups[None].probes.file
+        load(str(project.file), ["probes.file=q.npy"]).setups()[None].probes.file
         == project.folder / "elsewhere/q.npy"
     )
 
@@ -213,7 +214,7 @@ def test_a_folder_gets_the_defaults_for_its_number_of_inputs(project, inputs, ex
         "zoo: {name: folder, source: ., labels: labels.csv, target: y, "
         "architecture: {family: mlp, activation: tanh}}"
     )
-    settings = load(str(project.file)).setups[None].methods[0].settings
+    settings = load(str(project.file)).setups(ZooNodes().properties)[None].methods[0].settings
     assert (settings.picture, settings.probe_lr, settings.capture().site) == expected
     assert "0.pt has inputs of shape" in project.run("--dry-run", expect=2).err
     torch.save(mlp(inputs, 4, 1).state_dict(), project.folder / "0.pt")

@@ -48,7 +48,13 @@ def test_what_does_not_match_is_reported_by_name(fitted):
     ):
         assert remark in fitted.first_output
     assert "benchmark" not in fitted.first_output
-    assert fitted.table("ingest").group_by("group").agg(pl.col("split").n_unique())["split"].max() == 1
+    assert (
+        pl.read_parquet(fitted.status()["labels"])
+        .group_by("group")
+        .agg(pl.col("split").n_unique())["split"]
+        .max()
+        == 1
+    )
 
 
 def test_a_folder_zoos_fits_are_tracked(fitted):
@@ -89,7 +95,7 @@ def test_actors_score_a_folder_and_a_zoo_table_as_one_process_does(cluster, fitt
         assert "'absent' in 'ignore' matches no tensor (30)" in result.err
     local, distributed = (pl.read_parquet(tmp_path / f"{name}.parquet") for name in ("here", "there"))
     assert local["file"].to_list() == distributed["file"].to_list()
-    assert len(distributed) == 29 + 30
+    assert len(distributed) == 30 + 30
     for column in ("prediction", "embedding"):
         np.testing.assert_allclose(distributed[column].to_list(), local[column].to_list(), atol=1e-5)
     assert sorted(file.name for file in tmp_path.iterdir()) == ["here.parquet", "odd.pt", "there.parquet"]

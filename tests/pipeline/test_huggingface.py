@@ -96,7 +96,7 @@ def test_python_fits_on_texts_and_starts_soft_prompts_from_them(adapters):
     folders, arguments = sorted((adapters.folder / "adapters").iterdir())[:8], {"size": "small", "epochs": 1}
     family = {"family": "huggingface"}
     cached = library.fit(folders, range(8), family, method="hiddenprobe-cached", **arguments)
-    assert len(cached.probes["text"]) == 32
+    assert len(cached.probes["text"]) == 64  # all the built-in prompts, as a run takes
     joint = library.fit(folders, range(8), family, probes=TEXTS, probe_lr=1e-3, **arguments)
     start = new_model().get_input_embeddings().weight[2].detach()  # of "the"
     assert 0 < np.abs(joint.probes["embeddings"][0, 0] - start.numpy()).max() < 1e-3

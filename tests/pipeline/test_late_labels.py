@@ -7,7 +7,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 import torch
+from polars.testing import assert_frame_equal
 
+from hiddenprobe import load_zoo
+from hiddenprobe.zoo.folder import sample
 from tests.support.commands import Project
 from tests.support.models import mlp, shifted_mlps
 
@@ -38,6 +41,7 @@ def first_run(tmp_path_factory):
         "kind": ["abc"[number % 3] for number in range(30)],
         "sparse": [number % 7 or None for number in range(30)],
     }
+    torch.save(mlp(3, 8, 6, 2).state_dict(), folder / "zoo/later.pt")
     pl.DataFrame(table).write_csv(folder / "labels.csv")
     project = Project(folder, DOCUMENT)
     project.run("--until=train")
@@ -68,6 +72,7 @@ CHANGES = {
     "classes for a number": (["zoo.target=kind"], {}, 'zoo.target changed from "shift" to "kind"'),
     "a target that some lack": (["zoo.target=sparse"], {}, "zoo.target changed"),
     "one label": ([], {"shift": in_row(3, 9.5, "shift")}, "zoo.labels changed"),
+    "a first label": ([], {"file": in_row(3, "later.pt", "file")}, "zoo.labels changed"),
     "groups": ([], {"group": pl.int_range(pl.len()) // 2}, "zoo.labels changed"),
     "the draw of the splits": (["zoo.seed=1"], {}, "zoo.seed changed from 0 to 1"),
 }
@@ -81,7 +86,7 @@ def test_a_change_of_labels_redoes_only_the_fits_and_they_equal_a_fresh_runs(pro
     assert project.not_done(*flags) == {*FITS, "report"}
     assert project.rows(*flags)["train statnn seed 0"]["reason"].startswith(reason)
 
-    assert "The zoo's tables are kept" in project.run("--until=train", *flags).out
+    project.run("--until=train", *flags)
     assert [project.paths(*flags)[stage] for stage in KEPT] == [before[stage] for stage in KEPT]
     assert project.not_done(*flags) == {"report"}
     fresh = with_inputs_of(project, Project(tmp_path / "fresh", DOCUMENT))
@@ -98,7 +103,7 @@ def test_the_report_counts_the_networks_that_the_fits_used(project):
 
 
 def test_a_column_that_no_fit_reads_redoes_nothing(project):
-    edit_labels(project, kind=pl.lit("z"), note=pl.lit("new"))
+    edit_labels(project, kind=pl.lit("z"), note=pl.lit("new"), activation=pl.lit("Tanh"))
     assert project.not_done() == {"report"}
 
 
@@ -115,22 +120,18 @@ def test_a_holdout_reads_the_table_as_it_is_now(project):
 
 def test_the_report_names_the_files_that_lack_the_current_target(project):
     out = project.run("zoo.target=sparse", "methods={statnn: {size: small}}").out
-    assert out.count("Files without a label (5): 0.pt, 14.pt") == 2  # as a warning, and under the table
+    assert out.count("Files without a label (6): 0.pt, 14.pt") == 2  # as a warning, and under the table
 
 
-@pytest.mark.parametrize("change", ["checkpoint", "setting", "new network", "force"])
-def test_an_earlier_ingest_is_not_taken_for_other_networks(project, change):
+@pytest.mark.parametrize("change", ["checkpoint", "setting", "new network"])
+def test_other_networks_or_settings_are_ingested_again(project, change):
     flags = ["zoo.target=sparse", "--dry-run"]
     if change == "checkpoint":
         torch.save(mlp(3, 8, 6, 2).state_dict(), project.folder / "zoo/5.pt")
     elif change == "setting":
         edit_labels(project, activation=pl.lit("relu"))
-    elif change == "new network":
-        shutil.copy(project.folder / "zoo/1.pt", project.folder / "zoo/30.pt")
-        with (project.folder / "labels.csv").open("a") as file:
-            file.write("30.pt,0.5,a,1\n")
     else:
-        flags.append("--force")
+        shutil.copy(project.folder / "zoo/1.pt", project.folder / "zoo/30.pt")
     (row,) = [line.split() for line in project.run(*flags).out.splitlines() if line.split()[:1] == ["ingest"]]
     assert row[:3] == ["ingest", "run", "stale:"]
 
@@ -138,3 +139,62 @@ def test_an_earlier_ingest_is_not_taken_for_other_networks(project, change):
 def test_a_stray_file_beside_the_tables_does_not_cost_a_new_ingest(project):
     Path(project.paths()["ingest"], ".DS_Store").touch()
     assert project.not_done("zoo.target=sparse") == {*FITS, "report"}
+
+
+def test_the_tables_hold_every_checkpoint_and_no_label(project):
+    for stage in ("ingest", "pad", "trace"):
+        rows = project.table(stage)
+        assert "later.pt" in rows["model_id"]
+        assert (len(rows), rows["split"].count(), rows["group"].count()) == (31, 0, 0)
+        assert rows["label"].is_nan().all()
+    labels = pl.read_parquet(project.status()["labels"])
+    assert labels["label"].equals(labels["shift"])
+    assert [item["model_id"] for item in load_zoo("tiny", project.root)] == sorted(labels["model_id"])
+    assert len(labels) == 30
+
+
+def test_an_unlabelled_file_that_cannot_be_used_is_listed_and_stops_nothing_until_it_has_a_label(project):
+    before = {fit: project.table(fit) for fit in FITS}
+    zoo, state = project.folder / "zoo", mlp(3, 8, 6, 2).state_dict()
+    (zoo / "cut.pt").write_bytes((zoo / "1.pt").read_bytes()[:200])
+    (zoo / "dangling.pt").symlink_to("absent")
+    torch.save(state | {"0.bias": state["0.bias"] * torch.nan}, zoo / "nan.pt")
+    torch.save({name: torch.full_like(tensor, 3e38) for name, tensor in state.items()}, zoo / "huge.pt")
+    for number in range(40):  # more than have a label
+        torch.save(mlp(5, 4, 7).state_dict(), zoo / f"other-{number}.pt")
+    out = project.run("--until=train").out
+    assert "cannot be used (43): cut.pt (corrupt), dangling.pt (unreadable), nan.pt (not finite)" in out
+    assert "overflow (1): huge.pt" in out
+    assert project.not_done() == {"report"}
+    for fit in FITS:
+        assert_frame_equal(project.table(fit), before[fit], abs_tol=1e-4)
+
+    for name, code, message in [
+        ("cut.pt", 2, "cut.pt: corrupt"),
+        ("other-0.pt", 2, "other-0.pt has inputs of shape [5]"),
+        ("huge.pt", 1, "the responses of huge.pt overflow"),
+    ]:
+        edit_labels(project, file=in_row(3, name, "file"))
+        assert message in project.run("--until=train", "methods=[hiddenprobe-cached]", expect=code).err
+
+
+def test_a_root_inside_the_folder_is_not_taken_for_checkpoints(first_run, tmp_path):
+    project = with_inputs_of(first_run, Project(tmp_path, DOCUMENT, tmp_path / "zoo/runs"))
+    project.run("--until=train")
+    assert project.not_done() == {"report"}
+
+
+def test_a_method_gets_the_defaults_of_the_whole_zoo_and_not_of_the_sample_that_was_planned_on(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sample, "MAX_OPENED", 2)
+    (tmp_path / "zoo").mkdir()
+    for number in range(8):  # a curve is redrawn only if no network is wide
+        torch.save(mlp(1, 80 if number == 5 else 4, 1).state_dict(), tmp_path / f"zoo/{number}.pt")
+    pl.DataFrame({"file": [f"{n}.pt" for n in range(8)], "shift": range(8)}).write_csv(
+        tmp_path / "labels.csv"
+    )
+    project = Project(tmp_path, DOCUMENT | {"methods": {"hiddenprobe": {"size": "small"}}})
+    assert "so it is made again" in project.run("--until=train").out
+    assert project.summary("train hiddenprobe seed 0")["settings"]["picture"] == 0
+    assert project.not_done() == {"report"}

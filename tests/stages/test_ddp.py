@@ -32,7 +32,7 @@ def test_two_workers_match_one_and_score_every_network_once(cluster, finished):
         for split in ("train", "val", "test")
     )
     assert len(train) % 7 == 1
-    for method in load(str(finished.file), flags).setups[None].methods:
+    for method in load(str(finished.file), flags).setups()[None].methods:
         alone = trainer.new_predictor(method, ZooInfo(**finished.summary("pad")["zoo"]), None, 3)
         expected = trainer.fit(alone, train, val, 3).curve
         alone.model.finalize(train, val, alone.objective)

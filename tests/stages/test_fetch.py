@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import hiddenprobe
-from hiddenprobe.zoo.published.sources import Source
+from hiddenprobe.zoo.published.sources import PublishedFile
 from stages.fetch.checks import FileCheck
 from stages.fetch.download import Client, HostError
 from stages.workers.resources import FetchWorkers
@@ -138,7 +138,7 @@ def test_each_kind_of_published_digest_is_checked():
         "sha256": hashlib.sha256(DATA).hexdigest(),
         "git-blob": blob,
     }.items():
-        source = replace(Source("a.zip", ()), digest=digest)
+        source = replace(PublishedFile("a.zip", ()), digest=digest)
         for data, is_intact in ((DATA, True), (DATA[:-1] + b"?", False)):
             check = FileCheck(source, len(data), verify=True)
             assert b"".join(check.watch([data[:9], data[9:]])) == data

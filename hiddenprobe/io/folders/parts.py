@@ -2,10 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
 
 from hiddenprobe.io.formats.detection import KERAS_SUFFIXES
 from hiddenprobe.io.formats.shards import is_index, shards_of
@@ -17,9 +16,6 @@ from hiddenprobe.networks.model_folders import (
     present,
 )
 
-T = TypeVar("T")
-
-BATCH_BYTES = 64 * 2**20
 # An ONNX model whose tensors lie in other files is small, and each tensor has a "location" entry.
 ONNX_SCANNED_BYTES = 4 * 2**20
 ONNX_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff]\x01)")
@@ -66,16 +62,3 @@ def without_parts(checkpoints: list[Path]) -> list[Path]:
 
 def all_files_of(checkpoints: Iterable[Path]) -> list[Path]:
     return [file for checkpoint in checkpoints for file in files_of(checkpoint)]
-
-
-def in_batches(items: Iterable[T], file_of: Callable[[T], Path], max_count: int) -> Iterator[list[T]]:
-    """Yield lists of at most `max_count` items, and of fewer when their checkpoints are large."""
-    batch, size = list[T](), 0
-    for item in items:
-        batch.append(item)
-        size += sum(os.path.getsize(file) for file in files_of(file_of(item)) if os.path.exists(file))
-        if len(batch) == max_count or size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

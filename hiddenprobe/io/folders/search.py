@@ -3,12 +3,13 @@
 import os
 import re
 from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from hiddenprobe.io.folders.parts import without_parts
+from hiddenprobe.io.folders.parts import all_files_of, without_parts
 from hiddenprobe.io.formats.shards import is_index
-from hiddenprobe.networks.model_folders import is_model_folder, weight_files
+from hiddenprobe.networks.family import Family
 
 # Files with these endings hold networks, but just as often other things.
 SHARED_SUFFIXES = (".bin", ".pth.tar", ".pt.tar", ".th", ".pkl", ".pickle", ".zip", ".h5", ".hdf5")
@@ -32,14 +33,19 @@ def is_training_file(file: Path) -> bool:
     return bool(TRAINING_FILE.fullmatch(file.name.lower()))
 
 
-def search_folder(top: Path, for_folders: bool = False) -> FolderContents:
-    """Find the checkpoints at any depth, in order of name, with a folder's files before its subfolders'.
+def checkpoint_noun(family: Family[Any, Any]) -> str:
+    return family.folder_noun or f"{', '.join(SUFFIXES)} file"
+
+
+def search_folder(
+    top: Path, family: Family[Any, Any], is_excluded: Callable[[Path], bool] = lambda path: False
+) -> FolderContents:
+    """Find the family's checkpoints at any depth, in the order of their names.
 
     Links are followed. A folder that can be reached in several ways is read once, under its real name if
-    that lies within `top`. An index stands for its shards. With `for_folders`, the checkpoints are Hugging
-    Face's folders, and no files.
+    that lies within `top`. The parts of a checkpoint, such as an index's shards, are not listed.
     """
-    checkpoints, skipped = [], defaultdict(list)
+    weight_files, skipped = [], defaultdict(list)
     queue, visited = deque([top]), set(top.resolve().parents)
     while queue:
         folder = queue.popleft()
@@ -54,6 +60,8 @@ def search_folder(top: Path, for_folders: bool = False) -> FolderContents:
             continue
         for entry in entries:
             path = folder / entry.name
+            if is_excluded(path):
+                continue
             if entry.name.startswith((".", "__MACOSX")):
                 skipped["hidden files and folders skipped"].append(path)
             elif entry.is_symlink() and os.path.isdir(path):
@@ -61,30 +69,22 @@ def search_folder(top: Path, for_folders: bool = False) -> FolderContents:
             elif entry.is_dir(follow_symlinks=False):
                 queue.appendleft(path)
             elif entry.name.lower().endswith(SUFFIXES) or is_index(path):
-                checkpoints.append(path)
+                weight_files.append(path)
             elif entry.is_symlink() and not os.path.exists(path):
                 skipped["links that lead nowhere"].append(path)
             else:
                 skipped[OTHER_FILES].append(path)
-    checkpoints.sort(key=lambda path: (path.parent.parts, path.name))
-    if for_folders:
-        return _model_folders(checkpoints, skipped)
-    return FolderContents(
-        without_parts(checkpoints), {reason: sorted(paths) for reason, paths in skipped.items()}
-    )
+    checkpoints = without_parts(family.checkpoints_among(weight_files, skipped[OTHER_FILES]))
+    skipped[f"files skipped, since they lie in no {checkpoint_noun(family)}"] = weight_files
+    return FolderContents(sorted(checkpoints, key=str), without_parts_of(checkpoints, skipped))
 
 
-def _model_folders(files: list[Path], skipped: dict[str, list[Path]]) -> FolderContents:
-    """Return the folders that have a config. Whatever else lies in one is a part of it, and is not listed."""
-    parents = {file.parent for file in (*files, *skipped.get(OTHER_FILES, ()))}
-    configured = set(filter(is_model_folder, parents))
-    # A model may have parts with configs of their own, as sentence-transformers' `1_Pooling` does.
-    folders = {
-        folder for folder in configured if weight_files(folder) or configured.isdisjoint(folder.parents)
+def without_parts_of(checkpoints: list[Path], skipped: Mapping[str, list[Path]]) -> dict[str, list[Path]]:
+    """Return the skipped paths that are none of these checkpoints, lie in none, and are read with none."""
+    whole = set(checkpoints)
+    others = {reason: [path for path in paths if path not in whole] for reason, paths in skipped.items()}
+    parts = set(all_files_of(checkpoints)) if any(others.values()) else set()
+    return {
+        reason: sorted(path for path in paths if path not in parts and whole.isdisjoint(path.parents))
+        for reason, paths in others.items()
     }
-    skipped = skipped | {"files skipped, since they lie in no folder with a config.json": files}
-    outside = {
-        reason: sorted(path for path in paths if folders.isdisjoint(path.parents))
-        for reason, paths in skipped.items()
-    }
-    return FolderContents(sorted(folders), {reason: paths for reason, paths in outside.items() if paths})

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import TooLarge, Unreadable
 from hiddenprobe.io.folders.search import SHARED_SUFFIXES, TRAINING_FILES, is_training_file
 from hiddenprobe.io.formats.detection import LFS_POINTER, kind_of, read_head
 from hiddenprobe.io.formats.opening import MAX_MEMBER_MB, open_checkpoint
-from hiddenprobe.io.state_dicts.contents import NoNetwork, TrainingState
+from hiddenprobe.io.state_dicts.contents import DamagedFile, LfsPointer, NoNetwork, TrainingState
 from hiddenprobe.io.state_dicts.saved_objects import SavedObject, has_layer_names, has_matrix
 from hiddenprobe.io.state_dicts.search import find_state_dict
 
@@ -16,7 +16,8 @@ NO_NETWORK = "files skipped, since no network was found in them"
 def reason_to_skip(file: Path) -> str | None:
     """Return why a file that could not be loaded is only skipped, or None if its failure is an error.
 
-    It is skipped if it holds no network, and its name never promised one.
+    An optimiser's state is skipped, and so is a `.pkl` of statistics or a `.zip` of images. A `.pt` or an
+    `.onnx` that holds no network is an error, since such an ending means a network.
     """
     if file.is_dir():
         return None
@@ -38,7 +39,7 @@ def reason_to_skip(file: Path) -> str | None:
 
 
 def _reason_for(file: Path, error: Unreadable) -> str | None:
-    if error.reason == "too large":
+    if isinstance(error, TooLarge):
         return (
             None
             if _begins_as_network(file)
@@ -46,9 +47,9 @@ def _reason_for(file: Path, error: Unreadable) -> str | None:
         )
     if not isinstance(error, NoNetwork):
         return None
-    if LFS_POINTER in error.detail:
+    if isinstance(error, LfsPointer):
         return f"files skipped, since each is {LFS_POINTER}"
-    return f"damaged {NO_NETWORK}" if error.detail.startswith("not a whole") else NO_NETWORK
+    return f"damaged {NO_NETWORK}" if isinstance(error, DamagedFile) else NO_NETWORK
 
 
 def _begins_as_network(file: Path) -> bool:

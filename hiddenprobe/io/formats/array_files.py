@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from hiddenprobe.core.errors import BAD_ARRAY_HEADER, Unreadable
+from hiddenprobe.core.errors import BAD_ARRAY_HEADER, Corrupt, WrongTensors
 from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS, check_size
 from hiddenprobe.io.state_dicts.arrays import ByteBudget, LazyTensor, from_bfloat16, in_held_type
 from hiddenprobe.io.state_dicts.saved_objects import LazyTensors
@@ -23,7 +23,7 @@ def open_safetensors(data: bytes, limit: int) -> LazyTensors:
     try:
         stored = safetensors.deserialize(data)
     except safetensors.SafetensorError as error:
-        raise Unreadable("corrupt", f"not a whole safetensors file ({str(error)[:120]})") from None
+        raise Corrupt(f"not a whole safetensors file ({str(error)[:120]})") from None
     budget = ByteBudget(limit)
     return {
         name: LazyTensor(len(tensor["shape"]), partial(_read_safetensor, tensor, budget))
@@ -33,14 +33,14 @@ def open_safetensors(data: bytes, limit: int) -> LazyTensors:
 
 def _read_safetensor(tensor: Mapping[str, Any], budget: ByteBudget) -> np.ndarray:
     if tensor["dtype"] not in SAFETENSORS_DTYPES:
-        raise Unreadable("wrong tensors", f"the type {tensor['dtype']} is not read")
+        raise WrongTensors(f"the type {tensor['dtype']} is not read")
     values = np.frombuffer(tensor["data"], SAFETENSORS_DTYPES[tensor["dtype"]])
     budget.spend(values.shape, values.dtype)
     values = from_bfloat16(values) if tensor["dtype"] == "BF16" else in_held_type(values)
     try:
         return values.reshape(tensor["shape"])
     except ValueError:
-        raise Unreadable("corrupt", "a tensor has a shape that no array can have") from None
+        raise Corrupt("a tensor has a shape that no array can have") from None
 
 
 def open_npz(archive: zipfile.ZipFile, limit: int) -> LazyTensors:
@@ -60,7 +60,7 @@ def _read_npy(archive: zipfile.ZipFile, name: str, budget: ByteBudget) -> np.nda
         values = np.lib.format.read_array(stream, allow_pickle=False)
     except (*DAMAGED_FILE_ERRORS, *BAD_ARRAY_HEADER, RuntimeError, OSError) as error:
         if "allow_pickle" in str(error):
-            raise Unreadable("wrong tensors", "it holds pickled objects, not numbers") from None
-        raise Unreadable("corrupt", f"not a whole zip file of arrays ({str(error)[:120]})") from None
+            raise WrongTensors("it holds pickled objects, not numbers") from None
+        raise Corrupt(f"not a whole zip file of arrays ({str(error)[:120]})") from None
     budget.spend(values.shape, values.dtype)
     return in_held_type(values)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from hiddenprobe.io.state_dicts.contents import NoNetwork
+from hiddenprobe.io.state_dicts.contents import LfsPointer, NoNetwork
 
 Kind = Literal["safetensors", "zip", "legacy", "pickle", "hdf5", "onnx"]
 
@@ -41,7 +41,6 @@ OTHER_KINDS = {
     rb"\x78[\x01\x5e\x9c\xda]": "a zlib stream, such as a compressed joblib file, which is not read",
     rb"([\x81-\x8f]|\xde..)[\xa1-\xbf\xd9]": "a msgpack file, such as Flax writes, which is not read",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)": "an HTML page, as a failed download leaves",
-    rb"version https://git-lfs": LFS_POINTER,
 }
 
 
@@ -59,6 +58,8 @@ def kind_of(file: Path, head: bytes) -> Kind:
         return "hdf5"
     if PICKLE_START.match(head):
         return "pickle"
+    if head.startswith(b"version https://git-lfs"):
+        raise LfsPointer("other format", f"it is {LFS_POINTER}")
     for start, description in OTHER_KINDS.items():
         if re.match(start, head, re.DOTALL):
             raise NoNetwork("other format", f"it is {description}")

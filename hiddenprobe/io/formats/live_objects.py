@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.core.errors import Unreadable, describe_error
+from hiddenprobe.core.errors import WrongTensors, describe_error
 from hiddenprobe.io.state_dicts.arrays import LazyTensor, in_held_type
 from hiddenprobe.io.state_dicts.saved_objects import LazyTensors, SavedObject, key_name
 
@@ -38,7 +38,7 @@ def _array(value: Any) -> np.ndarray:
     if isinstance(value, np.ndarray):
         return in_held_type(value)
     if not isinstance(value, Tensor):
-        raise Unreadable("wrong tensors", f"it is a {type(value).__name__}, not a tensor")
+        raise WrongTensors(f"it is a {type(value).__name__}, not a tensor")
     try:
         tensor = value.detach()
         if tensor.is_complex():
@@ -47,4 +47,4 @@ def _array(value: Any) -> np.ndarray:
             tensor = tensor.float()
         return tensor.numpy(force=True)
     except (RuntimeError, TypeError, ValueError) as error:  # such as a meta, lazy or sparse tensor
-        raise Unreadable("wrong tensors", describe_error(error)) from None
+        raise WrongTensors(describe_error(error)) from None

@@ -5,7 +5,7 @@ import os
 import zipfile
 from pathlib import Path
 
-from hiddenprobe.core.errors import Unreadable, listed
+from hiddenprobe.core.errors import Corrupt, TooLarge, Unreadable, WrongTensors, listed
 from hiddenprobe.core.paths import printable
 from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS, Archive, ArchiveEntry, check_size
 from hiddenprobe.io.formats.array_files import open_npz, open_safetensors
@@ -14,7 +14,7 @@ from hiddenprobe.io.formats.pickled_objects import PickledObject
 from hiddenprobe.io.formats.shards import indexes_in, is_index, read_index
 from hiddenprobe.io.formats.torch_files import TorchCheckpoint
 from hiddenprobe.io.state_dicts.arrays import ByteBudget, LazyTensor
-from hiddenprobe.io.state_dicts.contents import CheckpointContents, NoNetwork
+from hiddenprobe.io.state_dicts.contents import CheckpointContents, DamagedFile, NoNetwork
 from hiddenprobe.io.state_dicts.saved_objects import LazyTensors, SavedObject
 from hiddenprobe.io.state_dicts.search import find_state_dict
 from hiddenprobe.networks.model_folders import is_model_folder
@@ -83,7 +83,7 @@ def _open_pickle(data: bytes, limit: int) -> SavedObject:
     try:
         return PickledObject(TorchCheckpoint(data, limit))
     except Unreadable as error:
-        raise NoNetwork(error.reason, error.detail.replace("PyTorch checkpoint", "pickle")) from None
+        raise _as_no_network(error) from None
 
 
 def _read_hdf5(file: Path, data: bytes, limit: int) -> CheckpointContents:
@@ -94,7 +94,15 @@ def _read_hdf5(file: Path, data: bytes, limit: int) -> CheckpointContents:
     except Unreadable as error:
         if any(word in data for word in KERAS_WORDS):
             raise
-        raise NoNetwork(error.reason, error.detail) from None
+        raise _as_no_network(error) from None
+
+
+def _as_no_network(error: Unreadable) -> Unreadable:
+    """Return the error for a pickle or an HDF5 file, which may never have held a network."""
+    if isinstance(error, TooLarge):
+        return error
+    error_class = DamagedFile if isinstance(error, Corrupt) else NoNetwork
+    return error_class(error.reason, error.detail.replace("PyTorch checkpoint", "pickle"))
 
 
 def _open_zip(file: Path, data: bytes, limit: int) -> SavedObject | CheckpointContents:
@@ -102,8 +110,8 @@ def _open_zip(file: Path, data: bytes, limit: int) -> SavedObject | CheckpointCo
         archive = zipfile.ZipFile(io.BytesIO(data))
     except (*DAMAGED_FILE_ERRORS, ValueError, OverflowError) as error:
         if b"data.pkl" in data[:HEAD_BYTES]:
-            raise Unreadable("corrupt", f"not a whole PyTorch checkpoint ({str(error)[:120]})") from None
-        error_class = Unreadable if b"policy.pth" in data else NoNetwork
+            raise Corrupt(f"not a whole PyTorch checkpoint ({str(error)[:120]})") from None
+        error_class = Unreadable if b"policy.pth" in data else DamagedFile
         raise error_class("corrupt", f"not a whole zip file ({str(error)[:120]})") from None
     names = archive.namelist()
     if any(name.partition("/")[2] == "data.pkl" for name in names):
@@ -115,7 +123,7 @@ def _open_zip(file: Path, data: bytes, limit: int) -> SavedObject | CheckpointCo
         sizes = info.compress_size, info.file_size
         entry = ArchiveEntry(info.filename, info.header_offset, *sizes, info.compress_type, info.CRC)
         if info.header_offset < 0:
-            raise Unreadable("corrupt", "a member's header is missing")
+            raise Corrupt("a member's header is missing")
         policy = Archive(io.BytesIO(data), sequential=False).read(entry, limit)
         return PickledObject(TorchCheckpoint(policy, limit))
     if "config.json" in names and any(name.startswith("model.weights.") for name in names):
@@ -129,8 +137,7 @@ def _open_zip(file: Path, data: bytes, limit: int) -> SavedObject | CheckpointCo
 def _open_torch_zip(data: bytes, limit: int) -> SavedObject:
     saved = PickledObject(TorchCheckpoint(data, limit))
     if saved.checkpoint.scripts and not saved.module_tensors(saved.root):
-        raise Unreadable(
-            "wrong tensors",
+        raise WrongTensors(
             "it is a TorchScript file without named tensors, such as a frozen module or a traced function",
         )
     return saved
@@ -159,5 +166,5 @@ def _read_shard(shard: Path, names: list[str], limit: int) -> StateDict:
     saved = _open_file(shard, limit)
     tensors = find_state_dict(saved, (), saved.root)[0].tensors if isinstance(saved, SavedObject) else {}
     if absent := [ascii(name)[1:-1] for name in names if name not in tensors]:
-        raise Unreadable("wrong tensors", f"it lacks {quoted(absent)}, which the index puts there")
+        raise WrongTensors(f"it lacks {quoted(absent)}, which the index puts there")
     return {name: tensor.read() for name, tensor in tensors.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import WrongTensors
 from hiddenprobe.io.formats.pickles import Call
 from hiddenprobe.io.state_dicts.arrays import ByteBudget, in_held_type
 
@@ -33,7 +33,7 @@ def read_array(array: Call, budget: ByteBudget) -> np.ndarray:
     shape, pickled_dtype, data, is_fortran = array_parts(array)
     code, byte_order = pickled_dtype.arguments[0], pickled_dtype.state[1]
     if not re.fullmatch(r"[fciub]\d\d?", code):
-        raise Unreadable("wrong tensors", "it holds objects or text, not numbers")
+        raise WrongTensors("it holds objects or text, not numbers")
     if len(shape) > 64 or not all(type(side) is int and side >= 0 for side in shape):
         raise ValueError("an array's shape is not whole numbers")
     dtype = np.dtype(code).newbyteorder(">" if byte_order == ">" else "<")

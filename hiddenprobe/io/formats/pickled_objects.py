@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import TooLarge, WrongTensors
 from hiddenprobe.io.formats.pickled_arrays import array_parts, is_array, read_array
 from hiddenprobe.io.formats.pickles import Call
 from hiddenprobe.io.formats.torch_files import TorchCheckpoint, corrupt_on_error, is_tensor, tensor_arguments
@@ -70,15 +70,14 @@ class PickledObject(SavedObject):
         while pending:
             path, (own, submodules) = pending.pop()
             if len(path) > MAX_KEY_LENGTH:
-                raise Unreadable("too large", "its modules contain themselves, or are nested too deeply")
+                raise TooLarge("its modules contain themselves, or are nested too deeply")
             tensors |= {path + name: tensor for name, tensor in SavedObject.own_tensors(self, own).items()}
             for key, submodule in reversed(submodules.items()):
                 if submodule is None:
                     continue
                 name = path + key_name(key)
                 if (parts := self._module_parts(submodule)) is None or ".quantized." in submodule.name[:200]:
-                    raise Unreadable(
-                        "wrong tensors",
+                    raise WrongTensors(
                         f"its part '{name}' packs its tensors in a way that only its code can undo, as a "
                         "quantised layer does",
                     )
@@ -115,7 +114,7 @@ class PickledObject(SavedObject):
     def _count(self, parts: int) -> None:
         self.parts_seen += 1 + parts
         if self.parts_seen > MAX_MODULE_PARTS:
-            raise Unreadable("too large", f"its modules have over {MAX_MODULE_PARTS:,} parts")
+            raise TooLarge(f"its modules have over {MAX_MODULE_PARTS:,} parts")
 
 
 def _attributes(value: Call) -> dict[Any, Any] | None:
@@ -152,5 +151,5 @@ def _scripted_classes(scripts: Mapping[str, bytes]) -> dict[str, set[str] | None
             names = None if buffers is None else set(re.findall(r'"([^"]*)"', parameters + buffers))
             classes[f"{package}.{name}"] = names
             if len(classes) > MAX_MODULE_PARTS:
-                raise Unreadable("too large", f"it declares over {MAX_MODULE_PARTS:,} modules")
+                raise TooLarge(f"it declares over {MAX_MODULE_PARTS:,} modules")
     return classes

@@ -9,7 +9,7 @@ import pickletools
 from dataclasses import dataclass, field
 from typing import Any
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import TooLarge
 
 MAX_OPCODES = 2_000_000
 MAPPINGS = {"collections.OrderedDict", "collections.defaultdict", "builtins.dict", "__builtin__.dict"}
@@ -69,7 +69,7 @@ def load(stream: io.BytesIO, references: list[Any] | None = None) -> Any:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
             name = opcode.name
             if count > MAX_OPCODES:
-                raise Unreadable("too large", f"its pickle has over {MAX_OPCODES:,} opcodes")
+                raise TooLarge(f"its pickle has over {MAX_OPCODES:,} opcodes")
             if name in ("BINPUT", "LONG_BINPUT", "PUT", "MEMOIZE"):
                 memo[len(memo) if argument is None else argument] = stack[-1]
             elif name in ("BINGET", "LONG_BINGET", "GET"):

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path, PurePosixPath
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import Corrupt, Unreadable, WrongTensors
 from hiddenprobe.io.archives import check_size
 
 MAX_INDEX_BYTES = 32 * 2**20
@@ -33,10 +33,10 @@ def read_index(index: Path) -> dict[Path, list[str]]:
     except OSError as error:
         raise Unreadable("unreadable", str(error.strerror)) from None
     except (ValueError, RecursionError) as error:
-        raise Unreadable("corrupt", f"not a whole index of shards ({str(error)[:120]})") from None
+        raise Corrupt(f"not a whole index of shards ({str(error)[:120]})") from None
     places = content.get("weight_map") if isinstance(content, dict) else None
     if not isinstance(places, dict) or not all(isinstance(shard, str) for shard in places.values()):
-        raise Unreadable("wrong tensors", "it has no 'weight_map' from the names of tensors to their shards")
+        raise WrongTensors("it has no 'weight_map' from the names of tensors to their shards")
     shards: dict[Path, list[str]] = {}
     paths = {shard: _shard_path(index, shard) for shard in dict.fromkeys(places.values())}
     for name, shard in places.items():

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import Corrupt, Unreadable, WrongTensors
 from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS, check_size, inflate
 from hiddenprobe.io.formats import pickles
 from hiddenprobe.io.formats.pickled_arrays import as_bytes
@@ -56,7 +56,7 @@ def corrupt_on_error() -> Iterator[None]:
     except Unreadable:
         raise
     except (*DAMAGED_FILE_ERRORS, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
-        raise Unreadable("corrupt", f"not a whole PyTorch checkpoint ({str(error)[:120]})") from None
+        raise Corrupt(f"not a whole PyTorch checkpoint ({str(error)[:120]})") from None
 
 
 class TorchCheckpoint:
@@ -161,18 +161,18 @@ class TorchCheckpoint:
         arrays = []
         for name, shape in shapes.items():
             if not is_tensor(as_dict(state).get(name)):
-                raise Unreadable("wrong tensors", f"it has no tensor '{name}'")
+                raise WrongTensors(f"it has no tensor '{name}'")
             arrays.append(self.array(state[name]))
             if arrays[-1].dtype.kind == "c":
-                raise Unreadable("wrong tensors", f"'{name}' holds complex numbers")
+                raise WrongTensors(f"'{name}' holds complex numbers")
             if arrays[-1].shape != shape:
-                raise Unreadable("wrong tensors", f"'{name}' has shape {arrays[-1].shape}, not {shape}")
+                raise WrongTensors(f"'{name}' has shape {arrays[-1].shape}, not {shape}")
         return finite(np.concatenate([array.ravel() for array in arrays], dtype=np.float32))
 
 
 def as_dict(value: Any) -> dict[Any, Any]:
     if not isinstance(value, dict):
-        raise Unreadable("wrong tensors", "it holds no state dict")
+        raise WrongTensors("it holds no state dict")
     return value
 
 
@@ -193,14 +193,14 @@ def tensor_arguments(value: Call) -> Any:
     if name == "torch._tensor._rebuild_from_type_v2":
         name, arguments = arguments[0].dotted, arguments[2]
     if name in UNREAD_TENSORS:
-        raise Unreadable("wrong tensors", f"a tensor that is {UNREAD_TENSORS[name]} is not read")
+        raise WrongTensors(f"a tensor that is {UNREAD_TENSORS[name]} is not read")
     return arguments[:8]
 
 
 def _dtype(type_name: str) -> np.dtype:
     name = type_name.replace("torch.cuda.", "torch.")
     if name not in STORAGE_DTYPES:
-        raise Unreadable("wrong tensors", f"the type {name!a:.60} is not read")
+        raise WrongTensors(f"the type {name!a:.60} is not read")
     return STORAGE_DTYPES[name]
 
 

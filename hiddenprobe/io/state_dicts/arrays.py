@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import Corrupt, WrongTensors
 from hiddenprobe.io.archives import check_size
 
 
@@ -26,7 +26,7 @@ class ByteBudget:
     def spend(self, shape: Sequence[int], dtype: np.dtype) -> None:
         """Count a tensor as the float32 numbers that it will be stored as, before it is made."""
         if any(side >= 2**63 for side in shape):
-            raise Unreadable("corrupt", "a tensor has a shape that no array can have")
+            raise Corrupt("a tensor has a shape that no array can have")
         self.spent += math.prod(shape) * (8 if dtype.kind == "c" else 4)
         check_size(self.spent, self.limit)
 
@@ -34,7 +34,7 @@ class ByteBudget:
 def in_held_type(values: np.ndarray) -> np.ndarray:
     """Return a copy, with real numbers as float32 and complex ones as complex64. Other types are kept."""
     if values.dtype.kind not in "fciub":
-        raise Unreadable("wrong tensors", f"it holds {values.dtype.name}, not numbers")
+        raise WrongTensors(f"it holds {values.dtype.name}, not numbers")
     dtype = {"f": "float32", "c": "complex64"}.get(values.dtype.kind, values.dtype.name)
     with np.errstate(over="ignore", invalid="ignore"):
         return np.array(values, dtype)

@@ -12,7 +12,7 @@ class CheckpointContents(NamedTuple):
     # The architecture settings that the file itself states, as ONNX and Keras files do.
     settings: Mapping[str, Any] = {}
     # What the user must be told of how it was read. Each is a clause that many files may share.
-    remarks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def layer_order(self) -> list[str]:
@@ -25,3 +25,11 @@ class NoNetwork(Unreadable):
 
 class TrainingState(NoNetwork):
     """A file that holds the state of an optimiser or the like, and no network."""
+
+
+class DamagedFile(NoNetwork):
+    """A pickle or an archive that is cut short or garbled, so that nothing says what it held."""
+
+
+class LfsPointer(NoNetwork):
+    """The few lines that Git LFS leaves in place of a file that it has not fetched."""

@@ -31,6 +31,9 @@ class SavedObject:
         is_container = isinstance(value, Mapping | list | tuple) and not isinstance(value, LazyTensor)
         return value if is_container else None
 
+    def may_hold_network(self) -> bool:
+        return self.container(self.root) is not None or self.module_tensors(self.root) is not None
+
     def own_tensors(self, mapping: Mapping[Any, Any]) -> LazyTensors:
         """Return the state dict that lies directly in `mapping`. An epoch or the like is no part of it."""
         return {key_name(key): tensor for key, value in mapping.items() if (tensor := self.tensor(value))}

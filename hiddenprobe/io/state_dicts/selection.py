@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from hiddenprobe.core.errors import Unreadable, listed
+from hiddenprobe.core.errors import Unreadable, WrongTensors, listed
 from hiddenprobe.io.state_dicts.contents import CheckpointContents
 from hiddenprobe.io.state_dicts.saved_objects import LazyTensors, SavedObject
 from hiddenprobe.io.state_dicts.search import Candidate, find_candidates, find_state_dict, follow_key
@@ -21,11 +21,11 @@ class TensorSelection(NamedTuple):
 
 def select(saved: SavedObject, selection: TensorSelection) -> CheckpointContents:
     """Read the chosen tensors, and no others."""
-    remarks: list[str] = []
-    tensors = _choose_state_dict(saved, selection, remarks).tensors
+    warnings: list[str] = []
+    tensors = _choose_state_dict(saved, selection, warnings).tensors
     # A pattern may spell a name as it is in the file, or as it is once its prefix is gone.
     spellings = dict(zip(tensors, unwrapped_names(tensors), strict=True))
-    names = _without_prefix(spellings, selection, remarks)
+    names = _without_prefix(spellings, selection, warnings)
     for pattern in selection.ignore or ():
         ignored = {
             stored
@@ -34,12 +34,12 @@ def select(saved: SavedObject, selection: TensorSelection) -> CheckpointContents
         }
         tensors = {stored: tensor for stored, tensor in tensors.items() if stored not in ignored}
         if not ignored and "ignore" not in selection.inherited:
-            remarks.append(f"the pattern '{pattern}' in 'ignore' matches no tensor")
+            warnings.append(f"the pattern '{pattern}' in 'ignore' matches no tensor")
     if not (chosen := {name: tensors[stored] for stored, name in names.items() if stored in tensors}):
         raise Unreadable(
             "wrong settings", f"'ignore' leaves none of its tensors, {quoted(list(names.values()))}"
         )
-    return CheckpointContents(_read_tensors(chosen), {}, tuple(remarks))
+    return CheckpointContents(_read_tensors(chosen), {}, tuple(warnings))
 
 
 def _read_tensors(tensors: LazyTensors) -> StateDict:
@@ -47,20 +47,18 @@ def _read_tensors(tensors: LazyTensors) -> StateDict:
     for name, tensor in tensors.items():
         try:
             state_dict[name] = tensor.read()
-        except Unreadable as error:
-            if error.reason != "wrong tensors":
-                raise
-            raise Unreadable(
-                error.reason, f"cannot read '{name}' ({error.detail}). The setting 'ignore' can leave it out"
+        except WrongTensors as error:
+            raise WrongTensors(
+                f"cannot read '{name}' ({error.detail}). The setting 'ignore' can leave it out"
             ) from None
     return state_dict
 
 
-def _choose_state_dict(saved: SavedObject, selection: TensorSelection, remarks: list[str]) -> Candidate:
+def _choose_state_dict(saved: SavedObject, selection: TensorSelection, warnings: list[str]) -> Candidate:
     state_key = selection.state_key
     place = follow_key(saved, state_key) if state_key else ((), saved.root)
     if place is None:
-        return _despite_absent_key(saved, selection, remarks)
+        return _despite_absent_key(saved, selection, warnings)
     try:
         taken, others = find_state_dict(saved, *place)
     except Unreadable as error:
@@ -68,7 +66,7 @@ def _choose_state_dict(saved: SavedObject, selection: TensorSelection, remarks: 
             raise Unreadable("wrong settings", f"{error.detail}. {_choices(saved)}") from None
         raise
     if others:
-        remarks.append(
+        warnings.append(
             f"the state dict at {taken.key} was taken, and not {listed([other.key for other in others], 4)}; "
             "the setting 'state_key' chooses"
         )
@@ -77,18 +75,18 @@ def _choose_state_dict(saved: SavedObject, selection: TensorSelection, remarks: 
         if arrays := [
             name for name, part in entries.items() if name not in taken.tensors and saved.tensor(part)
         ]:
-            remarks.append(f"the NumPy arrays beside the tensors were left out: {quoted(arrays)}")
+            warnings.append(f"the NumPy arrays beside the tensors were left out: {quoted(arrays)}")
     return taken
 
 
-def _despite_absent_key(saved: SavedObject, selection: TensorSelection, remarks: list[str]) -> Candidate:
+def _despite_absent_key(saved: SavedObject, selection: TensorSelection, warnings: list[str]) -> Candidate:
     """Return the checkpoint's only state dict if the key is a predictor's, and else refuse."""
     absent = f"no entry '{selection.state_key}'"
     if "state_key" in selection.inherited:
         taken, others = find_state_dict(saved, (), saved.root)
         if not others:
             if taken.path:
-                remarks.append(f"there is {absent}, the predictor's 'state_key', so {taken.key} was taken")
+                warnings.append(f"there is {absent}, the predictor's 'state_key', so {taken.key} was taken")
             return taken
     raise Unreadable("wrong settings", f"it has {absent}. {_choices(saved)}")
 
@@ -108,7 +106,7 @@ def _choices(saved: SavedObject) -> str:
 
 
 def _without_prefix(
-    spellings: dict[str, str], selection: TensorSelection, remarks: list[str]
+    spellings: dict[str, str], selection: TensorSelection, warnings: list[str]
 ) -> dict[str, str]:
     """Return the new name of each tensor under the prefix, by its stored name."""
     if not selection.prefix:
@@ -127,7 +125,7 @@ def _without_prefix(
             + (f"Its submodules are {listed(submodules, 20)}" if submodules else "It has no submodules"),
         )
     if len({name.partition(".")[0] for name in spellings.values()}) == 1:
-        remarks.append(
+        warnings.append(
             f"there is no '{selection.prefix}', the predictor's 'prefix', so all tensors were taken"
         )
     return spellings

@@ -76,6 +76,9 @@ class ProbingModel(Model):
     def bank(self) -> Bank:
         return {name: route.cpu().numpy() for name, route in self.probes().items()}
 
+    def start_from(self, bank: Bank) -> None:
+        self.probes.start_from(bank)
+
     def parameter_groups(self, settings: MethodSettings) -> list[ParameterGroup]:
         """Return the readout's groups, then any learned probes, which get no weight decay and no AMSGrad."""
         settings = cast(ProbingSettings, settings)

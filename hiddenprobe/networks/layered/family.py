@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from pydantic import Field
 
-from hiddenprobe.core.errors import InputError, Unreadable
+from hiddenprobe.core.errors import InputError, Unreadable, WrongTensors
 from hiddenprobe.core.settings import parse
 from hiddenprobe.networks.architecture import Activation, Shape
 from hiddenprobe.networks.config import ArchitectureConfig, AsList, InputShape, NonEmpty
@@ -85,7 +85,7 @@ class LayeredFamily(Family[A, C]):
     def not_plain(self, fault: str) -> Unreadable:
         """Return the error for a network that is not of this family, which points to `family: module`."""
         advice = f"The family {self.name} is {self.structure}; for any other network use 'family: module'"
-        return Unreadable("wrong tensors", f"{fault}. {advice}")
+        return WrongTensors(f"{fault}. {advice}")
 
     def _layers(self, state_dict: StateDict, config: C) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return each layer's weight and bias, from the input to the output. A missing bias is zeros."""

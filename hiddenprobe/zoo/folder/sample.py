@@ -1,54 +1,49 @@
-"""Open a sample of a folder's checkpoints, so that planning can tell what its networks are like."""
+"""What a folder's networks are like, from a sample, for a plan that is made before they are ingested."""
 
 import math
-from statistics import mode
-from typing import NamedTuple
+from functools import lru_cache
 
-from hiddenprobe.core.errors import Unreadable
-from hiddenprobe.io.checkpoint import LoadedNetwork
-from hiddenprobe.io.folders.parts import in_batches
-from hiddenprobe.networks.registry import get_family
-from hiddenprobe.zoo.folder.index import FolderIndex, index_folder
-from hiddenprobe.zoo.folder.settings import FolderZoo
+from hiddenprobe.io.read import read_networks
+from hiddenprobe.io.sources import Source, in_shards
+from hiddenprobe.networks.registry import changed_config, get_family
+from hiddenprobe.zoo.checks import interface_of, usual_interface
+from hiddenprobe.zoo.folder.index import FolderIndex
+from hiddenprobe.zoo.inventory import Inventory, NetworkFacts
 from hiddenprobe.zoo.properties import ZooProperties
 
 MAX_OPENED = 64  # checkpoints at most, spread over the folder
 
 
-class CheckpointSample(NamedTuple):
-    networks: list[LoadedNetwork]
-    refused: list[str]  # a message for each checkpoint that could not be read
+def sample_sources(folder: FolderIndex) -> list[Source]:
+    """Return some of the checkpoints that have a label, or of all if the zoo has none."""
+    sources = [
+        source for source in folder.sources if not folder.labels or source.name in folder.labels.by_name
+    ]
+    return next(in_shards(sources[:: math.ceil(len(sources) / MAX_OPENED)], MAX_OPENED))
 
 
-def open_sample(folder: FolderIndex) -> CheckpointSample:
-    zoo, sample = folder.zoo, CheckpointSample([], [])
-    spread = folder.entries[:: math.ceil(len(folder.entries) / MAX_OPENED)]
-    for entry in next(in_batches(spread, lambda entry: zoo.source / entry.name, MAX_OPENED)):
-        try:
-            sample.networks.append(entry.load(zoo))
-        except Unreadable as error:
-            sample.refused.append(f"{entry.name}: {error}.")
-    return sample
+@lru_cache(maxsize=16)
+def open_sample(folder: FolderIndex) -> Inventory:
+    zoo = folder.zoo
+    return Inventory.of(read_networks(sample_sources(folder), zoo.architecture, zoo.max_member_mb))
 
 
-def sampled_properties(zoo: FolderZoo) -> ZooProperties:
-    folder, family = index_folder(zoo), zoo.architecture.family
-    if get_family(family).reads_folders:  # they are too slow to open; `pad` finds out the rest
-        return ZooProperties(family=family)
-    if zoo.architecture.import_path:  # opening one would import PyTorch, for which planning does not wait
-        configs = {entry.config.model_dump_json(exclude={"input_shape"}) for entry in folder.entries}
-        shape = folder.entries[0].config.given().get("input_shape", ())
-        inputs = shape[0] if len(shape) == 1 else None
-        return ZooProperties(family=family, uniform=len(configs) == 1, inputs=inputs)
-    architectures = [network.architecture for network in open_sample(folder).networks]
-    if not architectures:
-        return ZooProperties(family=family)
-    # Networks with other inputs or outputs are left for `ingest` to refuse by name.
-    commonest = mode((architecture.input_shape, architecture.outputs) for architecture in architectures)
-    return ZooProperties.of(
-        [
-            architecture
-            for architecture in architectures
-            if (architecture.input_shape, architecture.outputs) == commonest
-        ]
-    )
+def sampled_properties(folder: FolderIndex) -> ZooProperties:
+    config = folder.zoo.architecture
+    if get_family(config.family).has_lazy_weights:  # they are too slow to open
+        return folder.zoo.properties()
+    if config.import_path:  # opening one would import PyTorch, for which planning does not wait
+        configs = [changed_config(config, source.settings, source.name) for source in sample_sources(folder)]
+        shape = configs[0].given().get("input_shape", ())
+        is_uniform = len({each.model_dump_json(exclude={"input_shape"}) for each in configs}) == 1
+        return ZooProperties(
+            family=config.family, uniform=is_uniform, inputs=shape[0] if len(shape) == 1 else None
+        )
+    networks = open_sample(folder).networks
+    return properties_of(networks) if networks else folder.zoo.properties()
+
+
+def properties_of(networks: list[NetworkFacts]) -> ZooProperties:
+    """Networks with other inputs or outputs than most are passed over, for `check_networks` to name."""
+    usual, architectures = usual_interface(networks), {facts.architecture for facts in networks}
+    return ZooProperties.of([each for each in architectures if interface_of(each) == usual])

@@ -10,7 +10,6 @@ from hiddenprobe.io.formats.opening import MAX_MEMBER_MB
 from hiddenprobe.io.tables.label_tables import column_name
 from hiddenprobe.networks.registry import AnyArchitectureConfig, get_family
 from hiddenprobe.tasks.registry import task_class
-from hiddenprobe.zoo.properties import ZooProperties
 from hiddenprobe.zoo.settings import ZooSettings
 
 
@@ -92,8 +91,3 @@ class FolderZoo(ZooSettings):
     @property
     def has_labels(self) -> bool:
         return self.labels is not None
-
-    def properties(self) -> ZooProperties:
-        from hiddenprobe.zoo.folder.sample import sampled_properties
-
-        return sampled_properties(self)

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat
 from hiddenprobe.core.settings import UserPath
 from hiddenprobe.zoo.properties import ZooProperties
 from hiddenprobe.zoo.published import sources
-from hiddenprobe.zoo.published.sources import Source
+from hiddenprobe.zoo.published.sources import PublishedFile
 from hiddenprobe.zoo.settings import ZooSettings
 
 TEN_CLASSES = tuple("0123456789")
@@ -45,7 +45,7 @@ class PublishedZoo(ZooSettings):
     """The keys that every published zoo takes."""
 
     reader: ClassVar[str]  # a module of this package
-    files: ClassVar[tuple[Source, ...]]  # the archive, then any split file
+    files: ClassVar[tuple[PublishedFile, ...]]  # the archive, then any split file
     counts: ClassVar[tuple[ExpectedCount, ...]]
     classes: ClassVar[tuple[str, ...] | None] = None
 

@@ -11,7 +11,7 @@ import torch
 
 import hiddenprobe
 from hiddenprobe import InputError
-from hiddenprobe.io.networks import read
+from hiddenprobe.api.networks import read
 from hiddenprobe.networks import model_folders
 from hiddenprobe.networks.families import huggingface
 from hiddenprobe.networks.registry import parse_config
@@ -55,9 +55,9 @@ def test_a_wrong_base_is_named(adapter, base, tmp_path, other):
 
 def test_a_base_that_only_has_the_right_shapes_gets_a_remark(adapter, base, tmp_path):
     stranger = save(new_model(seed=1), tmp_path / "stranger")
-    assert "may be the wrong base" in load(base, base=stranger).remarks[0]
-    assert f"name the base {base}" in load(adapter, base=stranger).remarks[0]
-    assert not load(adapter, base=base).remarks
+    assert "may be the wrong base" in load(base, base=stranger).warnings[0]
+    assert f"name the base {base}" in load(adapter, base=stranger).warnings[0]
+    assert not load(adapter, base=base).warnings
 
 
 def test_a_base_that_has_moved_can_be_named(adapter, base, tmp_path):

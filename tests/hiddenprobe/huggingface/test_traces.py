@@ -10,7 +10,8 @@ import torch
 import transformers
 from PIL import Image
 
-from hiddenprobe.io.networks import batch_of, read
+from hiddenprobe.api.networks import read
+from hiddenprobe.io.batches import batch_of
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.huggingface import responses
 from hiddenprobe.networks.forward import trace

@@ -10,7 +10,7 @@ from torch import nn
 
 import hiddenprobe
 from hiddenprobe import InputError
-from hiddenprobe.io.networks import read
+from hiddenprobe.api.networks import read
 from hiddenprobe.networks.registry import parse_config
 from tests.support.models import mlp, shifted_mlps
 
@@ -75,7 +75,7 @@ def load(request, tmp_path):
 def test_the_state_dict_is_found_without_a_remark(load, content, settings):
     network = load(content, **settings)
     np.testing.assert_array_equal(network.weights, WEIGHTS)
-    assert network.remarks == ()
+    assert network.warnings == ()
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_the_state_dict_is_found_without_a_remark(load, content, settings):
 def test_a_choice_is_told(load, content, settings, remark):
     network = load(content, **settings)
     np.testing.assert_array_equal(network.weights, WEIGHTS)
-    assert [remark in told for told in network.remarks] == [True]
+    assert [remark in told for told in network.warnings] == [True]
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ def test_weights_alone_keep_their_order_and_state_only_the_family(tmp_path, kind
     layers = [dense(f"dense_{20 - index}", 3, 3) for index in range(12)]
     contents = read(saved(tmp_path, sequential([3], *layers), kind, with_json=False))
     assert contents.settings == {"family": "mlp"}
-    assert "no single model JSON" in contents.remarks[0]
+    assert "no single model JSON" in contents.warnings[0]
     inputs = expected = normal(4, 3)
     for owner in layers:
         expected = linear(expected, owner).tanh()

@@ -196,7 +196,7 @@ def test_a_sine_keeps_its_frequency_and_its_weights():
     contents = assert_runs_as_onnxruntime(graph([1, 2], first, ("Mul", 30.0), ("Sin",), dense(4, 1)))
     assert contents.settings["frequency"] == 30
     assert np.array_equal(contents.state_dict["layers.0.weight"], first[1].astype(np.float32))
-    assert not contents.remarks
+    assert not contents.warnings
 
 
 def test_half_precision_is_read():
@@ -209,7 +209,7 @@ def test_channels_last_images_become_channels_first():
     steps = ("Mul", normal(2)), ("Transpose", {"perm": [0, 3, 1, 2]}), conv(2, 4), RELU, *HEAD
     contents = assert_runs_as_onnxruntime(graph(["N", 7, 9, 2], *steps), axes=(0, 3, 1, 2))
     assert contents.settings["input_shape"] == [2, 7, 9]
-    assert ["rearranged" in contents.remarks[0], "raw inputs" in contents.remarks[1]] == [True, True]
+    assert ["rearranged" in contents.warnings[0], "raw inputs" in contents.warnings[1]] == [True, True]
 
 
 def test_an_open_image_size_is_left_to_the_user():
@@ -246,7 +246,7 @@ def test_an_output_of_labels_is_left_out_and_a_second_of_scores_is_refused():
     model = graph([1, 3], dense(3, 4), RELU, dense(4, 2))
     model.graph.node.append(helper.make_node("ArgMax", ["3"], ["label"]))
     model.graph.output.append(helper.make_tensor_value_info("label", TensorProto.INT64, None))
-    assert "labels" in assert_runs_as_onnxruntime(model).remarks[0]
+    assert "labels" in assert_runs_as_onnxruntime(model).warnings[0]
     model.graph.output.append(helper.make_tensor_value_info("2", TensorProto.FLOAT, None))
     with pytest.raises(Unreadable, match="2 outputs"):
         read(model)

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.networks import LoadedNetwork
+from hiddenprobe.io.checkpoint import LoadedNetwork
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import resolve_method

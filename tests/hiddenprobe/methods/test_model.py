@@ -10,7 +10,7 @@ from torch import nn
 
 import hiddenprobe
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.io.networks import LoadedNetwork
+from hiddenprobe.io.checkpoint import LoadedNetwork
 from hiddenprobe.methods.build import build_model
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import MethodSettings

@@ -58,7 +58,7 @@ def size(predictor):
     }.items(),
 )
 def test_packaged_benchmarks_have_the_published_parameter_counts_and_five_seeds(benchmark, counts):
-    setups = load(benchmark).setups
+    setups = load(benchmark).setups()
     setup = next(iter(setups.values()))
     assert [size(built(method, benchmark)) for method in setup.methods[: len(counts)]] == counts
     assert setup.seeds == (0, 1, 2, 3, 4)

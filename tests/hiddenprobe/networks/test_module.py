@@ -5,8 +5,9 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from hiddenprobe.api.networks import read
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.io.networks import batch_of, read
+from hiddenprobe.io.batches import batch_of
 from hiddenprobe.kernels import chunking
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.module import forward

@@ -13,8 +13,9 @@ from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
 
 import hiddenprobe
+from hiddenprobe.api.networks import read
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.io.networks import batch_of, read
+from hiddenprobe.io.batches import batch_of
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.module import module_tracing, observed_layers
 from hiddenprobe.networks.forward import trace

@@ -50,10 +50,9 @@ def test_each_network_of_a_batch_gets_its_own_ending_on_every_path(architecture,
 
 
 @pytest.mark.parametrize("architecture", [MLP, CNN])
-def test_it_is_stored_only_where_there_is_one(architecture):
+def test_it_is_stored_and_is_a_setting_only_where_there_is_one(architecture):
     family, activated = get_family(architecture.family), ending_in("tanh", architecture)
-    assert "output_activation" not in architecture.model_dump_json()
-    assert "output_activation" not in architecture.model_dump() | family.config_of(architecture).given()
+    assert "output_activation" not in family.config_of(architecture).given()
     assert parse_architecture(activated.model_dump_json()) == activated
     assert family.config_of(activated).given()["output_activation"] == "tanh"
 

@@ -11,8 +11,9 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from hiddenprobe.api.networks import read
 from hiddenprobe.core.errors import InputError, Unreadable
-from hiddenprobe.io.networks import batch_of, read
+from hiddenprobe.io.batches import batch_of
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.networks.registry import changed_config, get_family, parse_config

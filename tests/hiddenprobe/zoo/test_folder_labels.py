@@ -15,7 +15,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.settings import parse
 from hiddenprobe.zoo.folder.index import index_folder
 from hiddenprobe.zoo.folder.settings import FolderZoo
-from hiddenprobe.zoo.folder.splits import split_groups
+from hiddenprobe.zoo.splits import split_groups
 
 CLEAN = "file,accuracy,split\na.pt,0.935,train\nb.pt,0.5,val\nrun 1/é.pt,0.07,test\n"
 EXPECTED = [("a.pt", 0.935, "train"), ("b.pt", 0.5, "val"), ("run 1/é.pt", 0.07, "test")]
@@ -87,8 +87,8 @@ FORMATS = {
 @pytest.mark.parametrize("way", FORMATS)
 def test_each_way_of_saving_gives_the_clean_files_result(index_labels, way):
     index = index_labels(FORMATS[way])
-    assert [(entry.name, entry.label, entry.split) for entry in index.entries] == EXPECTED
-    assert (index.task.classes, index.remarks) == (None, {})
+    assert [(entry.name, entry.label, entry.split) for entry in index.labels.rows] == EXPECTED
+    assert (index.labels.task.classes, index.warnings) == (None, [])
 
 
 def with_labels(*cells, delimiter=","):
@@ -141,28 +141,33 @@ def test_an_ambiguous_or_wrong_table_gets_its_cause(index_labels, content, messa
 )
 def test_a_target_is_numbers_or_classes(index_labels, cells, settings, classes, labels):
     index = index_labels(with_labels(*cells), **settings)
-    assert (index.task.classes, [entry.label for entry in index.entries]) == (classes, labels)
-    assert sorted(entry.split for entry in index.entries) == ["test", "train", "val"]
+    assert (index.labels.task.classes, [entry.label for entry in index.labels.rows]) == (classes, labels)
+    assert sorted(entry.split for entry in index.labels.rows) == ["test", "train", "val"]
+
+
+def unlabelled(index):
+    return [source.name for source in index.sources if source.name not in index.labels.by_name]
 
 
 def test_what_does_not_match_is_named(index_labels):
     content = CLEAN.replace("0.5", "n/a") + "gone.pt,0.2,train\na.pt,93.5%,train\nTotal,lots,\n"
-    assert index_labels(content).remarks == {
-        "labels without a file": ["gone.pt", "Total"],
-        "duplicate rows, taken once": ["a.pt"],
-        "files without a label": ["b.pt"],
-    }
+    index = index_labels(content)
+    assert index.warnings == [
+        "Labels without a file (2): gone.pt, Total.",
+        "Duplicate rows, taken once (1): a.pt.",
+    ]
+    assert unlabelled(index) == ["b.pt"]
 
 
 @pytest.mark.parametrize("missing", ["N/A", "?", "NA", "null", "-", "#N/A"])
 def test_a_missing_class_is_left_out_and_named(index_labels, missing):
     index = index_labels(f"file,accuracy,split\na.pt,clean,train\nb.pt,{missing},train\nrun 1/é.pt,bad,test")
-    assert (index.task.classes, index.remarks) == (("bad", "clean"), {"files without a label": ["b.pt"]})
+    assert (index.labels.task.classes, unlabelled(index)) == (("bad", "clean"), ["b.pt"])
 
 
 def test_a_group_is_one_however_its_accent_is_encoded(index_labels):
     index = index_labels("file,accuracy,group\na.pt,1,\u00e9\nb.pt,2,e\u0301\nrun 1/é.pt,3,x", test_share=0)
-    assert [entry.group for entry in index.entries] == ["\u00e9", "\u00e9", "x"]
+    assert [entry.group for entry in index.labels.rows] == ["\u00e9", "\u00e9", "x"]
 
 
 def test_a_workbook_gives_the_entries_of_its_csv_and_names_its_other_sheets(index_labels):
@@ -170,10 +175,11 @@ def test_a_workbook_gives_the_entries_of_its_csv_and_names_its_other_sheets(inde
     rows += [("run 1/é.pt", "#N/A", 9, 2, "z")]
     expected = index_labels("\n".join(",".join(map(str, row)) for row in rows), test_share=0)
     index = index_labels(workbook(*rows, more_sheets=["plots"]), test_share=0)
-    assert index.entries == expected.entries
-    assert index.remarks == expected.remarks | {
-        "sheets skipped, since only a workbook's first is read": ["plots"]
-    }
+    assert index.labels.rows == expected.labels.rows
+    assert index.warnings == [
+        *expected.warnings,
+        "Sheets skipped, since only a workbook's first is read (1): plots.",
+    ]
 
 
 def test_what_else_lies_in_the_folder_is_named(index_labels, tmp_path):
@@ -186,20 +192,24 @@ def test_what_else_lies_in_the_folder_is_named(index_labels, tmp_path):
     ):
         (tmp_path / "zoo" / name).parent.mkdir(exist_ok=True)
         (tmp_path / "zoo" / name).touch()
-    assert index_labels(CLEAN + "named.bin,1,train").remarks == {
-        "files without a label": ["caf\\xe9.pt"],
-        "hidden files and folders skipped": [".ipynb_checkpoints"],
-        "files skipped, since they do not end as a checkpoint does": ["model.bak"],
-        "files skipped, since they hold the state of training and no network": ["optimizer.pt"],
-    }
+    index = index_labels(CLEAN + "named.bin,1,train")
+    assert unlabelled(index) == ["caf\\xe9.pt", "optimizer.pt"]
+    assert index.warnings == [
+        "Hidden files and folders skipped (1): .ipynb_checkpoints.",
+        "Files skipped, since they do not end as a checkpoint does (1): model.bak.",
+    ]
 
 
 def test_a_column_overrides_the_architecture_and_the_others_are_kept(index_labels):
     content = "file;accuracy;Activation;frequency;label;lr\na.pt;1;LeakyReLU;;x;0,1\n"
     content += "b.pt;2;sine, relu;2,5;y;\nrun 1/é.pt;3"
-    entries = index_labels(content).entries
-    assert [entry.config.activation for entry in entries] == [("leaky_relu",), ("sine", "relu"), ("tanh",)]
-    assert entries[1].config.frequency == 2.5
+    index = index_labels(content)
+    assert [source.settings for source in index.sources] == [
+        {"activation": ["leaky_relu"]},
+        {"activation": ["sine", "relu"], "frequency": 2.5},
+        {},
+    ]
+    entries = index.labels.rows
     assert (entries[0].extras["source_label"], entries[0].extras["lr"]) == ("x", 0.1)
     with pytest.raises(InputError, match=r"é.pt has no activation.*zoo.architecture.activation"):
         index_labels(content, architecture={"family": "mlp"})

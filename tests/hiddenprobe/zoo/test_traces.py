@@ -7,11 +7,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.kernels.batch_sizes import BatchSizer
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.training.loading import load_networks, load_traces
-from hiddenprobe.zoo.tracer import trace_table
+from hiddenprobe.zoo.tracer import Tracer, trace_table
 from tests.support.zoos import batch_of, padded_table, random_cnns, written
 
 CPU = torch.device("cpu")
@@ -63,8 +64,8 @@ def test_a_network_that_overflows_is_named():
     modules[1].head.weight.data.fill_(3e38)
     modules[1].layers[-1].bias.data.fill_(100)
     modules[1].head.bias.data.fill_(3e38)
-    with pytest.raises(RunError, match="train0001"):
-        trace_table(padded_table(modules, np.zeros(3)), ROUTES, Capture())
+    traced = Tracer(ROUTES, Capture(), BatchSizer(CPU, 2))(padded_table(modules, np.zeros(3)))
+    assert traced.overflowing == ["train0001"]
 
 
 def test_a_table_from_a_later_release_is_refused(tmp_path):

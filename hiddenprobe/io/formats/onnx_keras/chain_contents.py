@@ -36,7 +36,7 @@ def contents_of(chain: Chain, limit: int, is_float64: bool) -> CheckpointContent
         from hiddenprobe.io.formats.onnx_keras.precision import as_float32  # only these need PyTorch
 
         chain = as_float32(chain)
-    return CheckpointContents(state_dict, settings, tuple(dict.fromkeys(chain.remarks)))
+    return CheckpointContents(state_dict, settings, tuple(dict.fromkeys(chain.warnings)))
 
 
 def state_dict_of(layers: Sequence[ChainLayer], limit: int) -> StateDict:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hiddenprobe.core.errors import Unreadable, describe_error
+from hiddenprobe.core.errors import Corrupt, Unreadable, describe_error
 from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS, check_size, inflate
 from hiddenprobe.io.formats.onnx_keras.keras_json import model_json_for, own_jsons
 from hiddenprobe.io.state_dicts.contents import CheckpointContents
@@ -68,7 +68,7 @@ def _read(file: Path, data: bytes, limit: int) -> CheckpointContents:
     except Unreadable as error:
         raise Unreadable(error.reason, f"by the architecture in {beside.name}, {error.detail}") from None
     source = "the JSON file of the same name" if beside in own_jsons(file) else beside.name
-    return contents._replace(remarks=(f"its architecture was taken from {source}", *contents.remarks))
+    return contents._replace(warnings=(f"its architecture was taken from {source}", *contents.warnings))
 
 
 def _unzip(data: bytes, limit: int) -> tuple[bytes, bytes]:
@@ -89,7 +89,5 @@ def _unzip(data: bytes, limit: int) -> tuple[bytes, bytes]:
             for part in wanted
         )
     except DAMAGED_FILE_ERRORS as error:
-        raise Unreadable(
-            "corrupt", f"it cannot be read as a Keras archive ({describe_error(error)})"
-        ) from None
+        raise Corrupt(f"it cannot be read as a Keras archive ({describe_error(error)})") from None
     return model_json, weights

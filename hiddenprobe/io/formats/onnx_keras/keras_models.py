@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hiddenprobe.core.errors import Unreadable, describe_error
+from hiddenprobe.core.errors import Unreadable, WrongTensors, describe_error
 from hiddenprobe.io.formats.onnx_keras.chain_contents import contents_of
 from hiddenprobe.io.formats.onnx_keras.chain_operations import add_residual
 from hiddenprobe.io.formats.onnx_keras.keras_json import MODEL_CLASSES
@@ -30,7 +30,7 @@ def model_contents(model: Config, stored: StoredWeights, limit: int) -> Checkpoi
         unused = dict(stored.layers)
         _attach_by_path(model, unused, "layers")
         if unused:
-            raise Unreadable("wrong tensors", f"no layer takes the weights in {quoted(list(unused))}")
+            raise WrongTensors(f"no layer takes the weights in {quoted(list(unused))}")
     else:
         _attach_by_order(model, stored)
     types = {tensor.dtype.name for tensors in stored.layers.values() for tensor in tensors.values()}
@@ -71,8 +71,7 @@ def _attach_by_order(model: Config, stored: StoredWeights) -> None:
     """Give weights to their layers as Keras 2 does: by order, whatever the layers are called."""
     owners = [layer for layer in _layers(model) if any(map(_has_weights, _leaves(layer)))]
     if len(owners) != len(stored.layers):
-        raise Unreadable(
-            "wrong tensors",
+        raise WrongTensors(
             f"the model has {len(owners)} layers with weights, and the file {len(stored.layers)}",
         )
     for owner, tensors in zip(owners, stored.layers.values(), strict=True):
@@ -86,7 +85,7 @@ def _attach_by_order(model: Config, stored: StoredWeights) -> None:
         for layer in filter(_has_weights, _leaves(owner)):
             layer["weights"] = by_layer.pop(layer["config"]["name"], [])
         if by_layer:
-            raise Unreadable("wrong tensors", f"no layer takes the weights of {quoted(list(by_layer))}")
+            raise WrongTensors(f"no layer takes the weights of {quoted(list(by_layer))}")
 
 
 def _has_weights(layer: Config) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from hiddenprobe.core.errors import Unreadable, describe_error
+from hiddenprobe.core.errors import Corrupt, Unreadable, WrongTensors, describe_error
 from hiddenprobe.io.archives import check_size
 
 # HDF5 would look for any other filter in a plug-in.
@@ -36,7 +36,7 @@ def read_hdf5(data: bytes, limit: int) -> StoredWeights:
     except Unreadable:
         raise
     except Exception as error:  # h5py maps HDF5's errors to most of Python's
-        raise Unreadable("corrupt", f"it cannot be read as an HDF5 file ({describe_error(error)})") from None
+        raise Corrupt(f"it cannot be read as an HDF5 file ({describe_error(error)})") from None
 
 
 def _check_string_heaps(data: bytes, length_bytes: int) -> None:
@@ -55,7 +55,7 @@ def _check_string_heaps(data: bytes, length_bytes: int) -> None:
             is_free = data[entry : entry + 2] == b"\0\0"
             step = size_at(entry) if is_free else 16 + (size_at(entry) + 7) // 8 * 8
             if not 0 < step <= min(end, len(data)) - entry:
-                raise Unreadable("corrupt", "it is an HDF5 file whose heap of strings is damaged")
+                raise Corrupt("it is an HDF5 file whose heap of strings is damaged")
             entry += step
 
 
@@ -70,7 +70,7 @@ def _read(file: h5py.File, limit: int) -> StoredWeights:
                 for name in _names(file[root + layer].attrs, "weight_names"):
                     locations[layer][name] = f"{root}{layer}/{name}"
             elif layer in layer_names:
-                raise Unreadable("wrong tensors", f"it lacks the layer '{layer:.60}'")
+                raise WrongTensors(f"it lacks the layer '{layer:.60}'")
     else:
         for path in sorted(paths, key=lambda path: (len(path), path)):  # so that 2 comes before 10
             # Keras 2.12 and 2.13 had another name for the group, and wrote backslashes on Windows.
@@ -85,7 +85,7 @@ def _read(file: h5py.File, limit: int) -> StoredWeights:
     for layer, tensors in locations.items():
         for name, path in tensors.items():
             if path not in paths:
-                raise Unreadable("wrong tensors", f"it lacks the tensor '{path:.100}'")
+                raise WrongTensors(f"it lacks the tensor '{path:.100}'")
             dataset = file[path]
             size += _checked_size(dataset, path)
             check_size(size, limit)
@@ -133,7 +133,7 @@ def _texts(attributes: h5py.AttributeManager, key: str) -> list[str]:
     if key not in attributes or 0 in attributes.get_id(key).shape:
         return []
     if h5py.check_string_dtype(attributes.get_id(key).dtype) is None:
-        raise Unreadable("corrupt", f"its HDF5 attribute '{key}' does not hold text")
+        raise Corrupt(f"its HDF5 attribute '{key}' does not hold text")
     return [_text(value) for value in np.ravel(attributes[key]).tolist()]
 
 

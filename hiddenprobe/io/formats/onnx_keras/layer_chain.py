@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import TooLarge, Unreadable
 from hiddenprobe.networks.architecture import Shape
 
 ZERO = -1  # in `positions`, an element of zero padding
@@ -37,7 +37,7 @@ class Budget:
     def spend(self, numbers: int) -> None:
         self.bytes_left -= 8 * max(numbers, 0)
         if self.bytes_left < 0:
-            raise Unreadable("too large", f"its tensors and maps need over {MAX_WORKING_BYTES:,} bytes")
+            raise TooLarge(f"its tensors and maps need over {MAX_WORKING_BYTES:,} bytes")
 
     def positions(self, shape: Sequence[int]) -> np.ndarray:
         """Return the positions of a tensor that is stored in order."""
@@ -77,7 +77,7 @@ class Chain:
     map_size: Shape = (1, 1)  # of the last layer
     is_pooled: bool = False
     image_shape: Shape | None = None  # what the first convolution takes
-    remarks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of_input(cls, shape: Sequence[int | None], budget: Budget) -> Chain:
@@ -100,7 +100,7 @@ class Chain:
         return self.has_static_size or self.is_pooled
 
     def noting(self, remark: str) -> Chain:
-        return replace(self, remarks=(*self.remarks, remark))
+        return replace(self, warnings=(*self.warnings, remark))
 
     def reshape(self, shape: Sequence[int]) -> Chain:
         self.budget.spend(0 if self.positions.flags.c_contiguous else self.positions.size)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import Corrupt, Unreadable
 from hiddenprobe.io.archives import check_size
 from hiddenprobe.io.formats.onnx_keras.layer_chain import Budget, CannotRun, Chain
 
@@ -51,7 +51,7 @@ class TensorReader:
 
     def array(self, tensor: TensorProto) -> np.ndarray:
         if min(tensor.dims, default=0) < 0:
-            raise Unreadable("corrupt", f"the tensor '{tensor.name:.60}' has a negative size")
+            raise Corrupt(f"the tensor '{tensor.name:.60}' has a negative size")
         self.size += 4 * math.prod(tensor.dims)
         check_size(self.size, self.limit)
         if tensor.data_location == TensorProto.EXTERNAL:
@@ -77,7 +77,7 @@ class TensorReader:
             stream.seek(int(entries.get("offset", 0)))
             content = stream.read(length)
         if len(content) != length or int(entries.get("length", length)) != length:
-            raise Unreadable("corrupt", f"its external data '{location:.100}' lacks a part of a tensor")
+            raise Corrupt(f"its external data '{location:.100}' lacks a part of a tensor")
         return content
 
 

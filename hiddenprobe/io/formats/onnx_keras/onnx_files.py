@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 
-from hiddenprobe.core.errors import Unreadable, describe_error
+from hiddenprobe.core.errors import Corrupt, Unreadable, describe_error
 from hiddenprobe.io.archives import check_size
 from hiddenprobe.io.formats.onnx_keras.chain_contents import contents_of
 from hiddenprobe.io.formats.onnx_keras.layer_chain import Budget, CannotRun, Chain
@@ -31,11 +31,9 @@ def read_onnx(file: Path, data: bytes, limit: int) -> CheckpointContents:
     try:
         model = onnx.load_model_from_string(data)
     except Exception as error:  # each of protobuf's backends has errors of its own
-        raise Unreadable(
-            "corrupt", f"it cannot be parsed as an ONNX model ({describe_error(error)})"
-        ) from None
+        raise Corrupt(f"it cannot be parsed as an ONNX model ({describe_error(error)})") from None
     if not model.graph.node or not model.graph.output:
-        raise Unreadable("corrupt", "it begins as an ONNX model, but holds no graph")
+        raise Corrupt("it begins as an ONNX model, but holds no graph")
     try:
         with np.errstate(all="ignore"):  # weights that are not finite are refused when they are loaded
             tensors = TensorReader(file, limit)

@@ -29,7 +29,7 @@ class OneMatrix(nn.Module):
                 f"layer: the zoo's networks have {len(slots)} weight matrices, and so none at {layer}."
             )
         self.stack, self.slot, self.scale = (
-            Stack(zoo, exact=zoo.family.reads_folders),
+            Stack(zoo, exact=zoo.family.has_lazy_weights),
             slots[layer],
             Standardise(1, centre=False),
         )
@@ -49,7 +49,7 @@ class OneMatrix(nn.Module):
 class ProbeX(WeightModel):
     def __init__(self, settings: ProbeXSettings, zoo: ZooInfo) -> None:
         super().__init__()
-        self.matrix, self.reads_folders = OneMatrix(settings.layer, zoo), zoo.family.reads_folders
+        self.matrix, self.has_lazy_weights = OneMatrix(settings.layer, zoo), zoo.family.has_lazy_weights
         sides = self.sides(*self.matrix.shape)
         self.vectors = nn.ModuleList(nn.Linear(size, settings.vectors, bias=False) for size, _ in sides)
         self.projections = nn.ModuleList(
@@ -71,7 +71,7 @@ class ProbeX(WeightModel):
         self.matrix.stack.check_compatible(architecture)
 
     def fixed_features_key(self) -> Hashable | None:
-        return ("matrix", self.matrix.slot) if self.reads_folders else None
+        return ("matrix", self.matrix.slot) if self.has_lazy_weights else None
 
     def fixed_features(self, networks: NetworkBatch) -> Tensor:
         return self.matrix.read(networks)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NoReturn, cast
 
 import numpy as np
 
-from hiddenprobe.core.errors import InputError, listed
+from hiddenprobe.core.errors import InputError, Unreadable, listed
+from hiddenprobe.networks import model_folders
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.huggingface import probes
@@ -19,6 +21,7 @@ from hiddenprobe.networks.families.huggingface.config import HuggingFaceConfig
 from hiddenprobe.networks.family import IMAGE_SHARE, Bank, Family, OpenedFolder, ProbeRoute, Routes
 from hiddenprobe.networks.family import Path as Implementation
 from hiddenprobe.networks.references import Reference
+from hiddenprobe.networks.state_dicts import StateDict
 
 if TYPE_CHECKING:
     import torch
@@ -34,7 +37,19 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
     name = "huggingface"
     architecture_class = Model
     config_class = HuggingFaceConfig
-    reads_folders = True
+    folder_noun = "folder with a config.json"
+    has_lazy_weights = True
+    requirements = ("transformers", "peft", "pillow")
+
+    def checkpoints_among(self, weight_files: list[Path], other_files: list[Path]) -> list[Path]:
+        return model_folders.among({file.parent for file in (*weight_files, *other_files)})
+
+    def checkpoint_at(self, path: Path) -> Path | None:
+        folder = path.parent if os.path.isfile(path) else path
+        return folder if model_folders.is_model_folder(folder) else None
+
+    def can_download(self, name: str) -> bool:
+        return bool(model_folders.HUB_NAME.fullmatch(name))
 
     def check_installed(self) -> None:
         if absent := [library for library in ("transformers", "peft") if not find_spec(library)]:
@@ -42,6 +57,11 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
                 f"the family huggingface needs {' and '.join(absent)}, from the extra "
                 "hiddenprobe[huggingface]. In a clone, run: pip install '.[huggingface]'"
             )
+
+    def load(self, state_dict: StateDict, config: HuggingFaceConfig) -> NoReturn:
+        raise Unreadable(
+            "wrong settings", "the family huggingface reads folders. Give one that `save_pretrained` wrote"
+        )
 
     def open_folder(self, name: str, config: HuggingFaceConfig) -> OpenedFolder:
         self.check_installed()
@@ -127,6 +147,9 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
             "image_processor": processors.pop() if len(processors) == 1 else None,
         }
         return largest.model_copy(update=common)
+
+    def without_base(self, config: HuggingFaceConfig) -> HuggingFaceConfig:
+        return config.model_copy(update={"subtract_base": False})
 
     def check_compatible(self, architecture: Architecture, trained_on: Model, name: str) -> None:
         super().check_compatible(architecture, trained_on, name)

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import NotFinite, Unreadable, WrongTensors
 from hiddenprobe.networks import model_folders
 from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.families.huggingface import adapters, models, preprocessors, resident
@@ -34,7 +34,7 @@ class Checkpoint(NamedTuple):
     model: Any  # for an adapter, its base
     kind: ModelKind
     fields: dict[str, Any]  # of its architecture
-    remarks: list[str]
+    warnings: list[str]
 
 
 def describe(name: str, config: HuggingFaceConfig) -> OpenedFolder:
@@ -42,7 +42,7 @@ def describe(name: str, config: HuggingFaceConfig) -> OpenedFolder:
     folder, path = locate(name)
     with resident.lock:
         open_checkpoint = _open_adapter if model_folders.is_adapter(folder) else _open_whole_model
-        model, kind, fields, remarks = open_checkpoint(folder, config)
+        model, kind, fields, warnings = open_checkpoint(folder, config)
         # A Trainer may keep the tokenizer above its checkpoints.
         places = [path, *([str(folder.parent)] if folder.name.startswith("checkpoint-") else [])]
         places += [fields["base"].path] if "base" in fields else []
@@ -71,7 +71,7 @@ def describe(name: str, config: HuggingFaceConfig) -> OpenedFolder:
         **fields,
     )
     reference = Reference(path=path, digest=digest_of(model_folders.model_files(folder)), settings=settings)
-    return OpenedFolder(architecture, reference, tuple(remarks))
+    return OpenedFolder(architecture, reference, tuple(warnings))
 
 
 def _open_whole_model(folder: Path, config: HuggingFaceConfig) -> Checkpoint:
@@ -79,7 +79,7 @@ def _open_whole_model(folder: Path, config: HuggingFaceConfig) -> Checkpoint:
     model, absent = models.open_model(folder, kind)
     # Nothing that is read of a model without a head passes through its pooler.
     if lacking := [name for name in absent if model.base_model is not model or "pooler" not in name]:
-        raise Unreadable("wrong tensors", f"it lacks {quoted(lacking)}, or has them in another shape")
+        raise WrongTensors(f"it lacks {quoted(lacking)}, or has them in another shape")
     _check_finite(model.parameters())
     if not config.base:
         return Checkpoint(model, kind, {}, [])
@@ -98,10 +98,10 @@ def _open_whole_model(folder: Path, config: HuggingFaceConfig) -> Checkpoint:
         (own.flatten()[: 2**16], original.flatten()[: 2**16]) for own, original in pairs if own.ndim > 1
     ]
     cosines = [torch.cosine_similarity(own.float(), original.float(), 0) for own, original in matrices]
-    remarks = []
+    warnings = []
     if torch.stack(cosines).median() < 0.2:
-        remarks.append(f"weights that are unlike those of {config.base}, which may be the wrong base")
-    return Checkpoint(model, kind, {"base": reference, "changed": changed}, remarks)
+        warnings.append(f"weights that are unlike those of {config.base}, which may be the wrong base")
+    return Checkpoint(model, kind, {"base": reference, "changed": changed}, warnings)
 
 
 def _open_adapter(folder: Path, config: HuggingFaceConfig) -> Checkpoint:
@@ -121,14 +121,14 @@ def _open_adapter(folder: Path, config: HuggingFaceConfig) -> Checkpoint:
             adapters.with_adapter(base, folder)
         except Unreadable as error:
             raise Unreadable(error.reason, f"it does not fit the base {name}: {error.detail}") from None
-    remarks = []
+    warnings = []
     if config.base and stated and Path(stated).name != Path(name.partition("@")[0]).name:
-        remarks.append(f"adapters that name the base {stated}, and are run on {name}")
+        warnings.append(f"adapters that name the base {stated}, and are run on {name}")
     if unsaved := [name for name in absent if name not in tensors and base.base_model is not base]:
-        remarks.append(f"adapters for which {quoted(unsaved)} are zero, since they and their base lack them")
+        warnings.append(f"adapters for which {quoted(unsaved)} are zero, since they and their base lack them")
     changed = tuple(slot for slot, name in enumerate(_shapes(base)) if _changes(tensors, name, is_plain))
     fields = {"base": reference, "changed": changed, "adapter": "lora" if is_plain else "other"}
-    return Checkpoint(base, ModelKind(type(base).__name__), fields, remarks)
+    return Checkpoint(base, ModelKind(type(base).__name__), fields, warnings)
 
 
 def _changes(tensors: dict[str, Tensor], name: str, is_plain: bool) -> bool:
@@ -164,7 +164,7 @@ def _open_base(name: str, kind_for: Callable[[Any], ModelKind]) -> tuple[Referen
 def _check_finite(tensors: Iterable[Tensor]) -> None:
     extremes = (torch.stack(tensor.aminmax()) for tensor in tensors if tensor.numel())
     if not all(pair.isfinite().all() for pair in extremes):
-        raise Unreadable("not finite", "some of its weights are NaN or infinite")
+        raise NotFinite("some of its weights are NaN or infinite")
 
 
 def _shapes(model: Any) -> dict[str, Shape]:

@@ -12,7 +12,14 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from hiddenprobe.core.errors import InputError, Unreadable, describe_error, is_out_of_memory
+from hiddenprobe.core.errors import (
+    Corrupt,
+    InputError,
+    Unreadable,
+    WrongTensors,
+    describe_error,
+    is_out_of_memory,
+)
 from hiddenprobe.networks.families.huggingface.architecture import Head
 from hiddenprobe.networks.model_folders import CONFIG, is_adapter, locate, model_files, weight_files
 from hiddenprobe.networks.references import Reference
@@ -85,9 +92,9 @@ def read_settings(file: Path) -> dict[str, Any]:
     except FileNotFoundError:
         raise Unreadable("unreadable", f"it has no {file.name}, as `save_pretrained` writes") from None
     except (OSError, ValueError, RecursionError) as error:
-        raise Unreadable("corrupt", f"its {file.name} cannot be read ({describe_error(error)})") from None
+        raise Corrupt(f"its {file.name} cannot be read ({describe_error(error)})") from None
     if not isinstance(settings, dict):
-        raise Unreadable("corrupt", f"its {file.name} holds no settings")
+        raise Corrupt(f"its {file.name} holds no settings")
     return settings
 
 
@@ -164,13 +171,13 @@ def open_model(folder: Path, kind: ModelKind) -> OpenedModel:
         state = model.state_dict()
         body = {tensor.data_ptr() for tensor in model.base_model.state_dict().values()}
         if lacking := [name for name in absent if state[name].data_ptr() in body and "pooler" not in name]:
-            raise Unreadable("wrong tensors", f"it lacks {quoted(lacking)}, or has them in another shape")
+            raise WrongTensors(f"it lacks {quoted(lacking)}, or has them in another shape")
         # Another task's head may be left over, but a further block means that the config is wrong.
         kinds = {re.sub(r"\d+", "0", name) for name in state}
         if surplus := sorted(
             name for name in report["unexpected_keys"] if re.sub(r"\d+", "0", name) in kinds
         ):
-            raise Unreadable("wrong tensors", f"its {CONFIG} has no place for {quoted(surplus)}")
+            raise WrongTensors(f"its {CONFIG} has no place for {quoted(surplus)}")
         for name in absent:
             state[name].zero_()
         if kind.vocabulary:

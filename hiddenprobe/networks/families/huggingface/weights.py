@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from hiddenprobe.core.errors import InputError, Unreadable
+from hiddenprobe.core.errors import InputError, Unreadable, WrongTensors
 from hiddenprobe.networks.families.huggingface import resident
 from hiddenprobe.networks.families.huggingface.adapters import (
     read_adapter_settings,
@@ -64,9 +64,7 @@ def _reader(architecture: HuggingFaceArchitecture, reference: Reference) -> Call
     if architecture.adapter:
         adapted = with_adapter(base, folder_of(reference), to_merge=True)
         if adapted.active_peft_config.is_prompt_learning:
-            raise Unreadable(
-                "wrong tensors", "it learned a prompt, and changed no weights. Use a probing method"
-            )
+            raise WrongTensors("it learned a prompt, and changed no weights. Use a probing method")
         with refusing("its merged model"):
             model = adapted.merge_and_unload()
     else:

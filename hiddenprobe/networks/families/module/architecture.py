@@ -36,6 +36,10 @@ class ModuleArchitecture(Architecture):
     vocabulary: PositiveInt | None = None  # if the inputs are integers: the number that they lie below
 
     @property
+    def import_path(self) -> str:
+        return self.factory
+
+    @property
     def widths(self) -> tuple[int, ...]:
         return tuple(point.width for point in self.taps)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import WrongTensors
 from hiddenprobe.networks import reparametrisations
 from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
@@ -43,7 +43,7 @@ def _match(state_dict: StateDict, architecture: ModuleArchitecture) -> list[np.n
     prefix = max(prefixes, key=lambda prefix: sum(prefix + name in names for name in wanted))
     tensors = reparametrisations.in_form_of(tensors, {prefix + name: shape for name, shape in shapes.items()})
     if unexpected := sorted(tensors.keys() - {prefix + name for name in shapes}):
-        raise Unreadable("wrong tensors", f"{architecture.factory} has {no_place_for(unexpected)}")
+        raise WrongTensors(f"{architecture.factory} has {no_place_for(unexpected)}")
     tensors = {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
     if shapes.keys() - tensors.keys():  # safetensors keeps only one name of a tied tensor
         model = module_tracing.cpu_instance(architecture.factory, architecture.arguments)

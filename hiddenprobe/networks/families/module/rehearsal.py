@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from hiddenprobe.core.devices import exact_float32
-from hiddenprobe.core.errors import InputError, RunError, describe_error, remark
+from hiddenprobe.core.errors import InputError, RunError, describe_error, warning_about
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
@@ -48,7 +48,7 @@ def model_warnings(networks: NetworkBatch, config: ModuleConfig, probes: Tensor)
         factory, architecture.arguments, architecture.input_shape, config.layers, 2, config.vocabulary
     ).unobserved:
         reason = f"layers of {factory} that are not observed, since they give no response to each probe"
-        warnings.append(remark(reason, [name or "the model itself" for name in unobserved]))
+        warnings.append(warning_about(reason, [name or "the model itself" for name in unobserved]))
     return warnings
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hiddenprobe.core.errors import Unreadable
+from hiddenprobe.core.errors import WrongTensors
 from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.config import ArchitectureConfig
@@ -43,9 +43,7 @@ class TransformerFamily(Family[TransformerArchitecture, ArchitectureConfig]):
         if strays := sorted(
             name for name in state_dict.keys() - shapes.keys() if not name.startswith("embedding.")
         ):
-            raise Unreadable(
-                "wrong tensors", f"the Small Transformer Zoo's network has no place for {quoted(strays)}"
-            )
+            raise WrongTensors(f"the Small Transformer Zoo's network has no place for {quoted(strays)}")
         return architecture, pick_tensors(state_dict, shapes)
 
     def forward(

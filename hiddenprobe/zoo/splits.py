@@ -3,10 +3,12 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from hiddenprobe.core.errors import InputError, unknown
+from hiddenprobe.zoo.labels import ZooLabels
 from hiddenprobe.zoo.table import SPLITS
 
 SPLIT_NAMES = {"training": "train", "testing": "test"} | dict.fromkeys(("valid", "validation", "dev"), "val")
@@ -20,11 +22,15 @@ def split_named(cell: object, where: str) -> str:
     return split
 
 
-def check_groups(groups: Sequence[str], splits: Sequence[str], where: object) -> None:
-    split_of: dict[str, str] = {}
-    for group, split in zip(groups, splits, strict=True):
-        if (first := split_of.setdefault(group, split)) != split:
-            raise InputError(f"{where}: the group '{group}' lies in both {first} and {split}.")
+def split_zoo(labels: ZooLabels, fractions: Mapping[str, float], seed: int) -> ZooLabels:
+    """Return the labels with splits that are drawn by group. `fractions` are those of the groups."""
+    groups, task = [row.group for row in labels.rows], labels.task
+    if len(set(groups)) < sum(map(bool, fractions.values())):
+        raise InputError(f"{labels.origin}: {len(set(groups))} groups are too few to fill the splits.")
+    strata = task.strata([row.label for row in labels.rows])
+    split_of = split_groups(groups, strata, task.categorical, fractions, seed)
+    rows = [row._replace(split=split_of[row.group]) for row in labels.rows]
+    return replace(labels, rows=rows, has_drawn_splits=True)
 
 
 def split_groups(

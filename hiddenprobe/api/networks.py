@@ -1,0 +1,80 @@
+"""The argument `networks` of the public functions."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from torch import nn
+
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.paths import expand_home
+from hiddenprobe.io.checkpoint import LoadedNetwork
+from hiddenprobe.io.find import NothingFound, checkpoint_at, find_networks, named_source
+from hiddenprobe.io.formats.live_objects import LiveObject
+from hiddenprobe.io.log import ReadingLog
+from hiddenprobe.io.read import read_networks, usable
+from hiddenprobe.io.sources import Source
+from hiddenprobe.networks.config import ArchitectureConfig
+from hiddenprobe.networks.registry import get_family
+
+PathName = str | os.PathLike[str]
+Network = nn.Module | Mapping[str, Any] | list[Any] | tuple[Any, ...] | PathName
+Networks = Iterable[Network] | PathName  # a path is that of a folder
+
+
+def is_folder(networks: object) -> bool:
+    if not isinstance(networks, str | os.PathLike):
+        return False
+    return "://" in str(networks) or os.path.isdir(expand_home(networks))
+
+
+def check_several(networks: object, message: str) -> None:
+    """Refuse one network where a folder or a list is expected. A loop over it would give its parts."""
+    if is_folder(networks) or isinstance(networks, nn.ModuleList):
+        return
+    if isinstance(networks, str | os.PathLike) and not os.path.exists(expand_home(networks)):
+        raise InputError(f"{message} There is no folder {str(networks)!r:.200}.")
+    if not isinstance(networks, Iterable) or isinstance(networks, str | bytes | Mapping | nn.Module):
+        raise InputError(message)
+
+
+def sources_of(
+    networks: Networks, config: ArchitectureConfig, log: ReadingLog, noun: str = "network"
+) -> Iterator[Source]:
+    """Yield a source for each network as the caller's iterable gives it, and for each one in a folder."""
+    if isinstance(networks, str | os.PathLike):
+        yield from find_networks([os.fsdecode(networks)], config, log)
+        return
+    for index, network in enumerate(networks):
+        yield from _found_in(network, config, log) or [source_of(network, f"{noun} {index}")]
+
+
+def _found_in(item: Network, config: ArchitectureConfig, log: ReadingLog) -> list[Source]:
+    """Return what a folder in a list holds. One that is itself a checkpoint is just that one."""
+    if not isinstance(item, str | os.PathLike) or not is_folder(item):
+        return []
+    if checkpoint_at(expand_home(item), get_family(config.family)):
+        return []
+    try:
+        return find_networks([os.fsdecode(item)], config, log)
+    except NothingFound:  # it is then refused as one network, which `fit` allows if it has no label
+        return []
+
+
+def source_of(network: Network, name: str) -> Source:
+    """Return one network's source. It is called `name` unless it has a path."""
+    if isinstance(network, str | os.PathLike):
+        return named_source(expand_home(network))
+    return Source(name, LiveObject(network))
+
+
+def read(network: Network, name: str, config: ArchitectureConfig) -> LoadedNetwork:
+    """Return one network, or raise InputError."""
+    return next(usable(read_networks([source_of(network, name)], config), ReadingLog(strict=True)))
+
+
+def warn(messages: Iterable[str]) -> None:
+    """Warn the caller of the public function that calls this."""
+    for message in messages:
+        warnings.warn(message, stacklevel=3)

@@ -1,0 +1,20 @@
+"""Divide a stream into batches that are bounded in count and in bytes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+BATCH_BYTES = 64 * 2**20
+
+
+def in_batches(items: Iterable[T], bytes_of: Callable[[T], int], max_count: int) -> Iterator[list[T]]:
+    """Yield lists of at most `max_count` items. One ends early once it holds BATCH_BYTES."""
+    batch, size = list[T](), 0
+    for item in items:
+        batch.append(item)
+        size += bytes_of(item)
+        if len(batch) == max_count or size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,141 @@
+"""The checks of a user's zoo that come before any fit. Each returns its warnings, or raises InputError."""
+
+from collections import defaultdict
+from statistics import mode
+
+import numpy as np
+
+from hiddenprobe.core.errors import InputError, listed, warnings_about
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.registry import get_family
+from hiddenprobe.zoo.inventory import Inventory, NetworkFacts, Unusable
+from hiddenprobe.zoo.labels import ZooLabels, labelled_networks
+from hiddenprobe.zoo.oversized import OVERSIZED, oversized
+
+UNUSABLE = "left out, since they cannot be used"
+
+
+class TooManyRejected(InputError):
+    """More of the labelled networks are unusable than the zoo allows."""
+
+
+def check_zoo(
+    inventory: Inventory, labels: ZooLabels, max_rejected: float = 0, noun: str = "files"
+) -> list[str]:
+    """Make every check. A run can make those of the labels before it has read any network."""
+    check_groups(labels)
+    return check_networks(inventory, labels, max_rejected, noun) + check_labels(labels)
+
+
+def check_groups(labels: ZooLabels) -> None:
+    split_of: dict[str, str] = {}
+    for row in labels.rows:
+        first = split_of.setdefault(row.group, row.split)
+        if first != row.split:
+            raise InputError(
+                f"{labels.origin}: the group '{row.group}' lies in both {first} and {row.split}."
+            )
+
+
+def check_labels(labels: ZooLabels) -> list[str]:
+    """Refuse labels from which nothing can be learned."""
+    task, splits = labels.task, sorted({row.split for row in labels.rows})
+    train_labels = [row.label for row in labels.rows if row.split == "train"]
+    if not train_labels:
+        raise InputError(f"{labels.origin}: no network is in the train split; all are in {listed(splits)}.")
+    if len({row.label for row in labels.rows}) == 1:
+        label = task.label_values(np.array(train_labels[:1])).tolist()[0]
+        shown = f"{label:g}" if isinstance(label, float) else repr(label)
+        raise InputError(
+            f"{labels.origin}: the labels are constant: all are {shown}, so there is nothing to learn."
+        )
+    warnings = task.label_warnings(np.array(train_labels))
+    if len(set(train_labels)) == 1:
+        warnings.append("The labels of the train split are constant, so a fit can learn nothing.")
+    if "val" not in splits:
+        warnings.append("The val split is empty, so a fit keeps its last epoch and is not calibrated.")
+    if "test" not in splits and not labels.has_drawn_splits:
+        warnings.append("The test split is empty, so there will be no test scores.")
+    return warnings
+
+
+def check_networks(
+    inventory: Inventory, labels: ZooLabels | None, max_rejected: float = 0, noun: str = "files"
+) -> list[str]:
+    """Refuse labelled networks that cannot share a zoo. Any other that cannot be used is only listed.
+
+    Args:
+        inventory: What was read.
+        labels: None for a zoo that has none.
+        max_rejected: The fraction of the labelled networks that may be unusable.
+        noun: What a warning calls the networks.
+    """
+    labelled, names = labelled_networks(inventory, labels), labels.by_name if labels else {}
+    rejected = [entry for entry in inventory.unusable if entry.name in names]
+    if not labelled:
+        unusable = rejected or inventory.unusable
+        raise InputError(_cannot_be_used(unusable, len(unusable)))
+    if len(rejected) > max_rejected * len(names):
+        raise TooManyRejected(_cannot_be_used(rejected, len(rejected) + len(labelled)))
+    if labels:
+        _check_same_interface(labelled)
+
+    clauses, interface = defaultdict[str, list[str]](list), usual_interface(labelled)
+    for entry in inventory.unusable:
+        if entry.name in names:
+            clauses["rejected"].append(entry.name)
+        elif entry.skip_reason:
+            clauses[entry.skip_reason].append(entry.name)
+        else:
+            clauses[UNUSABLE].append(f"{entry.name} ({entry.reason})")
+    for facts in inventory.networks:
+        if interface_of(facts.architecture) != interface and facts.name not in names:
+            clauses[UNUSABLE].append(f"{facts.name} (other inputs, outputs or base)")
+        elif labels and facts.name not in names:
+            clauses[f"{noun} without a label"].append(facts.name)
+        for clause in facts.warnings:
+            clauses[clause].append(facts.name)
+    clauses["duplicate checkpoints"] = _duplicates(labelled)
+    clauses[OVERSIZED] = oversized(
+        [facts.name for facts in labelled], [facts.largest_weight for facts in labelled]
+    )
+    return warnings_about(clauses)
+
+
+def interface_of(architecture: Architecture) -> str:
+    """Return what all the networks of a zoo must share: their inputs, their outputs, and any base."""
+    base = f", from the base {architecture.subtracted_base}" if architecture.subtracted_base else ""
+    return _shapes_of(architecture) + base
+
+
+def usual_interface(networks: list[NetworkFacts]) -> str:
+    return mode(interface_of(facts.architecture) for facts in networks)
+
+
+def _shapes_of(architecture: Architecture) -> str:
+    return f"inputs of shape {list(architecture.input_shape)} and {architecture.outputs} outputs"
+
+
+def _check_same_interface(networks: list[NetworkFacts]) -> None:
+    usual = mode(_shapes_of(facts.architecture) for facts in networks)
+    for facts in networks:
+        if _shapes_of(facts.architecture) != usual:
+            raise InputError(
+                f"{facts.name} has {_shapes_of(facts.architecture)}, where most have {usual}. "
+                "All must take the same probes."
+            )
+    architectures = {facts.architecture for facts in networks}
+    first = networks[0].architecture
+    get_family(first.family).representative(first, architectures)  # which refuses different bases
+
+
+def _cannot_be_used(unusable: list[Unusable], total: int) -> str:
+    lines = [f"{len(unusable):,} of {total:,} checkpoints cannot be used:"]
+    return "\n  ".join(lines + [entry.message for entry in unusable[:3]])
+
+
+def _duplicates(networks: list[NetworkFacts]) -> list[str]:
+    names_by_digest = defaultdict(list)
+    for facts in networks:
+        names_by_digest[facts.digest].append(facts.name)
+    return [" = ".join(names) for names in names_by_digest.values() if len(names) > 1]
