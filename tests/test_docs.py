@@ -7,7 +7,7 @@ import pytest
 from pipeline.config import reference
 from tests.support.commands import REPOSITORY
 
-PAGES = sorted([REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("runbooks/*.md")])
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("runbooks/*.md")])
 
 
 def prose(page):
