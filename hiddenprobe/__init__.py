@@ -8,38 +8,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hiddenprobe.api.comparing import compare
-    from hiddenprobe.api.datasets import load_traces, load_zoo
-    from hiddenprobe.api.fitting import fit
-    from hiddenprobe.api.predicting import TrainedPredictor, load_predictor
-    from hiddenprobe.api.tracing import trace
-    from hiddenprobe.comparison.result import Comparison
-    from hiddenprobe.core.errors import InputError, RunError
-    from hiddenprobe.methods.base import Shapes
-    from hiddenprobe.methods.settings import ReadoutSettings, WeightSettings
-    from hiddenprobe.networks.trace import Trace
-    from hiddenprobe.predictor.explanation import Explanation
-    from hiddenprobe.predictor.inference import Predictions
+    from hiddenprobe.api.comparing import compare as compare
+    from hiddenprobe.api.datasets import load_traces as load_traces
+    from hiddenprobe.api.datasets import load_zoo as load_zoo
+    from hiddenprobe.api.fitting import fit as fit
+    from hiddenprobe.api.predicting import TrainedPredictor as TrainedPredictor
+    from hiddenprobe.api.predicting import load_predictor as load_predictor
+    from hiddenprobe.api.tracing import trace as trace
+    from hiddenprobe.comparison.result import Comparison as Comparison
+    from hiddenprobe.core.errors import InputError as InputError
+    from hiddenprobe.core.errors import RunError as RunError
+    from hiddenprobe.methods.base import Shapes as Shapes
+    from hiddenprobe.methods.settings import ReadoutSettings as ReadoutSettings
+    from hiddenprobe.methods.settings import WeightSettings as WeightSettings
+    from hiddenprobe.networks.trace import Trace as Trace
+    from hiddenprobe.predictor.explanation import Explanation as Explanation
+    from hiddenprobe.predictor.inference import Predictions as Predictions
 
 __version__ = "0.2.0"
-__all__ = [
-    "Comparison",
-    "Explanation",
-    "InputError",
-    "Predictions",
-    "ReadoutSettings",
-    "RunError",
-    "Shapes",
-    "Trace",
-    "TrainedPredictor",
-    "WeightSettings",
-    "compare",
-    "fit",
-    "load_predictor",
-    "load_traces",
-    "load_zoo",
-    "trace",
-]
 _NAMES_BY_MODULE = {
     "api.comparing": ("compare",),
     "comparison.result": ("Comparison",),
@@ -54,6 +40,7 @@ _NAMES_BY_MODULE = {
     "networks.trace": ("Trace",),
     "predictor.inference": ("Predictions",),
 }
+__all__ = sorted(name for names in _NAMES_BY_MODULE.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:

@@ -72,4 +72,4 @@ def run(job: Job[ExternalSpec], context: Context) -> FitSummary:
     )
 
 
-STAGE = Stage("external", 1, run)
+STAGE = Stage("external", 2, run)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from hiddenprobe.core import arrow
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.settings import Settings
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.architecture import Architecture
@@ -17,17 +18,17 @@ from hiddenprobe.networks.padding import Padding, choose_padding
 from hiddenprobe.networks.registry import as_run, parse_architecture
 from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.zoo import padded, table
-from hiddenprobe.zoo.checks import interface_of
+from hiddenprobe.zoo.checks import check_groups, interface_of
 from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.labels import describe_zoo
 from stages.jobs.files import Output
-from stages.jobs.inventory import inventory_of
 from stages.jobs.shards import run_shards, write_parts
 from stages.jobs.stage import Context, Job, Stage
-from stages.jobs.summaries import PadSummary, ZooSummary
+from stages.jobs.summaries import PadSummary, ZooSummary, inventory_of
 
 ROWS_AT_ONCE = 256
+Shard = tuple[Location, pa.Table]  # a file of the zoo table, and the labels of the rows to keep
 
 
 class PadConfig(Settings):
@@ -100,18 +101,16 @@ def _own_labels(files: Sequence[Location], holdout: Holdout | None) -> pa.Table:
     if holdout and files:
         columns = list({*columns, holdout.source_column(arrow.column_names(files[0]))})
     rows = arrow.read(files, table.SCHEMA, columns)
-    table.check_splits(rows)
+    if not len(rows):
+        raise InputError("the zoo holds no networks.")
+    ((model_id, count),) = Counter(rows["model_id"].to_pylist()).most_common(1)
+    if count > 1:
+        raise InputError(f"the zoo holds '{model_id}' twice.")
+    check_groups(zip(rows["group"].to_pylist(), rows["split"].to_pylist(), strict=True), "the zoo")
     return table.label_columns(holdout.apply(rows) if holdout else rows)
 
 
-def _pad(
-    forward: str,
-    padding: Padding,
-    max_depth: int,
-    name: str,
-    shard: tuple[Location, pa.Table],
-    output: Output,
-) -> None:
+def _pad(forward: str, padding: Padding, max_depth: int, name: str, shard: Shard, output: Output) -> None:
     import pyarrow.compute as pc
 
     file, labels = shard

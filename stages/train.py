@@ -8,6 +8,7 @@ from functools import partial
 
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.probes import fixed
+from hiddenprobe.tasks.registry import task_fields
 from hiddenprobe.zoo.table import HOLDOUT, SPLITS
 from stages.fitting.fits import BANK_FILE, Fit, save_predictor, swept
 from stages.fitting.labelled_zoo import LabelledZoo, zoo_warnings
@@ -50,6 +51,7 @@ def _train_and_score(
         settings=predictor.method.dump(),
         paper_name=fit.method.settings.quoted_as(),
         metric=predictor.task.metric,
+        task=task_fields(predictor.task),
         scores=scores,
         best_step=history.best_step,
         parameters=predictor.size,

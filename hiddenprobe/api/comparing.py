@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from hiddenprobe.api.architecture import architecture_config
+from hiddenprobe.api.arguments import architecture_config
 from hiddenprobe.api.networks import Networks, check_several, is_folder, sources_of, warn
 from hiddenprobe.comparison.comparing import compare_networks
 from hiddenprobe.comparison.prober import Prober

@@ -12,12 +12,10 @@ import pyarrow.compute as pc
 import torch
 from torch import nn
 
-from hiddenprobe.api.architecture import architecture_config
+from hiddenprobe.api.arguments import architecture_config, method_and_bank, method_name
 from hiddenprobe.api.labels import zoo_labels
-from hiddenprobe.api.methods import method_name
 from hiddenprobe.api.networks import Networks, check_several, sources_of, warn
 from hiddenprobe.api.predicting import TrainedPredictor
-from hiddenprobe.api.probes import method_and_bank
 from hiddenprobe.api.progress import progress_bar
 from hiddenprobe.core.devices import usable_device
 from hiddenprobe.core.errors import InputError, as_public_errors

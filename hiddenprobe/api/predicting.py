@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hiddenprobe.api.methods import method_name
+from hiddenprobe.api.arguments import method_name
 from hiddenprobe.api.networks import Network, Networks, check_several, sources_of, warn
 from hiddenprobe.core.devices import usable_device
 from hiddenprobe.core.errors import InputError

@@ -44,19 +44,14 @@ def _of_several(name: str) -> type[SeveralTargets]:
 
 
 def task_fields(task: Task) -> dict[str, Any]:
-    """Return what a manifest or predictor stores of the task. What `classes` implies is left out."""
-    fields: dict[str, Any] = {"classes": task.classes}
-    if stored_task(task.classes) != task:
-        fields["task_name"] = task.name
-    if task.target_names:
-        fields["target_names"] = task.target_names
-    return fields
+    """Return what a manifest or a predictor stores of the task."""
+    return {"classes": task.classes, "task_name": task.name, "target_names": task.target_names}
 
 
 def stored_task(
     classes: Sequence[str] | None, task_name: str | None = None, target_names: Sequence[str] | None = None
 ) -> Task:
-    """Return the task that `task_fields` stored."""
+    """Return the task that `task_fields` stored. Without its name, `classes` tells which."""
     name = task_name or (Classification.name if classes else Regression.name)
     if target_names:
         return _of_several(name)(target_names=tuple(target_names))

@@ -1,6 +1,7 @@
 """The checks of a user's zoo that come before any fit. Each returns its warnings, or raises InputError."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from statistics import mode
 
 import numpy as np
@@ -23,22 +24,19 @@ def check_zoo(
     inventory: Inventory, labels: ZooLabels, max_rejected: float = 0, noun: str = "files"
 ) -> list[str]:
     """Make every check. A run can make those of the labels before it has read any network."""
-    check_groups(labels)
     return check_networks(inventory, labels, max_rejected, noun) + check_labels(labels)
 
 
-def check_groups(labels: ZooLabels) -> None:
+def check_groups(groups_and_splits: Iterable[tuple[str, str]], origin: str) -> None:
     split_of: dict[str, str] = {}
-    for row in labels.rows:
-        first = split_of.setdefault(row.group, row.split)
-        if first != row.split:
-            raise InputError(
-                f"{labels.origin}: the group '{row.group}' lies in both {first} and {row.split}."
-            )
+    for group, split in groups_and_splits:
+        if split_of.setdefault(group, split) != split:
+            raise InputError(f"{origin}: the group '{group}' lies in both {split_of[group]} and {split}.")
 
 
 def check_labels(labels: ZooLabels) -> list[str]:
     """Refuse labels from which nothing can be learned."""
+    check_groups(((row.group, row.split) for row in labels.rows), labels.origin)
     task, splits = labels.task, sorted({row.split for row in labels.rows})
     train_labels = [row.label for row in labels.rows if row.split == "train"]
     if not train_labels:

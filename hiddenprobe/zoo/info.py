@@ -28,7 +28,6 @@ class ZooInfo(Settings):
     envelope: tuple[Shape, ...]
     # Class names by index, or None when the label is a number.
     classes: tuple[str, ...] | None = None
-    # Only for a task other than regression and classification, which `classes` tells apart.
     task_name: str | None = None
     target_names: tuple[str, ...] | None = None  # only if there are several
     # How to read a further checkpoint: the architecture settings that all networks share, the names of

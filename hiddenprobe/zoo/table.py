@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from hiddenprobe.core import arrow
-from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.formats.zoo_table import IDENTITY, REFERENCE, SCHEMA
 from hiddenprobe.networks.architecture import Architecture
@@ -80,17 +79,3 @@ def to_array(column: pa.ChunkedArray) -> np.ndarray:
     if not pa.types.is_fixed_size_list(column.type):
         return column.to_numpy()
     return column.combine_chunks().flatten().to_numpy().reshape(-1, column.type.list_size)
-
-
-def check_splits(labels: pa.Table) -> None:
-    """Refuse a zoo in which a network appears twice, or a group lies in two splits."""
-    ids: set[str] = set()
-    split_of: dict[str, str] = {}
-    for model_id, group, split in zip(*(labels[name].to_pylist() for name in LABELS.names[:3]), strict=True):
-        if model_id in ids:
-            raise InputError(f"the zoo holds '{model_id}' twice.")
-        if split_of.setdefault(group, split) != split:
-            raise InputError(f"the group '{group}' lies in both {split_of[group]} and {split}.")
-        ids.add(model_id)
-    if not ids:
-        raise InputError("the zoo holds no networks.")

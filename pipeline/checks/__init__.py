@@ -1,15 +1,14 @@
 """Cheap checks of the user's files, made before Ray starts and under `--dry-run`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.architecture import Architecture
-from hiddenprobe.networks.capture import Capture
 from hiddenprobe.zoo.builders.data import load_data
 from hiddenprobe.zoo.builders.settings import BuildSettings
-from hiddenprobe.zoo.checks import check_groups, check_labels, interface_of
+from hiddenprobe.zoo.checks import check_labels, interface_of
 from hiddenprobe.zoo.folder.index import FolderIndex
 from hiddenprobe.zoo.folder.sample import open_sample
 from hiddenprobe.zoo.predictions import open_table
@@ -17,7 +16,6 @@ from pipeline.checks.files import check_archives, check_bank, check_ingested, ch
 from pipeline.checks.holdouts import check_holdout
 from pipeline.planning.nodes import Node, with_upstream
 from pipeline.store.index import ArtifactIndex
-from stages.jobs.stage import FolderLabels
 from stages.jobs.summaries import PadSummary
 
 
@@ -40,21 +38,24 @@ class _NodeChecker:
 
     def __init__(self, index: ArtifactIndex, dry_run: bool) -> None:
         self.index, self.dry_run = index, dry_run
-        self.checked_folders: set[FolderIndex] = set()
-        self.checked_labels: set[FolderIndex] = set()
-        self.checked_holdouts: set[FolderLabels] = set()
-        self.rehearsed: set[tuple[FolderIndex, Capture, bool]] = set()
+        self.checked: set[tuple[object, ...]] = set()
+
+    def once(self, check: Callable[..., Iterable[str]], *arguments: object) -> Iterable[str]:
+        if (check, *arguments) in self.checked:
+            return ()
+        self.checked.add((check, *arguments))
+        return check(*arguments)
 
     def check(self, node: Node, is_pending: bool) -> Iterator[str]:
         stage, config = node.stage.name, node.config
         if isinstance(config, FolderIndex):
             yield from self._check_folder(config, node, is_pending)
         elif node.labels:  # a study's labels may differ from those of the `ingest` that it shares
-            yield from self._check_folder(node.labels.folder, node.inputs["zoo"], False)
+            yield from self._check_folder(node.labels.folder, node.inputs["zoo"], is_pending=False)
         if not is_pending:
             return
-        if node.labels:
-            yield from self._check_holdout(node.labels)
+        if node.labels and node.labels.folder.labels:
+            yield from self.once(check_holdout, node.labels.folder.labels, node.labels.holdout)
         if isinstance(config, BuildSettings) and config.data and self.dry_run:
             load_data.__wrapped__(config.data)  # without its cache, which would keep the images
         elif stage == "fetch" and self.dry_run:
@@ -75,21 +76,12 @@ class _NodeChecker:
                 yield f"transfer.{config.name} has 'forward: {forward}', and the zoo 'forward: {trained_on}'."
 
     def _check_folder(self, folder: FolderIndex, ingest: Node, is_pending: bool) -> Iterator[str]:
-        if folder in self.checked_folders:
-            return
-        self.checked_folders.add(folder)
         yield from folder.warnings
         status = self.index[ingest]
         if status.state == "done" and status.artifact and not is_pending:
-            yield from check_ingested(folder, status.artifact)
+            yield from self.once(check_ingested, folder, status.artifact)
         elif self.dry_run:
-            yield from check_sample(folder)
-
-    def _check_holdout(self, labels: FolderLabels) -> Iterator[str]:
-        if labels.folder.labels and labels not in self.checked_holdouts:
-            self.checked_holdouts.add(labels)
-            check_groups(labels.folder.labels)
-            yield from check_holdout(labels.folder.labels, labels.holdout)
+            yield from self.once(check_sample, folder)
 
     def _check_fit(self, node: Node, method: MethodSpec) -> Iterator[str]:
         if not node.labels or not node.labels.folder.labels:
@@ -97,14 +89,9 @@ class _NodeChecker:
         folder, labels = node.labels.folder, node.labels.folder.labels
         if node.stage.name == "sweep" and all(row.split != "val" for row in labels.rows):
             raise InputError("a sweep chooses on the validation split, and this zoo's is empty.")
-        if folder not in self.checked_labels:
-            self.checked_labels.add(folder)
-            yield from check_labels(labels)
+        yield from self.once(check_labels, labels)
         if folder.zoo.architecture.import_path and isinstance(method.settings, ProbingSettings):
-            rehearsal = (folder, method.settings.capture(), method.learns_probes)
-            if rehearsal not in self.rehearsed:
-                self.rehearsed.add(rehearsal)
-                yield from rehearse(*rehearsal)
+            yield from self.once(rehearse, folder, method.settings.capture(), method.learns_probes)
 
     def _known_architecture(self, pad: Node) -> Architecture | None:
         """Return one of the zoo's architectures, if any is known before it is read."""

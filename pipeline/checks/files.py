@@ -18,7 +18,7 @@ from hiddenprobe.zoo.published.settings import PublishedZoo
 from stages.fetch.checks import FileCheck
 from stages.ingest.folder import ADVICE
 from stages.jobs.files import Artifact
-from stages.jobs.inventory import inventory_of
+from stages.jobs.summaries import inventory_of
 from stages.probes import ProbesConfig
 
 

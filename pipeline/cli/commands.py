@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -27,6 +27,17 @@ Root = Annotated[
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")
 ]
+ArchitectureSettings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Give an architecture setting.")
+]
+Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")]
+Factory = Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Makes your own model.")]
+
+
+def _parsed(overrides: list[str] | None) -> dict[str, Any]:
+    from pipeline.config.yaml_config import parse_override
+
+    return dict(map(parse_override, overrides or ()))
 
 
 def _show_version(asked: bool) -> None:
@@ -58,7 +69,7 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the inputs, and say what would run.")
     ] = False,
-    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+    address: Address = None,
     executor: Annotated[
         str, typer.Option(metavar="ray|inline", help="Run on Ray, or in this process with the same results.")
     ] = "ray",
@@ -129,11 +140,9 @@ def predict(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the output even if it is not a table of scores.")
     ] = False,
-    factory: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Makes your own model.")] = None,
+    factory: Factory = None,
     method: Annotated[str | None, typer.Option(metavar="MODULE:CLASS", help="Your own method.")] = None,
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Give an architecture setting.")
-    ] = None,
+    overrides: ArchitectureSettings = None,
     settings: Annotated[
         str | None, typer.Option(metavar="TABLE", help="Architecture settings for each file, by column.")
     ] = None,
@@ -142,7 +151,7 @@ def predict(
         bool, typer.Option("--explain", help="Also give the effect of each layer and each probe.")
     ] = False,
     distributed: Annotated[bool, typer.Option("--distributed", help="Score on Ray, into Parquet.")] = False,
-    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+    address: Address = None,
     device: Annotated[
         str | None,
         typer.Option(metavar="cpu|cuda", help="Where to score. The default is a GPU if there is one."),
@@ -150,9 +159,7 @@ def predict(
 ) -> None:
     """Score checkpoints with a saved predictor."""
     from pipeline.cli.predict import PredictArguments, run_predict
-    from pipeline.config.yaml_config import parse_override
 
-    architecture_overrides = dict(map(parse_override, overrides or ()))
     run_predict(
         PredictArguments(
             predictor,
@@ -161,7 +168,7 @@ def predict(
             overwrite,
             factory,
             method,
-            architecture_overrides,
+            _parsed(overrides),
             settings,
             embeddings,
             distributed,
@@ -182,10 +189,8 @@ def compare(
         list[str] | None,
         typer.Option(metavar="PATH", help="What they may have come from. It can be repeated."),
     ] = None,
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Give an architecture setting.")
-    ] = None,
-    factory: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Makes your own model.")] = None,
+    overrides: ArchitectureSettings = None,
+    factory: Factory = None,
     probes: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="A .npy array, a .txt of prompts, a folder of images, or a count."),
@@ -195,10 +200,10 @@ def compare(
 ) -> None:
     """Find what is alike among checkpoints, what is odd, and what came from what. No labels are needed."""
     from pipeline.cli.compare import CompareArguments, run_compare
-    from pipeline.config.yaml_config import parse_override
 
-    settings = dict(map(parse_override, overrides or ()))
-    run_compare(CompareArguments(paths, parents or (), settings, factory, probes, output, distributed))
+    run_compare(
+        CompareArguments(paths, parents or (), _parsed(overrides), factory, probes, output, distributed)
+    )
 
 
 @app.command()
@@ -209,9 +214,7 @@ def recover(
             metavar="CHECKPOINT_OR_ZOO", help="A checkpoint, a folder of them, or a zoo table's folder."
         ),
     ] = None,
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Give an architecture setting.")
-    ] = None,
+    overrides: ArchitectureSettings = None,
     probes: Annotated[int | None, typer.Option(min=1, max=65_536, help="Use exactly this many.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="Recover this many of a zoo's networks.")] = 3,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Draws the probes.")] = 0,
@@ -221,18 +224,17 @@ def recover(
         str | None, typer.Option(metavar="DIR", help="Instead, redraw the paper's Figures 4 to 6 on Ray.")
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, max=100, help="For the figures.")] = 5,
-    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+    address: Address = None,
 ) -> None:
     """Say how many probes identify a network, and recover it from its traces."""
     if (path is None) == (figures is None):
         raise InputError("give a checkpoint or a zoo, or else --figures DIR.")
     from pipeline.cli import recover as command
-    from pipeline.config.yaml_config import parse_override
 
     if figures is not None:
         command.redraw(figures, seeds, address)
     elif path is not None:
-        command.recover(path, dict(map(parse_override, overrides or ())), probes, limit, seed, epsilon, delta)
+        command.recover(path, _parsed(overrides), probes, limit, seed, epsilon, delta)
 
 
 @app.command()

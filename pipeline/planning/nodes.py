@@ -7,45 +7,16 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from pipeline.config.yaml_config import flatten
-from stages import (
-    build,
-    compare,
-    explain,
-    external,
-    fetch,
-    ingest,
-    pad,
-    probes,
-    report,
-    sweep,
-    trace,
-    train,
-    transfer,
-)
 from stages.jobs.stage import FolderLabels, Stage
 
-STAGES = {
-    module.STAGE.name: module.STAGE
-    for module in (
-        fetch,
-        ingest,
-        build,
-        pad,
-        probes,
-        trace,
-        compare,
-        sweep,
-        train,
-        external,
-        transfer,
-        explain,
-        report,
-    )
-}
+# In the order in which they run. Each is a module of the package `stages`.
+STAGE_NAMES = "fetch ingest build pad probes trace compare sweep train external transfer explain report"
+STAGES: dict[str, Stage] = {name: import_module(f"stages.{name}").STAGE for name in STAGE_NAMES.split()}
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,13 +79,10 @@ class _Planner:
     def case(self, value: str | None, setup: Setup) -> Case:
         zoo, labelling = setup.zoo, self.zoos.labelling(setup.zoo, setup.holdout)
         padded = self.zoos.pad(zoo, setup.pad, setup.holdout, "", self.add)
-        other_zoos = {
-            name: (
-                self.zoos.pad(other, setup.pad, None, f" for {name}", self.add),
-                self.zoos.labelling(other, None),
-            )
-            for name, other in setup.transfer.items()
-        }
+        other_zoos = {}
+        for name, other in setup.transfer.items():
+            other_pad = self.zoos.pad(other, setup.pad, None, f" for {name}", self.add)
+            other_zoos[name] = other_pad, self.zoos.labelling(other, None)
         bank = self.add(self._bank(setup.probes, setup.bank_method, padded, labelling))
         traces = self._traces(setup, padded, bank)
         if setup.compare:
@@ -192,13 +189,8 @@ class _Planner:
             settings["file"] = fingerprint(config.file, "probes.file")
         if bank_method:
             settings |= {"method": bank_method.name, **_key_settings(bank_method)}
-        node = Node(
-            probes.STAGE,
-            "probes",
-            probes.ProbesSpec(config, bank_method),
-            {"probes": settings},
-            {"pad": padded},
-        )
+        spec = probes.ProbesSpec(config, bank_method)
+        node = Node(probes.STAGE, "probes", spec, {"probes": settings}, {"pad": padded})
         return labelling.apply(node) if bank_method else node
 
     def _traces(self, setup: Setup, padded: Node, bank: Node) -> dict[Capture, Node]:

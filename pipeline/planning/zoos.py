@@ -27,8 +27,8 @@ from pipeline.planning.fingerprints import code_fingerprint, fingerprint, finger
 from pipeline.planning.nodes import Node
 from stages import build, fetch, ingest, pad
 from stages.jobs.files import Artifact
-from stages.jobs.inventory import inventory_of
 from stages.jobs.stage import FolderLabels
+from stages.jobs.summaries import inventory_of
 
 Add = Callable[[Node], Node]
 # The settings of a folder zoo that decide its labels and splits, and so enter only the keys of fits.

@@ -16,9 +16,8 @@ from hiddenprobe.probes import fixed
 from hiddenprobe.zoo import traces
 from stages.fitting.fits import BANK_FILE
 from stages.jobs.files import Artifact
-from stages.jobs.inventory import inventory_of
 from stages.jobs.stage import Context, Job, Stage
-from stages.jobs.summaries import CompareSummary, TraceSummary
+from stages.jobs.summaries import CompareSummary, TraceSummary, inventory_of
 
 if TYPE_CHECKING:
     from hiddenprobe.comparison.responses import Responses

@@ -19,9 +19,8 @@ from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.labels import ZooLabels, describe_zoo, labelled_networks, labels_table
 from hiddenprobe.zoo.table import HOLDOUT, LABELS, SPLITS, read_split_labels
 from stages.jobs.files import Artifact
-from stages.jobs.inventory import inventory_of
 from stages.jobs.stage import FolderLabels, Job
-from stages.jobs.summaries import PadSummary
+from stages.jobs.summaries import PadSummary, inventory_of
 from stages.workers.worker import SplitFiles
 
 

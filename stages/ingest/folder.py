@@ -21,10 +21,9 @@ from hiddenprobe.zoo.published.reading import Reject
 from hiddenprobe.zoo.table import ZooRecord, zoo_table
 from stages.ingest.rejects import reject_table
 from stages.jobs.files import Output
-from stages.jobs.inventory import INVENTORY_FILE
 from stages.jobs.shards import Facts, run_shards, write_parts
 from stages.jobs.stage import Context, Job
-from stages.jobs.summaries import ZooSummary
+from stages.jobs.summaries import INVENTORY_FILE, ZooSummary
 
 ADVICE = "To go on without them, set zoo.max_rejected to the fraction that may be left out."
 

@@ -3,14 +3,19 @@
 Field names are stored, so they never change, and a field that is added needs a default.
 """
 
+from functools import lru_cache
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.tasks.task import Scores
 from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.inventory import Inventory
 from stages.jobs.files import Artifact
+
+INVENTORY_FILE = "checkpoints.json"
 
 
 class Summary(BaseModel):
@@ -96,7 +101,7 @@ class FitSummary(ScoresSummary):
     zoo_warnings: list[str] = []  # about a folder's checkpoints and labels, as they were for this fit
     split_sizes: dict[str, int] = {}
     uncalibrated: str | None = None  # what the validation groups were too few for
-    task: dict[str, Any] | None = None  # as `task_fields` gives it, where there is no predictor to say
+    task: dict[str, Any]  # as `task_fields` gives it
 
 
 class CompareSummary(Summary):
@@ -107,3 +112,13 @@ class ReportSummary(Summary):
     table: list[list[str]]
     notes: list[str]
     target_table: list[list[str]] = []
+
+
+def inventory_of(ingest: Artifact) -> Inventory:
+    """Return the list of a folder's checkpoints, which is too long for its manifest."""
+    return _read_inventory(ingest.folder / INVENTORY_FILE)
+
+
+@lru_cache(maxsize=16)
+def _read_inventory(file: Location) -> Inventory:
+    return Inventory.from_json(file.read_json() or {})

@@ -17,9 +17,8 @@ from stages.jobs.summaries import FitSummary, ScoresSummary
 from stages.report.config import Case, ReportConfig
 
 
-def task_of(artifact: Artifact) -> Task:
-    """Return the task of a fit or a sweep, as its predictor records it."""
-    return ZooInfo(**(artifact.folder / "predictor/predictor.json").read_json()["zoo"]).task
+def task_of(sweep: Artifact) -> Task:
+    return ZooInfo(**(sweep.folder / "predictor/predictor.json").read_json()["zoo"]).task
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class ReportedFit:
 
     @cached_property
     def task(self) -> Task:
-        return stored_task(**self.summary.task) if self.summary.task else task_of(self.artifact)
+        return stored_task(**self.summary.task)
 
     @cached_property
     def test_rows(self) -> pl.DataFrame:

@@ -1,17 +1,46 @@
-"""The argument `probes` of `fit`, which is a count or the probes themselves."""
+"""The arguments `architecture`, `method` and `probes` of the public functions."""
 
 from collections.abc import Mapping
 from numbers import Number
 from typing import Any, cast
 
+from torch import nn
+
+from hiddenprobe.core import user_code
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.probing.generators import settings_to_start_from
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import CACHED, MethodSpec, resolve_method
 from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.config import ArchitectureConfig
+from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.networks.family import Bank
+from hiddenprobe.networks.registry import parse_config
 from hiddenprobe.probes.banks import make_bank
 from hiddenprobe.zoo.info import ZooInfo
+
+
+def architecture_config(architecture: Any) -> ArchitectureConfig:
+    if not isinstance(architecture, Mapping):
+        raise InputError(
+            f"architecture: expected a dict such as {{'family': 'mlp', 'activation': 'relu'}}, "
+            f"not {architecture!r:.60}."
+        )
+    fields = dict(architecture)
+    if fields.get("factory") is not None:
+        fields["factory"] = module_tracing.name_of(fields["factory"])
+    return parse_config(fields, "architecture")
+
+
+def method_name(method: Any) -> str:
+    if isinstance(method, type) and issubclass(method, nn.Module):
+        return user_code.register(method)
+    if not isinstance(method, str):
+        raise InputError(
+            f"method: expected a name such as 'statnn' or 'module:Class', or a subclass of nn.Module, "
+            f"not {method!r:.60}."
+        )
+    return method
 
 
 def method_and_bank(
