@@ -18,7 +18,7 @@ from hiddenprobe.networks.padding import Padding, choose_padding
 from hiddenprobe.networks.registry import as_run, parse_architecture
 from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.zoo import padded, table
-from hiddenprobe.zoo.checks import check_groups, interface_of
+from hiddenprobe.zoo.checks import check_groups
 from hiddenprobe.zoo.holdout import Holdout
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.labels import describe_zoo
@@ -46,15 +46,14 @@ class PadSpec:
     forward: str
     holdout: Holdout | None = None  # of a zoo whose labels are in its own table
     is_folder: bool = False
-    # Of a folder whose networks differ in their inputs, outputs or base: the `interface_of` those to keep.
-    interface: str | None = None
+    misfits: frozenset[str] = frozenset()  # a folder's networks that are not to be kept
 
 
 def run(job: Job[PadSpec], context: Context) -> PadSummary:
     config, files = job.config, job.inputs["zoo"].locations("zoo-")
     if config.is_folder:
         networks = inventory_of(job.inputs["zoo"]).networks
-        kept = [facts for facts in networks if config.interface in (None, interface_of(facts.architecture))]
+        kept = [facts for facts in networks if facts.name not in config.misfits]
         labels = pa.Table.from_pylist(
             [{"model_id": facts.name, "label": math.nan} for facts in kept], table.LABELS
         )

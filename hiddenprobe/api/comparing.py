@@ -1,12 +1,12 @@
 """`hiddenprobe.compare`: similarity, outliers and lineage, with nothing to train."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
 from hiddenprobe.api.arguments import architecture_config
-from hiddenprobe.api.networks import Networks, check_several, is_folder, sources_of, warn
+from hiddenprobe.api.networks import Networks, check_several, sources_of, warn
 from hiddenprobe.comparison.comparing import compare_networks
 from hiddenprobe.comparison.prober import Prober
 from hiddenprobe.comparison.result import Comparison
@@ -45,11 +45,15 @@ def compare(
     check_several(parents, "parents must be a list of networks, even if there is only one, or a folder.")
     config, log = architecture_config(architecture), ReadingLog(strict=True)
     prober = Prober(config, probes, usable_device(device))
-    sources: Iterable[Source] = sources_of(networks, config, log)
-    parent_sources: Iterable[Source] = sources_of(parents, config, log, "parent")
-    if is_folder(networks):
-        parent_sources = list(parent_sources)
-        sources = distinct(list(sources), parent_sources)
-    compared = compare_networks(sources, parent_sources, prober, log)
+    parents_read: list[Source] = []  # all of them, by the time that the first of the networks is read
+
+    def parent_sources() -> Iterator[Source]:
+        for source in sources_of(parents, config, log, "parent"):
+            parents_read.append(source)
+            yield source
+
+    sources = sources_of(networks, config, log)
+    sources = (source for source in sources if not source.in_folder or distinct([source], parents_read))
+    compared = compare_networks(sources, parent_sources(), prober, log)
     warn(log.warnings() + compared.warnings)
     return compared.comparison

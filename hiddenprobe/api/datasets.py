@@ -18,7 +18,7 @@ from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.storage import Location
 from hiddenprobe.core.user_code import needs_trusted_code
 from hiddenprobe.io.batches import batch_reader
-from hiddenprobe.networks.capture import Capture, unit_layers
+from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.networks.registry import get_family, parse_architecture
 from hiddenprobe.zoo import padded, traces
@@ -168,7 +168,8 @@ def load_traces(experiment: PathName, root: PathName = "runs", split: str | None
     files, summary = run.traces()
     dataset = TraceDataset(run, files, traces.SCHEMA, split)
     dataset.capture = Capture(**summary["capture"])
-    dataset.units = max(
-        len(unit_layers(tuple(widths), dataset.capture)) for widths, _ in run.networks().summary["widths"]
-    )
+    shapes, labels = arrow.read(files, traces.SCHEMA, [*LABELS.names, "hidden_shape"]), run.labels()
+    if labels is not None:
+        shapes = join_labels(shapes, labels)
+    dataset.units = max(shape[0] for shape in shapes["hidden_shape"].to_pylist())
     return dataset

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -11,6 +12,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.paths import expand_home
 from hiddenprobe.io.checkpoint import LoadedNetwork
 from hiddenprobe.io.find import NothingFound, checkpoint_at, find_networks, named_source
+from hiddenprobe.io.folders.strays import reason_to_skip
 from hiddenprobe.io.formats.live_objects import LiveObject
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.read import read_networks, usable
@@ -57,9 +59,14 @@ def _found_in(item: Network, config: ArchitectureConfig, log: ReadingLog) -> lis
     if checkpoint_at(expand_home(item), get_family(config.family)):
         return []
     try:
-        return find_networks([os.fsdecode(item)], config, log)
-    except NothingFound:  # it is then refused as one network, which `fit` allows if it has no label
-        return []
+        found = find_networks([os.fsdecode(item)], config, log)
+    except NothingFound:
+        found = []
+    # Without a network it is refused as one, and so no result is missing from the caller's list unnoticed.
+    has_network = any(
+        not (isinstance(each.location, Path) and reason_to_skip(each.location)) for each in found
+    )
+    return found if has_network else []
 
 
 def source_of(network: Network, name: str) -> Source:

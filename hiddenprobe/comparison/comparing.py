@@ -81,7 +81,7 @@ def compare_networks(
 
     Args:
         networks: Those to compare.
-        parents: Those that they may have come from.
+        parents: Those that they may have come from. They are read first.
         prober: Their settings, probes and device.
         log: It is told of the files that were skipped or refused.
         respond: What runs them, if not this process.
@@ -96,7 +96,7 @@ def compare_networks(
     raw_config = get_family(prober.config.family).without_base(prober.config)
     if raw_config is None:
         return compare_with(prober)
-    networks, parents = list(networks), list(parents)  # they may be read twice
+    parents, networks = list(parents), list(networks)  # they may be read twice
     log_before = deepcopy(log)
     try:
         return compare_with(prober)

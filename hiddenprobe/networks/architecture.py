@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Hashable
 from typing import Literal
 
 from pydantic import PositiveInt
@@ -37,6 +38,11 @@ class Architecture(Settings):
     @property
     def subtracted_base(self) -> str | None:
         """A digest of the model from whose traces and weights this network's are differences, if any."""
+        return None
+
+    @property
+    def input_encoding(self) -> Hashable:
+        """Whatever else than `input_shape` decides the probes that are made for it, such as a vocabulary."""
         return None
 
     @property

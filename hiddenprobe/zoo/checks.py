@@ -14,6 +14,7 @@ from hiddenprobe.zoo.labels import ZooLabels, labelled_networks
 from hiddenprobe.zoo.oversized import OVERSIZED, oversized
 
 UNUSABLE = "left out, since they cannot be used"
+MISFITS = "not traced with the others, since their inputs, outputs, base or tokenizer differ"
 
 
 class TooManyRejected(InputError):
@@ -78,26 +79,46 @@ def check_networks(
     if labels:
         _check_same_interface(labelled)
 
-    clauses, interface = defaultdict[str, list[str]](list), usual_interface(labelled)
-    for entry in inventory.unusable:
-        if entry.name in names:
-            clauses["rejected"].append(entry.name)
-        elif entry.skip_reason:
-            clauses[entry.skip_reason].append(entry.name)
-        else:
-            clauses[UNUSABLE].append(f"{entry.name} ({entry.reason})")
+    clauses = names_left_out(inventory, labels, noun)
     for facts in inventory.networks:
-        if interface_of(facts.architecture) != interface and facts.name not in names:
-            clauses[UNUSABLE].append(f"{facts.name} (other inputs, outputs or base)")
-        elif labels and facts.name not in names:
-            clauses[f"{noun} without a label"].append(facts.name)
         for clause in facts.warnings:
             clauses[clause].append(facts.name)
     clauses["duplicate checkpoints"] = _duplicates(labelled)
     clauses[OVERSIZED] = oversized(
         [facts.name for facts in labelled], [facts.largest_weight for facts in labelled]
     )
-    return warnings_about(clauses)
+    causes = [
+        f"This will be left out: {entry.message}" for entry in inventory.unusable if not entry.skip_reason
+    ]
+    return causes[:3] + warnings_about(clauses)
+
+
+def names_left_out(
+    inventory: Inventory, labels: ZooLabels | None, noun: str = "files"
+) -> dict[str, list[str]]:
+    """Return the networks that no fit reads, by the reason."""
+    names_by_reason, labelled = defaultdict[str, list[str]](list), labels.by_name if labels else {}
+    for entry in inventory.unusable:
+        reason = "rejected" if entry.name in labelled else entry.skip_reason or UNUSABLE
+        names_by_reason[reason].append(entry.name)
+    if labels:
+        unlabelled = [facts.name for facts in inventory.networks if facts.name not in labelled]
+        names_by_reason[f"{noun} without a label"] = unlabelled
+    names_by_reason[MISFITS] = misfits(inventory, labels)
+    return names_by_reason
+
+
+def misfits(inventory: Inventory, labels: ZooLabels | None) -> list[str]:
+    """Return the networks without a label that could not share a zoo's tables, or would change its probes."""
+    labelled = labelled_networks(inventory, labels)
+    if not labelled:
+        return []
+    usual, encodings = usual_interface(labelled), {facts.architecture.input_encoding for facts in labelled}
+    return [
+        facts.name
+        for facts in inventory.networks
+        if interface_of(facts.architecture) != usual or facts.architecture.input_encoding not in encodings
+    ]
 
 
 def interface_of(architecture: Architecture) -> str:

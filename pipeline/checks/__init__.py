@@ -6,6 +6,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.settings import ProbingSettings
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.capture import Capture
 from hiddenprobe.zoo.builders.data import load_data
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.checks import check_labels, interface_of
@@ -68,6 +69,8 @@ class _NodeChecker:
             check_bank(config.probes, self._known_architecture(node.inputs["pad"]))
         elif stage in ("sweep", "train"):
             yield from self._check_fit(node, config.method)
+        elif stage == "compare" and node.labels and node.labels.folder.zoo.architecture.import_path:
+            yield from self.once(rehearse, node.labels.folder, Capture(), False)
         elif stage == "external":
             open_table(config.file)
         elif stage == "transfer":
@@ -76,7 +79,7 @@ class _NodeChecker:
                 yield f"transfer.{config.name} has 'forward: {forward}', and the zoo 'forward: {trained_on}'."
 
     def _check_folder(self, folder: FolderIndex, ingest: Node, is_pending: bool) -> Iterator[str]:
-        yield from folder.warnings
+        yield from folder.log.warnings()
         status = self.index[ingest]
         if status.state == "done" and status.artifact and not is_pending:
             yield from self.once(check_ingested, folder, status.artifact)

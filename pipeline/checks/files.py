@@ -33,8 +33,7 @@ def check_ingested(folder: FolderIndex, ingest: Artifact) -> list[str]:
 def check_sample(folder: FolderIndex) -> list[str]:
     """Return what `ingest` will say, as far as the files' names and a sample of them tell."""
     sample, labels = open_sample(folder), folder.labels
-    warnings = [f"This will be left out: {entry.message}" for entry in sample.unusable[:3]]
-    warnings += check_networks(sample, labels, folder.zoo.max_rejected)
+    warnings = check_networks(sample, labels, folder.zoo.max_rejected)
     names = [source.name for source in folder.sources if labels and source.name not in labels.by_name]
     unlabelled = [name for name in names if not is_training_file(Path(name))]
     return warnings + warnings_about({"files without a label": unlabelled})

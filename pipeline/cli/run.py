@@ -28,6 +28,8 @@ def run_experiment(
         return stages.pick(make_plan(experiment, zoos), index)
 
     def still_holds(nodes: list[Node]) -> bool:
+        for warning in check_inputs(nodes, [], index, dry_run):  # with each of a study's sets of labels
+            terminal.warn_once(warning)
         return {node.key for node in nodes} == {node.key for node in plan()}
 
     nodes = plan()

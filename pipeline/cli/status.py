@@ -35,13 +35,14 @@ def status_of(plan: Plan, index: ArtifactIndex) -> dict[str, Any]:
         )
         if artifact and status.state == "done" and node.stage.name == "train":
             predictors.append({**node.tags, "path": str(artifact.folder / "predictor")})
-    return {"stages": stages, "predictors": predictors, "labels": _last_labels(index)}
+    folder_tables = {name: _last_table(index, name) for name in ("labels", "left_out")}
+    return {"stages": stages, "predictors": predictors, **folder_tables}
 
 
-def _last_labels(index: ArtifactIndex) -> str | None:
-    """Return the table of a folder zoo's labels, as the last run read them."""
+def _last_table(index: ArtifactIndex, name: str) -> str | None:
+    """Return a table that the last run of a folder zoo stored beside its `pad`."""
     tables = index.tables or {}
-    return str(index.root / "pad" / tables["pad"][0] / tables["labels"]) if "labels" in tables else None
+    return str(index.root / "pad" / tables["pad"][0] / tables[name]) if name in tables else None
 
 
 def _activity(node: Node, index: ArtifactIndex) -> str | None:

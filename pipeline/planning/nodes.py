@@ -40,6 +40,10 @@ class Node:
     labels: FolderLabels | None = None
     # The stage that it is made for, if no other reads it. Selecting that stage selects it too.
     made_for: str | None = None
+    # The dotted keys of the settings that cover a folder's checkpoints without a label too.
+    about_all_files: tuple[str, ...] = ()
+    # Whether those stay out of its key, as for a fit, whose own settings cover the labelled checkpoints.
+    ignores_unlabelled: bool = False
 
     @property
     def uses_pool(self) -> bool:
@@ -48,8 +52,19 @@ class Node:
 
     @cached_property
     def key(self) -> str:
-        inputs = {role: node.key for role, node in self.inputs.items()}
-        identity = [self.stage.name, self.stage.version, flatten(self.settings), inputs]
+        if self.ignores_unlabelled:
+            return self.key_without_unlabelled
+        return self._hash(flatten(self.settings), {role: node.key for role, node in self.inputs.items()})
+
+    @cached_property
+    def key_without_unlabelled(self) -> str:
+        settings = {
+            key: value for key, value in flatten(self.settings).items() if key not in self.about_all_files
+        }
+        return self._hash(settings, {role: node.key_without_unlabelled for role, node in self.inputs.items()})
+
+    def _hash(self, settings: Mapping[str, Any], input_keys: Mapping[str, str]) -> str:
+        identity = [self.stage.name, self.stage.version, settings, input_keys]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -172,11 +172,9 @@ class _Planner:
             traced = self.add(
                 replace(_trace("trace for compare", Capture(), padded, bank), made_for="compare")
             )
-        inputs = {"trace": traced, "probes": bank}
-        if isinstance(setup.zoo, FolderZoo):
-            inputs["zoo"] = padded.inputs["zoo"]
+        inputs = {"trace": traced, "probes": bank, "pad": padded, "zoo": padded.inputs["zoo"]}
         settings = {"compare": setup.compare.model_dump(mode="json")}
-        self.add(Node(compare.STAGE, "compare", setup.compare, settings, inputs))
+        self.add(Node(compare.STAGE, "compare", setup.compare, settings, inputs, labels=padded.labels))
 
     def _bank(
         self, config: probes.ProbesConfig, bank_method: MethodSpec | None, padded: Node, labelling: Labelling

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.keys import digest
 from hiddenprobe.io.folders.parts import files_of
+from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.tasks.registry import task_fields
 from hiddenprobe.zoo.builders.data import data_files
 from hiddenprobe.zoo.builders.settings import BuildSettings
-from hiddenprobe.zoo.checks import interface_of, usual_interface
+from hiddenprobe.zoo.checks import misfits
 from hiddenprobe.zoo.folder.index import FolderIndex, index_folder
 from hiddenprobe.zoo.folder.sample import properties_of, sampled_properties
 from hiddenprobe.zoo.folder.settings import FolderZoo
@@ -52,6 +53,7 @@ class Labelling:
             inputs={**node.inputs, "zoo": node.inputs["pad"].inputs["zoo"]},
             file_stamps=self.file_stamps,
             labels=self.labels,
+            ignores_unlabelled=True,
         )
 
 
@@ -86,11 +88,13 @@ class ZooNodes:
         """Return the zoo's `pad`, after adding all that it is made from."""
         settings: dict[str, Any] = {"pad": config.model_dump(mode="json"), "zoo": {"forward": zoo.forward}}
         if isinstance(zoo, FolderZoo):
-            source, interface = add(replace(self._ingest(zoo), name=f"ingest{suffix}")), self._interface(zoo)
-            settings["zoo"]["interface"] = interface
-            spec = pad.PadSpec(config, zoo.forward, is_folder=True, interface=interface)
+            source = add(replace(self._ingest(zoo), name=f"ingest{suffix}"))
+            left_out = misfits(self._inventory(zoo), source.config.labels)
+            settings["zoo"]["misfits"] = left_out
+            spec = pad.PadSpec(config, zoo.forward, is_folder=True, misfits=frozenset(left_out))
+            node = Node(pad.STAGE, f"pad{suffix}", spec, settings, {"zoo": source})
             labels = FolderLabels(self._ingest(zoo).config, holdout)
-            return add(Node(pad.STAGE, f"pad{suffix}", spec, settings, {"zoo": source}, labels=labels))
+            return add(replace(node, labels=labels, about_all_files=("zoo.misfits",)))
         if holdout:
             settings["holdout"] = holdout.model_dump(mode="json")
         inputs = {"zoo": self._build_or_download(zoo, suffix, add)}
@@ -108,6 +112,8 @@ class ZooNodes:
         rows = [row._replace(extras={column: row.extras.get(column, "")}) for row in folder.labels.rows]
         understood = digest([rows, task_fields(folder.labels.task)])
         settings = {"zoo": zoo.model_dump(mode="json", include=LABEL_SETTINGS) | {"labels": understood}}
+        labelled = [source for source in folder.sources if source.name in folder.labels.by_name]
+        settings["zoo"] |= _describe_sources(labelled, _fingerprints_by_file(folder))
         if holdout:
             settings["holdout"] = holdout.model_dump(mode="json")
         stamps = {"zoo.labels": self.fingerprint(zoo.labels, "zoo.labels")}
@@ -122,13 +128,6 @@ class ZooNodes:
     def _inventory(self, zoo: FolderZoo) -> Inventory:
         artifact = self.finished(self._ingest(zoo))
         return inventory_of(artifact) if artifact else Inventory()
-
-    def _interface(self, zoo: FolderZoo) -> str | None:
-        """Return the inputs, outputs and base of the labelled networks, if others are known to differ."""
-        inventory = self._inventory(zoo)
-        labelled = labelled_networks(inventory, self._ingest(zoo).config.labels)
-        interfaces = {interface_of(facts.architecture) for facts in inventory.networks}
-        return usual_interface(labelled) if labelled and len(interfaces) > 1 else None
 
     def _build_or_download(self, zoo: ZooSettings, suffix: str, add: Add) -> Node:
         settings = zoo.model_dump(mode="json", exclude={"forward", "source", "mirror"})
@@ -158,14 +157,24 @@ class ZooNodes:
         }
 
 
+@lru_cache(maxsize=16)
+def _fingerprints_by_file(folder: FolderIndex) -> dict[Path, str | None]:
+    files = [file for source in folder.sources for file in source.files()]
+    return dict(zip(files, fingerprints(files), strict=True))
+
+
+def _describe_sources(sources: list[Source], by_file: Mapping[Path, str | None]) -> dict[str, str]:
+    return {
+        "source": digest({source.name: [by_file[file] for file in source.files()] for source in sources}),
+        "settings_by_file": digest({source.name: source.settings for source in sources if source.settings}),
+    }
+
+
 def _ingest_node(folder: FolderIndex) -> Node:
     """Return a folder's `ingest`. Its key holds every checkpoint and its settings, and no labels."""
-    zoo, files = folder.zoo, [file for source in folder.sources for file in source.files()]
+    zoo, by_file = folder.zoo, _fingerprints_by_file(folder)
     settings = zoo.model_dump(mode="json", include={"name", "architecture", "max_member_mb"})
-    settings["source"] = digest([[source.name for source in folder.sources], fingerprints(files)])
-    settings["settings_by_file"] = digest(
-        {source.name: source.settings for source in folder.sources if source.settings}
-    )
+    settings |= _describe_sources(folder.sources, by_file)
     if zoo.architecture.import_path:
         settings["code"] = code_fingerprint(zoo.architecture.import_path, "zoo.architecture.factory")
     if get_family(zoo.network_family).has_lazy_weights:  # the tables then hold paths
@@ -173,4 +182,5 @@ def _ingest_node(folder: FolderIndex) -> Node:
             file for model in zoo.architecture.folders for file in files_of(model) if file.is_file()
         ]
         settings |= {"folder": str(zoo.source), "models": digest(fingerprints(shared_files))}
-    return Node(ingest.STAGE, "ingest", folder, {"zoo": settings}, reads=tuple(files[:1]))
+    node = Node(ingest.STAGE, "ingest", folder, {"zoo": settings}, reads=tuple(by_file)[:1])
+    return replace(node, about_all_files=("zoo.source", "zoo.settings_by_file"))

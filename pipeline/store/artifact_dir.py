@@ -117,6 +117,7 @@ class ArtifactDir:
             "seconds": success.seconds,
             "settings": node.settings,
             "inputs": _commits(job.inputs),
+            "input_keys": {role: upstream.key for role, upstream in node.inputs.items()},
             "versions": _versions(),
             "summary": success.summary.model_dump(mode="json"),
             "files": files,

@@ -21,7 +21,7 @@ KEY = re.compile(r"[0-9a-f]{16}")
 ATTEMPT_OR_WORK = re.compile(r"(attempt|work)-[0-9a-f]{12}")
 SCRATCH = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 BOOKKEEPING = re.compile(
-    r"(manifest|work|failure|tracked-[0-9a-f]{12})\.json|labels-[0-9a-f]{16}\.parquet|lock|leases"
+    r"(manifest|work|failure|tracked-[0-9a-f]{12})\.json|(labels|left_out)-[0-9a-f]{16}\.parquet|lock|leases"
 )
 FOREIGN = "left alone, since nothing shows that hiddenprobe made them"
 

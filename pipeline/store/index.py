@@ -18,7 +18,7 @@ from pipeline.planning.nodes import Node, with_upstream
 from pipeline.planning.zoos import ZooNodes
 from pipeline.store.artifact_dir import ArtifactDir, Manifest
 from pipeline.store.roots import is_written_by_runs
-from stages.fitting.labelled_zoo import store_labels
+from stages.fitting.labelled_zoo import store_labels, store_left_out
 from stages.jobs.files import Artifact
 
 RECORD_VERSION = 1
@@ -133,6 +133,7 @@ class ArtifactIndex:
             task = labels.folder.labels.task if labels.folder.labels else Regression()
             tables |= {
                 "labels": store_labels(labels, inputs["zoo"], inputs["pad"]).name,
+                "left_out": store_left_out(labels.folder, inputs["zoo"], inputs["pad"]).name,
                 "task": task_fields(task),
             }
             # A study may give one set of tables several sets of labels, which are then several zoos.
@@ -149,7 +150,9 @@ class ArtifactIndex:
             status = self[upstream]
             if status.state != "done" or not status.artifact:
                 return f"its input '{upstream.name}' is {status.state}"
-            if status.artifact.commit != manifest["inputs"].get(role):
+            # A fit's input has another key than it had if only checkpoints without a label have changed.
+            is_same_input = not node.ignores_unlabelled or manifest["input_keys"][role] == upstream.key
+            if is_same_input and status.artifact.commit != manifest["inputs"].get(role):
                 return f"its input '{upstream.name}' was made anew"
         return None
 

@@ -14,11 +14,14 @@ from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.zoo import padded
-from hiddenprobe.zoo.checks import check_zoo
+from hiddenprobe.zoo.checks import check_zoo, names_left_out
+from hiddenprobe.zoo.folder.index import FolderIndex
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.labels import ZooLabels, describe_zoo, labelled_networks, labels_table
+from hiddenprobe.zoo.published.reading import Reject
 from hiddenprobe.zoo.table import HOLDOUT, LABELS, SPLITS, read_split_labels
 from stages.jobs.files import Artifact
+from stages.jobs.rejects import reject_table
 from stages.jobs.stage import FolderLabels, Job
 from stages.jobs.summaries import PadSummary, inventory_of
 from stages.workers.worker import SplitFiles
@@ -60,8 +63,22 @@ def store_labels(labels: FolderLabels, ingest: Artifact, pad: Artifact) -> Locat
     table = labels_table(
         inventory, labels.folder.labels or ZooLabels.blank(inventory.networks), labels.holdout
     )
+    return _store_beside(pad, "labels", table)
+
+
+def store_left_out(folder: FolderIndex, ingest: Artifact, pad: Artifact) -> Location:
+    """Write likewise the files and rows that no fit reads, of which a warning names only the first few."""
+    by_reason = [
+        *folder.log.names_by_clause.items(),
+        *names_left_out(inventory_of(ingest), folder.labels).items(),
+    ]
+    rejects = [Reject(name, "", reason, "") for reason, names in by_reason for name in names]
+    return _store_beside(pad, "left_out", reject_table(rejects))
+
+
+def _store_beside(pad: Artifact, name: str, table: pa.Table) -> Location:
     content = arrow.to_parquet(table)
-    file = pad.folder.parent / f"labels-{hashlib.sha256(content).hexdigest()[:16]}.parquet"
+    file = pad.folder.parent / f"{name}-{hashlib.sha256(content).hexdigest()[:16]}.parquet"
     if file.size() != len(content):
         file.write(content)
     return file
@@ -76,7 +93,7 @@ def zoo_warnings(job: Job[Any]) -> Sequence[str]:
 def _warnings(labels: FolderLabels, ingest: Artifact) -> Sequence[str]:
     folder = labels.folder
     assert folder.labels
-    return folder.warnings + check_zoo(inventory_of(ingest), folder.labels, folder.zoo.max_rejected)
+    return folder.log.warnings() + check_zoo(inventory_of(ingest), folder.labels, folder.zoo.max_rejected)
 
 
 @lru_cache(maxsize=16)

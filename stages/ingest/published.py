@@ -16,8 +16,8 @@ from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo.published.reading import Files, Finding, Reject, Tally
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.table import SPLITS, ZooRecord, zoo_table
-from stages.ingest.rejects import reject_table
 from stages.jobs.files import Output
+from stages.jobs.rejects import reject_table
 from stages.jobs.shards import Facts, run_shards, write_parts
 from stages.jobs.stage import Context, Job
 from stages.jobs.summaries import ZooSummary

@@ -9,10 +9,19 @@ import torch
 from torch import nn
 
 from tests.support.commands import Project, hiddenprobe
+from tests.support.models import mlp
 from tests.support.tiny_models import TEXTS, adapter_zoo
 
 RELU = "--set=activation=relu"
 ODD_NAME = "<b>$x$.pt"
+
+
+class Noisy(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(3, 8), nn.Linear(8, 2))
+
+    def forward(self, inputs):
+        return nn.functional.dropout(super().forward(inputs))
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +121,46 @@ def test_a_folder_without_labels_is_compared_and_keeps_its_traces_when_labels_co
     ]
     assert project.not_done(*labelled) == {"train hiddenprobe-cached seed 0", "report"}
     project.run(*labelled, "--until=train")
+
+
+def assert_the_stage_equals_the_command(folder, architecture, parent, *flags):
+    zoo = {"name": "folder", "source": "zoo", "architecture": architecture}
+    project = Project(folder, {"zoo": zoo, "compare": {"parents": parent}})
+    out = project.run().out
+    hiddenprobe(
+        "compare", folder / "zoo", "--parents", folder / "zoo" / parent, "--output", folder / "out", *flags
+    )
+    by_stage, by_command = (
+        pl.read_parquet(f"{output}/pairs.parquet").sort("file", "other")["similarity"]
+        for output in (project.paths()["compare"], folder / "out")
+    )
+    np.testing.assert_allclose(by_stage, by_command, atol=2e-2)
+    return out
+
+
+def test_the_stage_compares_a_network_with_other_outputs(folder, tmp_path):
+    shutil.copytree(folder / "zoo", tmp_path / "zoo")
+    torch.save(mlp(8, 24, 5).state_dict(), tmp_path / "zoo/base.pt")
+    out = assert_the_stage_equals_the_command(
+        tmp_path, {"family": "mlp", "activation": "relu"}, "base.pt", RELU
+    )
+    assert "Compared 6 networks" in out
+
+
+def test_the_stage_compares_adapters_with_their_base(tmp_path):
+    adapter_zoo(tmp_path / "zoo", 3)
+    assert "different bases" in assert_the_stage_equals_the_command(
+        tmp_path, {"family": "huggingface"}, "base"
+    )
+
+
+def test_the_stage_warns_of_a_model_that_is_not_repeatable(tmp_path):
+    (tmp_path / "zoo").mkdir()
+    for number in range(3):
+        torch.save(Noisy().state_dict(), tmp_path / f"zoo/{number}.pt")
+    architecture = {"family": "module", "factory": f"{__name__}:Noisy", "input_shape": [3]}
+    project = Project(tmp_path, {"zoo": {"name": "folder", "source": "zoo", "architecture": architecture}})
+    assert "gives other responses each time" in project.run("compare={}", "--dry-run").out
 
 
 def test_any_experiment_can_be_compared_by_naming_the_stage(finished):

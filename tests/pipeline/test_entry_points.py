@@ -156,3 +156,25 @@ def test_compare_gives_one_result_from_python_the_command_and_the_stage(project,
     by_stage = measures(pl.read_parquet(Path(project.paths()["compare"], "pairs.parquet")))
     assert_frame_equal(by_stage, expected, abs_tol=2e-2)  # the cache holds responses in half precision
     assert (by_stage["similarity"] - expected["similarity"]).abs().mean() < 1e-3
+
+
+def test_parents_are_left_out_of_a_folder_in_a_list_and_may_be_one_module_with_new_weights(project):
+    def parents(module):
+        yield "38.pt"
+        for number in (2, 4):
+            module.load_state_dict(project.states[number])
+            yield module
+
+    module = nn.Sequential(nn.Conv2d(1, 3, 3), nn.Conv2d(3, 4, 3), nn.Linear(4, 3))
+    with python_warnings():
+        rows = pl.DataFrame(hiddenprobe.compare(["."], CNN, parents=parents(module)).networks)
+    parent_of = dict(rows.select("file", "parent").rows())
+    assert "38.pt" not in parent_of
+    assert (parent_of["02.pt"], parent_of["04.pt"]) == ("parent 1", "parent 2")
+
+
+def test_a_folder_in_a_list_that_holds_no_network_is_refused(project, tmp_path):
+    torch.save({"losses": [1.0]}, tmp_path / "history.pkl")
+    predictor = hiddenprobe.load_predictor(Path(project.paths()[f"train statnn seed {SEED}"], "predictor"))
+    with pytest.raises(hiddenprobe.InputError, match=tmp_path.name):
+        predictor.predict(["00.pt", tmp_path, "02.pt"])

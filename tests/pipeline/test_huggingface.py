@@ -10,7 +10,7 @@ import pytest
 
 import hiddenprobe as library
 from tests.support.commands import Project, hiddenprobe
-from tests.support.tiny_models import TEXTS, adapter_zoo, new_model, save, save_adapter
+from tests.support.tiny_models import TEXTS, adapter_zoo, new_model, nudged, save, save_adapter
 
 SMALL = {"size": "small", "epochs": 2}
 METHODS = {
@@ -100,6 +100,19 @@ def test_python_fits_on_texts_and_starts_soft_prompts_from_them(adapters):
     joint = library.fit(folders, range(8), family, probes=TEXTS, probe_lr=1e-3, **arguments)
     start = new_model().get_input_embeddings().weight[2].detach()  # of "the"
     assert 0 < np.abs(joint.probes["embeddings"][0, 0] - start.numpy()).max() < 1e-3
+
+
+def test_an_unlabelled_model_without_a_tokenizer_does_not_change_the_probes(tmp_path):
+    model = new_model("BertForSequenceClassification")
+    for number in range(4):
+        save(nudged(model, 0.1, number), tmp_path / f"zoo/{number}", with_tokenizer=number < 3)
+    (tmp_path / "labels.csv").write_text("file,y,split\n0,0,train\n1,1,train\n2,2,val")
+    zoo = {"name": "folder", "source": "zoo", "labels": "labels.csv", "target": "y"}
+    zoo["architecture"] = {"family": "huggingface"}
+    project = Project(tmp_path, {"zoo": zoo, "probes": {"count": 4}, "methods": ["hiddenprobe-cached"]})
+    out = project.run("--until=trace").out
+    assert "4 texts" in out
+    assert "tokenizer differ (1): 3" in out
 
 
 def test_a_checkpoint_that_changed_after_ingest_is_noticed(tmp_path):

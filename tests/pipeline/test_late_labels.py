@@ -9,7 +9,7 @@ import pytest
 import torch
 from polars.testing import assert_frame_equal
 
-from hiddenprobe import load_zoo
+from hiddenprobe import load_traces, load_zoo
 from hiddenprobe.zoo.folder import sample
 from tests.support.commands import Project
 from tests.support.models import mlp, shifted_mlps
@@ -154,7 +154,7 @@ def test_the_tables_hold_every_checkpoint_and_no_label(project):
 
 
 def test_an_unlabelled_file_that_cannot_be_used_is_listed_and_stops_nothing_until_it_has_a_label(project):
-    before = {fit: project.table(fit) for fit in FITS}
+    before, paths = {fit: project.table(fit) for fit in FITS}, {fit: project.paths()[fit] for fit in FITS}
     zoo, state = project.folder / "zoo", mlp(3, 8, 6, 2).state_dict()
     (zoo / "cut.pt").write_bytes((zoo / "1.pt").read_bytes()[:200])
     (zoo / "dangling.pt").symlink_to("absent")
@@ -163,9 +163,15 @@ def test_an_unlabelled_file_that_cannot_be_used_is_listed_and_stops_nothing_unti
     for number in range(40):  # more than have a label
         torch.save(mlp(5, 4, 7).state_dict(), zoo / f"other-{number}.pt")
     out = project.run("--until=train").out
-    assert "cannot be used (43): cut.pt (corrupt), dangling.pt (unreadable), nan.pt (not finite)" in out
+    assert "cannot be used (3): cut.pt, dangling.pt, nan.pt" in out
+    assert "left out: cut.pt: corrupt" in out
+    assert "tokenizer differ (40): other-0.pt" in out
     assert "overflow (1): huge.pt" in out
     assert project.not_done() == {"report"}
+    assert {fit: project.paths()[fit] for fit in FITS} == paths  # no fit was redone
+    left_out = pl.read_parquet(project.status()["left_out"])
+    assert set(left_out["model_id"]) == {file.name for file in zoo.iterdir() if not file.stem.isdigit()}
+    project.run("--only=train", "--force")
     for fit in FITS:
         assert_frame_equal(project.table(fit), before[fit], abs_tol=1e-4)
 
@@ -176,6 +182,30 @@ def test_an_unlabelled_file_that_cannot_be_used_is_listed_and_stops_nothing_unti
     ]:
         edit_labels(project, file=in_row(3, name, "file"))
         assert message in project.run("--until=train", "methods=[hiddenprobe-cached]", expect=code).err
+
+
+def test_a_changed_checkpoint_with_a_label_redoes_the_fits(project):
+    before = project.paths()
+    torch.save(mlp(3, 8, 6, 2).state_dict(), project.folder / "zoo/5.pt")
+    project.run("--until=trace")
+    assert project.not_done() == {*FITS, "report"}
+    assert project.rows()["train statnn seed 0"]["reason"].startswith("zoo.source changed")
+    assert project.paths()["trace"] != before["trace"]
+
+
+def test_an_unlabelled_network_does_not_widen_the_traces_that_are_loaded(project):
+    shape = load_traces("tiny", project.root)[0]["hidden"].shape
+    torch.save(mlp(3, 40, 2).state_dict(), project.folder / "zoo/wide.pt")
+    project.run("--until=trace")
+    assert load_traces("tiny", project.root)[0]["hidden"].shape == shape
+
+
+def test_every_target_of_a_study_is_checked_before_any_fit(project):
+    (project.folder / "zoo/7.pt").write_bytes(b"cut")  # which has a shift, and no value under "sparse"
+    result = project.run("study={setting: zoo.target, values: [sparse, shift]}", expect=2)
+    assert "7.pt" in result.err
+    assert "set zoo.max_rejected" in result.err
+    assert "pad: done" not in result.out
 
 
 def test_a_root_inside_the_folder_is_not_taken_for_checkpoints(first_run, tmp_path):

@@ -35,7 +35,7 @@ class FolderIndex:
     zoo: FolderZoo
     sources: list[Source]  # every checkpoint, with a label or without, in order of name
     labels: ZooLabels | None
-    warnings: list[str]  # of what else the folder and the table hold
+    log: ReadingLog  # of what else the folder and the table hold
 
 
 def index_folder(zoo: FolderZoo, is_excluded: Callable[[Path], bool] = lambda path: False) -> FolderIndex:
@@ -62,7 +62,7 @@ def index_folder(zoo: FolderZoo, is_excluded: Callable[[Path], bool] = lambda pa
     for reason, paths in without_parts_of(used, skipped).items():
         log.warn(reason, [_name_of(path, zoo) for path in paths if path not in folders_of_used])
     sources |= {source.name: source for source in named}
-    return FolderIndex(zoo, [sources[name] for name in sorted(sources)], labels, log.warnings())
+    return FolderIndex(zoo, [sources[name] for name in sorted(sources)], labels, log)
 
 
 def _name_of(path: Path, zoo: FolderZoo) -> str:

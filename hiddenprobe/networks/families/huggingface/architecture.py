@@ -48,6 +48,10 @@ class HuggingFaceArchitecture(Architecture):
         return self.base.digest if self.base and self.subtracts_base else None
 
     @property
+    def input_encoding(self) -> tuple[int, bool, str | None]:
+        return self.vocabulary, self.has_tokenizer, self.image_processor
+
+    @property
     def changed_tensors(self) -> tuple[int, ...]:
         return super().changed_tensors if self.changed is None else self.changed
 

@@ -40,6 +40,10 @@ class ModuleArchitecture(Architecture):
         return self.factory
 
     @property
+    def input_encoding(self) -> int | None:
+        return self.vocabulary
+
+    @property
     def widths(self) -> tuple[int, ...]:
         return tuple(point.width for point in self.taps)
 
