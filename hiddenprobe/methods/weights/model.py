@@ -1,7 +1,8 @@
 """The base of the models that read weights."""
 
 from collections.abc import Iterable
-from typing import Any, cast
+from functools import cached_property
+from typing import Any
 
 from hiddenprobe.methods.base import Batch, Model
 from hiddenprobe.methods.plain import PlainModel
@@ -10,7 +11,19 @@ from hiddenprobe.networks.architecture import Architecture
 
 
 class WeightModel(Model):
-    """A model whose `Standardise` layers take their scales from the train split."""
+    """A model that reads weights through views, such as `Spaces` or `Graphs`.
+
+    It fits the networks that all of its views fit. Its `Standardise` layers take their scales from the train
+    split.
+    """
+
+    @cached_property
+    def _views(self) -> list[Any]:
+        return [part for part in self.modules() if part is not self and hasattr(part, "check_compatible")]
+
+    def check_compatible(self, architecture: Architecture) -> None:
+        for view in self._views:
+            view.check_compatible(architecture)
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
         with observing(self.eval()) as layers:
@@ -20,9 +33,4 @@ class WeightModel(Model):
 
 
 class PlainWeightModel(PlainModel, WeightModel):
-    """A user's module that reads weights. It fits the networks that all of its views fit."""
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        for part in self.module.modules():
-            if hasattr(part, "check_compatible"):
-                cast(Any, part).check_compatible(architecture)
+    """A user's module that reads weights."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.base import Model
+from hiddenprobe.methods.settings import MethodSettings
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.architecture_table import upload
@@ -29,12 +30,14 @@ class BySymmetry(WeightModel):
     """A branch for the zoo's networks whose neurons can change scale, and one for those that change sign."""
 
     batches_embeddings = False
+    # It takes the settings, the zoo, and whether the branch is that of signs.
+    branch_class: Callable[[Any, ZooInfo, bool], Model]
 
-    def __init__(self, zoo: ZooInfo, build_branch: Callable[[bool], Model]) -> None:
-        """`build_branch` is told whether the branch is that of signs."""
+    def __init__(self, settings: MethodSettings, zoo: ZooInfo) -> None:
         super().__init__()
-        symmetries = sorted(set(map(_symmetry, zoo.traits.activations)))
-        self.branches = nn.ModuleDict({name: build_branch(name == "sign") for name in symmetries})
+        self.branches = nn.ModuleDict()
+        for symmetry in sorted(set(map(_symmetry, zoo.traits.activations))):
+            self.branches[symmetry] = self.branch_class(settings, zoo, symmetry == "sign")
 
     def check_compatible(self, architecture: Architecture) -> None:
         symmetry = _symmetry(architecture.activations)

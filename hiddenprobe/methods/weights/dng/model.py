@@ -12,7 +12,6 @@ from hiddenprobe.methods.weights.dng.settings import DngSettings
 from hiddenprobe.methods.weights.graph import ACTIVATIONS, Graphs, sum_by_node
 from hiddenprobe.methods.weights.inputs import FourierFeatures, with_batch_norm
 from hiddenprobe.methods.weights.model import WeightModel
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -47,9 +46,6 @@ class Dng(WeightModel):
             [graphs.outputs * width, *[settings.head_width] * 2, zoo.targets], settings.dropout
         )
         self.head = with_batch_norm(head, settings.head_norm)
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.graphs.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph = self.graphs(networks)

@@ -15,7 +15,6 @@ from hiddenprobe.methods.weights.augment import augmented
 from hiddenprobe.methods.weights.dws.settings import DwsSettings
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.space import Spaces
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -134,9 +133,6 @@ class Dws(WeightModel):
             self.layers.apply(_xavier_init)
         self.norms = nn.ModuleList(BatchNorm(width) for _ in range((settings.depth - 1) * len(self.all_axes)))
         self.head = nn.Linear(width * sum(tensor_axes.fixed for tensor_axes in self.all_axes), zoo.targets)
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.spaces.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         if self.training:

@@ -10,7 +10,6 @@ from hiddenprobe.methods.weights.flat.settings import FlatSettings
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.space import Stack
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -34,9 +33,6 @@ class Flat(WeightModel):
         else:
             branches = [_hidden_layers(sizes[0], settings)]
         self.branches, self.head = nn.ModuleList(branches), nn.Linear(width * len(branches), zoo.targets)
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.stack.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         flat = [

@@ -8,14 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.kernels.dropout import Dropout
-from hiddenprobe.methods.base import Model
 from hiddenprobe.methods.layers import dropout_mlp, linear
 from hiddenprobe.methods.weights.inputs import FourierFeatures
 from hiddenprobe.methods.weights.magep.settings import MagepSettings
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.monomial.model import MonomialLayer, equivariant_activation
 from hiddenprobe.methods.weights.space import Space, Spaces
 from hiddenprobe.methods.weights.symmetry import BySymmetry
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -104,7 +103,7 @@ class ProductLayer(nn.Module):
         return Space(weights, [*biases, self.last_bias(terms).unflatten(1, (-1, channels))])
 
 
-class MagepBranch(Model):
+class MagepBranch(WeightModel):
     def __init__(self, settings: MagepSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__()
         self.spaces, channels = Spaces(zoo, centre=False), settings.channels
@@ -119,9 +118,6 @@ class MagepBranch(Model):
             nn.ReLU(), dropout_mlp([settings.width, settings.width, zoo.targets], settings.dropout)
         )
 
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.spaces.check_compatible(architecture)
-
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         space = self.spaces(networks)
         space = self.first(self.spaces.by_entry(space, self.fourier) if self.fourier else space)
@@ -131,5 +127,4 @@ class MagepBranch(Model):
 
 
 class Magep(BySymmetry):
-    def __init__(self, settings: MagepSettings, zoo: ZooInfo) -> None:
-        super().__init__(zoo, lambda sign: MagepBranch(settings, zoo, sign))
+    branch_class = MagepBranch

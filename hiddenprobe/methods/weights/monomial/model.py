@@ -6,15 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiddenprobe.methods.base import Model
 from hiddenprobe.methods.layers import linear, mlp, run_head
 from hiddenprobe.methods.weights.inputs import with_batch_norm
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.monomial.settings import MonomialSettings
 from hiddenprobe.methods.weights.nfn.model import NfnBody
 from hiddenprobe.methods.weights.nfn.settings import NfnSettings
 from hiddenprobe.methods.weights.space import Space, Spaces, chain
 from hiddenprobe.methods.weights.symmetry import BySymmetry
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -62,7 +61,7 @@ def equivariant_activation(sign: bool, has_sines: bool) -> Callable[[Tensor], Te
     return torch.sin if has_sines else torch.tanh
 
 
-class MonomialBranch(Model):
+class MonomialBranch(WeightModel):
     def __init__(self, settings: MonomialSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__()
         self.spaces, self.sign = Spaces(zoo, centre=False), sign
@@ -92,9 +91,6 @@ class MonomialBranch(Model):
             head_norm=settings.head_norm,
         )
 
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.spaces.check_compatible(architecture)
-
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         space = self.spaces(networks)
         for layer in self.layers[:-1]:
@@ -116,5 +112,4 @@ class MonomialBranch(Model):
 
 
 class Monomial(BySymmetry):
-    def __init__(self, settings: MonomialSettings, zoo: ZooInfo) -> None:
-        super().__init__(zoo, lambda sign: MonomialBranch(settings, zoo, sign))
+    branch_class = MonomialBranch

@@ -87,5 +87,4 @@ class QuasiBranch(MonomialBranch):
 
 
 class MonomialQuasi(BySymmetry):
-    def __init__(self, settings: MonomialQuasiSettings, zoo: ZooInfo) -> None:
-        super().__init__(zoo, lambda sign: QuasiBranch(settings, zoo, sign))
+    branch_class = QuasiBranch

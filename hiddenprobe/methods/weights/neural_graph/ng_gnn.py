@@ -12,7 +12,6 @@ from hiddenprobe.methods.weights.inputs import Standardise, with_batch_norm
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.neural_graph.embedding import Embedding
 from hiddenprobe.methods.weights.neural_graph.settings import NgGnnSettings
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -83,9 +82,6 @@ class NgGnn(WeightModel):
         self.between = nn.ModuleList(Between(settings) for _ in range(settings.depth - 1))
         head = mlp(zoo.architecture.outputs * width, width, width, zoo.targets)
         self.head = with_batch_norm(head, settings.head_norm)
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.embedding.graphs.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph, nodes, edges, *ends = self.embedding(networks)

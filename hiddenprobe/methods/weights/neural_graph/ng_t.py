@@ -15,7 +15,6 @@ from hiddenprobe.methods.weights.inputs import with_batch_norm
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.neural_graph.embedding import Embedding
 from hiddenprobe.methods.weights.neural_graph.settings import NgTSettings
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -79,9 +78,6 @@ class NgT(WeightModel):
         self.pairs = nn.ModuleList(PairUpdate(settings) for _ in range(settings.depth - 1))
         head = mlp(zoo.architecture.outputs * settings.width, settings.head_width, zoo.targets)
         self.head = with_batch_norm(head, settings.head_norm)
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.embedding.graphs.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph, nodes, edges, source, target = self.embedding(networks)

@@ -16,7 +16,6 @@ from hiddenprobe.methods.weights.inputs import FourierFeatures, with_batch_norm
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.nfn.settings import NfnSettings
 from hiddenprobe.methods.weights.space import Space, Spaces, chain
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -213,9 +212,6 @@ class Nfn(WeightModel, nn.Sequential):
     def __init__(self, settings: NfnSettings, zoo: ZooInfo) -> None:
         spaces = Spaces(zoo, settings.standardise)
         super().__init__(spaces, NfnBody(settings, spaces, zoo.targets))
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        cast(Spaces, self[0]).check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         return cast(NfnBody, self[1]).encode(self[0](networks))

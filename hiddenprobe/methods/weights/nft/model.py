@@ -16,7 +16,6 @@ from hiddenprobe.methods.weights.inputs import FourierFeatures
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.nft.settings import NftSettings
 from hiddenprobe.methods.weights.space import Space, Spaces
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
@@ -168,9 +167,6 @@ class Nft(WeightModel):
     def pretraining_loss(self, networks: NetworkBatch) -> Tensor:
         picture = trace(networks, {"input": self.decoder.points.flatten(0, 1)}, Capture(layers=())).output
         return functional.mse_loss(self.decoder(self.encoder(networks)).flatten(1, 2), picture)
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.encoder.spaces.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         if not self.pretraining_fraction:

@@ -12,7 +12,6 @@ from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.probex.settings import ProbeXSettings
 from hiddenprobe.methods.weights.space import Stack
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.reference_batch import ReferenceBatch
 from hiddenprobe.zoo.info import ZooInfo
@@ -66,9 +65,6 @@ class ProbeX(WeightModel):
 
     def views(self, matrix: Tensor) -> list[Tensor]:
         return [self.vectors[0](matrix)]
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.matrix.stack.check_compatible(architecture)
 
     def fixed_features_key(self) -> Hashable | None:
         return ("matrix", self.matrix.slot) if self.has_lazy_weights else None

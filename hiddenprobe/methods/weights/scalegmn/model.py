@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from hiddenprobe.kernels.dropout import Dropout
-from hiddenprobe.methods.base import Model
 from hiddenprobe.methods.layers import linear
 from hiddenprobe.methods.weights.graph import (
     ACTIVATIONS,
@@ -24,9 +23,9 @@ from hiddenprobe.methods.weights.graph import (
     sum_by_node,
 )
 from hiddenprobe.methods.weights.inputs import Standardise
+from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.scalegmn.settings import ScaleGmnSettings
 from hiddenprobe.methods.weights.symmetry import BySymmetry
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -137,7 +136,7 @@ def _in_phase(graph: Graph) -> Graph:
     return replace(graph, biases=biases, kernels=graph.kernels * (1 - 2 * turns.remainder(2))[graph.source])
 
 
-class ScaleGmnBranch(Model):
+class ScaleGmnBranch(WeightModel):
     def __init__(self, settings: ScaleGmnSettings, zoo: ZooInfo, sign: bool) -> None:
         super().__init__()
         self.graphs, self.sign, width = Graphs(zoo, standardise=False), sign, settings.width
@@ -168,9 +167,6 @@ class ScaleGmnBranch(Model):
         if self.hidden:
             head_vectors += 1
         self.head = _mlp(width * head_vectors, settings.inner, zoo.targets)
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.graphs.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph = _in_phase(self.graphs(networks))
@@ -214,5 +210,4 @@ class ScaleGmnBranch(Model):
 
 
 class ScaleGmn(BySymmetry):
-    def __init__(self, settings: ScaleGmnSettings, zoo: ZooInfo) -> None:
-        super().__init__(zoo, lambda sign: ScaleGmnBranch(settings, zoo, sign))
+    branch_class = ScaleGmnBranch

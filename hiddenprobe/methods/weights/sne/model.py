@@ -9,7 +9,6 @@ from hiddenprobe.methods.weights.inputs import Standardise, with_batch_norm
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.sne.settings import SneSettings
 from hiddenprobe.methods.weights.space import Stack
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -47,9 +46,6 @@ class Sne(WeightModel):
         self.register_buffer("depth_codes", angles.sin(), persistent=False)
         self.of_chunk, self.of_layer, self.of_network = (SetEncoder(settings) for _ in range(3))
         self.head = with_batch_norm(mlp(width, width, zoo.targets), settings.head_norm)
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.stack.check_compatible(architecture)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         layers = []

@@ -82,9 +82,6 @@ class StatNN(WeightModel):
         self.scale, self.branches = Standardise(self.statistics.size + raw_size), nn.ModuleList(branches)
         self.head = nn.Linear(head_inputs, zoo.targets)
 
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.statistics.check_compatible(architecture)
-
     def fixed_features_key(self) -> Hashable:
         return (*self.statistics.key(), *self.raw_slots)
 

@@ -14,7 +14,6 @@ from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.space import Stack
 from hiddenprobe.methods.weights.transformer_nfn.settings import TransformerNfnSettings
-from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.families.transformer.architecture import TransformerArchitecture
 from hiddenprobe.networks.family import TensorSections
@@ -119,9 +118,6 @@ class TransformerNfn(WeightModel):
         if embedding_size:
             self.flat.append(mlp(embedding_size, width))
         self.head = nn.Linear(width * (1 + len(self.flat)), zoo.targets)
-
-    def check_compatible(self, architecture: Architecture) -> None:
-        self.stack.check_compatible(architecture)
 
     def equivariant(self, blocks: list[Weights]) -> list[Weights]:
         return [layer(block) for layer, block in zip(self.layers, blocks, strict=True)]
