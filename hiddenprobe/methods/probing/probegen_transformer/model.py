@@ -19,21 +19,12 @@ class LogitTokens(Model):
         self.counts = [shape[0] for shape in shapes.routes.values()]
         self.logit = nn.Linear(shapes.outputs, width)
         self.probe, self.route = embedding(shapes.probes, width), embedding(len(self.counts), width)
-        self.head = TokenHead(
-            width,
-            settings.heads,
-            settings.inner,
-            settings.depth,
-            settings.dropout,
-            shapes.targets,
-            pool_summary=True,
-        )
+        self.head = TokenHead(settings, settings.inner, shapes.targets, pool_summary=True)
 
     def forward_features(self, trace: Trace) -> Tensor:
-        routes = torch.cat(
-            [route.expand(count, -1) for route, count in zip(self.route, self.counts, strict=True)]
-        )
-        return self.head.encode(self.logit(trace.output) + self.probe + routes)
+        routes = [route.expand(count, -1) for route, count in zip(self.route, self.counts, strict=True)]
+        route_codes = torch.cat(routes)
+        return self.head.encode(self.logit(trace.output) + self.probe + route_codes)
 
     def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
         return run_head(self.head.head, features, pre_logits)
