@@ -45,30 +45,21 @@ def _wiring(layout: Layout, depth: int, side: int) -> Wiring:
     widths = [network.input_shape[0], *network.widths, network.outputs]
     level = np.repeat([*range(len(widths) - 1), depth + 1], widths)
     position = widths[0] + level - 1
-    position[: widths[0]], position[-widths[-1] :] = (
-        range(widths[0]),
-        widths[0] + depth + np.arange(widths[-1]),
-    )
+    position[: widths[0]] = range(widths[0])
+    position[-widths[-1] :] = widths[0] + depth + np.arange(widths[-1])
     nodes, edges = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1]), []
     for depth_index, weight in enumerate(indices[::2]):
         kernel_side = weight.shape[2] if weight.ndim == 4 else 1
         margin = ((side - kernel_side) // 2, (side - kernel_side + 1) // 2)
-        kernel = np.pad(
-            weight.reshape(-1, kernel_side, kernel_side), [(0, 0), margin, margin], constant_values=-1
-        )
+        squares = weight.reshape(-1, kernel_side, kernel_side)
+        kernel = np.pad(squares, [(0, 0), margin, margin], constant_values=-1)
         source, target = (grid.ravel() for grid in np.meshgrid(nodes[depth_index], nodes[depth_index + 1]))
         edges.append((source, target, np.zeros(len(source), bool), kernel.reshape(len(source), -1)))
     for depth_index, layer in enumerate(network.layers):
         if (earlier := getattr(layer, "residual", None)) is not None:
             count = min(widths[depth_index + 1], widths[earlier + 1])
-            edges.append(
-                (
-                    nodes[earlier + 1][:count],
-                    nodes[depth_index + 1][:count],
-                    np.ones(count, bool),
-                    np.full((count, side**2), -1),
-                )
-            )
+            source, target = nodes[earlier + 1][:count], nodes[depth_index + 1][:count]
+            edges.append((source, target, np.ones(count, bool), np.full((count, side**2), -1)))
     bias = np.concatenate([np.full(widths[0], -1), *indices[1::2]])
     return Wiring(level, position, bias, *map(np.concatenate, zip(*edges, strict=True)))
 

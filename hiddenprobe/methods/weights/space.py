@@ -5,8 +5,7 @@ kernel's P positions. Every entry carries a vector of c channels.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,30 +39,24 @@ class Stack(nn.Module):
         shapes = architecture.tensors()
         if len(shapes) > len(self.shapes) or (self.exact and len(shapes) < len(self.shapes)):
             raise InputError(f"it has {len(shapes)} tensors, where the zoo's largest has {len(self.shapes)}")
-        for (name, shape), slot in zip(
-            shapes.items(), tensor_positions(architecture, len(self.shapes)), strict=True
-        ):
-            slot_shape = self.shapes[slot]
-            if (
-                len(shape) != len(slot_shape)
-                or (shape if self.exact else tuple(map(max, shape, slot_shape))) != slot_shape
-            ):
-                raise InputError(
-                    f"its '{name}' has shape {shape}, and this method was built for {slot_shape}"
-                )
+        slots = tensor_positions(architecture, len(self.shapes))
+        for (name, shape), slot in zip(shapes.items(), slots, strict=True):
+            built_for = self.shapes[slot]
+            padded = shape if self.exact else tuple(map(max, shape, built_for))
+            if len(shape) != len(built_for) or padded != built_for:
+                raise InputError(f"its '{name}' has shape {shape}, and this method was built for {built_for}")
 
     def forward(self, networks: NetworkBatch) -> list[Tensor]:
         groups, stacks = networks.by_shape(), []
         for rows, architecture, tensors in groups:
             by_slot = dict(zip(tensor_positions(architecture, len(self.shapes)), tensors, strict=True))
-            stacks.append(
-                [
-                    _padded_to(by_slot[slot], shape)
-                    if slot in by_slot
-                    else tensors[0].new_zeros(len(rows), *shape)
-                    for slot, shape in enumerate(self.shapes)
-                ]
-            )
+            stack = []
+            for slot, shape in enumerate(self.shapes):
+                if slot in by_slot:
+                    stack.append(_padded_to(by_slot[slot], shape))
+                else:
+                    stack.append(tensors[0].new_zeros(len(rows), *shape))
+            stacks.append(stack)
         if len(stacks) == 1:
             return stacks[0]
         order = upload(np.argsort(np.concatenate([rows for rows, _, _ in groups])), networks.values.device)
@@ -74,14 +67,12 @@ class Stack(nn.Module):
 
 def _padded_to(tensor: Tensor, shape: Shape) -> Tensor:
     spare = [target_side - side for target_side, side in zip(shape, tensor.shape[1:], strict=True)]
+    if not any(spare):
+        return tensor
     margins = [
         (0, extra) if axis < 2 else (extra // 2, extra - extra // 2) for axis, extra in enumerate(spare)
     ]
-    return (
-        functional.pad(tensor, [side for pair in reversed(margins) for side in pair])
-        if any(spare)
-        else tensor
-    )
+    return functional.pad(tensor, [side for pair in reversed(margins) for side in pair])
 
 
 class Space(NamedTuple):
@@ -150,7 +141,3 @@ class Spaces(nn.Module):
             for weight, positions in zip(space.weights, self.kernels, strict=True)
         ]
         return Space(weights, [*map(function, space.biases)])
-
-
-def chain(channels: Sequence[int], layer: Callable[[int, int], nn.Module]) -> nn.ModuleList:
-    return nn.ModuleList(layer(*pair) for pair in pairwise(channels))

@@ -42,10 +42,8 @@ class Dng(WeightModel):
             Level(settings, graphs.side**2, convolves and level < graphs.depth) for level in range(graphs.top)
         )
         self.cell = nn.GRUCell(width, width)
-        head = dropout_mlp(
-            [graphs.outputs * width, *[settings.head_width] * 2, zoo.targets], settings.dropout
-        )
-        self.head = with_batch_norm(head, settings.head_norm)
+        head_widths = [graphs.outputs * width, settings.head_width, settings.head_width, zoo.targets]
+        self.head = with_batch_norm(dropout_mlp(head_widths, settings.dropout), settings.head_norm)
 
     def forward_features(self, networks: NetworkBatch) -> Tensor:
         graph = self.graphs(networks)
@@ -62,12 +60,10 @@ class Dng(WeightModel):
             if not level.convolves:  # its one weight lies at the centre
                 kernels, real = kernels.sum(1, keepdim=True), real.any(1, keepdim=True)
             gates = (level.of_edge(self.of_weight(kernels[..., None])) * real[..., None]).flatten(1)
-            messages = level.join(
-                gates * level.of_state(states).index_select(0, to_device(state_row[wiring.source[edges]]))
-            )
-            received = sum_by_node(
-                messages, to_device(state_row[wiring.target[edges]] - len(states)), len(nodes)
-            )
+            sources = to_device(state_row[wiring.source[edges]])
+            targets = to_device(state_row[wiring.target[edges]] - len(states))
+            messages = level.join(gates * level.of_state(states).index_select(0, sources))
+            received = sum_by_node(messages, targets, len(nodes))
             biases = level.of_bias(self.of_bias(graph.biases[to_device(nodes)]))
             node_inputs = biases + self.activations(graph.activation[to_device(nodes)])
             states = torch.cat([states, level.norm(self.cell(node_inputs.to(received.dtype), received))])

@@ -114,21 +114,13 @@ class Dws(WeightModel):
             *(TensorAxes((index + 1, index), 1) for index in range(1, last)),
             TensorAxes((last,), outputs),
         ]
-        self.all_axes = [
-            *weights,
-            *(TensorAxes((index + 1,), 1) for index in range(last)),
-            TensorAxes((), outputs),
-        ]
-        heads = [*[settings.heads] * (settings.depth - 1), 1]
-        self.layers = nn.ModuleList(
-            DwsLayer(
-                self.all_axes,
-                width if index else 1,
-                width,
-                layer_heads if settings.set_layer == "attention" else None,
-            )
-            for index, layer_heads in enumerate(heads)
-        )
+        biases = [*(TensorAxes((index + 1,), 1) for index in range(last)), TensorAxes((), outputs)]
+        self.all_axes = weights + biases
+        self.layers = nn.ModuleList()
+        for index in range(settings.depth):
+            heads = settings.heads if index < settings.depth - 1 else 1
+            attention_heads = heads if settings.set_layer == "attention" else None
+            self.layers.append(DwsLayer(self.all_axes, width if index else 1, width, attention_heads))
         if settings.xavier_init:
             self.layers.apply(_xavier_init)
         self.norms = nn.ModuleList(BatchNorm(width) for _ in range((settings.depth - 1) * len(self.all_axes)))
@@ -138,18 +130,10 @@ class Dws(WeightModel):
         if self.training:
             networks = augmented(networks, self.settings, self.are_inrs)
         (first, *inner, last), biases = self.spaces(networks)
-        tensors = [
-            first.flatten(2),
-            *inner,
-            last.transpose(1, 2).flatten(2),
-            *biases[:-1],
-            biases[-1].flatten(1),
-        ]
+        weights = [first.flatten(2), *inner, last.transpose(1, 2).flatten(2)]
+        tensors = [*weights, *biases[:-1], biases[-1].flatten(1)]
         norms = iter(self.norms)
         for layer in self.layers[:-1]:
             tensors = [next(norms)(tensor).relu() for tensor in layer(tensors)]
-        pooled = (
-            _pooled(tensor, tensor_axes, set())
-            for tensor, tensor_axes in zip(self.layers[-1](tensors), self.all_axes, strict=True)
-        )
-        return torch.cat([*pooled], 1).relu()
+        outputs = zip(self.layers[-1](tensors), self.all_axes, strict=True)
+        return torch.cat([_pooled(tensor, tensor_axes, set()) for tensor, tensor_axes in outputs], 1).relu()

@@ -42,9 +42,8 @@ class Terms:
 
     def between(self, s: int, t: int) -> Tensor:
         """Return (B, J, K, 3 c): W, WW and bW."""
-        return torch.cat(
-            [self.product(s, t), *(_times(*pair) for pair in self.round_trips(s, t))], 1
-        ).permute(0, 2, 3, 1)
+        terms = [self.product(s, t), *(_times(*pair) for pair in self.round_trips(s, t))]
+        return torch.cat(terms, 1).permute(0, 2, 3, 1)
 
     def carried(self, s: int) -> list[Tensor]:
         """Return the earlier biases, each (B, J, c), carried to layer s."""

@@ -1,6 +1,7 @@
 """Monomial-NFN (Tran et al., 2024): linear layers that mix only entries which rescale alike."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.monomial.settings import MonomialSettings
 from hiddenprobe.methods.weights.nfn.model import NfnBody
 from hiddenprobe.methods.weights.nfn.settings import NfnSettings
-from hiddenprobe.methods.weights.space import Space, Spaces, chain
+from hiddenprobe.methods.weights.space import Space, Spaces
 from hiddenprobe.methods.weights.symmetry import BySymmetry
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
@@ -67,9 +68,7 @@ class MonomialBranch(WeightModel):
         self.spaces, self.sign = Spaces(zoo, centre=False), sign
         has_sines = sign and any("sine" in activations for activations in zoo.traits.activations)
         channels = [1, *settings.channels[:-1], 1 if has_sines else settings.channels[-1]]
-        self.layers = chain(
-            channels, lambda inputs, outputs: MonomialLayer(self.spaces, inputs, outputs, sign)
-        )
+        self.layers = nn.ModuleList(MonomialLayer(self.spaces, *sizes, sign) for sizes in pairwise(channels))
         self.activation = equivariant_activation(sign, has_sines)
         self.body = None
         if has_sines:  # the sizes of the entries are then the input of an NP network

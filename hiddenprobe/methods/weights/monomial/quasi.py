@@ -48,9 +48,8 @@ class QuasiLayer(nn.Module):
         if not self.has_sines:
             average = weights.mean(1, keepdim=True)
             spread = _lower_median((average - _lower_median(average)).abs())
-            parts.append(
-                torch.cat([average.mean(2, keepdim=True), spread], 2).expand(-1, weights.shape[1], -1)
-            )
+            overall = torch.cat([average.mean(2, keepdim=True), spread], 2)
+            parts.append(overall.expand(-1, weights.shape[1], -1))
         descriptor = torch.cat(parts, 2)
         return functional.layer_norm(descriptor, descriptor.shape[2:])
 
@@ -62,10 +61,8 @@ class QuasiLayer(nn.Module):
         weights = [weight.unflatten(3, (-1, self.layer.outputs)) for weight in weights]
         for depth, (scales, descriptor) in enumerate(zip(self.scales, descriptors, strict=True)):
             factors = scales(descriptor)
-            weights[depth], biases[depth] = (
-                weights[depth] * factors[:, :, None, None],
-                biases[depth] * factors,
-            )
+            weights[depth] = weights[depth] * factors[:, :, None, None]
+            biases[depth] = biases[depth] * factors
             weights[depth + 1] = weights[depth + 1] / factors[:, None, :, None]
         return Space([weight.flatten(3) for weight in weights], biases)
 

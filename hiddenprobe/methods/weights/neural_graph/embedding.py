@@ -80,8 +80,7 @@ class Embedding(nn.Module):
             source, target = np.concatenate([source, target]), np.concatenate([target, source])
         edges = self.edge(torch.cat([values, values.new_zeros(1, values.shape[1])]))
         if self.dense:
-            dense_rows = graph.to_device(
-                np.flatnonzero(np.maximum(wiring.level[source], wiring.level[target]) == self.graphs.top)
-            )
+            is_last_layer = np.maximum(wiring.level[source], wiring.level[target]) == self.graphs.top
+            dense_rows = graph.to_device(np.flatnonzero(is_last_layer))
             edges = replace_rows(edges, dense_rows, self.dense(values[dense_rows]))
         return Embedded(graph, nodes, self.edge_out(edges), source, target)

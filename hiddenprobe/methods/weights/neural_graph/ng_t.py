@@ -46,12 +46,10 @@ class NodeUpdate(nn.Module):
         to_query, to_key, gate, to_value = (layer(pairs) for layer in self.of_pairs)
         products = (query[:, :, None] + to_query) * (key[:, None] + to_key)
         # Sums over a head's few channels, and copies to them, are far quicker as products with a matrix.
-        heads = torch.eye(self.heads, dtype=nodes.dtype, device=nodes.device).repeat_interleave(
-            query.shape[2] // self.heads, 0
-        )
-        weights = masked_softmax(
-            products @ (heads * query.shape[2] ** -0.5), present[:, None, :, None], dim=2
-        )
+        identity = torch.eye(self.heads, dtype=nodes.dtype, device=nodes.device)
+        heads = identity.repeat_interleave(query.shape[2] // self.heads, 0)
+        scores = products @ (heads * query.shape[2] ** -0.5)
+        weights = masked_softmax(scores, present[:, None, :, None], dim=2)
         attended = ((weights @ heads.T) * torch.addcmul(to_value, value[:, None], gate)).sum(2)
         return self.add(nodes, self.out(attended))
 
@@ -88,12 +86,9 @@ class NgT(WeightModel):
         # Added, because a residual connection may join two nodes that a weight also does.
         pair_rows = graph.to_device(node_rows[target] * max_nodes + node_rows[source] % max_nodes)
         pairs = edges[-1].repeat(present.size * max_nodes, 1).index_add(0, pair_rows, edges[:-1] - edges[-1])
-        stacked = (
-            dense.view(batch, max_nodes, -1),
-            pairs.view(batch, max_nodes, max_nodes, -1),
-            graph.to_device(present),
-        )
-        (dense,) = in_chunks(self._layers, int(max_nodes**2 * self.inner * 2), *stacked)
+        dense, pairs = dense.view(batch, max_nodes, -1), pairs.view(batch, max_nodes, max_nodes, -1)
+        elements_per_network = int(max_nodes**2 * self.inner * 2)
+        (dense,) = in_chunks(self._layers, elements_per_network, dense, pairs, graph.to_device(present))
         return graph.at_level(dense.flatten(0, 1)[graph.to_device(node_rows)], self.embedding.graphs.top)
 
     def _layers(self, nodes: Tensor, pairs: Tensor, present: Tensor) -> list[Tensor]:

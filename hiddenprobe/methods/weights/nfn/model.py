@@ -6,6 +6,8 @@ let those keep their identity.
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
 from typing import cast
 
 import torch
@@ -15,7 +17,7 @@ from hiddenprobe.methods.layers import dropout_mlp, embedding, run_head
 from hiddenprobe.methods.weights.inputs import FourierFeatures, with_batch_norm
 from hiddenprobe.methods.weights.model import WeightModel
 from hiddenprobe.methods.weights.nfn.settings import NfnSettings
-from hiddenprobe.methods.weights.space import Space, Spaces, chain
+from hiddenprobe.methods.weights.space import Space, Spaces
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -30,10 +32,8 @@ def _neurons(space: Space) -> list[Tensor]:
 
 
 def _neuron_sizes(kernels: Sequence[int]) -> list[int]:
-    return [
-        before + after
-        for before, after in zip([0, *(kernel + 1 for kernel in kernels)], [*kernels, 0], strict=True)
-    ]
+    incoming, outgoing = [0, *(kernel + 1 for kernel in kernels)], [*kernels, 0]
+    return [before + after for before, after in zip(incoming, outgoing, strict=True)]
 
 
 def _means(space: Space) -> Tensor:
@@ -48,11 +48,9 @@ class Entries(nn.Module):
         self.own, self.row, self.column, self.whole = (nn.Linear(size, outputs) for size in sizes)
 
     def forward(self, weight: Tensor, rows: Tensor, columns: Tensor, whole: Tensor) -> Tensor:
-        return (
-            self.own(weight)
-            + (self.row(rows) + self.whole(whole)[:, None])[:, :, None]
-            + self.column(columns)[:, None]
-        )
+        entries = self.own(weight)
+        by_row = self.row(rows) + self.whole(whole)[:, None]
+        return entries + by_row[:, :, None] + self.column(columns)[:, None]
 
 
 class Vectors(nn.Module):
@@ -79,13 +77,10 @@ class NpLayer(nn.Module):
             for index, kernel in enumerate(kernels)
         )
         self.biases = nn.ModuleList(Vectors(inputs * size, inputs * whole, outputs) for size in neurons[1:])
-        shapes = [
-            (spaces.widths[0], kernels[0] * inputs),
-            (spaces.widths[-1], 1, inputs),
-            (spaces.widths[-1], inputs),
-        ]
         self.positions = nn.ParameterList()
         if learned_positions:
+            first, *_, last = spaces.widths
+            shapes = [(first, kernels[0] * inputs), (last, 1, inputs), (last, inputs)]
             self.positions.extend(embedding(*shape) for shape in shapes)
 
     def forward(self, space: Space) -> Space:
@@ -95,16 +90,12 @@ class NpLayer(nn.Module):
                 [first + input_codes, *inner, last + output_codes], [*biases[:-1], biases[-1] + bias_codes]
             )
         neurons, whole = _neurons(space), _means(space)
-        return Space(
-            [
-                layer(space.weights[index], neurons[index + 1], neurons[index], whole)
-                for index, layer in enumerate(self.weights)
-            ],
-            [
-                layer(layer_neurons, whole)
-                for layer, layer_neurons in zip(self.biases, neurons[1:], strict=True)
-            ],
-        )
+        weights = [
+            layer(space.weights[index], neurons[index + 1], neurons[index], whole)
+            for index, layer in enumerate(self.weights)
+        ]
+        biases = [layer(neurons[index + 1], whole) for index, layer in enumerate(self.biases)]
+        return Space(weights, biases)
 
 
 class HnpLayer(nn.Module):
@@ -174,9 +165,8 @@ def _with_codes(space: Space, kernels: Sequence[int]) -> Space:
         joined(weight.unflatten(3, (positions, -1)), tensor_code).flatten(3)
         for weight, positions, tensor_code in zip(space.weights, kernels, codes, strict=True)
     ]
-    return Space(
-        weights, [*(joined(bias, no_code) for bias in space.biases[:-1]), joined(space.biases[-1], outputs)]
-    )
+    biases = [joined(bias, no_code) for bias in space.biases[:-1]]
+    return Space(weights, [*biases, joined(space.biases[-1], outputs)])
 
 
 class NfnBody(nn.Module):
@@ -188,12 +178,8 @@ class NfnBody(nn.Module):
         self.fourier = FourierFeatures(1, settings.waves, settings.wave_scale) if settings.waves else None
         self.codes = not settings.hidden_only and settings.positions == "waves"
         channels = [(2 * settings.waves or 1) + (CODE if self.codes else 0), *settings.channels]
-        if settings.hidden_only:
-            self.layers = chain(channels, lambda *sizes: HnpLayer(spaces, *sizes))
-        else:
-            self.layers = chain(
-                channels, lambda inputs, outputs: NpLayer(spaces, inputs, outputs, not self.codes)
-            )
+        layer_class = HnpLayer if settings.hidden_only else partial(NpLayer, learned_positions=not self.codes)
+        self.layers = nn.ModuleList(layer_class(spaces, *sizes) for sizes in pairwise(channels))
         head = dropout_mlp([spaces.pooled * channels[-1], *[settings.width] * 2, targets], settings.dropout)
         self.head = with_batch_norm(head, settings.head_norm)
 

@@ -57,9 +57,8 @@ class WeightBlock(nn.Module):
             if layer < count:
                 sides[layer] = (1, 1)
             members = [mapped[index].transpose(*axes) for index, axes in sides.items()]
-            parts = _attend(torch.cat(members, 1), self.heads).split(
-                [tensor.shape[1] for tensor in members], 1
-            )
+            sizes = [tensor.shape[1] for tensor in members]
+            parts = _attend(torch.cat(members, 1), self.heads).split(sizes, 1)
             for (index, axes), part in zip(sides.items(), parts, strict=True):
                 attended[index] = attended[index] + part.transpose(*axes)
         tensors = [tensor + self.drop(update) for tensor, update in zip(tensors, attended, strict=True)]
@@ -128,12 +127,8 @@ class Decoder(nn.Module):
         self.weights = mlp(width, width, sum(map(math.prod, self.shapes)))
         # It starts near one well-initialised SIREN, whatever the latent.
         bounds = [side / 56, *[math.sqrt(6 / DRAWN_WIDTH) / DRAWN_FREQUENCY] * 2]
-        start = torch.cat(
-            [
-                torch.empty(shape).uniform_(-bound, bound).flatten()
-                for shape, bound in zip(self.shapes, bounds, strict=True)
-            ]
-        )
+        layers = zip(self.shapes, bounds, strict=True)
+        start = torch.cat([torch.empty(shape).uniform_(-bound, bound).flatten() for shape, bound in layers])
         self.start = nn.Parameter(start * DRAWN_FREQUENCY)
         self.weights.get_parameter("2.weight").data *= 0.1
 

@@ -27,11 +27,8 @@ class OneMatrix(nn.Module):
             raise InputError(
                 f"layer: the zoo's networks have {len(slots)} weight matrices, and so none at {layer}."
             )
-        self.stack, self.slot, self.scale = (
-            Stack(zoo, exact=zoo.family.has_lazy_weights),
-            slots[layer],
-            Standardise(1, centre=False),
-        )
+        self.stack, self.slot = Stack(zoo, exact=zoo.family.has_lazy_weights), slots[layer]
+        self.scale = Standardise(1, centre=False)
         outputs, *rest = zoo.envelope[self.slot]
         self.shape = (outputs, *rest) if len(rest) == 1 else (math.prod(rest), outputs)
 

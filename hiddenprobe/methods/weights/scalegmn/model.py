@@ -47,11 +47,9 @@ class Canonicalise(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         if self.either:
             return self.either(states) + self.either(-states)
-        return (
-            states.abs()
-            if self.sign
-            else states / (torch.linalg.vector_norm(states, dim=1, keepdim=True) + 1e-10)
-        )
+        if self.sign:
+            return states.abs()
+        return states / (torch.linalg.vector_norm(states, dim=1, keepdim=True) + 1e-10)
 
 
 class Gated(nn.Module):
@@ -149,20 +147,17 @@ class ScaleGmnBranch(WeightModel):
         self.layers = nn.ModuleList(
             ScaleGmnLayer(settings, sign, index == settings.depth - 1) for index in range(settings.depth)
         )
-        self.hidden = (
-            nn.Sequential(Canonicalise(settings, width, sign), _mlp(width, settings.inner, width))
-            if settings.full_readout
-            else None
-        )
+        self.hidden = None
+        if settings.full_readout:
+            self.hidden = nn.Sequential(
+                Canonicalise(settings, width, sign), _mlp(width, settings.inner, width)
+            )
         ends = {0: graphs.inputs} if settings.backward or self.hidden else {}
         ends[graphs.top] = graphs.outputs
         projected = settings.backward and not self.hidden
-        self.ends = nn.ModuleDict(
-            {
-                str(level): nn.Linear(count * width, width) if projected else nn.Identity()
-                for level, count in ends.items()
-            }
-        )
+        self.ends = nn.ModuleDict()
+        for level, count in ends.items():
+            self.ends[str(level)] = nn.Linear(count * width, width) if projected else nn.Identity()
         head_vectors = 2 if projected else sum(ends.values())
         if self.hidden:
             head_vectors += 1
@@ -184,10 +179,8 @@ class ScaleGmnBranch(WeightModel):
         edges = [embed(values) for embed, values in zip(self.edges, (kernels, reverse), strict=False)]
         if self.edge_positions:
             # The edges of an input or an output have their own; all others go by their layer.
-            edge_position = wiring.position[
-                np.where(wiring.level[wiring.source] == 0, wiring.source, wiring.target)
-            ]
-            edges = [states * self.edge_positions(to_device(edge_position)) for states in edges]
+            edge_nodes = np.where(wiring.level[wiring.source] == 0, wiring.source, wiring.target)
+            edges = [states * self.edge_positions(to_device(wiring.position[edge_nodes])) for states in edges]
         pairs = [(wiring.source, wiring.target), (wiring.target, wiring.source)][: len(edges)]
         ends = [
             (to_device(source), to_device(target), to_device(np.flatnonzero(is_outer[target])))
@@ -201,11 +194,8 @@ class ScaleGmnBranch(WeightModel):
         ]
         if self.hidden:
             owner = np.repeat(np.arange(len(networks)), graph.sizes)[~is_outer]
-            features.append(
-                sum_by_node(
-                    self.hidden(nodes[to_device(np.flatnonzero(~is_outer))]), to_device(owner), len(networks)
-                )
-            )
+            hidden_states = self.hidden(nodes[to_device(np.flatnonzero(~is_outer))])
+            features.append(sum_by_node(hidden_states, to_device(owner), len(networks)))
         return torch.cat(features, 1)
 
 

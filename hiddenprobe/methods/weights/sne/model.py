@@ -28,9 +28,8 @@ class SetEncoder(nn.Module):
         for block in self.blocks:
             tokens = block(tokens, present)
         tokens = torch.cat([self.seed.expand(len(tokens), -1, -1), tokens + code], 1)
-        return self.pool(
-            tokens, None if present is None else functional.pad(present, (1, 0), value=True), keep=1
-        )[:, 0]
+        present = None if present is None else functional.pad(present, (1, 0), value=True)
+        return self.pool(tokens, present, keep=1)[:, 0]
 
 
 class Sne(WeightModel):
@@ -53,10 +52,8 @@ class Sne(WeightModel):
             code = self.depth_codes[slot] + self.type_codes[TYPES[tensor.ndim - 1]]
             weights = self.scale(tensor, slot).flatten(1)
             padded = functional.pad(weights, (0, -weights.shape[1] % self.chunk))
-            is_real = (torch.arange(padded.shape[1], device=padded.device) < weights.shape[1]).expand_as(
-                padded
-            )
+            is_real = torch.arange(padded.shape[1], device=padded.device) < weights.shape[1]
             tokens = self.lift(padded.reshape(-1, self.chunk, 1))
-            chunks = self.of_chunk(tokens, code, is_real.reshape(-1, self.chunk))
+            chunks = self.of_chunk(tokens, code, is_real.expand_as(padded).reshape(-1, self.chunk))
             layers.append(self.of_layer(chunks.unflatten(0, (len(weights), -1)), code))
         return self.of_network(torch.stack(layers, 1))

@@ -24,9 +24,8 @@ MAX_SORTED = 2**16  # numbers in a tensor. For quartiles PyTorch sorts, where Nu
 
 def statistics(tensors: Tensor) -> Tensor:
     """Map (B, ...) to (B, 7): mean, unbiased variance, and the quartiles from the least to the greatest."""
-    values = (
-        without_repeats(tensors).expand(len(tensors), *[-1] * (tensors.ndim - 1)).reshape(len(tensors), -1)
-    )
+    distinct = without_repeats(tensors)
+    values = distinct.expand(len(tensors), *distinct.shape[1:]).reshape(len(tensors), -1)
     variance = values.var(1, correction=int(values.shape[1] > 1))
     levels = torch.linspace(0, 1, 5, dtype=values.dtype, device=values.device)
     if values.shape[1] > MAX_SORTED:
@@ -91,6 +90,5 @@ class StatNN(WeightModel):
 
     def forward_features(self, batch: NetworkBatch | Tensor) -> Tensor:
         scaled = self.scale(batch if isinstance(batch, Tensor) else self.fixed_features(batch))
-        return torch.cat(
-            [branch(scaled[:, span]) for branch, span in zip(self.branches, self.spans, strict=True)], 1
-        )
+        features = [branch(scaled[:, span]) for branch, span in zip(self.branches, self.spans, strict=True)]
+        return torch.cat(features, 1)

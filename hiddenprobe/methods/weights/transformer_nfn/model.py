@@ -36,14 +36,10 @@ class Weights(NamedTuple):
 
     def whole(self) -> Tensor:
         """Return (B, c (D D + 3 D + 2)): all that no symmetry of the block changes."""
-        products = [
-            self.query @ self.key.mT,
-            (self.value @ self.mix).sum(3),
-            self.narrow.sum(2),
-            self.narrow_bias,
-        ]
-        totals = [self.widen.sum((2, 3)), self.widen_bias.sum(2)]
-        return torch.cat([term.flatten(1) for term in (*products, *totals)], 1)
+        attention = [self.query @ self.key.mT, (self.value @ self.mix).sum(3)]
+        narrow = [self.narrow.sum(2), self.narrow_bias]
+        widen = [self.widen.sum((2, 3)), self.widen_bias.sum(2)]
+        return torch.cat([term.flatten(1) for term in (*attention, *narrow, *widen)], 1)
 
 
 def _linear(inputs: int, outputs: int, bias: bool = False, of_sums: bool = True) -> nn.Linear:
@@ -79,11 +75,8 @@ class Equivariant(nn.Module):
         ]
         mix = _channels(self.mix, block.mix) + _channels(self.mix_rows, block.mix.sum(3, keepdim=True))
         units = torch.cat([block.widen.sum(2)[..., None], block.widen_bias[..., None], block.narrow], 3)[:, 0]
-        units = (
-            (self.of_units(units) + self.of_whole(whole)[:, None])
-            .unflatten(2, (channels, -1))
-            .transpose(1, 2)
-        )
+        units = self.of_units(units) + self.of_whole(whole)[:, None]
+        units = units.unflatten(2, (channels, -1)).transpose(1, 2)
         rows = torch.cat([(block.value @ block.mix).mT, block.widen.sum(3, keepdim=True)], 3)[:, 0]
         widen = (
             _channels(self.widen, block.widen) + self.widen_rows(rows).mT[..., None] + units[:, :, None, :, 0]

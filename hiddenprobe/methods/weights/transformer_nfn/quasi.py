@@ -50,7 +50,6 @@ class TransformerNfnQuasi(TransformerNfn):
             matrices = head_matrices(statistics)
             by_head = matrices.shape[2:4]
             value = (block.value.unflatten(3, by_head).transpose(2, 3) @ matrices).transpose(2, 3).flatten(3)
-            changed.append(
-                block._replace(value=value, mix=(matrices @ block.mix.unflatten(2, by_head)).flatten(2, 3))
-            )
+            mix = (matrices @ block.mix.unflatten(2, by_head)).flatten(2, 3)
+            changed.append(block._replace(value=value, mix=mix))
         return changed

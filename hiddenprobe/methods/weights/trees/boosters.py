@@ -147,10 +147,9 @@ def _from_xgboost(booster: Any, problem: Problem) -> GrownTrees:
     # What it adds to the trees' sum is stored in a form that depends on the objective, so it is measured.
     row = xgboost.DMatrix(problem.train[0][:1], nthread=problem.threads)
     leaves = booster.predict(row, pred_leaf=True).astype(int).ravel()
-    sums = np.reshape(
-        [tree[leaf].value for tree, leaf in zip(trees, leaves, strict=True)], (-1, problem.targets)
-    )
-    return GrownTrees(trees, booster.predict(row, output_margin=True).ravel() - sums.sum(0))
+    values = [tree[leaf].value for tree, leaf in zip(trees, leaves, strict=True)]
+    sums = np.reshape(values, (-1, problem.targets)).sum(0)
+    return GrownTrees(trees, booster.predict(row, output_margin=True).ravel() - sums)
 
 
 LEARNERS: dict[str, tuple[Callable[[TreeSettings, Problem], Any], Callable[[Any, Problem], GrownTrees]]] = {

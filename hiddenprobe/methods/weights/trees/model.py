@@ -68,9 +68,8 @@ class Trees(Model):
     def set_trees(self, ensemble: GrownTrees) -> None:
         sizes = [len(tree) for tree in ensemble.trees]
         roots = np.cumsum(sizes) - sizes
-        feature, threshold, left, right, value = np.array(
-            [node for tree in ensemble.trees for node in tree], float
-        ).T
+        nodes = [node for tree in ensemble.trees for node in tree]
+        feature, threshold, left, right, value = np.array(nodes, float).T
         # The largest float32 that still goes left, so that single precision decides as double would.
         rounded = threshold.clip(-3e38, 3e38).astype(np.float32)
         rounded = np.where(rounded > threshold, np.nextafter(rounded, np.float32(-np.inf)), rounded)
