@@ -25,9 +25,8 @@ def _convolve(maps: Tensor, weight: Tensor, bias: Tensor | None, stride: int, pa
         if len(weight) <= MAX_PAIRED_CHANNELS and kernel_size > 1 and out_width % 2 == 0:
             # Two neighbouring pixels at once, as twice the channels. Channels-last, that is the same memory.
             paired_weight = torch.cat([functional.pad(weight, (0, 1)), functional.pad(weight, (1, 0))])
-            pairs = functional.conv2d(
-                maps, paired_weight, None if bias is None else bias.repeat(2), (1, 2), padding
-            )
+            paired_bias = None if bias is None else bias.repeat(2)
+            pairs = functional.conv2d(maps, paired_weight, paired_bias, (1, 2), padding)
             return pairs.permute(0, 2, 3, 1).reshape(len(maps), out_height, out_width, -1).permute(0, 3, 1, 2)
     return functional.conv2d(maps, weight, bias, stride, padding)
 
@@ -67,11 +66,8 @@ class Convolver:
             return _FrozenConvolution.apply(maps, weight, bias, stride, padding)
         key = (kernel_size := weight.shape[-1], stride, padding)
         if key not in self.patches:
-            windows = (
-                functional.pad(maps, [padding] * 4)
-                .unfold(2, kernel_size, stride)
-                .unfold(3, kernel_size, stride)
-            )
+            padded = functional.pad(maps, [padding] * 4)
+            windows = padded.unfold(2, kernel_size, stride).unfold(3, kernel_size, stride)
             # A last row of ones carries the bias.
             rows = windows.permute(1, 4, 5, 0, 2, 3).flatten(0, 2)
             self.patches[key] = torch.cat([rows, torch.ones_like(rows[:1])])

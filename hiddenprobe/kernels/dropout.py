@@ -16,9 +16,8 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     # Seeded from PyTorch's generator, so that its seed still decides everything.
     bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((values.numel() + 3) // 4)
     draws = torch.from_numpy(bits.view(np.int16))[: values.numel()].view(values.shape).float()
-    return values * draws.ge_(dropped_levels - LEVELS // 2).mul_(LEVELS / (LEVELS - dropped_levels)).to(
-        values.dtype
-    )
+    mask = draws.ge_(dropped_levels - LEVELS // 2).mul_(LEVELS / (LEVELS - dropped_levels))
+    return values * mask.to(values.dtype)
 
 
 class Dropout(nn.Dropout):

@@ -60,15 +60,8 @@ class _GridStatistics(torch.autograd.Function):
         indices = torch.cat([max_indices, min_index, max_indices.gather(1, max_cell)], 1)
         ctx.save_for_backward(averaging, centred, means, indices, mean, cell_stds, std, norm)
         ctx.size = maps.shape[2:]
-        map_statistics = [
-            mean,
-            std,
-            -negated_minimum,
-            maximum,
-            norm.log1p(),
-            positive_fraction,
-            near_zero_fraction,
-        ]
+        fractions = [positive_fraction, near_zero_fraction]
+        map_statistics = [mean, std, -negated_minimum, maximum, norm.log1p(), *fractions]
         return torch.cat([means[:, :CELLS] + centre, cell_stds, maxima, *map_statistics], 1).permute(1, 2, 0)
 
     @staticmethod
@@ -85,9 +78,8 @@ class _GridStatistics(torch.autograd.Function):
         count = centred.shape[1]
         grad_square = through_root(count * grad_norm / (1 + norm), norm, TINY)
         grad_variance = through_root(_bessel_correction(count) * grad_std, std, TINY).add_(grad_square)
-        grad_variances = torch.cat(
-            [through_root(grad_cell_stds, cell_stds, MIN_CELL_VARIANCE), grad_variance], 1
-        )
+        grad_cell_variances = through_root(grad_cell_stds, cell_stds, MIN_CELL_VARIANCE)
+        grad_variances = torch.cat([grad_cell_variances, grad_variance], 1)
         grad_means = torch.cat([grad_means, torch.addcmul(grad_mean, grad_square, mean)], 1)
 
         unpooling = averaging.T.expand(len(centred), -1, -1)

@@ -47,10 +47,8 @@ def _bases(height: int, width: int, kernel_size: int, padding: int, dtype: torch
     # One margin of zeros serves both ends of a period. Frequencies across lie halfway between whole
     # numbers, so that all of them pair up as conjugates and half of them suffice.
     padded_height, half_width = height + padding, math.ceil((width + padding) / 2)
-    down, across = (
-        waves(height, padded_height, torch.arange(padded_height)),
-        waves(width, 2 * half_width, torch.arange(half_width) + 0.5),
-    )
+    down = waves(height, padded_height, torch.arange(padded_height))
+    across = waves(width, 2 * half_width, torch.arange(half_width) + 0.5)
     kernel = torch.view_as_real(torch.einsum("fx,gy->fgyx", across[1], down[1]))
     map_terms, kernel_terms, product_terms = (
         torch.tensor(terms).double() for terms in (MAP_TERMS, KERNEL_TERMS, PRODUCT_TERMS)

@@ -87,9 +87,8 @@ class ImageGenerator(nn.Module):
             # The layers are affine, so the images of the origin and the unit codes determine all others.
             basis = torch.eye(CODE_SIZE + 1, CODE_SIZE, dtype=self.codes.dtype, device=self.codes.device)
             basis_images = self._decode(basis)
-            images = basis_images[-1] + (self.codes @ (basis_images[:-1] - basis_images[-1]).flatten(1)).view(
-                -1, *basis_images.shape[1:]
-            )
+            origin, directions = basis_images[-1], basis_images[:-1] - basis_images[-1]
+            images = origin + (self.codes @ directions.flatten(1)).view(-1, *origin.shape)
         else:
             images = self._decode(self.codes)
         return images.tanh()

@@ -43,9 +43,8 @@ def learned_probes(
     with torch.random.fork_rng([], enabled=settings.probe_seed is not None):
         if settings.probe_seed is not None:
             torch.manual_seed(settings.probe_seed)
-        return LearnedProbes(
-            {name: _generator(settings, route) for name, route in routes.items()}, input_range, scales
-        )
+        generators = {name: _generator(settings, route) for name, route in routes.items()}
+        return LearnedProbes(generators, input_range, scales)
 
 
 def _generator(settings: ProbingSettings, route: ProbeRoute) -> nn.Module:
@@ -65,9 +64,8 @@ def settings_to_start_from(bank: Bank, architecture: Architecture) -> dict[str, 
     """Return the settings under which a joint method's probes have the bank's shape, and can equal it."""
     ((name, probes),) = bank.items()
     count, image_share = len(probes), float(name == "input")
-    image_size = (
-        probes.shape[-1] if probes.ndim == 4 and probes.shape[1:] != architecture.input_shape else None
-    )
+    is_resized = probes.ndim == 4 and probes.shape[1:] != architecture.input_shape
+    image_size = probes.shape[-1] if is_resized else None
     routes = get_family(architecture.family).probe_routes(architecture, count, image_share, image_size)
     if {name: route.shape for name, route in routes.items()} != {name: probes.shape}:
         expected = " or ".join(str(route.shape) for route in routes.values())

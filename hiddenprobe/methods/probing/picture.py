@@ -42,9 +42,8 @@ def orientations(side: int, axes: int, symmetries: str) -> Tensor:
     grid = torch.arange(side**axes).view([side] * axes)
     orders = permutations(range(axes)) if symmetries == "all" else [range(axes)]
     flips = product([False] if symmetries == "none" else [False, True], repeat=axes)
-    return torch.stack(
-        [
-            grid.permute(*order).flip([axis for axis in range(axes) if is_flipped[axis]]).flatten()
-            for order, is_flipped in product(orders, flips)
-        ]
-    )
+    grids = [
+        grid.permute(*order).flip([axis for axis in range(axes) if is_flipped[axis]])
+        for order, is_flipped in product(orders, flips)
+    ]
+    return torch.stack(grids).flatten(1)

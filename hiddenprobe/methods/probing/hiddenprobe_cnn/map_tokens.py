@@ -19,7 +19,7 @@ from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
 
 CELLS, CELL_NUMBERS, GLOBALS, METADATA, CELL_WIDTH = 16, 6, 14, 23, 32
-NAMED_ACTIVATIONS = ("relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu")
+NAMED_ACTIVATIONS = ("relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu", "none")
 
 
 @lru_cache(maxsize=2**14)
@@ -33,17 +33,8 @@ def layer_metadata(cnn: CnnArchitecture, size: Shape) -> np.ndarray:
         window = [layer.kernel, layer.kernel, layer.stride, layer.stride, 1, 1, 1]  # no dilation, one group
         activation = [layer.activation == name for name in NAMED_ACTIVATIONS]
         position = [depth == 0, 0 < depth < last, 0 < depth == last]
-        rows.append(
-            [
-                *relative_depth,
-                *channels,
-                *window,
-                *map(math.log2, maps),
-                *activation,
-                not any(activation),
-                *position,
-            ]
-        )
+        map_size = [math.log2(side) for side in maps]
+        rows.append([*relative_depth, *channels, *window, *map_size, *activation, *position])
     return np.array(rows, np.float64)
 
 

@@ -59,14 +59,6 @@ class CnnFusion(Model):
 
     def forward_features(self, trace: Trace) -> Tensor:
         output_features, hidden_features = self.outputs[:-1](trace.output.flatten(1)), self.hidden(trace)
-        fused = self.fuse(
-            torch.cat(
-                [
-                    output_features,
-                    hidden_features,
-                    self.from_outputs(output_features) * self.from_hidden(hidden_features),
-                ],
-                1,
-            )
-        )
+        product = self.from_outputs(output_features) * self.from_hidden(hidden_features)
+        fused = self.fuse(torch.cat([output_features, hidden_features, product], 1))
         return torch.cat([output_features, fused], 1)

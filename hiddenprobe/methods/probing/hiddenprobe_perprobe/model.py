@@ -52,12 +52,8 @@ class _MeanOfLines(torch.autograd.Function):
         torch.mul(grad.contiguous()[:, :, None], neuron_weights, out=intercept_grads)
         torch.mul(intercept_grads, responses, out=slope_grads)
         response_grads = (slopes[0] * intercept_grads[0]).addcmul_(slopes[1], intercept_grads[1])
-        return (
-            torch.zeros_like(lines).scatter_add_(1, piece, line_grads.view(4, -1)),
-            None,
-            response_grads,
-            None,
-        )
+        grads_by_piece = torch.zeros_like(lines).scatter_add_(1, piece, line_grads.view(4, -1))
+        return grads_by_piece, None, response_grads, None
 
 
 class LayerEncoder(nn.Module):
@@ -78,10 +74,8 @@ class LayerEncoder(nn.Module):
             knots, lines = self._pieces()
             responses = responses.contiguous()
             piece = torch.bucketize(responses.detach(), knots)
-            return (
-                _MeanOfLines.apply(lines, piece, responses, neuron_weights[..., None]).permute(1, 2, 0)
-                + self.last.bias
-            )
+            means = _MeanOfLines.apply(lines, piece, responses, neuron_weights[..., None])
+            return means.permute(1, 2, 0) + self.last.bias
 
     def _pieces(self) -> tuple[Tensor, Tensor]:
         """Return the sorted knots, and (4, pieces): the two slopes and the two intercepts of each piece."""
