@@ -112,11 +112,9 @@ def describe_each(
     Shorter arrays are continued with `fill`. `describe` must be the same object in every call.
     """
     described = derive(architectures, _stack_descriptions, device, describe, arguments, fill)
-    return (
-        described.index_select(0, architectures.numbers)
-        if isinstance(architectures, ArchitectureRows)
-        else described
-    )
+    if isinstance(architectures, ArchitectureRows):
+        return described.index_select(0, architectures.numbers)
+    return described
 
 
 def _stack_descriptions(

@@ -1,6 +1,6 @@
 """Weight norm, spectral norm and pruning, which store a weight under other names, in old and new forms."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -28,10 +28,7 @@ class Reparametrised(NamedTuple):
 
 def find(names: Collection[str]) -> dict[str, Reparametrised]:
     """Return each weight that these tensors stand for, by the name that it would have alone."""
-    return dict(_find(names))
-
-
-def _find(names: Collection[str]) -> Iterator[tuple[str, Reparametrised]]:
+    found = {}
     for kind, patterns in FORMS:
         before, _, after = patterns[0].partition("{}")
         for name in names:
@@ -41,7 +38,8 @@ def _find(names: Collection[str]) -> Iterator[tuple[str, Reparametrised]]:
             layer = (parent + dot).removesuffix(before)
             parts = tuple(layer + pattern.format(weight) for pattern in patterns)
             if layer + weight not in names and all(part in names for part in parts):
-                yield layer + weight, Reparametrised(kind, parts)
+                found[layer + weight] = Reparametrised(kind, parts)
+    return found
 
 
 def folded(state_dict: StateDict, keep: Collection[str] = ()) -> StateDict:
@@ -96,9 +94,8 @@ def _weight(kind: str, original: np.ndarray, *others: np.ndarray) -> np.ndarray 
         return original * (lengths / _norms(original, lengths.shape))
     left, right = others
     # A transposed convolution is normalised along its second axis. Only the right axis gives a large value.
-    matrices = [
-        np.moveaxis(original, axis, 0) for axis in range(2 if original.ndim > 2 else original.ndim // 2)
-    ]
+    axes = range(2 if original.ndim > 2 else original.ndim // 2)
+    matrices = [np.moveaxis(original, axis, 0) for axis in axes]
     estimates = [
         left @ matrix.reshape(len(left), -1) @ right
         for matrix in matrices

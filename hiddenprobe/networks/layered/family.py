@@ -99,9 +99,8 @@ class LayeredFamily(Family[A, C]):
             shape = layers[layer].get("weight", np.empty(0)).shape
             if 0 in shape or self.layer_output(shape) is None:
                 return False
-            return parameter == "weight" or (
-                parameter == "bias" and layers[layer][parameter].shape == shape[:1]
-            )
+            is_bias = parameter == "bias" and state_dict[name].shape == shape[:1]
+            return parameter == "weight" or is_bias
 
         if unexpected := sorted(name for name in state_dict if not is_layer_tensor(name)):
             raise self.not_plain(f"there is {no_place_for(unexpected)}")

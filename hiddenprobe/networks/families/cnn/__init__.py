@@ -85,10 +85,8 @@ class CnnFamily(LayeredFamily[CnnArchitecture, CnnConfig]):
                 raise self.not_plain(f"'same' pads a kernel of {kernel} unevenly")
             padding = {"same": kernel // 2, "valid": 0}.get(layer["padding"], layer["padding"])
             layers.append(layer | {"width": width, "kernel": kernel, "padding": padding})
-        return {
-            "layers": layers,
-            **config.model_dump(include={"input_shape", "output_activation"}, exclude_none=True),
-        }
+        constants = config.model_dump(include={"input_shape", "output_activation"}, exclude_none=True)
+        return {"layers": layers, **constants}
 
     def config_of(self, architecture: CnnArchitecture) -> CnnConfig:
         layers = architecture.layers

@@ -56,15 +56,10 @@ def _prepare(
         raise NeedsPlainPath(f"a layer has more than {MAX_CHANNELS} channels")
     if max(plan.map_size, 4 * int(np.prod(image_shape))) >= 2**31 or plan.probes >= 2**16:
         raise NeedsPlainPath("one network's maps are too large for the kernels' indices")
-    heads = [
-        (
-            layout.architecture.depth - 1,
-            layout.architecture.widths[-1],
-            layout.slots[-2][1],
-            *layout.starts[-3:-1],
-        )
-        for layout in layouts
-    ]
+    heads = []
+    for layout in layouts:
+        cnn, padded_width = layout.architecture, layout.slots[-2][1]
+        heads.append((cnn.depth - 1, cnn.widths[-1], padded_width, *layout.starts[-3:-1]))
     return plan, upload(layers, device), upload(np.array(heads), device)
 
 

@@ -5,6 +5,7 @@ input by index and takes zeros for the rest, so a padded channel (whose sigmoid 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -66,12 +67,16 @@ def run(networks: NetworkBatch, images: Tensor, capture: Capture) -> tuple[Tenso
     units, features = _SliceTable(0), _SliceTable(1)
     units.add(no_units(capture, images).permute(1, 2, 0), [], [])
 
+    def role(depth: int, row: int) -> tuple[Shape, str, bool, bool]:
+        """Return this layer's map size and activation, and whether it is last and is kept."""
+        layers = cnns[row].layers
+        is_kept = capture.keeps(depth, len(layers))
+        return sizes[row][depth + 1], layers[depth].activation, depth + 1 == len(layers), is_kept
+
     for depth in range(max(len(cnn.layers) for cnn in cnns)):
         active = [row for row in all_rows if depth < len(cnns[row].layers)]
         pre_activations = _convolve(networks, active, depth, sizes, post_activations)
-        for (size, activation, is_last, is_kept), rows in _by_role(
-            cnns, active, depth, sizes, capture
-        ).items():
+        for (size, activation, is_last, is_kept), rows in grouped(active, partial(role, depth)).items():
             layers = [cnns[row].layers[depth] for row in rows]
             widths = [layer.width for layer in layers]
             pre = pre_activations[size].take(rows, widths)
@@ -89,19 +94,6 @@ def run(networks: NetworkBatch, images: Tensor, capture: Capture) -> tuple[Tenso
     max_units = max(len(units.indices.get(row, [])) for row in all_rows)
     hidden = units.take(all_rows, [max_units] * len(cnns))
     return _heads(networks, features), hidden.view(len(cnns), max_units, *hidden.shape[1:])
-
-
-def _by_role(
-    cnns: list[CnnArchitecture], active: list[int], depth: int, sizes: list[list[Shape]], capture: Capture
-) -> dict[tuple[Shape, str, bool, bool], list[int]]:
-    """Group networks by this layer's map size and activation, and by whether it is last and is kept."""
-
-    def role(row: int) -> tuple[Shape, str, bool, bool]:
-        layers = cnns[row].layers
-        is_kept = capture.keeps(depth, len(layers))
-        return sizes[row][depth + 1], layers[depth].activation, depth + 1 == len(layers), is_kept
-
-    return grouped(active, role)
 
 
 def _convolve(
@@ -126,9 +118,8 @@ def _convolve(
         bias = networks.stacked_slot(rows, 2 * depth + 1).flatten()
         pre = functional.conv2d(maps, weight, bias, stride, padding, groups=len(rows))
         widths = [cnns[row].layers[depth].width for row in rows]
-        pre_activations.setdefault(tuple(pre.shape[2:]), _SliceTable(1)).add(
-            pre, rows, widths, padded_width=slot[0]
-        )
+        table = pre_activations.setdefault(tuple(pre.shape[2:]), _SliceTable(1))
+        table.add(pre, rows, widths, padded_width=slot[0])
     return pre_activations
 
 

@@ -36,11 +36,10 @@ class MlpArchitecture(ArchitectureWithHead):
     def tensors(self) -> dict[str, Shape]:
         names = [*(f"layers.{depth}" for depth in range(len(self.layers))), "head"]
         features = pairwise([*self.input_shape, *self.widths, self.outputs])
-        return {
-            key: shape
-            for name, pair in zip(names, features, strict=True)
-            for key, shape in linear_shapes(name, *pair)
-        }
+        shapes: dict[str, Shape] = {}
+        for name, (inputs, outputs) in zip(names, features, strict=True):
+            shapes |= linear_shapes(name, inputs, outputs)
+        return shapes
 
 
 def siren(outputs: int, output_shift: float) -> MlpArchitecture:

@@ -38,12 +38,10 @@ class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
         assert config.factory
         assert config.input_shape
         arguments = json.dumps(config.arguments or {}, sort_keys=True)
-        return load_tensors(
-            state_dict,
-            describe(
-                config.factory, arguments, config.input_shape, config.layers, 2, config.vocabulary
-            ).architecture,
+        described = describe(
+            config.factory, arguments, config.input_shape, config.layers, 2, config.vocabulary
         )
+        return load_tensors(state_dict, described.architecture)
 
     def state_dict(self, architecture: ModuleArchitecture, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         from hiddenprobe.networks.families.module.encodings import DTYPES, decode
@@ -69,9 +67,8 @@ class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
     ) -> dict[str, ProbeRoute]:
         if not architecture.vocabulary:
             return super().probe_routes(architecture, count)
-        return {
-            "input": ProbeRoute((count, *architecture.input_shape), "integers", scale=architecture.vocabulary)
-        }
+        shape = (count, *architecture.input_shape)
+        return {"input": ProbeRoute(shape, "integers", scale=architecture.vocabulary)}
 
     def array_bank(self, architecture: ModuleArchitecture, array: np.ndarray) -> Bank:
         bank, vocabulary = super().array_bank(architecture, array), architecture.vocabulary

@@ -16,14 +16,8 @@ from hiddenprobe.networks.families.module.module_tracing import first_tensor, fo
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 CHANNELS_FIRST_1D = (nn.BatchNorm1d, nn.InstanceNorm1d, nn.GroupNorm, nn.Conv1d, nn.ConvTranspose1d)
-CHANNELS_FIRST = (
-    *CHANNELS_FIRST_1D,
-    nn.BatchNorm2d,
-    nn.BatchNorm3d,
-    nn.InstanceNorm2d,
-    nn.InstanceNorm3d,
-    *CONVOLUTIONS,
-)
+NORMS_OF_MAPS = (nn.BatchNorm2d, nn.BatchNorm3d, nn.InstanceNorm2d, nn.InstanceNorm3d)
+CHANNELS_FIRST = (*CHANNELS_FIRST_1D, *NORMS_OF_MAPS, *CONVOLUTIONS)
 CHANNELS_LAST = (nn.Linear, nn.Bilinear, nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase, nn.Embedding)
 NORMS = (nn.LayerNorm, nn.RMSNorm)  # their weights may have several axes, and still mix no channels
 # These hold parameters for their parent, and are never called on its data.
@@ -57,9 +51,8 @@ def assumed(layer: nn.Module, ndim: int) -> int:
     """Return the usual channel axis: 1 for maps, and the last for tokens and vectors."""
     if isinstance(layer, nn.Linear | nn.LayerNorm) or ndim < 3:
         return ndim - 1
-    return (
-        1 if ndim > 3 or any(isinstance(submodule, CHANNELS_FIRST_1D) for submodule in layer.modules()) else 2
-    )
+    is_map = ndim > 3 or any(isinstance(submodule, CHANNELS_FIRST_1D) for submodule in layer.modules())
+    return 1 if is_map else 2
 
 
 def find(model: nn.Module, inputs: Tensor, call: LayerCall, shape: torch.Size, probe_axis: int) -> int:

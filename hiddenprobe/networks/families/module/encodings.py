@@ -28,12 +28,9 @@ def encode(array: np.ndarray, encoding: Encoding | None) -> np.ndarray:
     if encoding == "complex":
         planes = [array.real, array.imag]
     elif encoding == "integer":
-        integers = array.astype(np.int64)
-        planes = [
-            integers % 2**DIGIT_BITS,
-            (integers >> DIGIT_BITS) % 2**DIGIT_BITS,
-            integers >> 2 * DIGIT_BITS,
-        ]
+        upper, low = np.divmod(array.astype(np.int64), 2**DIGIT_BITS)
+        high, middle = np.divmod(upper, 2**DIGIT_BITS)
+        planes = [low, middle, high]
     elif encoding == "infinite":
         planes = [np.where(np.isinf(array), 0, array), np.where(np.isinf(array), np.sign(array), 0)]
     else:

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -74,9 +73,8 @@ def run_instance(
             responses[point] = moments(maps.reshape(point.width, len(probes), -1, 1))
 
     encodings = dict(architecture.encodings)
-    held = dict(
-        chain(model.named_parameters(remove_duplicate=False), model.named_buffers(remove_duplicate=False))
-    )
+    held: dict[str, Tensor] = dict(model.named_parameters(remove_duplicate=False))
+    held.update(model.named_buffers(remove_duplicate=False))
     state = {
         name: decode(tensor, encodings.get(name), held.get(name, tensor).dtype)
         for (name, _), tensor in zip(architecture.state, tensors, strict=True)
@@ -94,7 +92,6 @@ def run_instance(
         )
     if skipped := [point.layer for point in hook_points if point not in responses]:
         raise RunError(f"the layer '{skipped[0]}' runs for some networks only. Leave it out of 'layers'.")
-    hidden = torch.cat(
-        [probes.new_empty(0, len(probes), 2, dtype=dtype), *(responses[point] for point in hook_points)]
-    )
+    no_units = probes.new_empty(0, len(probes), 2, dtype=dtype)
+    hidden = torch.cat([no_units, *(responses[point] for point in hook_points)])
     return output.reshape(len(probes), -1), hidden

@@ -47,9 +47,7 @@ def _match(state_dict: StateDict, architecture: ModuleArchitecture) -> list[np.n
     tensors = {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
     if shapes.keys() - tensors.keys():  # safetensors keeps only one name of a tied tensor
         model = module_tracing.cpu_instance(architecture.factory, architecture.arguments)
-        tensor_ids = {
-            name: id(tensor) for name, tensor in unwrapped_names(model.state_dict(keep_vars=True)).items()
-        }
-        by_id = {tensor_ids[name]: tensor for name, tensor in tensors.items()}
-        tensors = {name: by_id[tensor_ids[name]] for name in shapes if tensor_ids[name] in by_id}
+        held = unwrapped_names(model.state_dict(keep_vars=True))
+        by_id = {id(held[name]): tensor for name, tensor in tensors.items()}
+        tensors = {name: by_id[id(held[name])] for name in shapes if id(held[name]) in by_id}
     return pick_tensors(tensors, shapes)

@@ -48,9 +48,8 @@ def forget(name: str) -> None:
 def shared_instance(factory: str, arguments: str, device: torch.device, dtype: torch.dtype) -> nn.Module:
     """Return the cached model through which all checkpoints of this factory run."""
     model = instantiate(factory, arguments).to(device)
-    return (
-        model.double() if dtype == torch.float64 else model.float()
-    )  # unlike `to`, these keep complex numbers
+    # Unlike `to`, these keep complex numbers.
+    return model.double() if dtype == torch.float64 else model.float()
 
 
 def instantiate(factory: str, arguments: str, seed: int = 0) -> nn.Module:

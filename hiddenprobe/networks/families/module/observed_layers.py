@@ -48,9 +48,8 @@ def describe(
     inputs = torch.rand((3, *input_shape), generator=torch.Generator().manual_seed(0), dtype=torch.float32)
     if vocabulary := vocabulary or _vocabulary_if_integer(model, inputs):
         inputs = (inputs * vocabulary).long()
-    (output, shapes), (_, shapes_for_three) = (
-        _run(model, factory, hookable, inputs[:size]) for size in (2, 3)
-    )
+    output, shapes = _run(model, factory, hookable, inputs[:2])
+    _, shapes_for_three = _run(model, factory, hookable, inputs)
     if output.shape[:1] != (2,):
         raise InputError(
             f"{factory} must give one result for each input, but gives {list(output.shape)} for two."
@@ -98,9 +97,8 @@ def describe(
     )
     # A pattern may also match containers, which never run.
     has_weights = set(_default_layers(submodules, 2))
-    return Description(
-        architecture, [name for name in dict.fromkeys(names) if name in has_weights - observed]
-    )
+    unobserved = [name for name in dict.fromkeys(names) if name in has_weights - observed]
+    return Description(architecture, unobserved)
 
 
 def _vocabulary_if_integer(model: nn.Module, inputs: Tensor) -> int | None:

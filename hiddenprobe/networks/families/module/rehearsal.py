@@ -33,9 +33,11 @@ def rehearse(
         warnings = model_warnings(networks, config, probes)
     except RunError as error:
         raise InputError(str(error)) from error
-    if learns_probes and architecture.vocabulary:
+    if not learns_probes:
+        return warnings
+    if architecture.vocabulary:
         return [*warnings, f"{architecture.factory} takes integers, so its probes stay as they start."]
-    return warnings + _gradient_warnings(networks, probes, capture) if learns_probes else warnings
+    return warnings + _gradient_warnings(networks, probes, capture, architecture.factory)
 
 
 def model_warnings(networks: NetworkBatch, config: ModuleConfig, probes: Tensor) -> list[str]:
@@ -53,21 +55,17 @@ def model_warnings(networks: NetworkBatch, config: ModuleConfig, probes: Tensor)
 
 
 @torch.enable_grad()
-def _gradient_warnings(networks: NetworkBatch, probes: Tensor, capture: Capture) -> list[str]:
-    architecture = networks.architectures[0]
-    assert isinstance(architecture, ModuleArchitecture)
+def _gradient_warnings(networks: NetworkBatch, probes: Tensor, capture: Capture, factory: str) -> list[str]:
     advice = "Mend it, or use a cached method, which needs no gradients."
     try:
         responses = trace(networks, {"input": probes.requires_grad_()}, capture)
         total = responses.output.sum() + responses.hidden.sum()
         if not total.requires_grad:
-            return [
-                f"No gradient reaches the probes through {architecture.factory}, so they stay as they start."
-            ]
+            return [f"No gradient reaches the probes through {factory}, so they stay as they start."]
         total.backward()
     except RuntimeError as error:
         cause = describe_error(error.__cause__ or error)
         raise InputError(
-            f"factory: {architecture.factory} cannot pass gradients back to its probes ({cause}). {advice}"
+            f"factory: {factory} cannot pass gradients back to its probes ({cause}). {advice}"
         ) from error
     return []

@@ -33,10 +33,8 @@ def repeatability_warnings(
         if not _agree(expected, responses(first)):
             with _RandomDraws(first) as draws:
                 responses(first)
-            cause = (
-                ", ".join(list(draws.places)[:4])
-                or "a state that it keeps, or random numbers from outside PyTorch"
-            )
+            places = ", ".join(list(draws.places)[:4])
+            cause = places or "a state that it keeps, or random numbers from outside PyTorch"
             return [
                 f"{factory} gives other responses each time that it runs, so its scores will vary. "
                 f"The cause is {cause}. Make it repeatable in evaluation mode, as by giving "
@@ -100,10 +98,7 @@ class _RandomDraws(TorchFunctionMode):
         result = function(*args, **(kwargs or {}))
         if self.running and not torch.equal(state, torch.get_rng_state()):
             name = function.__name__
-            what = (
-                "dropout that stays on"
-                if "bernoulli" in name or "dropout" in name
-                else f"torch.{name.rstrip('_')}"
-            )
+            is_dropout = "bernoulli" in name or "dropout" in name
+            what = "dropout that stays on" if is_dropout else f"torch.{name.rstrip('_')}"
             self.places[f"{what} in {self.running[-1]}"] = None
         return result

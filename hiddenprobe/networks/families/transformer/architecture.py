@@ -59,9 +59,9 @@ class TransformerArchitecture(Architecture):
             shapes |= {f"blocks.{block}.{name}": (width, width) for name in ("query", "key", "value", "mix")}
             shapes |= linear_shapes(f"blocks.{block}.fc1", width, self.inner)
             shapes |= linear_shapes(f"blocks.{block}.fc2", self.inner, width)
-        return shapes | dict(
-            linear_shapes("head.fc1", width, width) + linear_shapes("head.fc2", width, self.outputs)
-        )
+        shapes |= linear_shapes("head.fc1", width, width)
+        shapes |= linear_shapes("head.fc2", width, self.outputs)
+        return shapes
 
 
 NETWORKS = {

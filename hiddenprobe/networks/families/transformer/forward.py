@@ -43,11 +43,8 @@ def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 def embed(network: TransformerArchitecture, tensors: Tensors, images: Tensor) -> Tensor:
     """Turn (B or 1, N, channels, H, W) images into states, with patches in row-major order."""
     patch_size = network.patch or 1
-    patches = (
-        images.unfold(3, patch_size, patch_size)
-        .unfold(4, patch_size, patch_size)
-        .permute(0, 1, 3, 4, 2, 5, 6)
-    )
+    windows = images.unfold(3, patch_size, patch_size).unfold(4, patch_size, patch_size)
+    patches = windows.permute(0, 1, 3, 4, 2, 5, 6)
     position = tensors["embedding.position"]
     patches = patches.flatten(4).flatten(2, 3).expand(len(position), -1, -1, -1)
     return _named_linear(patches, tensors, "embedding") + position[:, None]
@@ -57,18 +54,12 @@ def hidden_states(network: TransformerArchitecture, tensors: Tensors, states: Te
     """Yield each block's output, and then the final normalised states."""
     for block in (f"blocks.{index}" for index in range(network.blocks)):
         normalised = _normalised(states)
-        heads = (
-            _linear(normalised, tensors[f"{block}.{name}"])
-            .flatten(0, 1)
-            .unflatten(2, (network.heads, -1))
-            .transpose(1, 2)
-            for name in ("query", "key", "value")
-        )
+        projected = (_linear(normalised, tensors[f"{block}.{name}"]) for name in ("query", "key", "value"))
+        heads = (part.flatten(0, 1).unflatten(2, (network.heads, -1)).transpose(1, 2) for part in projected)
         attended = _attend(*heads).transpose(1, 2).reshape(states.shape)
         normalised = _normalised(_linear(attended, tensors[f"{block}.mix"]))
-        states = _named_linear(
-            _named_linear(normalised, tensors, f"{block}.fc1").relu_(), tensors, f"{block}.fc2"
-        )
+        widened = _named_linear(normalised, tensors, f"{block}.fc1").relu_()
+        states = _named_linear(widened, tensors, f"{block}.fc2")
         yield states
     yield _normalised(states)
 
