@@ -103,10 +103,8 @@ def recover_mlp(
         names.append("none")
     rounding = max(map(_machine_epsilon, recorded))
     tolerance = tolerance or (1e-6 if rounding < 1e-10 else 1e-2)
-    inputs, observed = (
-        as_matrix(probes, "probes"),
-        [as_matrix(array, "a layer's responses") for array in recorded],
-    )
+    inputs = as_matrix(probes, "probes")
+    observed = [as_matrix(array, "a layer's responses") for array in recorded]
     if any(len(array) != len(inputs) for array in observed):
         raise InputError(f"every layer's responses need a row for each of the {len(inputs)} probes.")
     if len(inputs) <= (widest := max(array.shape[1] for array in (inputs, *observed[:-1]))):
@@ -116,11 +114,10 @@ def recover_mlp(
 
     layers, reports = [], []
     for layer_number, (name, values) in enumerate(zip(names, observed, strict=True), 1):
-        pre, slope = (
-            (values, torch.ones_like(values))
-            if pre_activations
-            else _invert_activation(name, values, layer_number)
-        )
+        if pre_activations:
+            pre, slope = values, torch.ones_like(values)
+        else:
+            pre, slope = _invert_activation(name, values, layer_number)
         solution, report = _solve_layer(inputs, pre, rounding * values.abs() * slope, rounding, layer_number)
         if not report.error <= tolerance:
             if slope.max() > report.condition:
@@ -134,9 +131,8 @@ def recover_mlp(
             )
         layers.append((solution[:-1].T, solution[-1]))
         reports.append(report)
-        inputs = (
-            ACTIVATIONS[name](values * (frequency if name == "sine" else 1)) if pre_activations else values
-        )
+        gain = frequency if name == "sine" else 1
+        inputs = ACTIVATIONS[name](values * gain) if pre_activations else values
     return MlpRecovery(layers, reports)
 
 

@@ -102,7 +102,6 @@ def fit_layers(probes: Tensor, responses: Sequence[Tensor], names: Sequence[str]
     layers = []
     for inputs, targets, name in zip([probes, *responses], responses, names, strict=False):
         neurons = [_fit(inputs, column, [1], [name], 16, seed).layers[0] for column in targets.split(1, 1)]
-        layers.append(
-            (torch.cat([weight for weight, _ in neurons]), torch.cat([bias for _, bias in neurons]))
-        )
+        weights, biases = zip(*neurons, strict=True)
+        layers.append((torch.cat(weights), torch.cat(biases)))
     return layers

@@ -78,9 +78,8 @@ def least_squares(
 
     best, best_residual = torch.zeros(size, dtype=torch.float64), math.inf
     for tried in range(0, restarts, STARTS_AT_ONCE):
-        starts = torch.randn(
-            min(STARTS_AT_ONCE, restarts - tried), size, dtype=torch.float64, generator=generator
-        )
+        count = min(STARTS_AT_ONCE, restarts - tried)
+        starts = torch.randn(count, size, dtype=torch.float64, generator=generator)
         starts *= init_std * torch.linspace(0.5, 1.2, len(starts), dtype=torch.float64)[:, None]
         point, residual = _levenberg_marquardt(residuals, jacobians, starts)
         if residual < best_residual:
@@ -111,22 +110,18 @@ def _levenberg_marquardt(
         missed = (straight_errors - errors[active])[..., None] + jacobian @ move
         bent = straight - torch.cholesky_solve(jacobian.mT @ missed, factors)[..., 0]
         candidates = torch.cat([straight, bent])
-        candidate_errors = torch.cat(
-            [straight_errors, residuals(bent.flatten(0, 1)).unflatten(0, dampings.shape)]
-        )
+        bent_errors = residuals(bent.flatten(0, 1)).unflatten(0, dampings.shape)
+        candidate_errors = torch.cat([straight_errors, bent_errors])
         lowest, choice = candidate_errors.square().sum(2).nan_to_num(math.inf).min(0)
         better = lowest < losses[active]
         for state, new in ((points, candidates), (errors, candidate_errors)):
             state[active[better]] = new[choice, rows][better]
         losses[active[better]] = lowest[better]
-        damping[active] = torch.where(
-            better, dampings[choice % len(dampings), rows], 100 * dampings[1]
-        ).clamp(1e-18, 1e12)
+        best_dampings = dampings[choice % len(dampings), rows]
+        damping[active] = torch.where(better, best_dampings, 100 * dampings[1]).clamp(1e-18, 1e12)
         if step % PATIENCE == 0:
-            active, earlier_losses = (
-                active[(losses < (1 - MIN_GAIN) * earlier_losses)[active]],
-                losses.clone(),
-            )
+            has_gained = losses < (1 - MIN_GAIN) * earlier_losses
+            active, earlier_losses = active[has_gained[active]], losses.clone()
         if losses.min() < EXACT_RESIDUAL**2 or not len(active):
             break
     return points[losses.argmin()], float(losses.min().sqrt())

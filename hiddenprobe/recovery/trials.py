@@ -40,11 +40,8 @@ def sawtooth() -> Layers:
 def mlp_trial(activation: str, hidden: bool, count: int, seed: int) -> RecoveryTrial:
     """Recover a random MLP from `count` probes, with its `hidden` responses or from outputs alone."""
     generator = torch.Generator().manual_seed(seed)
-    mlp = MlpArchitecture(
-        input_shape=(1,),
-        layers=(Dense.model_validate({"width": WIDTH, "activation": activation}),) * 2,
-        outputs=1,
-    )
+    layer = Dense.model_validate({"width": WIDTH, "activation": activation})
+    mlp = MlpArchitecture(input_shape=(1,), layers=(layer, layer), outputs=1)
     teacher = [
         (2 * _normal(generator, fan_out, fan_in) / fan_in**0.5, _normal(generator, fan_out))
         for fan_in, fan_out in pairwise((1, WIDTH, WIDTH, 1))
@@ -64,9 +61,8 @@ def mlp_trial(activation: str, hidden: bool, count: int, seed: int) -> RecoveryT
     truth, recovered = (respond(mlp, layers, points)[1] for layers in (teacher, student))
     outside = points.abs() > 1
     error = (recovered - truth)[outside].square().mean() / truth[outside].square().mean()
-    return RecoveryTrial(
-        float(error), torch.cat([points, truth, recovered], 1).T.tolist(), probes.flatten().tolist()
-    )
+    curves = torch.cat([points, truth, recovered], 1).T
+    return RecoveryTrial(float(error), curves.tolist(), probes.flatten().tolist())
 
 
 def attention_trial(hidden: bool, count: int, seed: int) -> RecoveryTrial:
@@ -81,15 +77,11 @@ def attention_trial(hidden: bool, count: int, seed: int) -> RecoveryTrial:
     for layer in layers:
         responses.append([layer(tokens) for tokens in responses[-1]])
     # Another seed than the teacher's, or a start could be its very weights.
+    search = {"restarts": ATTENTION_RESTARTS, "seed": seed + 1000}
     if hidden:
-        student = attention.recover_attention(
-            responses[0], responses[1:], list(HEADS), restarts=ATTENTION_RESTARTS, seed=seed + 1000
-        )
+        student = attention.recover_attention(responses[0], responses[1:], list(HEADS), **search)
     else:
-        student = attention.fit_attention_outputs(
-            responses[0], responses[-1], list(HEADS), restarts=ATTENTION_RESTARTS, seed=seed + 1000
-        )
-    truth, recovered = (
-        torch.cat([*map(stack, unseen)]) for stack in (attention.AttentionRecovery(layers, []), student)
-    )
+        student = attention.fit_attention_outputs(responses[0], responses[-1], list(HEADS), **search)
+    teacher = attention.AttentionRecovery(layers, [])
+    truth, recovered = (torch.cat([*map(stack, unseen)]) for stack in (teacher, student))
     return RecoveryTrial(float((recovered - truth).square().mean() / truth.square().mean()), [], [])

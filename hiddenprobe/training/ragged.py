@@ -117,12 +117,10 @@ class DiskRaggedTensor(RaggedTensor):
         return upload(values, self.device), starts
 
     def prefetch(self, rows: np.ndarray) -> None:
-        for length, offset in zip(self.lengths[rows], self.offsets[rows], strict=True):
-            if length and hasattr(os, "posix_fadvise"):  # the kernel then reads ahead in the background
-                itemsize = self.dtype.itemsize
-                os.posix_fadvise(
-                    self.file.fileno(), offset * itemsize, length * itemsize, os.POSIX_FADV_WILLNEED
-                )
+        itemsize = self.dtype.itemsize
+        for size, start in zip(self.lengths[rows] * itemsize, self.offsets[rows] * itemsize, strict=True):
+            if size and hasattr(os, "posix_fadvise"):  # the kernel then reads ahead in the background
+                os.posix_fadvise(self.file.fileno(), start, size, os.POSIX_FADV_WILLNEED)
 
 
 class SharedRaggedTensor(RaggedTensor):

@@ -46,9 +46,8 @@ def random_zoo(architectures: Sequence[Architecture], device: torch.device) -> R
         shapes = layout.architecture.tensors().values()
         tensors = [rng.normal(0, (math.prod(shape[1:]) + 1) ** -0.5, math.prod(shape)) for shape in shapes]
         # A sine layer multiplies its weights by its frequency.
-        scale = (
-            getattr(layout.architecture, "frequency", 1) if "sine" in layout.architecture.activations else 1
-        )
+        has_sines = "sine" in layout.architecture.activations
+        scale = getattr(layout.architecture, "frequency", 1) if has_sines else 1
         weights.append(layout.pad(np.concatenate(tensors, dtype=np.float32) / scale))
     networks = NetworkBatch.of(layouts, weights).to(device)
     rows = pa.table({"model_id": list(map(str, range(len(layouts)))), "label": rng.random(len(layouts))})
@@ -57,9 +56,8 @@ def random_zoo(architectures: Sequence[Architecture], device: torch.device) -> R
 
 
 def new_steps(zoo: RandomZoo, method: str, settings: Mapping[str, Any], fast: bool) -> Steps:
-    predictor = new_predictor(resolve_method(method, settings, zoo=zoo.info.traits), zoo.info, None, 0).to(
-        zoo.device
-    )
+    spec = resolve_method(method, settings, zoo=zoo.info.traits)
+    predictor = new_predictor(spec, zoo.info, None, 0).to(zoo.device)
     return Steps(predictor, Optimiser(predictor, 10**9), zoo.split, fast)
 
 
