@@ -109,15 +109,8 @@ def train_together(
     for run, run_weights, run_correct, run_is_sound in results:
         if run_is_sound:
             name, accuracy = f"run{run.number:07d}", run_correct / len(labels)
-            yield ZooRecord(
-                name,
-                name,
-                settings.split_of(run.number),
-                accuracy,
-                run.architecture,
-                run_weights,
-                run.hyperparameters,
-            )
+            split = settings.split_of(run.number)
+            yield ZooRecord(name, name, split, accuracy, run.architecture, run_weights, run.hyperparameters)
 
 
 def _batch_rows(

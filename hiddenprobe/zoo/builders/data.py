@@ -50,11 +50,8 @@ def data_files(source: Path) -> list[Path]:
         return [source]
     files = []
     for name in IDX_FILES:
-        spellings = [
-            source / f"{stem}{suffix}"
-            for stem in (name, name.replace("-idx", ".idx"))
-            for suffix in ("", ".gz")
-        ]
+        stems = name, name.replace("-idx", ".idx")
+        spellings = [source / f"{stem}{suffix}" for stem in stems for suffix in ("", ".gz")]
         files.append(next((file for file in spellings if file.is_file()), spellings[0]))
     return files
 
@@ -83,14 +80,9 @@ def load_data(source: Path | None, side: int | None = None, min_side: int = 1, s
         side = min_side
     if side:
         images = _resize(images, side)
-    train_count = len(x_train)
-    return ImageData(
-        images[:train_count],
-        labels[:train_count],
-        images[train_count:],
-        labels[train_count:],
-        tuple(map(str, names.tolist())),
-    )
+    train, test = slice(len(x_train)), slice(len(x_train), None)
+    classes = tuple(map(str, names.tolist()))
+    return ImageData(images[train], labels[train], images[test], labels[test], classes)
 
 
 def _read_digits() -> list[np.ndarray]:

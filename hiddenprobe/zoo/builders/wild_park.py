@@ -49,9 +49,8 @@ def train(settings: WildParkBuild, data: ImageData, runs: range, device: torch.d
             accuracy = int((predicted.numpy() == test_labels).sum()) / len(test_labels)
             group = f"run{run:07d}"
             extras = {"step": step, "lr": lr, "depth": len(cnn.layers)}
-            yield ZooRecord(
-                f"{group}/step{step:06d}", group, settings.split_of(run), accuracy, cnn, weights, extras
-            )
+            name = f"{group}/step{step:06d}"
+            yield ZooRecord(name, group, settings.split_of(run), accuracy, cnn, weights, extras)
 
 
 def _training_batches(

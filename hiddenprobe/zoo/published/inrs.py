@@ -16,13 +16,8 @@ from hiddenprobe.zoo.published.settings import InrZoo
 
 EXTRAS: dict[str, pa.DataType] = {}
 SIREN = siren(outputs=1, output_shift=0.5)
-TENSORS = dict(
-    zip(
-        (f"seq.{i}.{part}" for i in range(3) for part in ("weight", "bias")),
-        SIREN.tensors().values(),
-        strict=True,
-    )
-)
+_NAMES = (f"seq.{layer}.{part}" for layer in range(3) for part in ("weight", "bias"))
+TENSORS = dict(zip(_NAMES, SIREN.tensors().values(), strict=True))
 # The MNIST archive also holds CIFAR-10 folders with the same inner file name.
 CHECKPOINT_PATH = re.compile(
     r"(?:^|/)(?:(mnist_png_(?:training|testing)_\d_\d+)/checkpoints/model_final|((?:train|test)/model_\d+))\.pth$"

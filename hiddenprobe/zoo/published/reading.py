@@ -75,9 +75,8 @@ def survey_archive(
                 counts[choice.kind, choice.what] += choice.number
                 continue
             # As when an archive is unpacked, the later of two members with one name wins.
-            counts["skipped", "replaced by a later member of that name"] += (
-                choice.entry.name in selected_files
-            )
+            is_repeated = choice.entry.name in selected_files
+            counts["skipped", "replaced by a later member of that name"] += is_repeated
             selected_files[choice.entry.name] = choice
         counts["skipped", "links and other members that are no plain files"] += opened.irregular
         shard_size = max(1, len(selected_files)) if opened.sequential else shard_size
@@ -98,18 +97,15 @@ def read_selected(
     """Yield a record or a reject for each file, and whatever tallies `parse` adds."""
     with open_archive(archive) as opened:
         for selected in selected_files:
-            name, tallies = selected.entry.name, list[Tally]()
+            entry, group, split, label, extras = selected
+            tallies: list[Tally] = []
             try:
-                checkpoint = TorchCheckpoint(
-                    opened.read(selected.entry, settings.member_limit), settings.member_limit
-                )
+                checkpoint = TorchCheckpoint(opened.read(entry, settings.member_limit), settings.member_limit)
                 if network := parse(checkpoint, selected, tallies):
-                    yield ZooRecord(
-                        name, selected.group, selected.split, selected.label, *network, selected.extras or {}
-                    )
+                    yield ZooRecord(entry.name, group, split, label, *network, extras or {})
                 yield from tallies
             except Unreadable as error:
-                yield Reject(name, selected.split, error.reason, error.detail)
+                yield Reject(entry.name, split, error.reason, error.detail)
 
 
 def read_split_file(file: Location) -> bytes:
@@ -127,9 +123,8 @@ def split_rows(
     try:
         lists = json.loads(content)
         for split in SPLITS:
-            for path, value, *rest in zip(
-                *(lists[split][name] for name in ("path", label_column, *more_columns)), strict=True
-            ):
+            columns = [lists[split][name] for name in ("path", label_column, *more_columns)]
+            for path, value, *rest in zip(*columns, strict=True):
                 if rows.setdefault(key(path), (split, float(value), *rest))[0] != split:
                     raise ValueError(f"{path} is in two splits")
     except (ValueError, LookupError, TypeError, AttributeError) as error:

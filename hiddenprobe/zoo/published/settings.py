@@ -35,10 +35,8 @@ class ExpectedCount(NamedTuple):
 
 
 def _split_counts(train: int, val: int, test: int, confirmed: bool) -> tuple[ExpectedCount, ...]:
-    return tuple(
-        ExpectedCount(split, count, count, confirmed)
-        for split, count in {"train": train, "val": val, "test": test}.items()
-    )
+    counts = {"train": train, "val": val, "test": test}
+    return tuple(ExpectedCount(split, count, count, confirmed) for split, count in counts.items())
 
 
 class PublishedZoo(ZooSettings):

@@ -27,15 +27,11 @@ from hiddenprobe.zoo.published.reading import Files, Finding, Reject, Survey, Ta
 from hiddenprobe.zoo.published.settings import SmallCnnZoo
 from hiddenprobe.zoo.table import ZooRecord
 
-EXTRAS = dict.fromkeys(
-    ("config.activation", "config.optimizer", "config.w_init"), pa.string()
-) | dict.fromkeys(
-    (
-        *(f"config.{name}" for name in ("dropout", "init_std", "l2reg", "learning_rate", "train_fraction")),
-        *("test_loss", "train_accuracy", "train_loss"),
-    ),
-    pa.float64(),
-)
+EXTRAS = {
+    **{f"config.{name}": pa.string() for name in ("activation", "optimizer", "w_init")},
+    **{f"config.{name}": pa.float64() for name in ("dropout", "init_std", "l2reg", "learning_rate")},
+    **dict.fromkeys(("config.train_fraction", "test_loss", "train_accuracy", "train_loss"), pa.float64()),
+}
 LAST_EPOCH = 86
 WEIGHT_COUNT = 4970
 MAX_ROWS = 1_000_000
@@ -85,12 +81,11 @@ def _record_or_reject(
     name: str, split: str, metrics: dict[str, Any], networks: dict[str, CnnArchitecture], weights: np.ndarray
 ) -> Finding:
     try:
-        if metrics["config.activation"] not in networks:
-            raise Unreadable("bad architecture", f"its activation is {metrics['config.activation']}")
+        activation = metrics["config.activation"]
+        if activation not in networks:
+            raise Unreadable("bad architecture", f"its activation is {activation}")
         label = math.nan if metrics["test_accuracy"] is None else metrics["test_accuracy"]
-        return ZooRecord(
-            name, name, split, label, networks[metrics["config.activation"]], finite(weights), metrics
-        )
+        return ZooRecord(name, name, split, label, networks[activation], finite(weights), metrics)
     except Unreadable as error:
         return Reject(name, split, error.reason, error.detail)
 
@@ -156,9 +151,8 @@ def _read_metrics(compressed: bytes) -> tuple[int, dict[int, dict[str, Any]]]:
         table = stream.read(reading.MAX_TABLE_BYTES + 1)
     check_size(len(table), reading.MAX_TABLE_BYTES)
     final, count = {}, 0
-    for count, row in enumerate(
-        csv.DictReader(io.TextIOWrapper(io.BytesIO(table), "utf-8-sig", newline="")), 1
-    ):
+    rows = csv.DictReader(io.TextIOWrapper(io.BytesIO(table), "utf-8-sig", newline=""))
+    for count, row in enumerate(rows, 1):
         if float(row["step"] or "nan") == LAST_EPOCH:
             final[count - 1] = reading.typed_columns(row, EXTRAS | {"test_accuracy": pa.float64()})
     return count, final

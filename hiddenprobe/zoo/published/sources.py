@@ -72,11 +72,10 @@ def small_cnn(
     """Return the archive and the split file of one Small CNN Zoo."""
     archive = f"https://storage.googleapis.com/gresearch/smallcnnzoo-dataset/{name}.tar.xz"
     split_file = f"{split}_split.csv"
+    split_url = f"{_NFN}/predict_gen_data_splits/{split_file}"
     return (
         PublishedFile(f"{name}.tar.xz", (archive,), ("md5", md5) if md5 else None),
-        PublishedFile(
-            split_file, (f"{_NFN}/predict_gen_data_splits/{split_file}",), ("sha256", split_sha256)
-        ),
+        PublishedFile(split_file, (split_url,), ("sha256", split_sha256)),
     )
 
 

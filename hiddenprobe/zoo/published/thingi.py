@@ -84,9 +84,8 @@ def read(settings: ThingiSdf, files: Files, shard: Shard) -> Iterator[Finding]:
             try:
                 data = archive.read(entry, settings.member_limit)
                 contents = read_keras_weights(model_json, data, settings.member_limit)
-                network = network_from_state_dict(
-                    contents.state_dict, parse_config({"order": contents.layer_order, **contents.settings})
-                )
+                config = parse_config({"order": contents.layer_order, **contents.settings})
+                network = network_from_state_dict(contents.state_dict, config)
             except Unreadable as error:
                 yield Reject(name, split, error.reason, error.detail)
             else:

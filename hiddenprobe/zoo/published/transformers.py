@@ -68,12 +68,11 @@ def survey(settings: TransformerZoo, files: Files, shard_size: int) -> Survey:
 def _read_metadata(table: bytes) -> dict[str, dict[str, Any]]:
     """Return hyperparameters by run. Any epoch's row will do, as epoch 75's may be missing."""
     rows = csv.DictReader(io.StringIO(table.decode("utf-8-sig", "replace"), newline=""))
-    return {
-        reading.path_suffix(row.get("ckpt_file") or "", 1).partition("_")[0]: reading.typed_columns(
-            row, EXTRAS
-        )
-        for row in rows
-    }
+    by_run = {}
+    for row in rows:
+        run = reading.path_suffix(row.get("ckpt_file") or "", 1).partition("_")[0]
+        by_run[run] = reading.typed_columns(row, EXTRAS)
+    return by_run
 
 
 def read(settings: TransformerZoo, files: Files, selected_files: list[SelectedFile]) -> Iterator[Finding]:

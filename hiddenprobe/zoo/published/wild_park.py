@@ -31,14 +31,12 @@ def survey(settings: WildPark, files: Files, shard_size: int) -> Survey:
             if name in rows and "__MACOSX" not in entry.name:
                 split, score, step = rows[name]
                 seen.add(name)
-                yield SelectedFile(
-                    entry, name.partition("/")[0], split, score, reading.typed_columns({"step": step}, EXTRAS)
-                )
+                extras = reading.typed_columns({"step": step}, EXTRAS)
+                yield SelectedFile(entry, name.partition("/")[0], split, score, extras)
+            elif name.endswith("/checkpoint.pt"):
+                yield Tally("skipped", "not in the split")
             else:
-                yield Tally(
-                    "skipped",
-                    "not in the split" if name.endswith("/checkpoint.pt") else "not a network of this zoo",
-                )
+                yield Tally("skipped", "not a network of this zoo")
         yield Tally("skipped", reading.ABSENT_FROM_ARCHIVE, len(rows) - len(seen))
 
     return reading.survey_archive(files[0], shard_size, select)
