@@ -52,9 +52,7 @@ def page() -> str:
         if not family.no_folder_reason:
             blocks += [f"### Family `{name}`", _table(family.config_class, family.config_class.model_fields)]
             if columns := family.config_class.columns:
-                blocks.append(
-                    f"A column of the label table may set {', '.join(f'`{key}`' for key in columns)}."
-                )
+                blocks.append(f"A column of the label table may set {_quoted(columns)}.")
     blocks += [
         "## Methods",
         "Every method also takes `size` (`published` or `small`), `defaults` and [`train`](#train)'s keys.",
@@ -95,15 +93,14 @@ def _method(method: type[MethodSettings]) -> Iterator[str]:
     }
     lines = [f"- {case}: {_assignments(values)}." for case, values in cases.items() if values]
     if method.ignored_fields:
-        lines.append(f"- It has no use for {', '.join(f'`{key}`' for key in sorted(method.ignored_fields))}.")
+        lines.append(f"- It has no use for {_quoted(sorted(method.ignored_fields))}.")
     if lines:
         yield "\n".join(lines)
 
 
 def _table(settings_class: type[BaseModel], keys: Collection[str], expand: bool = True) -> str:
-    return "\n".join(
-        ["| Key | Default | Meaning |", "|---|---|---|", *_rows(settings_class, keys, "", expand)]
-    )
+    header = ["| Key | Default | Meaning |", "|---|---|---|"]
+    return "\n".join([*header, *_rows(settings_class, keys, "", expand)])
 
 
 def _rows(settings_class: type[BaseModel], keys: Collection[str], prefix: str, expand: bool) -> Iterator[str]:
@@ -117,9 +114,13 @@ def _rows(settings_class: type[BaseModel], keys: Collection[str], prefix: str, e
         meaning = description(settings_class, key)
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
         if not all(f"`{choice}`" in meaning for choice in choices):
-            meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+            meaning += f" One of {_quoted(choices)}."
         shown = "required" if field.is_required() else f"`{_as_yaml({} if is_section else default)}`"
         yield f"| `{prefix}{key}` | {shown} | {meaning.replace('|', '&#124;')} |"
+
+
+def _quoted(names: Collection[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def _assignments(values: Mapping[str, Any]) -> str:

@@ -94,15 +94,13 @@ class MlflowRuns:
         from mlflow.entities import Dataset, DatasetInput, InputTag
 
         if identity not in self.ids:
-            matches = self.client.search_runs(
-                [self.experiment_id], f"tags.`{ID_TAG}` = '{identity}'", max_results=1
-            )
+            query = f"tags.`{ID_TAG}` = '{identity}'"
+            matches = self.client.search_runs([self.experiment_id], query, max_results=1)
             tags = {ID_TAG: identity} | ({"mlflow.parentRunId": parent} if parent else {})
-            run = (
-                matches[0]
-                if matches
-                else self.client.create_run(self.experiment_id, tags=tags, run_name=name)
-            )
+            if matches:
+                run = matches[0]
+            else:
+                run = self.client.create_run(self.experiment_id, tags=tags, run_name=name)
             run_id = run.info.run_id
             self.points[run_id] = {
                 (metric, point.step)
@@ -110,15 +108,13 @@ class MlflowRuns:
                 for point in self.client.get_metric_history(run_id, metric)
             }
             self.statuses[run_id] = run.info.status
-            self.add_params(
-                run_id, {key: value for key, value in params.items() if key not in run.data.params}
-            )
+            missing = {key: value for key, value in params.items() if key not in run.data.params}
+            self.add_params(run_id, missing)
             if not (run.inputs and run.inputs.dataset_inputs):
                 scheme = zoo.uri.partition("://")[0] if "://" in zoo.uri else "local"
                 dataset = Dataset(zoo.name, zoo.digest, scheme, json.dumps({"uri": zoo.uri}))
-                self.client.log_inputs(
-                    run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
-                )
+                context = InputTag("mlflow.data.context", "training")
+                self.client.log_inputs(run_id, [DatasetInput(dataset, [context])])
             self.ids[identity] = run_id
         return self.ids[identity]
 
@@ -126,9 +122,8 @@ class MlflowRuns:
         from mlflow.entities import Param
 
         if params:
-            self.client.log_batch(
-                run_id, params=[Param(key, str(value)[:6000]) for key, value in params.items()]
-            )
+            shortened = [Param(key, str(value)[:6000]) for key, value in params.items()]
+            self.client.log_batch(run_id, params=shortened)
 
     def log(self, run_id: str, rows: Sequence[Mapping[str, Any]]) -> None:
         """Add the points of `rows` that the run lacks."""
@@ -154,6 +149,7 @@ class MlflowRuns:
             return
         zoo = ZooInfo(**(artifact.folder / "predictor/predictor.json").read_json()["zoo"])
         needs = [*MODEL_NEEDS, *zoo.family.requirements]
+        requirements = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in needs]
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "predictor")
             folder.mkdir()
@@ -168,9 +164,7 @@ class MlflowRuns:
                     data_path=str(folder),
                     # The library travels with the model, since no package index has it.
                     code_paths=list(hiddenprobe.__path__),
-                    pip_requirements=[
-                        f"{name}=={metadata.version(name).partition('+')[0]}" for name in needs
-                    ],
+                    pip_requirements=requirements,
                 )
                 mlflow.set_tag("hiddenprobe.model", model.model_uri)
 

@@ -59,9 +59,9 @@ class Tracker:
             artifact = self.index[node].artifact
             if node.stage.name not in TRACKED or self.index[node].state != "done" or not artifact:
                 return False
-            return node not in self.sent and (
-                self.is_new_store or self._mark(node).read_json() != artifact.commit
-            )
+            if node in self.sent:
+                return False
+            return self.is_new_store or self._mark(node).read_json() != artifact.commit
 
         return list(filter(lacks, nodes))
 
@@ -157,11 +157,8 @@ class Tracker:
     def _open(self, runs: MlflowRuns, node: Node, work: str) -> str:
         method, params = node.config.method, dict[str, Any]()
         for upstream in with_upstream([node]):
-            params |= {
-                key: value
-                for key, value in flatten(upstream.settings).items()
-                if not key.startswith("methods.")
-            }
+            settings = flatten(upstream.settings)
+            params |= {key: value for key, value in settings.items() if not key.startswith("methods.")}
         if sweep := self.index.artifacts(node.inputs).get("sweep"):
             method = method.changed(SweepSummary.of(sweep).chosen)
         params |= {**node.tags, "mode": method.mode, **(method.dump() if node.stage.name == "train" else {})}

@@ -24,9 +24,8 @@ def failure_of(error: Exception, device: torch.device) -> Failure:
         # The CPU's allocator refuses only what is more than the whole machine has.
         too_large = "DefaultCPUAllocator" in str(error)
         on_gpu = not isinstance(error, MemoryError)
-        return replace(
-            failure, is_external=not too_large and not (on_gpu and devices.has_gpu_to_itself(device))
-        )
+        is_own_fault = too_large or (on_gpu and devices.has_gpu_to_itself(device))
+        return replace(failure, is_external=not is_own_fault)
     if not isinstance(error, InputError | RunError) and EXTERNAL_ERRORS.search(str(error)):
         return replace(failure, is_external=True)
     return failure

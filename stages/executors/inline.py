@@ -49,9 +49,8 @@ class InlineExecutor(Executor):
         try:
             return replace(self.resources.request(section, [self.machine]), parallel=1)
         except InputError as error:
-            raise InputError(
-                str(error).replace(WAIT_ADVICE, "Ask for less, or use --executor ray.")
-            ) from None
+            message = str(error).replace(WAIT_ADVICE, "Ask for less, or use --executor ray.")
+            raise InputError(message) from None
 
     def map(
         self,
@@ -115,9 +114,8 @@ def _as_worker(worker: Worker) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise RemoteFailure(
-            failure_of(error, torch.device("cuda" if worker.request.gpus else "cpu"))
-        ) from error
+        device = torch.device("cuda" if worker.request.gpus else "cpu")
+        raise RemoteFailure(failure_of(error, device)) from error
     finally:
         torch.set_num_threads(threads)
 

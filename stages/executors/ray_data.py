@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import takewhile, zip_longest
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -61,9 +61,8 @@ def stream_on_ray_data(
     rows, size = _dataset(items), min(request.parallel, len(items))
     shared = request, list(user_code.folders), write_mark(scratch)
     if not request.gpus:
-        rows = _on_actors(
-            rows, (partial(_all_steps, steps), *shared), size, size, request.cpus, threads=len(steps)
-        )
+        arguments = partial(_all_steps, steps), *shared
+        rows = _on_actors(rows, arguments, size, size, request.cpus, threads=len(steps))
         return _results(rows, request)
     helpers = min(len(items), size * HELPERS_PER_GPU)
     rows = _on_actors(rows, (steps.read, *shared), 1, helpers)
@@ -183,9 +182,9 @@ def _while_nodes_last(dataset: Any, request: Request) -> Generator[Any, None, No
 
     def read() -> None:
         try:
-            for row in takewhile(
-                lambda _: not stop.is_set(), dataset.iter_batches(prefetch_batches=0, **ONE_SHARD)
-            ):
+            for row in dataset.iter_batches(prefetch_batches=0, **ONE_SHARD):
+                if stop.is_set():
+                    break
                 arrived.put(row)
             arrived.put(None)
         except Exception as error:

@@ -50,9 +50,8 @@ class TrainWorkerPool:
             os.environ.setdefault(name, value)
         self.request, self.scratch, self.idle_timeout_s = request, scratch, idle_timeout_s
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self.queue = (
-            ray.remote(TaskQueue).options(num_cpus=0, scheduling_strategy=here).remote(request.parallel)
-        )
+        queue_class = ray.remote(TaskQueue).options(num_cpus=0, scheduling_strategy=here)
+        self.queue = queue_class.remote(request.parallel)
         self.task_numbers = count()
         self.unsent: list[QueuedTask] = []
         self.unfinished: dict[int, Future[Any]] = {}
@@ -124,10 +123,9 @@ class TrainWorkerPool:
             raise RunError(f"Ray Train failed {len(self.failed_groups)} times: {cause}")
         for _ in range(min(self.request.parallel, len(self.unfinished)) - live_groups):
             group = run_name([self.names[number] for number in self.unfinished])
-            self.threads.append(
-                threading.Thread(target=self._run_group, args=(group, self._trainer(group)), daemon=True)
-            )
-            self.threads[-1].start()
+            thread = threading.Thread(target=self._run_group, args=(group, self._trainer(group)), daemon=True)
+            self.threads.append(thread)
+            thread.start()
 
     def _run_group(self, group: str, trainer: Any) -> None:
         try:
@@ -140,14 +138,8 @@ class TrainWorkerPool:
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
         request, scratch = self.request, self.scratch
-        arguments = (
-            group,
-            self.queue,
-            request,
-            self.idle_timeout_s,
-            list(user_code.folders),
-            write_mark(scratch),
-        )
+        code_folders, mark = list(user_code.folders), write_mark(scratch)
+        arguments = group, self.queue, request, self.idle_timeout_s, code_folders, mark
 
         def train_loop() -> None:
             work_through_queue(*arguments)

@@ -37,30 +37,24 @@ LATEX_ACCENTS = dict(
         strict=True,
     )
 )
-GREEK = dict(
-    zip(
-        "\u03b1\u03b2\u03b3\u03b4\u03b5\u03b7\u03b8\u03bb\u03bc\u03c0\u03c1\u03c3\u03c4\u03c6\u03c9\u0394",
-        [
-            "alpha",
-            "beta",
-            "gamma",
-            "delta",
-            "epsilon",
-            "eta",
-            "theta",
-            "lambda",
-            "mu",
-            "pi",
-            "rho",
-            "sigma",
-            "tau",
-            "phi",
-            "omega",
-            "Delta",
-        ],
-        strict=True,
-    )
-)
+GREEK = {
+    "\u03b1": "alpha",
+    "\u03b2": "beta",
+    "\u03b3": "gamma",
+    "\u03b4": "delta",
+    "\u03b5": "epsilon",
+    "\u03b7": "eta",
+    "\u03b8": "theta",
+    "\u03bb": "lambda",
+    "\u03bc": "mu",
+    "\u03c0": "pi",
+    "\u03c1": "rho",
+    "\u03c3": "sigma",
+    "\u03c4": "tau",
+    "\u03c6": "phi",
+    "\u03c9": "omega",
+    "\u0394": "Delta",
+}
 LATEX_START = r"""% This file compiles by itself. It can also be \input into a document that loads booktabs.
 \expandafter\ifx\csname @nodocument\endcsname\relax
   \def\hiddenprobeend{}
@@ -96,9 +90,8 @@ def csv(config: ReportConfig, fits: Sequence[ReportedFit], intervals: Intervals)
                 for metric in scores:
                     is_headline = (split, metric) == ("test", first.metric)
                     interval = (intervals[case.value, first.method] if is_headline else None) or (None, None)
-                    rows.append(
-                        [*about, split, metric, *mean_and_error(method_fits, split, metric), *interval]
-                    )
+                    score = mean_and_error(method_fits, split, metric)
+                    rows.append([*about, split, metric, *score, *interval])
     return to_csv(rows, 9)
 
 

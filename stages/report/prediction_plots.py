@@ -38,14 +38,9 @@ def predictions(methods: Methods, units: Mapping[str, str | None]) -> Figure | N
             _confusion_matrix(axes, target)
         else:
             rows = np.random.default_rng(0).permutation(len(target.rows))[:MAX_POINTS]
-            axes.scatter(
-                target.labels[rows],
-                target.predictions[rows],
-                s=7 if len(rows) > 100 else 16,
-                alpha=0.55,
-                color=f"C{index}",
-                linewidths=0,
-            )
+            labels, predicted = target.labels[rows], target.predictions[rows]
+            size = 7 if len(rows) > 100 else 16
+            axes.scatter(labels, predicted, s=size, alpha=0.55, color=f"C{index}", linewidths=0)
             axes.axline((target.labels[0],) * 2, slope=1, color="0.4", linewidth=0.8)
             axes.set_box_aspect(1)
     return figure
@@ -73,9 +68,8 @@ def effects(explanations: Mapping[str, Artifact]) -> Figure | None:
     for method, artifact in explanations.items():
         table = pl.read_parquet((artifact.folder / "effects.parquet").read())
         for (target,), rows in islice(table.group_by("target", maintain_order=True), MAX_TARGETS):
-            layers = rows.filter(kind="layer").filter(
-                pl.col("mean_effect").rank("ordinal", descending=True) <= MAX_LAYERS
-            )
+            rank = pl.col("mean_effect").rank("ordinal", descending=True)
+            layers = rows.filter(kind="layer").filter(rank <= MAX_LAYERS)
             cases.append((f"{method}: {target}" if target else method, layers, rows.filter(kind="probe")))
     if not cases:
         return None
@@ -84,9 +78,8 @@ def effects(explanations: Mapping[str, Artifact]) -> Figure | None:
     for (title, layers, probes), layer_axes, probe_axes in zip(cases, panels[::2], panels[1::2], strict=True):
         names = pages.short_names(layers["name"].to_list())
         bars = layer_axes.barh(range(len(layers)), layers["mean_effect"], color="0.45", tick_label=names)
-        layer_axes.bar_label(
-            bars, ["" if drop is None else f"{0 - drop:+.2f}" for drop in layers["score_drop"]], padding=3
-        )
+        changes = ["" if drop is None else f"{0 - drop:+.2f}" for drop in layers["score_drop"]]
+        layer_axes.bar_label(bars, changes, padding=3)
         layer_axes.invert_yaxis()
         layer_axes.margins(x=0.2)
         layer_axes.set(title=title, xlabel="mean effect of a layer")

@@ -74,10 +74,8 @@ class Rungs:
         for trial, scores in enumerate(self.scores):
             for epoch in [paused_at for paused_at in scores if paused_at <= lowest_rung]:
                 result = {"epoch": epoch, "score": scores.pop(epoch)}
-                goes_on = (
-                    self.scheduler.on_trial_result(None, SimpleNamespace(trial_id=trial), result)
-                    == "CONTINUE"
-                )
+                decision = self.scheduler.on_trial_result(None, SimpleNamespace(trial_id=trial), result)
+                goes_on = decision == "CONTINUE"
                 self.reached[trial] = epoch if goes_on else math.inf
                 verdicts.append((trial, epoch, goes_on))
             lowest_rung = min(lowest_rung, self.reached[trial])
