@@ -96,22 +96,14 @@ class MapStatistics(torch.autograd.Function):
 
         sites = [post_maps, pre_maps] if plan.with_pre else [post_maps]
         shape = len(sites), networks, depths, plan.probes
-        rows, extreme_rows = (
-            (statistics.GRID_ROWS.value, statistics.REGIONS.value + 1) if plan.grid else (2, 1)
-        )
+        rows = statistics.GRID_ROWS.value if plan.grid else 2
+        extreme_rows = statistics.REGIONS.value + 1 if plan.grid else 1
         summaries = source.new_zeros(*shape, rows, plan.channels)
         extremes = table.new_empty(*shape, extreme_rows, plan.channels)
+        sizes = plan.probes, plan.map_size, plan.grid, plan.channels
+        summarise = statistics.summarise[networks * depths, plan.probes]
         for site, maps in enumerate(sites):
-            statistics.summarise[networks * depths, plan.probes](
-                maps,
-                table,
-                summaries[site],
-                extremes[site],
-                plan.probes,
-                plan.map_size,
-                plan.grid,
-                plan.channels,
-            )
+            summarise(maps, table, summaries[site], extremes[site], *sizes)
         ctx.save_for_backward(values, offsets, table, summaries, extremes)
         ctx.maps, ctx.plan, ctx.options = [pre_maps, post_maps], plan, options
         ctx.source_shape, ctx.image_channels = source.shape, images.shape[1]

@@ -30,12 +30,8 @@ def _bounds(region, height, width):
     """Return a region's top, left, height and width. The cells of a small map overlap."""
     side, cell = tl.where(region == 0, 1, 4), tl.maximum(region - 1, 0)
     top, left = cell // 4 * height // side, cell % 4 * width // side
-    return (
-        top,
-        left,
-        tl.cdiv((cell // 4 + 1) * height, side) - top,
-        tl.cdiv((cell % 4 + 1) * width, side) - left,
-    )
+    bottom, right = tl.cdiv((cell // 4 + 1) * height, side), tl.cdiv((cell % 4 + 1) * width, side)
+    return top, left, bottom - top, right - left
 
 
 @triton.jit
