@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from benchmarks.tables import trace_table
 from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.spec import resolve_method
@@ -20,7 +21,6 @@ from hiddenprobe.training import loading, trainer
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.padded import pad_table
 from hiddenprobe.zoo.table import ZooRecord, zoo_table
-from hiddenprobe.zoo.tracer import trace_table
 
 NETWORK = siren(1, 0.5)
 METHOD = resolve_method("hiddenprobe-cached", {"width": 8, "epochs": 1})

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from benchmarks.steps import CASES, PairedSteps, time_interleaved
-from hiddenprobe.core.devices import exact_float32, tf32_convolutions
+from hiddenprobe.core.devices import convolution_precision, exact_float32
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.training import self_test, side_by_side
 
@@ -62,7 +62,7 @@ def measure(
         with exact_float32():
             paired = PairedSteps(CASES[name], device, settings["batch_size"], **settings)
             paired.check()
-            with tf32_convolutions():  # PyTorch's default, which the published code keeps
+            with convolution_precision("tf32"):  # PyTorch's default, which the published code keeps
                 (published,) = time_interleaved([paired.baseline], device, seconds / 4)
     fits, each = _time_side_by_side(zoo, case.method, settings, seconds / 4)
     times = {"published_ms": published, "plain_ms": plain.milliseconds, "fast_ms": fast.milliseconds}

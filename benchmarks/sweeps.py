@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks.steps import wild_park_cnn
+from benchmarks.tables import trace_table
 from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.spec import MethodSpec, resolve_method
@@ -22,7 +23,6 @@ from hiddenprobe.training import data, loading, trainer
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.padded import pad_table
 from hiddenprobe.zoo.table import ZooRecord, zoo_table
-from hiddenprobe.zoo.tracer import trace_table
 from stages.probes import ProbesConfig
 from stages.sweep.config import SweepConfig
 

@@ -1,7 +1,5 @@
 """One `run` command: do what is missing or stale, and commit each artifact as it is finished."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -36,6 +34,7 @@ class Runner:
         force: bool,
     ) -> None:
         self.index, self.terminal, self.choice, self.force = index, terminal, choice, force
+        self.log, self.warn_once = terminal.log, terminal.warn_once
         self.name, self.resources = experiment.name, experiment.resources
         self.tracker = Tracker(index, experiment.name, terminal.log)
         stamp = f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
@@ -73,12 +72,6 @@ class Runner:
                     self.choice.open(self.resources, sections, self.index.root, self.scratch, files)
                 )
             return self._run_phases(pending, nodes, plan_holds)
-
-    def log(self, text: str) -> None:
-        self.terminal.log(text)
-
-    def warn_once(self, text: str) -> None:
-        self.terminal.warn_once(text)
 
     def progress(self, job: Job[Any], done: float, note: str) -> None:
         self.terminal.progress(job.name, done, note)

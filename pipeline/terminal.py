@@ -1,7 +1,5 @@
 """What the user sees. Everything that Ray and other libraries print goes to a log file instead."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys

@@ -1,7 +1,5 @@
 """Measure how much each layer and each probe matters to a fit, by leaving it out on the test split."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 
@@ -45,10 +43,8 @@ def _explain(fit: Fit, folder: Location, output: Output, worker: Worker) -> Work
     left_out = explanation.joined(
         [explanation.leave_out(predictor, batch) for batch in test.batches(EVAL_BATCH)]
     )
-    effects, whole_scores = (
-        explanation.explanation_of(predictor, left_out),
-        task.score(test.labels, left_out.whole),
-    )
+    effects = explanation.explanation_of(predictor, left_out)
+    whole_scores = task.score(test.labels, left_out.whole)
 
     def rows(kind: str, name: str, effect: np.ndarray, predictions: np.ndarray) -> list[dict[str, Any]]:
         scores, by_target = task.score(test.labels, predictions), []

@@ -1,7 +1,5 @@
 """Score predictions that were made elsewhere, so that they stand in the report beside the fits."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

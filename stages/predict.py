@@ -1,7 +1,5 @@
 """Score checkpoints, or rows of a zoo table, with a saved predictor on a pool of actors."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass

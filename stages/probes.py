@@ -1,7 +1,5 @@
 """Make the fixed bank of probes that `trace` runs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, Self

@@ -1,7 +1,5 @@
 """Run every network on the fixed bank, and cache what a readout needs of it."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections import defaultdict
@@ -131,12 +129,8 @@ def _set_up(
 
     def trace_rows(rows: pa.Table) -> tuple[traces.TracedRows, Facts]:
         began, traced = time.time(), tracer(rows)
-        return traced, {
-            "device": device.type,
-            "gpu_ids": worker.gpu_ids,
-            "began": began,
-            "fallback": tracer.fallback,
-        }
+        facts = {"device": device.type, "gpu_ids": worker.gpu_ids, "began": began}
+        return traced, facts | {"fallback": tracer.fallback}
 
     return trace_rows
 

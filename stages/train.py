@@ -1,7 +1,5 @@
 """Fit each method and seed, and score it once on the test split."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 from functools import partial

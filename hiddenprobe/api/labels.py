@@ -118,10 +118,8 @@ def zoo_labels(
         index: own_groups[index] if group_cells[index] in (None, "") else str(group_cells[index])
         for index in label_of
     }
-    spelling, split_cells = (
-        one_spelling(group_of.values()),
-        None if split is None else _column(split, "split", names),
-    )
+    spelling = one_spelling(group_of.values())
+    split_cells = None if split is None else _column(split, "split", names)
     rows = []
     for index, label in label_of.items():
         where = f"split, for {names[index]}"

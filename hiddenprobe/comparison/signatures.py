@@ -102,18 +102,14 @@ def _signatures(batch: list[Responses], dtype: torch.dtype) -> Iterator[Signatur
         for units in hidden.split(list(widths), 1):
             layer = _layer(units)
             sketches += _sketch(layer.whitened, layer.is_live)
-            chance = (layer.chance * (SHARED_BASE_CHANCE if batch[0].base else 1)).maximum(
-                MIN_CHANCE * layer.live
-            )
-            layers.append(
-                layer._replace(units=units.to(dtype), whitened=layer.whitened.to(dtype), chance=chance)
-            )
+            chance = layer.chance * (SHARED_BASE_CHANCE if batch[0].base else 1)
+            layer = layer._replace(chance=chance.maximum(MIN_CHANCE * layer.live))
+            layers.append(layer._replace(units=units.to(dtype), whitened=layer.whitened.to(dtype)))
     for row, (network, sketch) in enumerate(zip(batch, functional.normalize(sketches), strict=True)):
         own_layers = tuple(LayerSignature(*(field[row] for field in layer)) for layer in layers)
         output = torch.from_numpy(network.output)
-        change = functional.normalize(
-            (output.double() - output.double().mean(0)).flatten(), dim=0, eps=1e-300
-        )
+        centred = output.double() - output.double().mean(0)
+        change = functional.normalize(centred.flatten(), dim=0, eps=1e-300)
         yield Signature(network.name, network.layer_names, own_layers, output, change.float(), sketch)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -50,18 +50,14 @@ def exact_float32() -> Iterator[None]:
     By default cuDNN convolves in TF32, which keeps ten bits of mantissa. This also works as a decorator.
     """
     backends: Any = torch.backends
-    operations = (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul)
-    with ExitStack() as stack:
-        for operation in operations:
+    products = (backends.cuda.matmul, backends.mkldnn.matmul)
+    with convolution_precision("ieee"), ExitStack() as stack:
+        for operation in products:
             stack.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
-        # The older switches must agree with the newer. They cannot be read once a caller has mixed the two.
-        with suppress(RuntimeError):
-            stack.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
-            backends.cudnn.allow_tf32 = False
         with suppress(RuntimeError):
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")
-        for operation in operations:
+        for operation in products:
             operation.fp32_precision = "ieee"
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
@@ -72,16 +68,17 @@ def exact_float32() -> Iterator[None]:
 
 
 @contextmanager
-def tf32_convolutions() -> Iterator[None]:
-    """Let a GPU convolve in TF32, as PyTorch does by default. Matrix products stay exact, for SIRENs."""
+def convolution_precision(precision: Literal["ieee", "tf32"]) -> Iterator[None]:
+    """Set how a GPU convolves, and leave matrix products as they are: SIRENs need those exact."""
     backends: Any = torch.backends
     with ExitStack() as stack:
         for operation in (backends.cudnn.conv, backends.cudnn.rnn):
             stack.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+        # The older switches must agree with the newer. They cannot be read once a caller has mixed the two.
         with suppress(RuntimeError):
             stack.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
-            backends.cudnn.allow_tf32 = True
-        backends.cudnn.conv.fp32_precision = backends.cudnn.rnn.fp32_precision = "tf32"
+            backends.cudnn.allow_tf32 = precision == "tf32"
+        backends.cudnn.conv.fp32_precision = backends.cudnn.rnn.fp32_precision = precision
         yield
 
 

@@ -1,7 +1,5 @@
 """List an archive once, and then read any member by its position. A member's name is never used as a path."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import lzma

@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from hiddenprobe.core.devices import tf32_convolutions
+from hiddenprobe.core.devices import convolution_precision
 from hiddenprobe.core.errors import describe_error
 from hiddenprobe.networks.architecture_table import NeedsPlainPath
 from hiddenprobe.networks.batch import NetworkBatch
@@ -59,7 +59,7 @@ def check_resident_trace(
 
         expected = measure(traced)
         for in_tf32 in (False, True) if for_training else (False,):
-            with tf32_convolutions() if in_tf32 else nullcontext():
+            with convolution_precision("tf32") if in_tf32 else nullcontext():
                 measured = measure(trace(fast, probes, capture))
             tolerances = TF32_TOLERANCES if in_tf32 else FLOAT32_TOLERANCES
             precision = " in TF32" if in_tf32 else ""

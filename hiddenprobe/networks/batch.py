@@ -66,20 +66,16 @@ class NetworkBatch:
         """Stack one padded tensor from each of `rows`, which must agree on its shape."""
         shape = self.layouts[rows[0]].slots[slot]
         slot_starts = [self.layouts[row].starts[:-1][slot] for row in rows]
-        return _gather_spans(self.values, self.offsets[list(rows)] + slot_starts, math.prod(shape)).view(
-            len(rows), *shape
-        )
+        stacked = _gather_spans(self.values, self.offsets[list(rows)] + slot_starts, math.prod(shape))
+        return stacked.view(len(rows), *shape)
 
     def by_architecture(self) -> Iterable[tuple[list[int], Architecture, Sequence[Tensor]]]:
         """Return, for each layout present, its rows, its architecture, and their unpadded tensors stacked."""
-        return [
-            (
-                rows,
-                layout.architecture,
-                layout.views(_gather_spans(self.values, self.offsets[rows], layout.starts[-1])),
-            )
-            for layout, rows in grouped(range(len(self)), self.layouts.__getitem__).items()
-        ]
+        groups = []
+        for layout, rows in grouped(range(len(self)), self.layouts.__getitem__).items():
+            stacked = _gather_spans(self.values, self.offsets[rows], layout.starts[-1])
+            groups.append((rows, layout.architecture, layout.views(stacked)))
+        return groups
 
     # What methods that read weights use. A `ResidentBatch` can do these too, if its zoo has one shape.
 

@@ -166,12 +166,7 @@ class Family(Generic[A, C]):
         from hiddenprobe.networks.trace import merge
 
         groups: Iterable[tuple[list[int], Any, Sequence[Tensor]]] = networks.by_architecture()
-        return merge(
-            [
-                (rows, *self.forward(architecture, tensors, routes, capture))
-                for rows, architecture, tensors in groups
-            ]
-        )
+        return merge([(rows, *self.forward(each, stack, routes, capture)) for rows, each, stack in groups])
 
     def forward_blank(self, architecture: A, routes: Routes, capture: Capture) -> tuple[Tensor, Tensor]:
         """Return an output and responses with the N, C, R and F of a real network's, on the CPU."""

@@ -4,8 +4,6 @@ A batch runs depth by depth with one call per shape present, so only layers at t
 sharing a shape. Padding every layer to the largest would cost about nine times the arithmetic on Wild Park.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping

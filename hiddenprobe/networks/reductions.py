@@ -41,10 +41,7 @@ class _MapMoments(torch.autograd.Function):
 
 
 # (N, channels, H, W) -> (F, channels, N)
-REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "moments": _MapMoments.apply,
-    "cells": grid_statistics,
-}
+REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {"moments": _MapMoments.apply, "cells": grid_statistics}
 
 
 def sites(capture: Capture, pre: Tensor, post: Tensor) -> list[Tensor]:

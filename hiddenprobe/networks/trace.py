@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.architecture_table import derive, describe_each, possible, upload
@@ -132,9 +133,8 @@ def _fewest_units(architectures: Sequence[Architecture], capture: Capture) -> in
 def _kept_layers(architecture: Architecture, capture: Capture) -> list[tuple[int, int]]:
     """Return the width and depth of each kept layer, or one unused layer."""
     widths = architecture.widths
-    return [(width, depth) for depth, width in enumerate(widths) if capture.keeps(depth, len(widths))] or [
-        (0, 0)
-    ]
+    kept = [(width, depth) for depth, width in enumerate(widths) if capture.keeps(depth, len(widths))]
+    return kept or [(0, 0)]
 
 
 def _widest_layer(architectures: Sequence[Architecture], capture: Capture) -> tuple[int, bool]:
@@ -150,11 +150,6 @@ def merge(parts: Sequence[tuple[list[int], Tensor, Tensor]]) -> tuple[Tensor, Te
         return parts[0][1:]
     units = max(hidden.shape[1] for _, _, hidden in parts)
     output = torch.cat([output for _, output, _ in parts])
-    hidden = torch.cat(
-        [
-            torch.nn.functional.pad(responses, (0, 0, 0, 0, 0, units - responses.shape[1]))
-            for _, _, responses in parts
-        ]
-    )
+    hidden = torch.cat([functional.pad(part, (0, 0, 0, 0, 0, units - part.shape[1])) for _, _, part in parts])
     order = upload(np.argsort(np.concatenate([rows for rows, _, _ in parts])), output.device)
     return output.index_select(0, order), hidden.index_select(0, order)

@@ -63,13 +63,9 @@ class SeveralTargets(Task):
             )
 
     def score(self, labels: np.ndarray, predictions: np.ndarray) -> Scores:
-        return metrics.combine_targets(
-            {
-                target.name: target.task.score(target.labels, target.predictions)
-                for target in self.by_target(labels, predictions)
-                if len(target.rows)
-            }
-        )
+        known = (target for target in self.by_target(labels, predictions) if len(target.rows))
+        scores = {target.name: target.task.score(target.labels, target.predictions) for target in known}
+        return metrics.combine_targets(scores)
 
     def resampled_metric(
         self, labels: np.ndarray, predicted_labels: np.ndarray, counts: np.ndarray

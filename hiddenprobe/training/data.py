@@ -62,9 +62,8 @@ class SplitDataset:
     @property
     def nbytes(self) -> int:
         """The memory that its tensors take, with the fixed features that it keeps."""
-        return sum(tensor.nbytes for tensor in self.stores) + sum(
-            features.nbytes for features in self._feature_sets.values()
-        )
+        feature_bytes = sum(features.nbytes for features in self._feature_sets.values())
+        return feature_bytes + sum(store.nbytes for store in self.stores)
 
     @property
     def local(self) -> SplitDataset:

@@ -10,15 +10,16 @@ import torch
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import RunError, listed
 from hiddenprobe.networks.trace import Trace
+from hiddenprobe.predictor.inference import EVAL_BATCH
 from hiddenprobe.predictor.model import FitRecord, Predictor
 from hiddenprobe.predictor.typical import TypicalTrace
 from hiddenprobe.tasks.calibration import Calibration, coverage
 from hiddenprobe.tasks.task import Scores
-from hiddenprobe.training import trainer
 from hiddenprobe.training.blame import blaming_overflows
 from hiddenprobe.training.checkpoint import History
 from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.steps import predict
+from hiddenprobe.training.trainer import SAMPLE_SIZE
 
 TYPICAL_NETWORKS = 16
 
@@ -30,16 +31,17 @@ class Evaluation(NamedTuple):
     scores: Scores
 
 
+@exact_float32()
 def finish(
     predictor: Predictor, history: History, train: SplitDataset, val: SplitDataset, target: str | None = None
 ) -> None:
     """Let a trained model make its last choices, and add all that it is saved with, except its scores."""
     started = time.perf_counter()
-    with exact_float32(), blaming_overflows(train):
+    with blaming_overflows(train):
         changes = predictor.model.finalize(train, val, predictor.objective)
     predictor.method = predictor.method.changed(changes)
     history.seconds += time.perf_counter() - started
-    trainer.fit_range_detector(predictor, train)
+    predictor.familiar.fit(map(predictor.model.to_input, train.sample(SAMPLE_SIZE, EVAL_BATCH)))
     predictor.typical = typical_trace(predictor, train)
     task, predictor.calibration = predictor.task, None
     labels, groups = val.labels.reshape(-1, *task.label_shape), val.groups

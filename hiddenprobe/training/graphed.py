@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiddenprobe.core.devices import tf32_convolutions
+from hiddenprobe.core.devices import convolution_precision
 from hiddenprobe.methods.base import Batch
 from hiddenprobe.networks.agreement import check_close, check_resident_trace
 from hiddenprobe.networks.architecture_table import NeedsPlainPath, upload
@@ -101,7 +101,7 @@ class GraphedSteps:
         return map(split.take_resident, torch.arange(len(split), device=self.device).split(size))
 
     def _step_on(self, rows: Tensor, rates: Tensor) -> None:
-        with tf32_convolutions():
+        with convolution_precision("tf32"):
             loss = self.predictor(self.take(rows), self.labels.index_select(0, rows), self.pretraining)
             loss.backward()
         self.optimiser.apply(rates.unbind())

@@ -1,7 +1,5 @@
 """A list column of many Parquet files, on the device if it fits there and otherwise in a local file."""
 
-from __future__ import annotations
-
 import math
 import os
 import tempfile

@@ -91,9 +91,7 @@ def take_step(
 def predict(predictor: Predictor, examples: SplitDataset) -> np.ndarray:
     """Return a prediction for each example. A worker group divides them, so each network runs once."""
     batch_rows = examples.evaluation_shard(EVAL_BATCH)
-    result = (
-        np.concatenate([np.empty(0, int), *batch_rows]),
-        predictor.predict(examples.local.stream(batch_rows)),
-    )
+    own_rows = np.concatenate([np.empty(0, int), *batch_rows])
+    result = own_rows, predictor.predict(examples.local.stream(batch_rows))
     rows, predictions = map(np.concatenate, zip(*distributed.all_gather(result), strict=True))
     return predictions[np.argsort(rows)]

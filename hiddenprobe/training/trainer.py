@@ -221,9 +221,3 @@ def _curve_columns(scores: Scores) -> Scores:
     return {
         f"val_{name}": value for name, value in scores.items() if name not in UNPLOTTED and "/" not in name
     }
-
-
-@exact_float32()
-def fit_range_detector(predictor: Predictor, train: SplitDataset) -> None:
-    """Tell a finished predictor the range of the networks that it was trained on."""
-    predictor.familiar.fit(map(predictor.model.to_input, train.sample(SAMPLE_SIZE, EVAL_BATCH)))

@@ -44,23 +44,13 @@ class ZooInfo(Settings):
         configs: Collection[ArchitectureConfig] = (),
         forward: str = "trained",
     ) -> ZooInfo:
-        signatures = sorted(
-            {
-                (architecture.family, architecture.input_shape, architecture.outputs)
-                for architecture in architectures
-            }
-        )
+        signatures = sorted({(each.family, each.input_shape, each.outputs) for each in architectures})
         if len(signatures) != 1:
             raise InputError(
                 f"a zoo needs one (family, input shape, outputs), but this one has {signatures[:4]}."
             )
         largest = max(
-            architectures,
-            key=lambda architecture: (
-                len(architecture.tensors()),
-                architecture.size,
-                architecture.model_dump_json(),
-            ),
+            architectures, key=lambda each: (len(each.tensors()), each.size, each.model_dump_json())
         )
         family = get_family(largest.family)
         largest = family.representative(largest, architectures)

@@ -21,7 +21,7 @@ from hiddenprobe.networks.resident import as_resident
 from hiddenprobe.networks.trace import Trace
 from hiddenprobe.zoo import padded, traces
 from hiddenprobe.zoo.table import IDENTITY_COLUMNS
-from hiddenprobe.zoo.traces import TracedRows, to_table
+from hiddenprobe.zoo.traces import TracedRows
 
 CHECKED_NETWORKS = 8
 
@@ -111,9 +111,3 @@ class Tracer:
                     raise
                 self.fast, self.fallback = False, fall_back(error)
         return trace(batch, self.routes, self.capture)
-
-
-def trace_table(networks: pa.Table, routes: Routes, capture: Capture) -> pa.Table:
-    """Return the trace table of rows of the padded table, run as one batch on the plain path."""
-    sizer = BatchSizer(next(iter(routes.values())).device, len(networks))
-    return to_table(Tracer(routes, capture, sizer)(networks), capture)

@@ -117,10 +117,7 @@ def status(
     else:
         config = load(experiment, overrides or ())
         index = ArtifactIndex(open_root(root), config.name)
-        states, show = (
-            views.status_of(make_plan(config, index.zoo_nodes()), index),
-            views.show_status,
-        )
+        states, show = views.status_of(make_plan(config, index.zoo_nodes()), index), views.show_status
     if as_json:
         print(json.dumps(states, indent=1))
     else:
@@ -199,11 +196,10 @@ def compare(
     distributed: Annotated[bool, typer.Option("--distributed", help="Run the networks on Ray.")] = False,
 ) -> None:
     """Find what is alike among checkpoints, what is odd, and what came from what. No labels are needed."""
-    from pipeline.cli.compare import CompareArguments, run_compare
+    from pipeline.cli.compare import run_compare
 
-    run_compare(
-        CompareArguments(paths, parents or (), _parsed(overrides), factory, probes, output, distributed)
-    )
+    settings = _parsed(overrides) | ({"factory": factory} if factory else {})
+    run_compare(paths, parents or (), settings, probes, output, distributed)
 
 
 @app.command()

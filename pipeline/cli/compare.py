@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,32 +29,26 @@ from stages.jobs.stage import Job
 from stages.rendering.pages import GENERATOR
 
 
-@dataclass(frozen=True)
-class CompareArguments:
-    paths: Sequence[str]
-    parents: Sequence[str]
-    overrides: Mapping[str, Any]
-    factory: str | None
-    probes: str | None
-    output: str | None
-    distributed: bool
-
-
-def run_compare(arguments: CompareArguments) -> None:
+def run_compare(
+    paths: Sequence[str],
+    parent_paths: Sequence[str],
+    settings: Mapping[str, Any],
+    probes: str | None,
+    output_name: str | None,
+    on_ray: bool,
+) -> None:
     """Compare every network that can be read, and then raise InputError if any could not."""
-    terminal, output = Terminal(), _checked_output(arguments)
+    terminal, output = Terminal(), _checked_output(output_name, on_ray)
     user_code.search([Path.cwd()])
-    settings = {**arguments.overrides, **({"factory": arguments.factory} if arguments.factory else {})}
-    config, log = guess_config(arguments.paths[0], settings), ReadingLog()
-    networks = find_networks(arguments.paths, config, log)
-    parents = find_networks(arguments.parents, config, log)
+    config, log = guess_config(paths[0], settings), ReadingLog()
+    networks, parents = find_networks(paths, config, log), find_networks(parent_paths, config, log)
     networks = distinct(networks, parents)
-    probes = int(arguments.probes) if arguments.probes and arguments.probes.isdecimal() else arguments.probes
-    prober = Prober(config, probes, "cpu" if arguments.distributed or cuda_fault() else "cuda")
+    count_or_file = int(probes) if probes and probes.isdecimal() else probes
+    prober = Prober(config, count_or_file, "cpu" if on_ray or cuda_fault() else "cuda")
 
     work = None
     try:
-        if arguments.distributed and output:
+        if on_ray and output:
             code = config.import_path and code_fingerprint(config.import_path, "--factory")
             work = open_root(str(output / f"work-{distributed.work_stamp(parents + networks, config, code)}"))
             compared = _compare_on_ray(networks, parents, prober, log, work, terminal)
@@ -101,17 +94,17 @@ def _warn(warnings: Iterable[str]) -> None:
         print(f"warning: {warning}", file=sys.stderr)
 
 
-def _checked_output(arguments: CompareArguments) -> Location | None:
+def _checked_output(name: str | None, on_ray: bool) -> Location | None:
     """Return the folder to write. It may hold an earlier comparison, and no other files of those names."""
-    if not arguments.output:
-        if arguments.distributed:
+    if not name:
+        if on_ray:
             raise InputError("--distributed needs --output DIR, on storage that every node sees.")
         return None
-    output = Location.of(arguments.output)
+    output = Location.of(name)
     if output.size() is not None:
         raise InputError(f"--output: {output} is a file. Give a folder.")
-    for name in ("networks", "pairs", "layers", "probes"):
-        file, schema = output / f"{name}.parquet", getattr(tables, name.upper())
+    for table in ("networks", "pairs", "layers", "probes"):
+        file, schema = output / f"{table}.parquet", getattr(tables, table.upper())
         if file.exists() and not (
             arrow.has_format(file, schema) and arrow.column_names(file) == schema.names
         ):

@@ -21,13 +21,8 @@ def show_plan(
     for node in nodes:
         status = index[node]
         why = "forced" if status.state == "done" and node in pending else status.state
-        rows.append(
-            [
-                node.name,
-                "run" if node in pending else "skip",
-                why + (f": {status.reason}" if status.reason else ""),
-            ]
-        )
+        because = f": {status.reason}" if status.reason else ""
+        rows.append([node.name, "run" if node in pending else "skip", why + because])
     terminal.table(rows)
 
 
@@ -63,11 +58,7 @@ def show_abandoned(terminal: Terminal, report: GcReport, deleted: bool) -> None:
     if not abandoned:
         terminal.log("Nothing is abandoned.")
         return
-    terminal.table(
-        [
-            ["folder", "what", "size"],
-            *([str(item.folder), item.description, format_bytes(item.size)] for item in abandoned),
-        ]
-    )
+    rows = [[str(item.folder), item.description, format_bytes(item.size)] for item in abandoned]
+    terminal.table([["folder", "what", "size"], *rows])
     total = format_bytes(sum(item.size for item in abandoned))
     terminal.log(f"Deleted {total}." if deleted else f"Nothing was deleted. Add --delete to free {total}.")

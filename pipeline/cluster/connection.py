@@ -1,7 +1,5 @@
 """Connect to Ray: join the cluster that was asked for, or start one that stays on this machine."""
 
-from __future__ import annotations
-
 import logging
 import os
 import secrets

@@ -25,14 +25,9 @@ class CommandContext:
 
     def __init__(self, terminal: Terminal, scratch: Location, device: str | None) -> None:
         self.terminal, self.scratch = terminal, scratch
+        self.log, self.warn_once = terminal.log, terminal.warn_once
         self.resources = Resources(trace=TraceWorkers(gpus=None if device is None else int(device == "cuda")))
         self.executor = RayExecutor(self.resources, scratch)
-
-    def log(self, text: str) -> None:
-        self.terminal.log(text)
-
-    def warn_once(self, text: str) -> None:
-        self.terminal.warn_once(text)
 
     def progress(self, job: Job[Any], done: float, note: str) -> None:
         self.terminal.progress(job.name, done, note)

@@ -1,7 +1,5 @@
 """An experiment: a zoo, the methods to fit on it, and how. All input is checked here, once."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

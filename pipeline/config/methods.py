@@ -36,10 +36,7 @@ class Methods:
 
 
 def read_methods(
-    entries: Mapping[str, dict[str, Any] | None],
-    shared: Mapping[str, Any],
-    zoo: ZooProperties,
-    base: Path,
+    entries: Mapping[str, dict[str, Any] | None], shared: Mapping[str, Any], zoo: ZooProperties, base: Path
 ) -> Methods:
     methods = Methods()
     for name, keys in entries.items():

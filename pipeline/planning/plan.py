@@ -1,7 +1,5 @@
 """Turn an experiment into the artifacts that it needs."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace

@@ -4,8 +4,6 @@ Files go to a fresh attempt folder, and `manifest.json`, written last, commits t
 renamed, so the same steps work on an object store.
 """
 
-from __future__ import annotations
-
 import platform
 import re
 import uuid
@@ -100,11 +98,8 @@ class ArtifactDir:
         files = {name: asdict(output.files[name]) for name in sorted(output.files)}
         # Repairing a damaged artifact to the very same bytes leaves its dependants valid.
         old = self.manifest()
-        repaired = (
-            old
-            if old and not force and (old["files"], old["inputs"]) == (files, _commits(job.inputs))
-            else None
-        )
+        is_repair = old and not force and (old["files"], old["inputs"]) == (files, _commits(job.inputs))
+        repaired = old if is_repair else None
         manifest = {
             "format_version": FORMAT_VERSION,
             "stage": node.stage.name,

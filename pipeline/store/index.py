@@ -1,7 +1,5 @@
 """Whether each artifact of a plan is done, and if it is not, why."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """One run at a time works on a key."""
 
-from __future__ import annotations
-
 import fcntl
 import random
 import threading

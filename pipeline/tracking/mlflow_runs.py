@@ -1,7 +1,5 @@
 """Write runs to MLflow. Every call can be repeated: a run is found again by its tag."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -83,12 +81,7 @@ class MlflowRuns:
         )
 
     def open(
-        self,
-        identity: str,
-        name: str,
-        params: Mapping[str, Any],
-        zoo: TrackedZoo,
-        parent: str | None = None,
+        self, identity: str, name: str, params: Mapping[str, Any], zoo: TrackedZoo, parent: str | None = None
     ) -> str:
         """Return the id of the run with this identity, which is made if there is none."""
         from mlflow.entities import Dataset, DatasetInput, InputTag

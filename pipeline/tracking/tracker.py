@@ -1,7 +1,5 @@
 """Forward fits and sweeps to MLflow. The root holds the record, so an outage loses nothing."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import os

@@ -53,10 +53,7 @@ class InlineExecutor(Executor):
             raise InputError(message) from None
 
     def map(
-        self,
-        function: Callable[[Worker, Item], Result],
-        items: Sequence[Item],
-        request: Request,
+        self, function: Callable[[Worker, Item], Result], items: Sequence[Item], request: Request
     ) -> Iterator[Result]:
         worker = _new_worker(request)
         for item in items:

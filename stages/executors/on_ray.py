@@ -29,10 +29,7 @@ class RayExecutor(Executor):
         return self.resources.request(section, live_nodes())
 
     def map(
-        self,
-        function: Callable[[Worker, Item], Result],
-        items: Sequence[Item],
-        request: Request,
+        self, function: Callable[[Worker, Item], Result], items: Sequence[Item], request: Request
     ) -> Iterator[Result]:
         self.release_workers()
         return map_on_ray_data(function, items, request, self.scratch)

@@ -1,7 +1,5 @@
 """The loop that each Ray Train worker runs: take task after task from the pool's queue."""
 
-from __future__ import annotations
-
 import gc
 import logging
 import pickle

@@ -1,7 +1,5 @@
 """Get bytes from hosts that redirect, throttle, break off, ignore ranges and answer with web pages."""
 
-from __future__ import annotations
-
 import re
 import time
 import uuid

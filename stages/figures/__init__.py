@@ -31,12 +31,9 @@ def _trial(key: TrialKey) -> Any:
 
     torch.set_num_threads(1)
     arguments = key.sees == "hidden", key.probes, key.seed
-    result = (
-        trials.attention_trial(*arguments)
-        if key.network == "attention"
-        else trials.mlp_trial(key.network, *arguments)
-    )
-    return result._asdict()
+    if key.network == "attention":
+        return trials.attention_trial(*arguments)._asdict()
+    return trials.mlp_trial(key.network, *arguments)._asdict()
 
 
 def check_replaceable(folder: Location) -> None:
@@ -83,9 +80,6 @@ def _counts(name: str, sees: str, seeds: int, results: Mapping[TrialKey, Any]) -
     first_exact = [
         next((str(count) for count in counts if exact[count][seed]), "never") for seed in range(seeds)
     ]
-    steady = (
-        count
-        for count in counts
-        if all(2 * sum(exact[larger]) > seeds for larger in counts if larger >= count)
-    )
+    is_mostly_exact = [2 * sum(exact[count]) > seeds for count in counts]
+    steady = (count for index, count in enumerate(counts) if all(is_mostly_exact[index:]))
     return [FIGURES[name].title, sees, ", ".join(first_exact), str(next(steady, "never"))]

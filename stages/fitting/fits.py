@@ -59,12 +59,7 @@ class Fit:
 
     @classmethod
     def of(
-        cls,
-        job: Job[Any],
-        method: MethodSpec,
-        seed: int,
-        splits: Sequence[str],
-        work: Location | None = None,
+        cls, job: Job[Any], method: MethodSpec, seed: int, splits: Sequence[str], work: Location | None = None
     ) -> Fit:
         """A fit on the job's inputs. It keeps its state in `work`, which by default is the job's own."""
         zoo, capture = LabelledZoo.of(job), method.cached_capture

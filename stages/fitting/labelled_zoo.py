@@ -18,10 +18,9 @@ from hiddenprobe.zoo.checks import check_zoo, names_left_out
 from hiddenprobe.zoo.folder.index import FolderIndex
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.labels import ZooLabels, describe_zoo, labelled_networks, labels_table
-from hiddenprobe.zoo.published.reading import Reject
+from hiddenprobe.zoo.rejects import Reject, reject_table
 from hiddenprobe.zoo.table import HOLDOUT, LABELS, SPLITS, read_split_labels
 from stages.jobs.files import Artifact
-from stages.jobs.rejects import reject_table
 from stages.jobs.stage import FolderLabels, Job
 from stages.jobs.summaries import PadSummary, inventory_of
 from stages.workers.worker import SplitFiles

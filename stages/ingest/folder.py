@@ -17,10 +17,9 @@ from hiddenprobe.zoo.checks import TooManyRejected, check_networks
 from hiddenprobe.zoo.folder.index import FolderIndex
 from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.inventory import Inventory
-from hiddenprobe.zoo.published.reading import Reject
+from hiddenprobe.zoo.rejects import Reject, reject_table
 from hiddenprobe.zoo.table import ZooRecord, zoo_table
 from stages.jobs.files import Output
-from stages.jobs.rejects import reject_table
 from stages.jobs.shards import Facts, run_shards, write_parts
 from stages.jobs.stage import Context, Job
 from stages.jobs.summaries import INVENTORY_FILE, ZooSummary

@@ -13,11 +13,11 @@ import pyarrow as pa
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.core.storage import Location
-from hiddenprobe.zoo.published.reading import Files, Finding, Reject, Tally
+from hiddenprobe.zoo.published.reading import Files, Finding, Tally
 from hiddenprobe.zoo.published.settings import PublishedZoo
+from hiddenprobe.zoo.rejects import Reject, reject_table
 from hiddenprobe.zoo.table import SPLITS, ZooRecord, zoo_table
 from stages.jobs.files import Output
-from stages.jobs.rejects import reject_table
 from stages.jobs.shards import Facts, run_shards, write_parts
 from stages.jobs.stage import Context, Job
 from stages.jobs.summaries import ZooSummary

@@ -1,7 +1,5 @@
 """The files that stages read and write."""
 
-from __future__ import annotations
-
 import hashlib
 import shutil
 from collections.abc import Iterable, Iterator, Mapping

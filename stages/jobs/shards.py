@@ -4,8 +4,6 @@ Workers write their own files, so only small receipts reach the driver. A shard'
 its files. A shard without one is done again in a new folder, and so each row is committed exactly once.
 """
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace

@@ -1,7 +1,5 @@
 """What the runner gives a stage, and what it gets back. The runner owns keys, skipping and committing."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

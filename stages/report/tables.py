@@ -44,22 +44,13 @@ Intervals = Mapping[tuple[str | None, str], tuple[float, float] | None]
 
 
 def results(config: ReportConfig, fits: Sequence[ReportedFit]) -> pa.Table:
-    rows = [
-        (
-            fit.summary.method,
-            fit.summary.mode,
-            fit.summary.seed,
-            split,
-            metric,
-            value,
-            config.studied,
-            fit.case.value,
-        )
-        for fit in fits
-        for split, scores in fit.scores.items()
-        for metric, value in scores.items()
-    ]
-    return pa.Table.from_pylist([dict(zip(RESULTS.names, row, strict=True)) for row in rows], RESULTS)
+    rows = []
+    for fit in fits:
+        of_fit = fit.summary.model_dump(include={"method", "mode", "seed"})
+        of_fit |= {"study": config.studied, "study_value": fit.case.value}
+        for split, scores in fit.scores.items():
+            rows += [of_fit | {"split": split, "metric": name, "value": scores[name]} for name in scores]
+    return pa.Table.from_pylist(rows, RESULTS)
 
 
 def _cell(fits: Sequence[ReportedFit], split: str, metric: str | None = None) -> str:
@@ -152,14 +143,8 @@ def worst_errors(methods: Mapping[str, Sequence[ReportedFit]]) -> TextTable:
                 shown = task.label_values(np.array([labels[row], predicted[row]])).tolist()
                 true, guess = (cell if isinstance(cell, str) else f"{cell:.6g}" for cell in shown)
                 network = fit.test_rows["model_id"][int(target.rows[row])]
-                cells = {
-                    "method": method,
-                    "network": network,
-                    "target": target.name,
-                    "true": true,
-                    "predicted": guess,
-                }
-                mistakes.append((sizes[row], cells))
+                cells = {"method": method, "network": network, "target": target.name}
+                mistakes.append((sizes[row], cells | {"true": true, "predicted": guess}))
         rows += [cells for _, cells in sorted(mistakes, key=lambda mistake: -mistake[0])[:WORST]]
     return _filled_columns(rows) if rows else []
 
@@ -169,12 +154,11 @@ def subject(config: ReportConfig, fits: Sequence[ReportedFit]) -> list[str]:
     lines = []
     for case in config.cases:
         first = next(fit for fit in fits if fit.case == case)
-        task, rows, targets = first.task, first.test_rows, []
-        for name, units in case.targets.items():
-            if task.categorical:
-                targets.append(name)
-            else:
-                targets.append(f"{name} (in {units or 'the units of its column'})")
+        task, rows = first.task, first.test_rows
+        targets = [
+            name if task.categorical else f"{name} (in {units or 'the units of its column'})"
+            for name, units in case.targets.items()
+        ]
         kind = ""
         if task.categorical:
             names = task.classes or task.target_names or ()

@@ -37,10 +37,7 @@ class Executor(ABC):
 
     @abstractmethod
     def map(
-        self,
-        function: Callable[[Worker, Item], Result],
-        items: Sequence[Item],
-        request: Request,
+        self, function: Callable[[Worker, Item], Result], items: Sequence[Item], request: Request
     ) -> Iterator[Result]:
         """Call `function` on every item, and yield the results in any order.
 

@@ -28,8 +28,7 @@ class Workers(Settings):
 
 class BuildWorkers(Workers):
     shard_size: PositiveInt = Field(
-        8,
-        description="Runs, or batches of runs that train together, in one shard on a CPU.",
+        8, description="Runs, or batches of runs that train together, in one shard on a CPU."
     )
     gpus: float | None = Field(
         None,

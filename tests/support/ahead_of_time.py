@@ -12,7 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from hiddenprobe.core.devices import exact_float32, tf32_convolutions
+from hiddenprobe.core.devices import convolution_precision, exact_float32
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.networks.registry import get_family
@@ -51,7 +51,7 @@ def main(capability, folder):
     batch, images = zoo.split.take_resident(torch.arange(2)), torch.zeros(2, 3, 16, 16)
     with exact_float32():
         for capture, is_training in ((Capture(), False), (Capture(site="both", reduce="cells"), True)):
-            with tf32_convolutions() if is_training else nullcontext():
+            with convolution_precision("tf32") if is_training else nullcontext():
                 result = trace(batch, {"input": images.requires_grad_()}, capture)
                 result.hidden.sum().backward()
 

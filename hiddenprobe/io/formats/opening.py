@@ -138,7 +138,7 @@ def _open_torch_zip(data: bytes, limit: int) -> SavedObject:
     saved = PickledObject(TorchCheckpoint(data, limit))
     if saved.checkpoint.scripts and not saved.module_tensors(saved.root):
         raise WrongTensors(
-            "it is a TorchScript file without named tensors, such as a frozen module or a traced function",
+            "it is a TorchScript file without named tensors, such as a frozen module or a traced function"
         )
     return saved
 

@@ -79,7 +79,7 @@ class PickledObject(SavedObject):
                 if (parts := self._module_parts(submodule)) is None or ".quantized." in submodule.name[:200]:
                     raise WrongTensors(
                         f"its part '{name}' packs its tensors in a way that only its code can undo, as a "
-                        "quantised layer does",
+                        "quantised layer does"
                     )
                 pending.append((f"{name}.", parts))
         return tensors

@@ -1,7 +1,5 @@
 """Read what `torch.save`, `torch.jit.save` or `pickle.dump` wrote, with NumPy alone."""
 
-from __future__ import annotations
-
 import io
 import zipfile
 from collections.abc import Callable, Iterator, Mapping

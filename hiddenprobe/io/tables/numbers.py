@@ -14,7 +14,7 @@ MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "\u2013", "\
 _THOUSANDS = {".": "[, '\u00a0\u202f\u2019]", ",": "[. '\u00a0\u202f\u2019]"}
 _NUMBER = {
     mark: re.compile(
-        rf"([-+]?(?:(?:[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+|\d+)(?:\{mark}\d*)?|\{mark}\d+)(?:[eE][-+]?\d{{1,3}})?)\s*(%?)",
+        rf"([-+]?(?:(?:[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+|\d+)(?:\{mark}\d*)?|\{mark}\d+)(?:[eE][-+]?\d{{1,3}})?)\s*(%?)"
     )
     for mark, thousands in _THOUSANDS.items()
 }

@@ -5,11 +5,7 @@ A method's defaults are those of its first published benchmark.
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from hiddenprobe.methods.settings import (
-    DropoutRate,
-    ProbeCount,
-    ProbingSettings,
-)
+from hiddenprobe.methods.settings import DropoutRate, ProbeCount, ProbingSettings
 from hiddenprobe.methods.train_settings import Loss
 
 NOT_INRS = "networks that are not MLPs on 2-D points"

@@ -1,7 +1,5 @@
 """What the readers share."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,21 +15,12 @@ from hiddenprobe.io.archives import Archive, ArchiveEntry, open_archive
 from hiddenprobe.io.formats.torch_files import TorchCheckpoint
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.zoo.published.settings import PublishedZoo
+from hiddenprobe.zoo.rejects import Reject
 from hiddenprobe.zoo.table import SPLITS, ZooRecord
 
 MAX_TABLE_BYTES = 2**29  # of a split file or a table of metrics, decompressed
 ABSENT_FROM_ARCHIVE = "listed in the split but not in the archive"
-
 Files = Sequence[Location]
-
-
-class Reject(NamedTuple):
-    """A network of the zoo that cannot be used."""
-
-    model_id: str
-    split: str
-    reason: str
-    detail: str
 
 
 class Tally(NamedTuple):

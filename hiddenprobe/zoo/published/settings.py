@@ -211,8 +211,7 @@ class ThingiSdf(PublishedZoo):
     files = (sources.THINGI_SDFS, *sources.THINGI_TABLES)
 
     target: Literal["holes", "category"] = Field(
-        "holes",
-        description="`holes`: whether a closed shape of one piece has any. `category`: one of ten.",
+        "holes", description="`holes`: whether a closed shape of one piece has any. `category`: one of ten."
     )
 
     @property

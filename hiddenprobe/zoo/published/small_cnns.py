@@ -23,8 +23,9 @@ from hiddenprobe.io.archives import check_size, open_archive
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture, small_cnn
 from hiddenprobe.networks.state_dicts import finite
 from hiddenprobe.zoo.published import reading
-from hiddenprobe.zoo.published.reading import Files, Finding, Reject, Survey, Tally
+from hiddenprobe.zoo.published.reading import Files, Finding, Survey, Tally
 from hiddenprobe.zoo.published.settings import SmallCnnZoo
+from hiddenprobe.zoo.rejects import Reject
 from hiddenprobe.zoo.table import ZooRecord
 
 EXTRAS = {

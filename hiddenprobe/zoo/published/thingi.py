@@ -14,8 +14,9 @@ from hiddenprobe.io.archives import Archive, open_archive
 from hiddenprobe.io.formats.onnx_keras.keras_files import read_keras_weights
 from hiddenprobe.networks.registry import network_from_state_dict, parse_config
 from hiddenprobe.zoo.published import reading
-from hiddenprobe.zoo.published.reading import Files, Finding, Reject, SelectedFile, Survey, Tally
+from hiddenprobe.zoo.published.reading import Files, Finding, SelectedFile, Survey, Tally
 from hiddenprobe.zoo.published.settings import THINGI_CATEGORIES, ThingiSdf
+from hiddenprobe.zoo.rejects import Reject
 from hiddenprobe.zoo.table import ZooRecord
 
 EXTRAS = {"category": pa.string(), "euler_characteristic": pa.float64()}

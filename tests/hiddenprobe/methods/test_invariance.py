@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from benchmarks.tables import trace_table
 from hiddenprobe.methods.build import build_model
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.settings import ProbingSettings
@@ -14,7 +15,6 @@ from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.probes.fixed import random_bank
 from hiddenprobe.training.loading import load_traces
 from hiddenprobe.training.optimiser import Optimiser
-from hiddenprobe.zoo.tracer import trace_table
 from tests.support.zoos import (
     batch_of,
     info_of,

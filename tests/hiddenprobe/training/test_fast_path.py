@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.tables import trace_table
 from hiddenprobe.core.devices import convolves_in_tf32, exact_float32
 from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.registry import METHODS
@@ -23,7 +24,6 @@ from hiddenprobe.probes import fixed
 from hiddenprobe.training import self_test, trainer
 from hiddenprobe.training.loading import load_networks, load_traces
 from hiddenprobe.training.side_by_side import SideBySide, others_may_run
-from hiddenprobe.zoo.tracer import trace_table
 from tests.support.commands import wait_for
 from tests.support.graphs import ImitatedGraph, Recorder, imitate_cuda_graphs, take_gpu_branches
 from tests.support.zoos import (

@@ -12,8 +12,9 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io import archives
 from hiddenprobe.zoo.catalog import ZOOS
-from hiddenprobe.zoo.published.reading import Reject, Tally
+from hiddenprobe.zoo.published.reading import Tally
 from hiddenprobe.zoo.published.settings import PublishedZoo
+from hiddenprobe.zoo.rejects import Reject
 from hiddenprobe.zoo.table import ZooRecord
 from tests.support import miniatures
 

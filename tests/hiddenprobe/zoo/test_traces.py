@@ -7,12 +7,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from benchmarks.tables import trace_table
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.kernels.batch_sizes import BatchSizer
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.training.loading import load_networks, load_traces
-from hiddenprobe.zoo.tracer import Tracer, trace_table
+from hiddenprobe.zoo.tracer import Tracer
 from tests.support.zoos import batch_of, padded_table, random_cnns, written
 
 CPU = torch.device("cpu")

@@ -72,7 +72,7 @@ def _attach_by_order(model: Config, stored: StoredWeights) -> None:
     owners = [layer for layer in _layers(model) if any(map(_has_weights, _leaves(layer)))]
     if len(owners) != len(stored.layers):
         raise WrongTensors(
-            f"the model has {len(owners)} layers with weights, and the file {len(stored.layers)}",
+            f"the model has {len(owners)} layers with weights, and the file {len(stored.layers)}"
         )
     for owner, tensors in zip(owners, stored.layers.values(), strict=True):
         if class_of(owner) not in MODEL_CLASSES:

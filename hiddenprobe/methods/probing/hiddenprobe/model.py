@@ -1,5 +1,6 @@
 """The default method: probes, and a neural head or a kernel head, of which a fit keeps the better."""
 
+from dataclasses import fields
 from typing import cast
 
 import numpy as np
@@ -47,15 +48,8 @@ class HiddenProbe(ProbingModel):
         traced, weight_statistics = super().to_input(batch), None
         if self.reads_weights and isinstance(self.readout, KernelReadout) and isinstance(batch, NetworkBatch):
             weight_statistics = weight_block(batch, self.largest)
-        return ExtendedTrace(
-            traced.output,
-            traced.hidden,
-            traced.architectures,
-            traced.capture,
-            traced.probes,
-            picture,
-            weight_statistics,
-        )
+        own_fields = {field.name: getattr(traced, field.name) for field in fields(traced)}
+        return ExtendedTrace(**own_fields, picture=picture, weight_statistics=weight_statistics)
 
     def precompute(self, batch: Batch) -> Tensor:
         """Return the redrawn pictures, which stay the same while the probes do."""

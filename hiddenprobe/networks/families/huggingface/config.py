@@ -35,8 +35,7 @@ class HuggingFaceConfig(ArchitectureConfig):
         None, description="The model that was fine-tuned, as a folder or a Hub name. Adapters name their own."
     )
     subtract_base: bool | None = Field(
-        None,
-        description="Whether traces and weights are differences from the base's. By default they are.",
+        None, description="Whether traces and weights are differences from the base's. By default they are."
     )
     tokenizer: FolderOrHubName | None = Field(
         None,

@@ -1,11 +1,21 @@
 """`rejects.parquet`, which lists what `ingest` left out and why."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from hiddenprobe.core import arrow
-from hiddenprobe.zoo.published.reading import Reject
+
+
+class Reject(NamedTuple):
+    """A network of the zoo that cannot be used."""
+
+    model_id: str
+    split: str
+    reason: str
+    detail: str
+
 
 REJECTS = arrow.versioned("rejects", 1, [(name, pa.string()) for name in Reject._fields])
 
