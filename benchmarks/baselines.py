@@ -137,8 +137,5 @@ def channel_tokens(model: Any, targets: Sequence[dict[str, Tensor]]) -> Tensor:
     logits, trajectories = run_transformers(targets, routes["tokens"], routes["input"])
     first, second, final = readout.channel(trajectories).chunk(3, 1)
     groups = [first, readout.fuse(torch.cat([second, final], 2)), readout.logit(logits) + readout.probe]
-    return readout.head(
-        torch.cat(
-            [group + group_embedding for group, group_embedding in zip(groups, readout.kinds, strict=True)], 1
-        )
-    )
+    tokens = [group + kind for group, kind in zip(groups, readout.kinds, strict=True)]
+    return readout.forward_head(readout.head.encode(torch.cat(tokens, 1)))

@@ -259,7 +259,7 @@ def test_a_state_dict_loses_no_array():
 @pytest.mark.parametrize("missing", [None, "", " ", "N/A", "?", "NA", "-", float("nan"), pd.NA])
 @pytest.mark.parametrize("labels", [LABELS, ["clean", "backdoored"] * 6, [True, False] * 6])
 def test_a_network_with_a_missing_label_is_left_out_and_named(labels, missing):
-    with pytest.warns(UserWarning, match=r"cannot be used \(1\): absent\.pt \(unreadable\)"):
+    with pytest.warns(UserWarning, match=r"left out: absent\.pt: unreadable"):
         predictor = fit([*labels, missing], [*MODELS, "absent.pt"])
     assert predictor.predict(MODELS).embeddings.tolist() == fit(labels).predict(MODELS).embeddings.tolist()
 

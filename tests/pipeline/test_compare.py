@@ -144,7 +144,7 @@ def test_the_stage_compares_a_network_with_other_outputs(folder, tmp_path):
     out = assert_the_stage_equals_the_command(
         tmp_path, {"family": "mlp", "activation": "relu"}, "base.pt", RELU
     )
-    assert "Compared 6 networks" in out
+    assert "Compared 7 networks" in out
 
 
 def test_the_stage_compares_adapters_with_their_base(tmp_path):

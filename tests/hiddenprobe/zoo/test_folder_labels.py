@@ -88,7 +88,7 @@ FORMATS = {
 def test_each_way_of_saving_gives_the_clean_files_result(index_labels, way):
     index = index_labels(FORMATS[way])
     assert [(entry.name, entry.label, entry.split) for entry in index.labels.rows] == EXPECTED
-    assert (index.labels.task.classes, index.warnings) == (None, [])
+    assert (index.labels.task.classes, index.log.warnings()) == (None, [])
 
 
 def with_labels(*cells, delimiter=","):
@@ -152,7 +152,7 @@ def unlabelled(index):
 def test_what_does_not_match_is_named(index_labels):
     content = CLEAN.replace("0.5", "n/a") + "gone.pt,0.2,train\na.pt,93.5%,train\nTotal,lots,\n"
     index = index_labels(content)
-    assert index.warnings == [
+    assert index.log.warnings() == [
         "Labels without a file (2): gone.pt, Total.",
         "Duplicate rows, taken once (1): a.pt.",
     ]
@@ -176,8 +176,8 @@ def test_a_workbook_gives_the_entries_of_its_csv_and_names_its_other_sheets(inde
     expected = index_labels("\n".join(",".join(map(str, row)) for row in rows), test_share=0)
     index = index_labels(workbook(*rows, more_sheets=["plots"]), test_share=0)
     assert index.labels.rows == expected.labels.rows
-    assert index.warnings == [
-        *expected.warnings,
+    assert index.log.warnings() == [
+        *expected.log.warnings(),
         "Sheets skipped, since only a workbook's first is read (1): plots.",
     ]
 
@@ -194,7 +194,7 @@ def test_what_else_lies_in_the_folder_is_named(index_labels, tmp_path):
         (tmp_path / "zoo" / name).touch()
     index = index_labels(CLEAN + "named.bin,1,train")
     assert unlabelled(index) == ["caf\\xe9.pt", "optimizer.pt"]
-    assert index.warnings == [
+    assert index.log.warnings() == [
         "Hidden files and folders skipped (1): .ipynb_checkpoints.",
         "Files skipped, since they do not end as a checkpoint does (1): model.bak.",
     ]
