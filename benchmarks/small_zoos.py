@@ -5,77 +5,94 @@ fit is scored on the zoo's whole test split.
 """
 
 import argparse
-import copy
 import json
+import time
 from collections.abc import Iterator
-from typing import Any, cast
+from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
 
 from hiddenprobe.api.stored_runs import StoredRun
-from hiddenprobe.methods.probing.hiddenprobe.model import HiddenProbe
+from hiddenprobe.core import arrow
 from hiddenprobe.methods.spec import resolve_method
-from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.predictor.model import Predictor
-from hiddenprobe.training import evaluation, trainer
+from hiddenprobe.tasks.registry import task_fields
+from hiddenprobe.training import evaluation
 from hiddenprobe.training.data import SplitDataset
+from hiddenprobe.training.fitting import fit_predictor
 from hiddenprobe.training.loading import load_networks
+from hiddenprobe.zoo import padded
 from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.table import LABELS, TRAIN_AND_VAL, SplitSizes, rows_in_split
 
 VAL_SHARE = 0.15
 # The baselines' small size suits such zoos. Published trees need more networks to split at all.
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "default": ("hiddenprobe", {}),
+    "traces only": ("hiddenprobe", {"weight_statistics": False}),
     "probegen": ("probegen", {"size": "small", "epochs": 30, "loss": "standardised-mse"}),
     "statnn": ("statnn", {"size": "small", "epochs": 100, "loss": "standardised-mse"}),
     "lightgbm": ("lightgbm", {"size": "small", "features": "statistics"}),
 }
 
 
-def draw(pool: SplitDataset, count: int, seed: int) -> list[SplitDataset]:
-    """Return a train and a validation split that together hold `count` networks."""
+def draw(pool: SplitDataset, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows of a train and a validation split that together hold `count` networks."""
     names, groups = np.unique(pool.rows["group"].to_numpy(), return_inverse=True)
     rank = np.random.default_rng(seed).permutation(len(names))[groups]
     rows = np.argsort(rank, kind="stable")[:count]
     validates = rank[rows] < VAL_SHARE * (rank[rows].max() + 1)
-    return [
-        SplitDataset(pool.rows.take(part), cast(NetworkBatch, pool.take(part)).take)
-        for part in (rows[~validates], rows[validates])
-    ]
+    return rows[~validates], rows[validates]
 
 
-def fits(zoo: ZooInfo, train: SplitDataset, val: SplitDataset, seed: int) -> Iterator[tuple[str, Predictor]]:
-    for title, (name, settings) in METHODS.items():
-        predictor = trainer.new_predictor(resolve_method(name, settings, zoo=zoo.traits), zoo, None, seed)
-        history = trainer.fit(predictor, train, val, seed)
-        if name == "hiddenprobe":  # the setting does not change the neural head, so that is trained once
-            twin = copy.deepcopy(predictor)
-            twin.method = twin.method.changed({"weight_statistics": False})
-            cast(HiddenProbe, twin.model).reads_weights = False
-            evaluation.finish(twin, history, train, val)
-            yield "traces only", twin
-        evaluation.finish(predictor, history, train, val)
-        yield title, predictor
-
-
-def measure(experiment: str, root: str, counts: list[int], seeds: int) -> Iterator[dict[str, Any]]:
-    files, summary = StoredRun(experiment, root).networks()
-    zoo = ZooInfo(**summary["zoo"])
-    pool, test = (
-        load_networks([file for file in files if file.name.startswith(splits)], torch.device("cpu"))
-        for splits in (("train", "val"), ("test",))
+def fit(
+    title: str, zoo: ZooInfo, pool: SplitDataset, train: np.ndarray, val: np.ndarray, seed: int
+) -> Predictor:
+    """Fit one of METHODS on these rows, as on a split that was drawn for it."""
+    rows = {"train": train, "val": val, TRAIN_AND_VAL: np.concatenate([train, val])}
+    train_groups, val_groups = (len(set(pool.groups[part])) for part in (train, val))
+    result = fit_predictor(
+        resolve_method(*METHODS[title], zoo=zoo.traits),
+        zoo,
+        lambda split: pool.subset(rows[split]),
+        SplitSizes(len(train), len(val), train_groups, val_groups, is_drawn=True),
+        bank=None,
+        seed=seed,
+        device=torch.device("cpu"),
+        scored=(),
+        observe=lambda history, done: None,
+        fast=False,
     )
-    for count in counts:
-        for seed in range(seeds):
-            train, val = draw(pool, count, seed)
-            for title, predictor in fits(zoo, train, val, seed):
-                scores = evaluation.evaluate(predictor, test, "test").scores
-                score, is_kernel = (
-                    scores.get("roc_auc", scores[zoo.task.metric]),
-                    predictor.method.dump().get("head") == "kernel",
-                )
-                yield {"networks": count, "seed": seed, "method": title, "kernel": is_kernel, "score": score}
+    return result.predictor
+
+
+def measure(
+    experiment: str, root: str, counts: list[int], seeds: int, titles: list[str]
+) -> Iterator[dict[str, Any]]:
+    run = StoredRun(experiment, root)
+    files, summary = run.networks()
+    zoo, labels = ZooInfo(**summary["zoo"] | task_fields(run.task)), run.labels()
+    if labels is None:
+        labels = arrow.read(files, padded.SCHEMA, LABELS.names).sort_by("model_id")
+    pool, test = (
+        load_networks(files, torch.device("cpu"), labels=rows_in_split(labels, split))
+        for split in (TRAIN_AND_VAL, "test")
+    )
+    for count, seed, title in product(counts, range(seeds), titles):
+        started = time.process_time()
+        predictor = fit(title, zoo, pool, *draw(pool, count, seed), seed)
+        seconds, scores = time.process_time() - started, evaluation.evaluate(predictor, test, "test").scores
+        score = scores.get("roc_auc", scores[zoo.task.metric])
+        yield {
+            "networks": count,
+            "seed": seed,
+            "method": title,
+            "score": score,
+            "coverage": scores.get("coverage"),
+            "seconds": seconds,
+        }
 
 
 def main() -> None:
@@ -84,8 +101,9 @@ def main() -> None:
     parser.add_argument("--root", default="runs")
     parser.add_argument("--networks", type=int, nargs="+", default=[30, 100, 300])
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     options = parser.parse_args()
-    for row in measure(options.experiment, options.root, options.networks, options.seeds):
+    for row in measure(options.experiment, options.root, options.networks, options.seeds, options.methods):
         print(json.dumps(row), flush=True)
 
 

@@ -67,7 +67,7 @@ class Runner:
             if sections := list(dict.fromkeys(filter(None, needs))):
                 if self.choice.on_ray:
                     self.log(f"Connecting to Ray. Its log goes to {self.log_file}")
-                files = [Location.of(file) for node in pending for file in node.reads]
+                files = [Location.of(file) for node in pending for file in node.shared_files]
                 self._executor = stack.enter_context(
                     self.choice.open(self.resources, sections, self.index.root, self.scratch, files)
                 )

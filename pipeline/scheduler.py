@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.units import format_duration
 from pipeline.planning.nodes import Node
 from pipeline.store.index import ArtifactIndex
@@ -100,7 +101,7 @@ class Scheduler:
         node = self.nodes[job]
         try:
             self.index.directory(node).commit(node, job, success, self.force)
-        except OSError as error:
+        except (OSError, InputError) as error:
             self._fail(job, Failure.of(error))
             return
         self.running.pop(job, None)

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import TextIO
@@ -14,10 +14,21 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from hiddenprobe.core.errors import as_text
 from hiddenprobe.core.paths import printable
 from stages.executors.ray_nodes import LOG_FORMAT
 
 QUIET_SECONDS = 10  # between the progress lines of one job, where there is no terminal to draw bars on
+
+
+def shown(text: str) -> str:
+    """Return the text in a form that a terminal can print, and does not act on."""
+    return as_text(printable(text))
+
+
+def warn_on_stderr(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {shown(warning)}", file=sys.stderr)
 
 
 class Terminal:
@@ -29,7 +40,7 @@ class Terminal:
         self.last_line: dict[str, tuple[float, str]] = {}
 
     def log(self, text: str, style: str | None = None) -> None:
-        self.console.print(printable(text), style=style, soft_wrap=True)
+        self.console.print(shown(text), style=style, soft_wrap=True)
 
     def warn_once(self, text: str) -> None:
         if text not in self._warnings:
@@ -38,12 +49,12 @@ class Terminal:
 
     def table(self, rows: Sequence[Sequence[str]], whole_first: bool = False) -> None:
         """Print a table that fits the terminal. With `whole_first`, its first column is not folded."""
-        table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False)
+        table = Table(*map(shown, rows[0]), box=box.SIMPLE_HEAD, pad_edge=False)
         for column in table.columns:
             column.overflow = "fold"
         table.columns[0].no_wrap = whole_first
         for row in rows[1:]:
-            table.add_row(*map(printable, row))
+            table.add_row(*map(shown, row))
         self.console.print(table)
 
     def progress(self, name: str, done: float, note: str) -> None:
@@ -54,8 +65,8 @@ class Terminal:
                 self.log(f"{name}: {done:.0%}, {note}")
             return
         if name not in self.tasks:
-            self.tasks[name] = self.bars.add_task(name, total=1, note=note)
-        self.bars.update(self.tasks[name], completed=done, note=note)
+            self.tasks[name] = self.bars.add_task(shown(name), total=1, note=note)
+        self.bars.update(self.tasks[name], completed=done, note=shown(note))
 
     def end_progress(self, name: str) -> None:
         if self.bars and name in self.tasks:

@@ -45,6 +45,7 @@ class PadSpec:
     pad: PadConfig
     forward: str
     holdout: Holdout | None = None  # of a zoo whose labels are in its own table
+    label_range: tuple[float, float] | None = None
     is_folder: bool = False
     misfits: frozenset[str] = frozenset()  # a folder's networks that are not to be kept
 
@@ -71,6 +72,7 @@ def run(job: Job[PadSpec], context: Context) -> PadSummary:
         zoo = describe_zoo(kept, task, config.forward)
     else:
         zoo = ZooInfo.of(architectures, task, forward=config.forward)
+        zoo = zoo.model_copy(update={"label_range": config.label_range})
     padding = choose_padding(architectures, config.pad.max_waste)
     run_shards(job, context, partial(_pad, config.forward, padding, zoo.max_depth), shards, "pad")
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +56,8 @@ def run(job: Job[Capture], context: Context) -> TraceSummary:
     batch_size = context.resources.trace.batch_size
     cpu_batch_size = max(together, math.ceil(CPU_BATCH_BYTES / row_bytes))
     set_up = partial(_set_up, job.config, bank, batch_size, cpu_batch_size)
-    receipts = run_shards(job, context, Streamed(_read, set_up, partial(_write, job.config)), shards, "trace")
+    steps = Streamed(partial(_read, job.zoo_source), set_up, partial(_write, job.config))
+    receipts = run_shards(job, context, steps, shards, "trace")
 
     facts = [receipt.facts for receipt in receipts.values()]
     if warning := devices.unused_gpu_warning(context.executor.request("trace"), facts[-1]["device"]):
@@ -100,19 +102,19 @@ def _disk_cost(capture: Capture, bank: fixed.Bank, pad: PadSummary) -> int:
     from hiddenprobe.zoo.tracer import routes_on
 
     routes = routes_on(bank, "cpu")
-    example = blank_trace(pad.zoo.architecture, routes, capture).stored()
+    example = blank_trace(pad.zoo.architecture, routes, capture)
     _, _, responses, numbers = example.hidden.shape
-    unit_bytes = responses * numbers * example.hidden.element_size()
+    unit_bytes = responses * numbers * np.dtype(capture.dtype).itemsize
     return sum(
         count * (example.output.nbytes + unit_bytes * len(unit_layers(widths, capture)))
         for widths, count in pad.widths
     )
 
 
-def _read(span: RowSpan) -> pa.Table:
+def _read(zoo_source: Path | None, span: RowSpan) -> pa.Table:
     columns = [*IDENTITY_COLUMNS, "weights", "shapes", REFERENCE.name]
     rows = pa.concat_tables(arrow.read_slice(span.files, padded.SCHEMA, columns, span.start, span.stop))
-    return rows.combine_chunks()
+    return padded.found_under(rows.combine_chunks(), zoo_source)
 
 
 def _set_up(
@@ -141,4 +143,4 @@ def _write(capture: Capture, name: str, result: tuple[traces.TracedRows, Facts],
     return facts | {"ended": time.time(), "overflowing": traced.overflowing}
 
 
-STAGE = Stage("trace", 1, run, needs=lambda config: "trace")
+STAGE = Stage("trace", 2, run, needs=lambda config: "trace")

@@ -33,7 +33,7 @@ def run(job: Job[TrainSpec], context: Context) -> WorkerJob:
 def _train_and_score(
     fit: Fit, warnings: list[str], split_sizes: dict[str, int], output: Output, worker: Worker
 ) -> FitSummary:
-    predictor, history, evaluations = fit.run(worker, ("val", "test", HOLDOUT))
+    predictor, history, evaluations = fit.run(worker, ("test", HOLDOUT))
     write_predictions(predictor.task, evaluations.values(), output)
     output.write("curve.json", json.dumps({"format_version": 1, "curve": history.curve}, indent=1).encode())
     save_predictor(predictor, output)
@@ -57,6 +57,7 @@ def _train_and_score(
         warnings=history.warnings,
         zoo_warnings=warnings,
         split_sizes=split_sizes,
+        is_cross_validated=predictor.record.is_cross_validated,
         uncalibrated=predictor.calibration and predictor.calibration.shortfall(predictor.task),
         note="; ".join(filter(None, notes)),
     )

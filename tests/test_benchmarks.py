@@ -34,7 +34,7 @@ def test_a_small_zoo_is_drawn_by_whole_groups():
     modules, groups = alike("mlp", ["relu"], 60), np.arange(60) // 3
     networks = batch_of(modules)
     pool = SplitDataset(pa.table({"label": np.arange(60.0), "group": groups}), networks.take)
-    train, val = small_zoos.draw(pool, 30, 0)
+    train, val = map(pool.subset, small_zoos.draw(pool, 30, 0))
     assert (len(train), len(val)) == (24, 6)
     assert not set(train.rows["group"]) & set(val.rows["group"])
     assert torch.equal(val.take(np.arange(6)).values, networks.take(val.labels.astype(int)).values)

@@ -10,12 +10,13 @@ from hiddenprobe.api.networks import Networks, check_several, sources_of, warn
 from hiddenprobe.comparison.comparing import compare_networks
 from hiddenprobe.comparison.prober import Prober
 from hiddenprobe.comparison.result import Comparison
-from hiddenprobe.core.devices import usable_device
+from hiddenprobe.core.devices import cpu_by_default, usable_device
 from hiddenprobe.io.find import distinct
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.sources import Source
 
 
+@cpu_by_default()
 def compare(
     networks: Networks,
     architecture: Mapping[str, Any],

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,11 @@ from torch.utils.data import Dataset
 
 from hiddenprobe.api.stored_runs import StoredRun
 from hiddenprobe.core import arrow
+from hiddenprobe.core.devices import cpu_by_default
 from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.storage import Location
 from hiddenprobe.core.user_code import needs_trusted_code
 from hiddenprobe.io.batches import batch_reader
-from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.module import module_tracing
 from hiddenprobe.networks.registry import get_family, parse_architecture
 from hiddenprobe.zoo import padded, traces
@@ -73,11 +74,13 @@ class ZooDataset(StoredDataset):
     """Items have `model_id`, `group`, `split`, `label` and `state_dict`."""
 
     factory: str | None = None
+    source: Path | None = None
 
+    @cpu_by_default()
     def __getitem__(self, index: int) -> Item:
         item, row = self.stored_row(index)
         if padded.has_references(row):
-            row = self._with_trusted_factory(row)
+            row = self._with_trusted_factory(padded.found_under(row, self.source))
         network = batch_reader(row, padded.layouts(row), torch.device("cpu"))(np.zeros(1, int))
         (architecture,) = network.architectures
         return item | {
@@ -100,16 +103,14 @@ class ZooDataset(StoredDataset):
 class TraceDataset(StoredDataset):
     """Items have `model_id`, `group`, `split`, `label`, and a `Trace`'s `output`, `hidden` and `layer`."""
 
-    capture: Capture
     units: int  # of the zoo's largest network
 
+    @cpu_by_default()
     def __getitem__(self, index: int) -> Item:
         item, row = self.stored_row(index)
         output, hidden = (
-            torch.tensor(arrow.numbers(row[name], np.dtype(dtype)))
-            .view(row[f"{name}_shape"][0].as_py())
-            .float()
-            for name, dtype in (("output", "float32"), ("hidden", self.capture.dtype))
+            torch.tensor(arrow.numbers(row, name)).view(row[f"{name}_shape"][0].as_py()).float()
+            for name in ("output", "hidden")
         )
         layer, missing = torch.tensor(arrow.flat(row["layer"])[0]).long(), self.units - len(hidden)
         return item | {
@@ -149,6 +150,7 @@ def load_zoo(
     """
     run = StoredRun(experiment, root)
     dataset = ZooDataset(run, run.networks().files, padded.SCHEMA, split)
+    dataset.source = run.source
     dataset.factory = None if factory is None else module_tracing.name_of(factory)
     return dataset
 
@@ -165,9 +167,8 @@ def load_traces(experiment: PathName, root: PathName = "runs", split: str | None
         InputError: If the experiment has not run as far as `trace`.
     """
     run = StoredRun(experiment, root)
-    files, summary = run.traces()
+    files = run.traces().files
     dataset = TraceDataset(run, files, traces.SCHEMA, split)
-    dataset.capture = Capture(**summary["capture"])
     shapes, labels = arrow.read(files, traces.SCHEMA, [*LABELS.names, "hidden_shape"]), run.labels()
     if labels is not None:
         shapes = join_labels(shapes, labels)

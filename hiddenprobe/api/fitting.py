@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import nn
 
 from hiddenprobe.api.arguments import architecture_config, method_and_bank, method_name
-from hiddenprobe.api.labels import zoo_labels
+from hiddenprobe.api.labels import target_name, zoo_labels
 from hiddenprobe.api.networks import Networks, check_several, sources_of, warn
 from hiddenprobe.api.predicting import TrainedPredictor
 from hiddenprobe.api.progress import progress_bar
-from hiddenprobe.core.devices import usable_device
+from hiddenprobe.core.devices import cpu_by_default, forked_generators, usable_device
 from hiddenprobe.core.errors import InputError, as_public_errors
 from hiddenprobe.io.batches import batch_of
 from hiddenprobe.io.checkpoint import LoadedNetwork
@@ -33,15 +32,16 @@ from hiddenprobe.predictor.ensemble import Ensemble
 from hiddenprobe.predictor.inference import EVAL_BATCH
 from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.fitting import fit_predictor
-from hiddenprobe.zoo.checks import check_zoo
+from hiddenprobe.zoo.checks import check_and_split, check_labels
 from hiddenprobe.zoo.inventory import Inventory
 from hiddenprobe.zoo.labels import describe_zoo, labelled_networks, labels_table
-from hiddenprobe.zoo.splits import split_zoo
+from hiddenprobe.zoo.table import SplitSizes, rows_in_split
 from hiddenprobe.zoo.tracer import Tracer, routes_on
 
 SPLIT_FRACTIONS = {"train": 0.85, "val": 0.15}
 
 
+@cpu_by_default()
 def fit(
     networks: Networks,
     labels: Sequence[Any] | np.ndarray,
@@ -74,8 +74,10 @@ def fit(
         cached: Whether to train on fixed probes, as the suffix "-cached" of a name says.
         probes: Their number, or the probes themselves: an array, texts, or the path of either or of a folder
             of images. They are a cached method's bank, and where a joint method's start.
-        split: "train", "val" or "test" for each network. By default 15% of the groups are "val".
-        groups: For each network, a value that it shares with those that must lie in the same split.
+        split: "train", "val" or "test" for each network. By default 15% of the groups are "val", or on a
+            small zoo the default method trains on all, and validates by leaving out each group in turn.
+        groups: For each network, a value that it shares with those that must lie in the same split. By
+            default near copies, such as the checkpoints of one run, are found from their weights.
         seed: The seed of the split, the initial weights and the batches.
         device: Where to train.
         fast_path: Whether steps on CUDA may use the Triton kernels, CUDA graphs and TF32.
@@ -83,7 +85,7 @@ def fit(
         **settings: The method's keys, as in an experiment file.
 
     Returns:
-        The predictor at the epoch that scored best on the validation split, calibrated on that split.
+        The predictor that validated best, calibrated on its validation errors.
 
     Raises:
         InputError: Naming the argument or the network that is wrong.
@@ -102,9 +104,8 @@ def fit(
     rows = zoo_labels(given.inventory, given.names, labels, task, groups, split)
     if len({row.group for row in rows.rows}) < 2:
         raise InputError("fit needs at least two labelled networks, in at least two groups.")
-    if split is None:
-        rows = split_zoo(rows, SPLIT_FRACTIONS, seed)
-    warn(given.log.warnings() + check_zoo(given.inventory, rows, noun=given.noun))
+    rows, zoo_warnings = check_and_split(given.inventory, rows, SPLIT_FRACTIONS, seed, noun=given.noun)
+    warn(given.log.warnings() + zoo_warnings + check_labels(rows))
 
     zoo = describe_zoo(labelled_networks(given.inventory, rows), rows.task)
     table = labels_table(given.inventory, rows)
@@ -118,7 +119,7 @@ def fit(
 
     with (
         as_public_errors(spec.import_path),
-        torch.random.fork_rng([]),
+        forked_generators(device),
         torch.inference_mode(False),
         torch.enable_grad(),
     ):
@@ -129,12 +130,14 @@ def fit(
                 spec,
                 zoo,
                 partial(_load_split, given.loaded, table, device, tracer),
+                SplitSizes.of(table, is_drawn=split is None),
                 bank=bank,
                 seed=seed,
                 device=device,
-                scored=("val", "test"),
+                scored=["test"],
                 observe=observe,
                 fast=fast_path and device.type == "cuda",
+                target=target_name(labels),
             )
     warn(filter(None, [result.history.probe_warning]))
     return TrainedPredictor(Ensemble([result.predictor]))
@@ -178,7 +181,7 @@ def _load_split(
     tracer: Tracer | None,
     split: str,
 ) -> SplitDataset:
-    rows = table.filter(pc.field("split") == split)
+    rows = rows_in_split(table, split)
     networks = [loaded[name] for name in rows["model_id"].to_pylist()]
     batch = batch_of(networks or [next(iter(loaded.values()))]).to(device)  # no batch can be made of nothing
     by_reference = isinstance(batch, ReferenceBatch)

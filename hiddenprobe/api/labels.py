@@ -12,6 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from hiddenprobe.core.errors import InputError
+from hiddenprobe.io.tables.label_tables import column_name
 from hiddenprobe.io.tables.numbers import is_missing, is_number, number
 from hiddenprobe.tasks.class_names import one_spelling
 from hiddenprobe.tasks.labels import LabelColumn
@@ -46,8 +47,16 @@ def read_labels(labels: Any, names: Sequence[str], task_name: Any) -> tuple[Task
         and task.outputs == len(values)
         and all(is_number(cells[row]) for row in values)
     ):
-        warnings.warn("each label is text, and so a class of its own. Give numbers as numbers.", stacklevel=4)
+        warnings.warn("each label is text, and so a class of its own. Give numbers as numbers.", stacklevel=5)
     return task, values
+
+
+def target_name(labels: Any) -> str | None:
+    """Return the name of the labels' column, if they are one column and it has any."""
+    columns = list(
+        getattr(labels, "column_names", getattr(labels, "columns", [getattr(labels, "name", None)]))
+    )
+    return column_name(columns[0]) or None if len(columns) == 1 and isinstance(columns[0], str) else None
 
 
 def _lists_classes(labels: Any, cells: Mapping[int, Any]) -> bool:
@@ -91,7 +100,10 @@ def _label_column(name: str, cells: Mapping[int, Any], names: Sequence[str]) -> 
                 "list with one for each target. For sets of classes, give task='multilabel'."
             )
     is_numeric = any(map(_is_real, cells.values())) or not cells
-    return LabelColumn(name, cells, is_numeric, lambda: _numbers(cells, names), names.__getitem__)
+    has_booleans = any(isinstance(cell, bool) for cell in cells.values())
+    return LabelColumn(
+        name, cells, is_numeric, lambda: _numbers(cells, names), names.__getitem__, has_booleans
+    )
 
 
 def _numbers(cells: Mapping[int, Any], names: Sequence[str]) -> dict[int, float]:
@@ -124,7 +136,8 @@ def zoo_labels(
     for index, label in label_of.items():
         where = f"split, for {names[index]}"
         own_split = split_named(str(split_cells[index]).strip(), where) if split_cells else ""
-        rows.append(LabelRow(names[index], spelling[group_of[index]], own_split, label))
+        has_group = group_of[index] != own_groups[index]
+        rows.append(LabelRow(names[index], spelling[group_of[index]], own_split, label, {}, has_group))
     return ZooLabels(rows, task, "labels" if split is None else "labels and split")
 
 

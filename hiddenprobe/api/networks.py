@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.errors import InputError, as_text
 from hiddenprobe.core.paths import expand_home
 from hiddenprobe.io.checkpoint import LoadedNetwork
 from hiddenprobe.io.find import NothingFound, checkpoint_at, find_networks, named_source
@@ -18,6 +18,7 @@ from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.read import read_networks, usable
 from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.config import ArchitectureConfig
+from hiddenprobe.networks.model_folders import HUB_PREFIX
 from hiddenprobe.networks.registry import get_family
 
 PathName = str | os.PathLike[str]
@@ -56,7 +57,7 @@ def _found_in(item: Network, config: ArchitectureConfig, log: ReadingLog) -> lis
     """Return what a folder in a list holds. One that is itself a checkpoint is just that one."""
     if not isinstance(item, str | os.PathLike) or not is_folder(item):
         return []
-    if checkpoint_at(expand_home(item), get_family(config.family)):
+    if not str(item).startswith(HUB_PREFIX) and checkpoint_at(expand_home(item), get_family(config.family)):
         return []
     try:
         found = find_networks([os.fsdecode(item)], config, log)
@@ -82,6 +83,6 @@ def read(network: Network, name: str, config: ArchitectureConfig) -> LoadedNetwo
 
 
 def warn(messages: Iterable[str]) -> None:
-    """Warn the caller of the public function that calls this."""
+    """Warn the caller of the public function that calls this, past that function's decorator."""
     for message in messages:
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(as_text(message), stacklevel=4)

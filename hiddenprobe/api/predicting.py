@@ -11,7 +11,7 @@ from torch import nn
 
 from hiddenprobe.api.arguments import method_name
 from hiddenprobe.api.networks import Network, Networks, check_several, sources_of, warn
-from hiddenprobe.core.devices import usable_device
+from hiddenprobe.core.devices import cpu_by_default, usable_device
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.checkpoint import LoadedNetwork
@@ -68,6 +68,7 @@ class TrainedPredictor:
             raise InputError(f"{network} holds {len(values):,} networks. For several, call 'predict'.")
         return values[0].tolist()
 
+    @cpu_by_default()
     def predict(self, networks: Networks, **settings: Any) -> Predictions:
         """Return the predictions for several networks, and warn of each that is unfamiliar.
 
@@ -84,8 +85,9 @@ class TrainedPredictor:
         log, names = ReadingLog(strict=True), list[str]()
         predictions = self._ensemble.score(noting_names(self._read(networks, settings, log), names))
         warn(log.warnings() + unfamiliar_warnings(predictions, names))
-        return predictions
+        return replace(predictions, values=self._predictor.task.typed(predictions.values))
 
+    @cpu_by_default()
     def explain(self, networks: Networks, **settings: Any) -> Explanation:
         """Return how much each layer and each probe moved each network's prediction.
 
@@ -108,6 +110,7 @@ class TrainedPredictor:
         sources = sources_of(networks, self._predictor.zoo.config, log)
         return self._ensemble.read((replace(source, settings=settings) for source in sources), log)
 
+    @cpu_by_default()
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the predictor.
 

@@ -1,20 +1,22 @@
 """Find the tables that an experiment's last run left under a root."""
 
 import os
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple, NoReturn
 
 import pyarrow as pa
 
 from hiddenprobe.core import arrow, migrations
-from hiddenprobe.core.errors import InputError, check_version, unknown
+from hiddenprobe.core.errors import InputError, check_version, listed, unknown
+from hiddenprobe.core.paths import absolute_path
+from hiddenprobe.core.run_records import Entry, RunRecord
 from hiddenprobe.core.storage import Location
 from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.tasks.task import Task
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.table import LABELS
 
-RECORD_VERSION = MANIFEST_VERSION = 1
+MANIFEST_VERSION = 1
 ONE_VALUE = "is a study with several {}. Run one value of it with --set, and load that."
 
 
@@ -31,7 +33,10 @@ class StoredRun:
             raise InputError(f"experiment: expected a name or a YAML file, not {experiment!r:.60}.")
         path, self.root = PurePath(experiment), Location.of(root)
         self.name = path.stem if path.suffix.lower() in (".yaml", ".yml") else path.name
-        self.tables = migrations.run_tables(self._record())
+        record = RunRecord(self.root, self.name)
+        file = absolute_path(experiment) if path.name != self.name or len(path.parts) > 1 else None
+        self.tables = migrations.run_tables(self._entry(record, file))
+        self.source = record.located(self.tables.get("source"))
         if len(self.tables["pad"]) > 1:
             raise InputError(f"'{self.name}' {ONE_VALUE.format('zoos')}")
         (self.pad,) = self._manifests("pad") or self._refuse("pad")
@@ -60,15 +65,18 @@ class StoredRun:
         current.sort(key=lambda trace: trace["summary"]["capture"]["layers"] is not None)
         return self._tables((current or self._refuse("trace"))[0])
 
-    def _record(self) -> dict[str, Any]:
-        file = self.root / "experiments" / f"{self.name}.json"
-        record = file.read_json()
-        if not isinstance(record, dict) or "artifacts" not in record:
+    def _entry(self, record: RunRecord, file: Path | None) -> Entry:
+        if not record.entries:
             names = [PurePath(other.name).stem for other in (self.root / "experiments").children()]
             hint = unknown("experiment", self.name, names) if names else "no experiment has run there."
             raise InputError(f"{self.root}: {hint}")
-        check_version(str(file), record.get("format_version"), RECORD_VERSION)
-        return record
+        files = list(filter(None, map(record.file_of, record.entries)))
+        is_named = file is not None and file.exists()
+        if not is_named and len(files) > 1:
+            raise InputError(f"'{self.name}' may mean any of {listed(files)}. Give the path of one.")
+        if entry := record.entry_of(file if is_named else None):
+            return entry
+        raise InputError(f"{file} has not run under {self.root}. {listed(files)}, of the same name, has.")
 
     def _manifests(self, stage: str) -> list[dict[str, Any]]:
         manifests = []

@@ -1,6 +1,5 @@
 """`hiddenprobe.trace`: one module's responses to probes."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import cast
@@ -9,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hiddenprobe.api.networks import read
-from hiddenprobe.core.devices import exact_float32
+from hiddenprobe.api.networks import read, warn
+from hiddenprobe.core.devices import cpu_by_default, exact_float32
 from hiddenprobe.core.errors import InputError, as_public_errors, describe_error
 from hiddenprobe.io.batches import batch_of
 from hiddenprobe.networks import forward
@@ -26,6 +25,7 @@ from hiddenprobe.networks.trace import Trace, same_response_warning
 INTEGER_TYPES = (torch.uint8, torch.uint16, torch.uint32, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
+@cpu_by_default()
 def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] | None = None) -> Trace:
     """Run a copy of a module on probes, in evaluation mode and on the CPU.
 
@@ -53,8 +53,7 @@ def trace(module: nn.Module, probes: Tensor | np.ndarray, layers: Sequence[str] 
         with as_public_errors(None), exact_float32():
             result = forward.trace(networks, {"input": probes}, Capture())
             messages = [*model_warnings(networks, parsed, probes), same_response_warning(result)]
-        for message in filter(None, messages):
-            warnings.warn(message, stacklevel=2)
+        warn(filter(None, messages))
         return result
     finally:
         module_tracing.forget(factory)

@@ -10,7 +10,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.networks.trace import Trace, ignores_probes
 
 MIN_PROBES, MAX_PROBES = 4, 2048
-BATCH_SIZE = 64
+BATCH_SIZE, MAX_WIDTH = 64, 65_536
 # A unit is constant if it varies by less than this many of its type's smallest steps.
 ROUNDING_STEPS = {torch.float16: 2, torch.float32: 32}
 
@@ -31,12 +31,18 @@ class Responses(NamedTuple):
         return cls(name, (), (), np.empty((0, 0), np.float32), np.empty((0, 0), np.float32))
 
 
-def responses_in(traced: Trace, names: Sequence[str]) -> Iterator[Responses]:
+def responses_in(traced: Trace, names: Sequence[str], is_cached: bool = False) -> Iterator[Responses]:
     """Yield each network's responses, from a trace of all layers. That of a channel is its mean."""
-    rounding = ROUNDING_STEPS[traced.hidden.dtype] * torch.finfo(traced.hidden.dtype).eps
+    dtype = getattr(torch, traced.capture.dtype) if is_cached else torch.float32
+    rounding = ROUNDING_STEPS[dtype] * torch.finfo(dtype).eps
     outputs, means = traced.output.float().cpu().numpy(), traced.hidden[..., 0].float().cpu().numpy()
     rows = zip(names, traced.architectures, outputs, means, ignores_probes(traced).tolist(), strict=True)
     for name, architecture, output, padded, is_constant in rows:
+        if max(architecture.widths) > MAX_WIDTH:
+            raise InputError(
+                f"{name} has a layer of {max(architecture.widths):,} units. Comparing takes time with "
+                f"the square of that, and the limit is {MAX_WIDTH:,}."
+            )
         hidden = padded[: sum(architecture.widths)]
         if not (np.isfinite(output).all() and np.isfinite(hidden).all()):
             yield Responses.diverged(name)

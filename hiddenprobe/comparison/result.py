@@ -54,6 +54,7 @@ class Comparison:
         return tables.layers(self._findings)
 
     @cached_property
+    @exact_float32()
     def probes(self) -> pa.Table:
         """For exactly two networks: the probes, from that on which they differ most. Otherwise none."""
         return tables.probes(self._findings)

@@ -24,7 +24,7 @@ WHITENING_FLOOR = 0.01
 SHARED_BASE_CHANCE = 0.65
 MIN_CHANCE = 0.01  # the least mismatch that a stranger's unit is taken to have
 SKETCH_SIZE, SKETCH_FREQUENCY = 1024, 2.0
-BATCH_NUMBERS = 2**18
+BATCH_NUMBERS, MAX_CORRELATIONS = 2**18, 2**22
 FLOAT32_BYTES = 2**27  # of signatures, after which further ones are kept as float16
 
 
@@ -64,16 +64,38 @@ def standardised(values: Tensor) -> Tensor:
     return functional.normalize(scaled - scaled.mean(-1, keepdim=True), dim=-1)
 
 
+def best_matches(units: Tensor, others: Tensor, skips_own: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """Correlate (B, W, N) units with (B, W', N) others, a few at a time.
+
+    Returns:
+        Each unit's and each other's largest absolute correlation, and the (B,) sum of all their squares.
+    """
+    step, others = max(1, MAX_CORRELATIONS // others.shape[:2].numel()), others.float()
+    of_units, of_others, squares = (
+        [],
+        others.new_zeros(others.shape[:2]),
+        others.new_zeros(len(others)).double(),
+    )
+    for start in range(0, units.shape[1], step):
+        correlations = (units[:, start : start + step].float() @ others.mT).abs_()
+        if skips_own:
+            correlations.diagonal(start, 1, 2).zero_()
+        of_units.append(correlations.amax(2))
+        of_others = of_others.maximum(correlations.amax(1))
+        squares += correlations.square_().sum((1, 2))
+    return torch.cat(of_units, 1), of_others, squares
+
+
 def mismatch(matches: Tensor, is_live: Tensor) -> Tensor:
     """Sum, over the live units, how far the (..., W) correlations with their best matches fall short of 1."""
     return ((1 - matches).clamp(min=0) * is_live).sum(-1)
 
 
-def hsic(products: Tensor, diagonal: Tensor, other_diagonal: Tensor) -> Tensor:
-    """Return a multiple of the unbiased HSIC of two layers, from their units' (..., W, W') products."""
+def hsic(squares: Tensor, diagonal: Tensor, other_diagonal: Tensor) -> Tensor:
+    """Return a multiple of the unbiased HSIC of two layers, from their units' summed squared products."""
     count = diagonal.shape[-1]
     return (
-        products.square().sum((-2, -1)).double()
+        squares.double()
         - count / (count - 2) * (diagonal * other_diagonal).sum(-1)
         + diagonal.sum(-1) * other_diagonal.sum(-1) / ((count - 1) * (count - 2))
     )
@@ -130,10 +152,11 @@ def _layer(units: Tensor) -> LayerSignature:
     strangers = (_random(width, probes) @ directions.mT * gain * variances.sqrt()) @ directions
     as_many = torch.arange(width) < is_live.sum(1, keepdim=True)
     strangers = functional.normalize(strangers, dim=-1) * as_many[..., None]
-    chance = mismatch((whitened @ strangers.mT).abs_().amax(-1), is_live)
+    chance = mismatch(best_matches(whitened, strangers)[0], is_live)
     chance = chance.minimum(_sibling_mismatch(whitened, is_live))
     diagonal = units.square().sum(1).double()
-    return LayerSignature(units, whitened, is_live.float(), diagonal, hsic(gram, diagonal, diagonal), chance)
+    own_hsic = hsic(gram.square().sum((1, 2)), diagonal, diagonal)
+    return LayerSignature(units, whitened, is_live.float(), diagonal, own_hsic, chance)
 
 
 def _sibling_mismatch(whitened: Tensor, is_live: Tensor) -> Tensor:
@@ -141,9 +164,7 @@ def _sibling_mismatch(whitened: Tensor, is_live: Tensor) -> Tensor:
 
     With few inputs, units crowd into a small part of their span, and a stranger's come as near as these do.
     """
-    correlations = (whitened @ whitened.mT).abs_()
-    correlations.diagonal(dim1=1, dim2=2).zero_()
-    gaps = (1 - correlations.amax(-1)).clamp(min=0) * is_live
+    gaps = (1 - best_matches(whitened, whitened, skips_own=True)[0]).clamp(min=0) * is_live
     total, live = gaps.sum(-1), is_live.sum(-1).clamp(min=1)
     return total - (gaps.square().sum(-1) - total.square() / live).clamp(min=0).sqrt()
 

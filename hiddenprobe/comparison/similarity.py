@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiddenprobe.comparison.signatures import LayerSignature, Signature, hsic, mismatch
+from hiddenprobe.comparison.signatures import LayerSignature, Signature, best_matches, hsic, mismatch
 from hiddenprobe.networks.architecture_table import grouped
 
 STACK_NUMBERS = 2**19
@@ -63,25 +63,23 @@ def _stacked(networks: Sequence[Signature]) -> list[LayerSignature]:
     return [LayerSignature(*map(torch.stack, zip(*layers, strict=True))) for layers in by_depth]
 
 
-def debiased_cka(first: LayerSignature, second: LayerSignature, correlations: Tensor) -> Tensor:
+def debiased_cka(first: LayerSignature, second: LayerSignature, squares: Tensor) -> Tensor:
     """Return the linear CKA of B pairs of layers, from unbiased estimates of HSIC.
 
     Two constant layers have 1, and one such layer 0 with any other.
     """
     own, theirs = first.own_hsic, second.own_hsic
-    cka = hsic(correlations, first.diagonal, second.diagonal) / (own * theirs).clamp(min=1e-12).sqrt()
+    cka = hsic(squares, first.diagonal, second.diagonal) / (own * theirs).clamp(min=1e-12).sqrt()
     return cka.where((own > 1e-6) & (theirs > 1e-6), (own <= 1e-6) & (theirs <= 1e-6)).clamp(0, 1).float()
 
 
 def compare_layers(first: LayerSignature, second: LayerSignature) -> LayerMeasures:
-    def both_ways(sizes: Tensor) -> Tensor:
-        return torch.stack(
-            [mismatch(sizes.amax(2), second.is_live), mismatch(sizes.amax(1), first.is_live)], 1
-        )
+    def both_ways(of_second: Tensor, of_first: Tensor) -> Tensor:
+        return torch.stack([mismatch(of_second, second.is_live), mismatch(of_first, first.is_live)], 1)
 
-    plain = (second.units.float() @ first.units.float().mT).abs_()
-    whitened = (second.whitened.float() @ first.whitened.float().mT).abs_()
-    return LayerMeasures(debiased_cka(first, second, plain), both_ways(plain), both_ways(whitened))
+    *plain, squares = best_matches(second.units, first.units)
+    *whitened, _ = best_matches(second.whitened, first.whitened)
+    return LayerMeasures(debiased_cka(first, second, squares), both_ways(*plain), both_ways(*whitened))
 
 
 def measure(firsts: Sequence[Signature], seconds: Sequence[Signature]) -> Measures:

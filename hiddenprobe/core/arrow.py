@@ -11,9 +11,8 @@ from hiddenprobe.core import migrations
 from hiddenprobe.core.errors import InputError, check_version
 from hiddenprobe.core.storage import Location
 
-ROW_GROUP_BYTES = (
-    2**21
-)  # a reader decodes whole groups, so this bounds its memory and the rows that it wastes
+# A reader decodes whole groups, so this bounds its memory and the rows that it wastes.
+ROW_GROUP_BYTES = 2**21
 
 
 def versioned(name: str, version: int, fields: Sequence[pa.Field | tuple[str, pa.DataType]]) -> pa.Schema:
@@ -39,14 +38,14 @@ def blobs(values: np.ndarray, lengths: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(lengths), buffers)
 
 
-def numbers(column: pa.Array | pa.ChunkedArray, dtype: np.dtype) -> np.ndarray:
-    """Return end to end the numbers of a list column, or of one that `blobs` made from that `dtype`."""
-    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+def numbers(rows: pa.Table, name: str) -> np.ndarray:
+    """Return end to end the numbers of a list column, or of `blobs` whose one type is in `<name>_dtype`."""
+    column = rows[name].combine_chunks()
     if not pa.types.is_large_binary(column.type):
         return flat(column)[0]
     _, offsets, data = column.buffers()
     start, stop = np.frombuffer(offsets, np.int64)[[column.offset, column.offset + len(column)]]
-    return np.frombuffer(data[start:stop], dtype)
+    return np.frombuffer(data[start:stop], rows[f"{name}_dtype"][0].as_py())
 
 
 def flat(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """Where the library computes, and at what precision."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, Literal
 
 import torch
@@ -43,6 +43,27 @@ def usable_device(name: torch.device | str) -> torch.device:
     return device
 
 
+def seed_generators(seed: int, device: torch.device) -> None:
+    """Seed the CPU's generator and that of `device`. `torch.manual_seed` would seed every GPU's too."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+
+
+def forked_generators(device: torch.device) -> AbstractContextManager[None]:
+    """Return a context that restores what `seed_generators` changes."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
+
+
+@contextmanager
+def cpu_by_default() -> Iterator[None]:
+    """Make new tensors on the CPU, whatever the caller's default device is. This works as a decorator too."""
+    # That context slows every operation, so it is entered only where it changes something.
+    with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
+        yield
+
+
 @contextmanager
 def exact_float32() -> Iterator[None]:
     """Compute in true float32, whatever the caller has set, and then restore PyTorch's settings.
@@ -61,6 +82,7 @@ def exact_float32() -> Iterator[None]:
             operation.fp32_precision = "ieee"
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
+        stack.enter_context(cpu_by_default())
         for device_type in ("cpu", "cuda"):
             if torch.is_autocast_enabled(device_type):
                 stack.enter_context(torch.autocast(device_type, enabled=False))

@@ -1,6 +1,7 @@
 """The errors whose messages are written for users."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from tokenize import TokenError
@@ -16,6 +17,14 @@ BAD_ARRAY_HEADER = (
     RecursionError,
 )
 
+# What a terminal acts on, but for line breaks and tabs: control codes, and those that reverse the text.
+CONTROL_CODES = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def as_text(message: str) -> str:
+    """Spell out control codes, such as an escape in a file's name, so that a terminal only shows them."""
+    return CONTROL_CODES.sub(lambda match: ascii(match[0])[1:-1], message)
+
 
 class InputError(ValueError):
     """A mistake in a setting, an argument or a file. The message names the cause and the fix.
@@ -26,6 +35,9 @@ class InputError(ValueError):
         *args: The message, written for the user.
     """
 
+    def __str__(self) -> str:
+        return as_text(super().__str__())
+
 
 class RunError(RuntimeError):
     """Work on valid input that failed for a known cause, such as a diverged fit or a lack of memory.
@@ -35,6 +47,9 @@ class RunError(RuntimeError):
     Args:
         *args: The message, written for the user.
     """
+
+    def __str__(self) -> str:
+        return as_text(super().__str__())
 
 
 def describe_error(error: BaseException) -> str:
@@ -110,7 +125,7 @@ class Unreadable(InputError):
         self.reason, self.detail = reason, detail
 
     def __str__(self) -> str:
-        return f"{self.reason}: {self.detail}"
+        return as_text(f"{self.reason}: {self.detail}")
 
 
 class Corrupt(Unreadable):

@@ -11,13 +11,15 @@ import pyarrow as pa
 
 Json = dict[str, Any]
 
-# What a version 1 predictor was trained with, where it lacks a setting whose default is now another.
-VERSION_1_SETTINGS: dict[str, Json] = {
-    "hiddenprobe": {"head": "neural"},
-    "hiddenprobe-cached": {"head": "neural"},
-    "dws": {"xavier_init": False, "per_entry": False, "constant_inr_noise": False},
-    "ng-gnn": {"graph_norm": False, "constant_inr_noise": False},
-    "ng-t": {"constant_inr_noise": False},
+# What predictors up to each version were trained with, where they lack a setting that has a new default.
+FORMER_SETTINGS: dict[int, dict[str, Json]] = {
+    1: {
+        "hiddenprobe": {"head": "neural"},
+        "dws": {"xavier_init": False, "per_entry": False, "constant_inr_noise": False},
+        "ng-gnn": {"graph_norm": False, "constant_inr_noise": False},
+        "ng-t": {"constant_inr_noise": False},
+    },
+    2: {"hiddenprobe": {"output_columns": None}},
 }
 # The names in an unfinished fit's state file, where they are not the code's.
 ADAM_NAMES = {"exp_avg": "mean", "exp_avg_sq": "square", "max_exp_avg_sq": "peak"}
@@ -32,9 +34,23 @@ HISTORY_NAMES = {
 
 def method_settings(description: Json) -> Json:
     """Return the settings of the method that a `predictor.json` describes."""
-    if description["format_version"] > 1:
-        return description["settings"]
-    return VERSION_1_SETTINGS.get(description["method"], {}) | description["settings"]
+    former: Json = {}
+    for version, settings in FORMER_SETTINGS.items():
+        if description["format_version"] <= version:
+            former |= settings.get(description["method"].removesuffix("-cached"), {})
+    return former | description["settings"]
+
+
+def predictor_weights(description: Json, weights: Json) -> Json:
+    """A kernel head of version 2 has no ranks of its label, and nothing to tell a new kind of network by."""
+    examples = weights.get("model.readout.examples")
+    if (
+        description["format_version"] > 2
+        or description["settings"].get("head") != "kernel"
+        or examples is None
+    ):
+        return weights
+    return weights | {f"model.readout.{name}": examples.new_empty(0).float() for name in ("knots", "limits")}
 
 
 def architecture(fields: Json) -> Json:
@@ -43,9 +59,10 @@ def architecture(fields: Json) -> Json:
 
 
 def table_rows(rows: pa.Table, wanted_columns: list[str]) -> pa.Table:
-    """Version 1 of the zoo and padded tables kept no network by reference."""
-    if "weights_reference" in wanted_columns and "weights_reference" not in rows.column_names:
-        return rows.append_column("weights_reference", pa.nulls(rows.num_rows, pa.string()))
+    """Version 1 of the tables kept no network by reference, and had hidden responses as typed lists."""
+    for name in ("weights_reference", "hidden_dtype"):
+        if name in wanted_columns and name not in rows.column_names:
+            rows = rows.append_column(name, pa.nulls(rows.num_rows, pa.string()))
     return rows
 
 

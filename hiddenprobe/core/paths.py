@@ -40,3 +40,8 @@ def absolute_path(name: str | os.PathLike[str], base: Path | None = None) -> Pat
     except (OSError, ValueError) as error:  # a loop of links, a name that is too long, no permission
         raise InputError(f"{name!s:.200}: {getattr(error, 'strerror', error)}.") from None
     return path.resolve()
+
+
+def is_in_ray_job(path: Path) -> bool:
+    """Return whether the path lies in the copy of a working folder that Ray unpacks for one job."""
+    return "working_dir_files" in path.parts

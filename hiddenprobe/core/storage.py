@@ -165,6 +165,10 @@ class Location:
         except OSError:
             shutil.copyfile(self.path, target.path)
 
+    def move_to(self, target: Location) -> None:
+        """Rename this file within one store, over any that is there."""
+        self.filesystem.move(self.path, target.path)
+
     def delete(self) -> None:
         """Remove this file or folder, if it is there."""
         file_type = self.filesystem.get_file_info(self.path).type

@@ -16,6 +16,7 @@ from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.family import Family
+from hiddenprobe.networks.model_folders import HUB_PREFIX
 from hiddenprobe.networks.registry import families, get_family, parse_config
 
 BESIDE_A_ZOO_TABLE = ("rejects.parquet", "checkpoints.json")  # which `ingest` writes too
@@ -41,16 +42,22 @@ def named_source(path: Path) -> Source:
     return Source(printable(path), path.absolute() if os.path.exists(path) else path)
 
 
+def hub_source(name: str, family: Family[Any, Any]) -> Source | None:
+    """Return the model that "hf://organisation/model" names, or None for any other name."""
+    model = name.removeprefix(HUB_PREFIX)
+    return Source(model, Path(model)) if model != name and family.can_download(model) else None
+
+
 def checkpoint_at(path: Path, family: Family[Any, Any]) -> Path | None:
     """Return the checkpoint that this path names, if any. One in shards may be named by its folder."""
     indexes = indexes_in(path) if os.path.isdir(path) else []
     return family.checkpoint_at(indexes[0] if len(indexes) == 1 else path)
 
 
-def may_be_on_hub(name: str, folder: Path, family: Family[Any, Any]) -> bool:
-    """Return whether `name` is "organisation/model", where the folder has no such organisation."""
+def _may_be_on_hub(name: str, family: Family[Any, Any]) -> bool:
+    """Return whether `name` is "organisation/model", where there is no such folder here."""
     organisation, slash, _ = name.partition("/")
-    return bool(slash) and family.can_download(name) and not os.path.exists(folder / organisation)
+    return bool(slash) and family.can_download(name) and not os.path.exists(organisation)
 
 
 def distinct(sources: Sequence[Source], others: Sequence[Source]) -> list[Source]:
@@ -78,13 +85,17 @@ def guess_config(path: str, settings: Mapping[str, Any]) -> ArchitectureConfig:
 
 
 def _holds_checkpoints(argument: str, family: Family[Any, Any]) -> bool:
+    if argument.startswith(HUB_PREFIX):
+        return family.can_download(argument.removeprefix(HUB_PREFIX))
     path = expand_home(argument)
     if not os.path.exists(path):
-        return path.suffix.lower() not in SUFFIXES and may_be_on_hub(argument, Path(), family)
+        return path.suffix.lower() not in SUFFIXES and _may_be_on_hub(argument, family)
     return path.is_dir() and bool(search_folder(path, family).checkpoints)
 
 
 def _sources_at(argument: str, family: Family[Any, Any], log: ReadingLog) -> list[Source]:
+    if on_hub := hub_source(argument, family):
+        return [on_hub]
     if "://" in argument and not argument.startswith("file://"):
         return _tables_in_store(Location.of(argument))
     path = expand_home(argument.removeprefix("file://"))

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 GRID, CELLS = 4, 16
+STATISTICS, FRACTIONS = 55, 2  # of one map; the last few are fractions of its pixels
 MIN_CELL_VARIANCE = 1e-6
 TINY = 1e-30  # under a root, so that its gradient stays finite
 

@@ -67,6 +67,13 @@ class Objective(NamedTuple):
         return self.task.decode(raw, self.label_mean, self.label_scale, self.options).cpu().numpy()
 
 
+class HeldOut(NamedTuple):
+    """Rows of the train split, and the raw outputs that a fit without each one's group gives it."""
+
+    rows: np.ndarray
+    raw: Tensor
+
+
 class Overflow(RunError):
     """A model met numbers that are not finite. The trainer then looks for the networks to blame."""
 
@@ -127,6 +134,8 @@ class Model(nn.Module):
     pretraining_fraction: float = 0.0
     # Whether it has a `precompute`.
     precomputes: bool = False
+    # A `fit` that has no validation split may set this. The model is then calibrated and scored on it.
+    held_out: HeldOut | None = None
 
     # The forward pass
 
@@ -166,6 +175,14 @@ class Model(nn.Module):
             batch: Networks, or their cached trace.
         """
         return batch
+
+    def is_familiar(self, batch: Any, /) -> Tensor | None:
+        """Return (B,): whether each network is like those that it was fitted on. None if it cannot tell.
+
+        Args:
+            batch: What `to_input` returned.
+        """
+        return None
 
     def bank(self) -> Bank:
         """Return the probes as they are now, by route. It is empty for a model without any."""

@@ -10,6 +10,7 @@ from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.family import IMAGE_SHARE
 from hiddenprobe.probes.fixed import MAX_PROBES
 from hiddenprobe.zoo.properties import ZooProperties
+from hiddenprobe.zoo.table import SplitSizes
 
 Defaults = dict[str, object]  # settings that replace a class's defaults
 GeneratorName = Literal["generated", "direct", "pyramid", "free", "fixed"]
@@ -45,6 +46,18 @@ class MethodSettings(TrainSettings):
     def quoted_as(self) -> str | None:
         """Return the row of the paper's tables that these settings compare with, if any."""
         return self.paper_name
+
+    def suited_to(self, sizes: SplitSizes) -> Defaults:
+        """Return the settings that are decided once it is known how large the splits are."""
+        return {}
+
+    def cross_validates(self, sizes: SplitSizes) -> bool:
+        """Return whether its model had better train on the validation rows too, and set `Model.held_out`."""
+        return False
+
+    def idle_fields(self) -> set[str]:
+        """Return the settings that cannot change the predictor, given the others."""
+        return set()
 
     def outcome(self) -> str | None:
         """Return a clause on what a fit chose, given the settings that it ended with."""

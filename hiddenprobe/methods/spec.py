@@ -22,6 +22,7 @@ from hiddenprobe.methods.settings import (
 from hiddenprobe.methods.train_settings import TrainSettings
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.zoo.properties import ZooProperties
+from hiddenprobe.zoo.table import SplitSizes
 
 CACHED = "-cached"
 SIZES = ("published", "small")
@@ -64,7 +65,7 @@ class MethodSpec:
         return self.mode == "joint" and has_cached_form(type(self.settings))
 
     def dump(self) -> dict[str, Any]:
-        """Return the settings that take effect."""
+        """Return the settings that this method has in this mode."""
         unused = self.settings.ignored_fields | (JOINT_ONLY if self.cached_capture else set())
         return self.settings.model_dump(mode="json", exclude=set(unused))
 
@@ -73,6 +74,14 @@ class MethodSpec:
         if not changes:
             return self
         return replace(resolve_method(self.name, {"defaults": self.dump(), **changes}), alias=self.alias)
+
+    def suited_to(self, sizes: SplitSizes) -> "MethodSpec":
+        return self.changed(self.settings.suited_to(sizes))
+
+    def in_effect(self) -> dict[str, Any]:
+        """Return the settings that decide the predictor."""
+        idle = self.settings.idle_fields()
+        return {key: value for key, value in self.dump().items() if key not in idle}
 
     def check(self, key: str, value: object, section: str) -> None:
         """Refuse a value that `key` could not take whatever the other settings were."""

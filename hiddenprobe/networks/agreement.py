@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hiddenprobe.core.devices import convolution_precision
 from hiddenprobe.core.errors import describe_error
+from hiddenprobe.kernels.grid_stats import FRACTIONS, STATISTICS
 from hiddenprobe.networks.architecture_table import NeedsPlainPath
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import Capture
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 # The relative errors allowed in responses and in the probes' gradient, where a rounding can flip a ReLU.
 # On an H200 float32 gave 2e-7 and 4e-7, and TF32 1e-3 and 1e-2.
 FLOAT32_TOLERANCES, TF32_TOLERANCES = (1e-4, 2e-2), (3e-2, 0.3)
+FRACTION_TOLERANCE = 0.02
 
 
 class Disagreement(Exception):
@@ -60,7 +62,9 @@ def check_resident_trace(
         expected = measure(traced)
         for in_tf32 in (False, True) if for_training else (False,):
             with convolution_precision("tf32") if in_tf32 else nullcontext():
-                measured = measure(trace(fast, probes, capture))
+                result = trace(fast, probes, capture)
+                measured = measure(result)
+            _check_fractions(result, traced, units)
             tolerances = TF32_TOLERANCES if in_tf32 else FLOAT32_TOLERANCES
             precision = " in TF32" if in_tf32 else ""
             check_close(f"trace{precision}", measured[0], expected[0], tolerances[0])
@@ -69,7 +73,22 @@ def check_resident_trace(
 
 
 def _numbers(result: Trace, units: int) -> Tensor:
-    return torch.cat([result.output.flatten(1), result.hidden[:, :units].flatten(1)], 1)
+    """Return (B, numbers): all but the fractions."""
+    hidden = result.hidden[:, :units][..., ~_is_fraction(result)]
+    return torch.cat([result.output.flatten(1), hidden.flatten(1)], 1)
+
+
+def _is_fraction(result: Trace) -> Tensor:
+    """Return (F,): whether a number is the fraction of a map that passes a threshold."""
+    position = torch.arange(result.hidden.shape[3], device=result.hidden.device)
+    return (position % STATISTICS >= STATISTICS - FRACTIONS) & (result.capture.reduce == "cells")
+
+
+def _check_fractions(fast: Trace, plain: Trace, units: int) -> None:
+    """Rounding can take a pixel across a threshold, so one fraction may jump. Their mean error cannot."""
+    ours, theirs = (result.hidden[:, :units][..., _is_fraction(result)].detach() for result in (fast, plain))
+    if ours.numel() and not (error := float((ours - theirs).abs().mean())) <= FRACTION_TOLERANCE:
+        raise Disagreement(f"its fractions of a map are off by {error:.2g} on average")
 
 
 def fall_back(error: Exception) -> str:

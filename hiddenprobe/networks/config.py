@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, PositiveInt
@@ -67,11 +66,6 @@ class ArchitectureConfig(Settings):
     def import_path(self) -> str | None:
         """The "package.module:name" of the user's code that builds the network, if any does."""
         return None
-
-    @property
-    def folders(self) -> list[Path]:
-        """The folders of further models that the settings name, such as a base."""
-        return []
 
     def given(self) -> dict[str, Any]:
         """Return the keys that have a value."""

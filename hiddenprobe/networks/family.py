@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import pathlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -99,6 +99,10 @@ class Family(Generic[A, C]):
         """Return the checkpoint that a user means by this path, or None if there is none."""
         return path if os.path.isfile(path) else None
 
+    def further_files(self, checkpoint: pathlib.Path, config: C) -> list[pathlib.Path]:
+        """Return the files outside a checkpoint that it is read with, such as those of its base."""
+        return []
+
     def can_download(self, name: str) -> bool:
         """Return whether a name that is no path here may be that of a model on a hub."""
         return False
@@ -131,6 +135,13 @@ class Family(Generic[A, C]):
     def read_tensors(self, architecture: A, reference: Reference, device: torch.device) -> Sequence[Tensor]:
         """Return what methods that read weights are given of a folder, in the order of `tensors()`."""
         raise NotImplementedError(f"the family {self.name} must define 'read_tensors'.")
+
+    def own_tensors(self, architecture: A, reference: Reference) -> Iterator[tuple[int, Tensor]]:
+        """Yield, with its index, each tensor of a folder that sets it apart from its base."""
+        import torch
+
+        tensors = self.read_tensors(architecture, reference, torch.device("cpu"))
+        return ((slot, tensors[slot]) for slot in architecture.changed_tensors)
 
     def state_dict(self, architecture: A, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         """Return a copy of one network's stored `tensors` by name, in the form that a model holds them."""
@@ -173,6 +184,13 @@ class Family(Generic[A, C]):
         from hiddenprobe.networks.batch import NetworkBatch
 
         return self.forward_batch(NetworkBatch.blank(architecture), routes, capture, "cpu")
+
+    def activations_per_probe(self, architecture: A, shape: Shape) -> int:
+        """Return about how many numbers a network computes from one probe of this shape.
+
+        A family that says so has one route and one response for each probe, and is run in chunks if large.
+        """
+        return 0
 
     def run_together(self, architecture: A) -> int:
         """Return the fewest networks that a batch should hold, however large they are."""
@@ -271,6 +289,10 @@ class Family(Generic[A, C]):
     def representative(self, largest: A, architectures: Collection[A]) -> A:
         """Return the architecture that stands for a zoo, or raise InputError if these cannot share one."""
         return largest
+
+    def with_folders(self, architecture: A, config: C, rename: Callable[[str], str]) -> tuple[A, C]:
+        """Return the two with `rename` applied to each further model that they name, such as a base."""
+        return architecture, config
 
     def without_base(self, config: C) -> C | None:
         """Return a config for networks' own responses, if this one may give differences from a base."""

@@ -1,12 +1,16 @@
 """Folders that are one checkpoint, as Hugging Face's libraries write them, here or on the Hub."""
 
+import json
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from hiddenprobe.core import user_cache
 from hiddenprobe.core.errors import Unreadable, describe_error
+from hiddenprobe.networks.references import digest_of
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 WEIGHTS = re.compile(r"(adapter_model|model|pytorch_model)(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
@@ -21,6 +25,9 @@ TOKENIZER_FILES = (
 )
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@[\w.-]+)?", re.ASCII)
+HUB_PREFIX = "hf://"  # which a table must write before such a name
+# What a saved predictor holds in place of a local folder's path, before the digest of its files.
+LOCAL_PREFIX = "local:"
 
 
 def is_model_folder(folder: Path) -> bool:
@@ -50,12 +57,52 @@ def present(folder: Path, names: tuple[str, ...]) -> list[Path]:
     return [folder / name for name in names if os.path.isfile(folder / name)]
 
 
+def stated_base(adapter: Path, stated: str) -> Path | None:
+    """Return an adapter's base, if it is here. A relative path began where it was trained, often above it."""
+    places = (start / stated for start in (*adapter.parents, Path.cwd()))
+    return next((place.resolve() for place in places if is_model_folder(place)), None)
+
+
+def folders_read_with(checkpoint: Path, base: str | None, tokenizer: str | None) -> list[Path]:
+    """Return the other folders here that a checkpoint may take weights, a tokenizer or a processor from."""
+    folders = [Path(name) for name in (base, tokenizer) if name and os.path.isdir(name)]
+    if checkpoint.name.startswith("checkpoint-"):  # a Trainer may keep the tokenizer above its checkpoints
+        folders.append(checkpoint.parent)
+    if is_adapter(checkpoint) and not base:
+        with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):  # its reader will say why
+            stated = json.loads((checkpoint / ADAPTER_CONFIG).read_bytes())["base_model_name_or_path"]
+            folders += filter(None, [stated_base(checkpoint, stated)])
+    return folders
+
+
+def preprocessor_files(folder: Path) -> list[Path]:
+    return present(folder, TOKENIZER_FILES + PROCESSOR_FILES)
+
+
+def without_path(name: str) -> str:
+    """Return a Hub name as it is, and for a folder an alias that only this machine can resolve."""
+    if not os.path.isabs(name):
+        return name
+    files = [*model_files(Path(name)), *preprocessor_files(Path(name))] if os.path.isdir(name) else []
+    alias = LOCAL_PREFIX + (digest_of(files) if files else "absent")
+    user_cache.write("folders", {alias: name} if files else {})
+    return alias
+
+
+def with_path(name: str) -> str:
+    """Undo `without_path`, if this machine has seen the folder and it is still there."""
+    path = user_cache.read("folders", [name] if name.startswith(LOCAL_PREFIX) else []).get(name)
+    return path if path and os.path.isdir(path) else name
+
+
 def locate(name: str, with_weights: bool = True) -> tuple[Path, str]:
     """Return the folder of a path or a Hub name, and a name by which any machine finds the same files."""
     if os.path.isdir(name):
         return Path(name).absolute(), str(Path(name).absolute())
     if os.path.exists(name):
         raise Unreadable("unreadable", f"it is a file. Give the folder that has its {CONFIG}")
+    if name.startswith(LOCAL_PREFIX):
+        raise Unreadable("unreadable", "the predictor holds no path to it, and this machine has not seen it")
     if not HUB_NAME.fullmatch(name):
         raise Unreadable("unreadable", "there is no such folder")
     repository, _, revision = name.partition("@")

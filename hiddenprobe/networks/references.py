@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.hashes import hashes_of, stamp_of
 from hiddenprobe.core.settings import Settings
 
 
@@ -36,15 +37,13 @@ class Reference(Settings):
 
 
 def digest_of(files: Iterable[Path]) -> str:
-    """Return a hash of the files' bytes. A process reads each file once, for as long as it is unchanged."""
-    stats = [(file, file.stat()) for file in files]
-    if not stats:
+    """Return a hash of the files' bytes. They are read once, for as long as they are unchanged."""
+    files = tuple(files)
+    if not files:
         raise FileNotFoundError("there are no files")
-    hashes = [_file_hash(file, stat.st_size, stat.st_ctime_ns) for file, stat in stats]
-    return hashlib.sha256(b"".join(hashes)).hexdigest()[:32]
+    return _digest(files, tuple(map(stamp_of, files)))
 
 
 @lru_cache(maxsize=2**16)
-def _file_hash(file: Path, size: int, changed_at: int) -> bytes:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").digest()
+def _digest(files: tuple[Path, ...], stamps: tuple[str, ...]) -> str:
+    return hashlib.sha256(b"".join(hashes_of(files))).hexdigest()[:32]

@@ -96,11 +96,19 @@ class Trace:
         gathered = self.hidden.flatten(0, 1).index_select(0, index.flatten())
         return gathered.view(batch, -1, widest, *rest), widths, depths
 
+    @property
+    def fits_stored_type(self) -> Tensor:
+        """(B,): whether `capture.dtype` holds a network's responses, neither too large nor all too small."""
+        limits = torch.finfo(getattr(torch, self.capture.dtype))
+        largest = functional.pad(self.hidden.detach().abs().flatten(1), (0, 1)).amax(1)
+        return (largest <= limits.max) & ((largest >= limits.tiny) | (largest == 0))
+
     def stored(self) -> Trace:
-        """Return this trace as a cache holds it. Values beyond the range of `capture.dtype` saturate."""
-        dtype = getattr(torch, self.capture.dtype)
-        limit = torch.finfo(dtype).max
-        return replace(self, hidden=self.hidden.clamp(-limit, limit).to(dtype))
+        """Return this trace with the values that a cache holds: rounded to `capture.dtype`, if they fit."""
+        rounded = self.hidden.to(getattr(torch, self.capture.dtype)).float()
+        return replace(
+            self, hidden=rounded.where(self.fits_stored_type[:, None, None, None], self.hidden.float())
+        )
 
 
 def ignores_probes(trace: Trace) -> Tensor:

@@ -1,6 +1,7 @@
 """One predictor, or several whose predictions are averaged."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,10 @@ class Ensemble:
     @classmethod
     def load(cls, folders: Sequence[Location], factory: str | None, method: str | None) -> "Ensemble":
         members = [saved.load(folder, factory, method) for folder in folders]
-        for folder, member in zip(folders, members, strict=True):
-            if difference := _difference(members[0], member):
+        for (folder, member), (other_folder, other) in combinations(zip(folders, members, strict=True), 2):
+            if difference := _difference(member, other):
                 raise InputError(
-                    f"the predictors {folders[0]} and {folder} cannot be averaged: {difference}."
+                    f"the predictors {folder} and {other_folder} cannot be averaged: {difference}."
                 )
         return cls(members)
 
@@ -92,8 +93,24 @@ def _difference(first: Predictor, other: Predictor) -> str | None:
     targets = {predictor.record.target for predictor in (first, other)} - {None}
     if first.task != other.task or len(targets) > 1:
         return "they predict different targets"
+    is_named = all(each.record.target for each in (first, other)) or all(
+        each.zoo.label_range for each in (first, other)
+    )
+    if not is_named and not _have_like_labels(first, other):
+        return (
+            "their labels differ too much to be one quantity. If they are, give `fit` each as a column of "
+            "a data frame, under one name"
+        )
     first_reads, other_reads = (
         (zoo.shared, zoo.varying, zoo.forward, getattr(zoo.architecture, "tap_rules", None))
         for zoo in (first.zoo, other.zoo)
     )
     return "their zoos were read with different settings" if first_reads != other_reads else None
+
+
+def _have_like_labels(first: Predictor, other: Predictor) -> bool:
+    """Return whether the means and the spreads of their labels are alike, as far as they are known."""
+    if not first.record.label_moments or not other.record.label_moments:
+        return True
+    (mean, std), (other_mean, other_std) = first.record.label_moments, other.record.label_moments
+    return abs(mean - other_mean) <= min(std, other_std) and max(std, other_std) <= 2 * min(std, other_std)

@@ -78,7 +78,7 @@ def score(predictor: Predictor, networks: Iterable[LoadedNetwork]) -> Prediction
 
     def score_rows(loaded: list[LoadedNetwork], rows: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         model_input = model.to_input(batch_of(loaded[rows.start : rows.stop]).to(device))
-        return *predictor.predict_and_embed(model_input), predictor.familiar(model_input).cpu().numpy()
+        return *predictor.predict_and_embed(model_input), predictor.is_familiar(model_input)
 
     for loaded in batched(networks, MAX_GPU_BATCH if sizer.adapts else batch_size):
         with as_public_errors(predictor.method.import_path):

@@ -21,6 +21,7 @@ from hiddenprobe.predictor.range_detector import RangeDetector
 from hiddenprobe.predictor.typical import TypicalTrace
 from hiddenprobe.probes.fixed import Bank
 from hiddenprobe.tasks.calibration import Calibration
+from hiddenprobe.tasks.regression import squeezed_into
 from hiddenprobe.tasks.task import LossOptions, Scores
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.properties import ZooProperties
@@ -30,6 +31,8 @@ class FitRecord(Settings):
     """What a predictor remembers of its fit. Version 1 of the format stored none of it."""
 
     target: str | None = None  # the column of a folder zoo's labels, if there is only one
+    label_moments: tuple[float, float] | None = None  # the mean and standard deviation of one numeric target
+    is_cross_validated: bool = False  # whether its "val" scores are over all the rows that it was trained on
     scores: dict[str, Scores] = Field(default_factory=dict)  # by split
     curve: list[dict[str, int | float | None]] = Field(default_factory=list)
 
@@ -103,19 +106,25 @@ class Predictor(nn.Module):
         return self.loss(batch, labels, pretraining, self.method.settings.precision == "bfloat16")
 
     def loss(self, batch: Batch, labels: Tensor, pretraining: bool, in_bfloat16: bool = False) -> Tensor:
-        with torch.autocast("cuda" if labels.is_cuda else "cpu", torch.bfloat16, in_bfloat16):
+        # Inside a caller's own autocast, cached casts of the weights would outlive the step.
+        device_type = "cuda" if labels.is_cuda else "cpu"
+        with torch.autocast(device_type, torch.bfloat16, in_bfloat16, cache_enabled=False):
             if pretraining:
                 return self.model.pretraining_loss(cast(NetworkBatch, batch))
             raw = self.model(batch)
         raw = raw.to(torch.promote_types(raw.dtype, torch.float32))
         return self.task.loss(raw, labels, self.scaled(labels), self.loss_options)
 
-    @torch.no_grad()
-    @exact_float32()
     def predict(self, batches: Iterable[Batch]) -> np.ndarray:
         """Return predictions as `Task.decode` does: numbers in the label's units, or probabilities."""
+        return self.decode(self.raw_outputs(batches))
+
+    @torch.no_grad()
+    @exact_float32()
+    def raw_outputs(self, batches: Iterable[Batch]) -> Tensor:
         self.eval()
-        return self._decode([self.model(batch) for batch in batches])
+        empty = self.label_mean.new_empty(0, self.zoo.targets, dtype=torch.float32)
+        return torch.cat([empty, *map(self.model, batches)])
 
     @torch.no_grad()
     @exact_float32()
@@ -124,17 +133,26 @@ class Predictor(nn.Module):
         self.eval()
         features = self.model.forward_features(batch)
         embeddings = self.model.forward_head(features, pre_logits=True)
-        return self._decode([self.model.forward_head(features)]), embeddings.cpu().numpy()
+        return self.decode(self.model.forward_head(features)), embeddings.cpu().numpy()
 
-    def _decode(self, raw_batches: list[Tensor]) -> np.ndarray:
-        empty = self.label_mean.new_empty(0, self.zoo.targets, dtype=torch.float32)
-        raw = torch.cat([empty, *raw_batches])
+    def decode(self, raw: Tensor) -> np.ndarray:
+        raw = raw.to(self.label_mean.device, torch.promote_types(raw.dtype, torch.float32))
         if self.calibration and self.calibration.temperatures:
             raw = raw / raw.new_tensor(self.calibration.temperatures)
-        return self.objective.decode(raw)
+        predictions = self.objective.decode(raw)
+        return squeezed_into(predictions, *self.zoo.label_range) if self.zoo.label_range else predictions
+
+    @torch.no_grad()
+    def is_familiar(self, model_input: Batch) -> np.ndarray:
+        """Return (B,): whether each network is like those of the zoo, in size and in what the model sees."""
+        is_in_range, is_known = self.familiar(model_input), self.model.is_familiar(model_input)
+        return (is_in_range if is_known is None else is_in_range & is_known).cpu().numpy()
 
     def interval(self, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        return self.calibration.interval(predictions) if self.calibration else None
+        ends = self.calibration and self.calibration.interval(predictions)
+        if ends and self.zoo.label_range:
+            return ends[0].clip(*self.zoo.label_range), ends[1].clip(*self.zoo.label_range)
+        return ends or None
 
     def bank(self) -> Bank:
         """Return the probes as they are now. It is empty for a method that has none."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hiddenprobe.networks.architecture import Shape
+from hiddenprobe.probes.fixed import CONTRAST
 
 CODE_SIZE = 32  # numbers in a probe's latent code
 
@@ -56,6 +57,17 @@ class PyramidProbes(nn.Module):
         self.coarser = nn.ParameterList(
             torch.randn(*shape[:2], *size) / len(sizes) ** 0.5 for size in sizes[1:]
         )
+
+    @torch.no_grad()
+    def diversify(self) -> None:
+        """For probes that will not learn: make every second one white noise, and give all a high contrast.
+
+        Shapes show what a network has learned, and noise sets off a trigger of a few pixels.
+        """
+        self.pixels[1::2].normal_(0, CONTRAST)
+        for level in self.coarser:
+            level[0::2] *= CONTRAST
+            level[1::2] = 0
 
     def forward(self) -> Tensor:
         upsampled = (

@@ -23,16 +23,20 @@ class Calibration(Settings):
     temperatures: tuple[PositiveFloat, ...] = ()  # that divide the raw outputs; 1 where they are too few
 
     @classmethod
-    def of(cls, task: Task, labels: np.ndarray, predictions: np.ndarray, groups: np.ndarray) -> Self:
-        """Calibrate on a split's uncalibrated `predictions`, given the group of each row."""
+    def of(
+        cls, task: Task, labels: np.ndarray, predictions: np.ndarray, raw: np.ndarray, groups: np.ndarray
+    ) -> Self:
+        """Calibrate on held-out `predictions` and the `raw` outputs behind them, given each row's group."""
         counts, half_widths, temperatures = [], [], []
-        for target in task.by_target(labels, predictions):
+        for index, target in enumerate(task.by_target(labels, predictions)):
             _, group_of, sizes = np.unique(groups[target.rows], return_inverse=True, return_counts=True)
             counts.append(len(sizes))
             weights, is_enough = 1 / sizes[group_of], len(sizes) >= MIN_GROUPS
             if task.categorical:
+                # Not from probabilities, which saturate. One of several targets has the logits 0 and z.
+                logits = np.pad(raw[:, index, None], [(0, 0), (1, 0)]) if task.target_names else raw
                 temperatures.append(
-                    _temperature(target.labels, target.predictions, weights) if is_enough else 1
+                    _temperature(target.labels, logits[target.rows], weights) if is_enough else 1
                 )
             else:
                 errors = np.abs(target.predictions - target.labels)
@@ -81,7 +85,7 @@ def _conformal_quantile(errors: np.ndarray, weights: np.ndarray) -> float:
     return float(errors[order][np.searchsorted(np.cumsum(weights[order]), needed)])
 
 
-def _temperature(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> float:
+def _temperature(labels: np.ndarray, logits: np.ndarray, weights: np.ndarray) -> float:
     """Return the divisor of the logits that gives the least cross-entropy.
 
     One made-up error is added, as in Platt scaling. A flawless split would otherwise ask for certainty.
@@ -89,7 +93,7 @@ def _temperature(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndar
     from scipy.optimize import minimize_scalar
     from scipy.special import log_softmax
 
-    logits, doubt = np.log(np.maximum(probabilities.astype(float), 1e-38)), 1 / (weights.sum() + 2)
+    logits, doubt = logits.astype(float), 1 / (weights.sum() + 2)
     is_true = labels[:, None] == np.arange(logits.shape[1])
     targets = np.where(is_true, 1 - doubt, doubt / (logits.shape[1] - 1)) * weights[:, None]
 

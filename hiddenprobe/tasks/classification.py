@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from hiddenprobe.core.errors import warning_about
 from hiddenprobe.tasks import metrics
 from hiddenprobe.tasks.class_names import as_classes, doubtful_classes
 from hiddenprobe.tasks.labels import LabelColumn
-from hiddenprobe.tasks.task import LossOptions, Scores, Task
+from hiddenprobe.tasks.task import ClassType, LossOptions, Scores, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,12 +28,16 @@ class Classification(Task):
     objective = "cross_entropy"
 
     classes: tuple[str, ...] = ()
+    class_type: ClassType = field(default="text", compare=False)
 
     @classmethod
     def parse_labels(cls, column: LabelColumn) -> tuple[Self, dict[int, float]]:
         # As numbers where they are, so that 1 and 1.0 are one class.
         labels, classes = as_classes(column.numbers() if column.is_numeric else column.cells, column.name)
-        return cls(classes), labels
+        is_boolean = classes == ("false", "true") and column.may_be_boolean
+        return cls(
+            classes, class_type="number" if column.is_numeric else "boolean" if is_boolean else "text"
+        ), labels
 
     @property
     def outputs(self) -> int:
@@ -65,6 +69,12 @@ class Classification(Task):
 
     def label_values(self, labels: np.ndarray) -> np.ndarray:
         return np.array(self.classes)[labels.astype(int)]
+
+    def typed(self, values: np.ndarray) -> np.ndarray:
+        if self.class_type != "number":
+            return values == "true" if self.class_type == "boolean" else values
+        is_whole = all(name.lstrip("-").isdigit() for name in self.classes)
+        return values.astype(np.int64 if is_whole else np.float64)
 
     def resampled_metric(
         self, labels: np.ndarray, predicted_labels: np.ndarray, counts: np.ndarray

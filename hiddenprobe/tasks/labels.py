@@ -19,6 +19,7 @@ class LabelColumn:
     # Reads the cells as numbers, leaving out those such as "NA". It raises InputError for any other text.
     numbers: Callable[[], dict[int, float]]
     at: Callable[[int], str]  # names a row in a message
+    may_be_boolean: bool = True  # whether "true" and "false" are, as in a table, which has only text
 
 
 def table_column(table: LabelTable, column: str, decimal: str | None, task: str | None) -> LabelColumn:

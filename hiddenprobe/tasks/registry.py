@@ -1,6 +1,7 @@
 """Look a task up by name, choose one for a column of labels, and store which it is."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,7 @@ from hiddenprobe.tasks.labels import LabelColumn
 from hiddenprobe.tasks.multilabel import Multilabel
 from hiddenprobe.tasks.regression import Regression
 from hiddenprobe.tasks.several import SeveralNumbers, SeveralTargets
-from hiddenprobe.tasks.task import Label, Task
+from hiddenprobe.tasks.task import ClassType, Label, Task
 
 
 @cache
@@ -45,14 +46,19 @@ def _of_several(name: str) -> type[SeveralTargets]:
 
 def task_fields(task: Task) -> dict[str, Any]:
     """Return what a manifest or a predictor stores of the task."""
-    return {"classes": task.classes, "task_name": task.name, "target_names": task.target_names}
+    fields = {"classes": task.classes, "task_name": task.name, "target_names": task.target_names}
+    return fields | ({"class_type": task.class_type} if isinstance(task, Classification) else {})
 
 
 def stored_task(
-    classes: Sequence[str] | None, task_name: str | None = None, target_names: Sequence[str] | None = None
+    classes: Sequence[str] | None,
+    task_name: str | None = None,
+    target_names: Sequence[str] | None = None,
+    class_type: ClassType = "text",
 ) -> Task:
     """Return the task that `task_fields` stored. Without its name, `classes` tells which."""
     name = task_name or (Classification.name if classes else Regression.name)
     if target_names:
         return _of_several(name)(target_names=tuple(target_names))
-    return task_class(name)(tuple(classes) if classes else None)
+    task = task_class(name)(tuple(classes) if classes else None)
+    return replace(task, class_type=class_type) if isinstance(task, Classification) else task

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MAX_LABEL = 1e100  # squared errors must fit in float64
 SIGMOID_LOSSES = ("bce", "sigmoid-mse")
 SIGMOID_MARGIN = 0.1  # left at each end of [0, 1], when labels have to be brought within it
+RANGE_MARGIN = 0.002
 
 
 class Regression(Task):
@@ -92,6 +93,19 @@ def within_sigmoid(labels: np.ndarray) -> LabelScaling:
     """Return the scaling that spreads the labels over a sigmoid's range."""
     scale = np.ptp(labels) / (1 - 2 * SIGMOID_MARGIN) or 1
     return LabelScaling(labels.min() - SIGMOID_MARGIN * scale, scale, needs_float64=True)
+
+
+def squeezed_into(numbers: np.ndarray, lowest: float, highest: float) -> np.ndarray:
+    """Fold all that lies beyond the range into a thin margin within it. Clipping would lose their order.
+
+    An overflow becomes NaN, so that it is still refused.
+    """
+    margin = RANGE_MARGIN * (highest - lowest)
+    inside = numbers.clip(lowest + margin, highest - margin)
+    excess = numbers.astype(np.float64) - inside
+    with np.errstate(invalid="ignore"):
+        squeezed = inside + margin * excess / (margin + np.abs(excess))
+    return squeezed.clip(lowest, highest).astype(numbers.dtype)
 
 
 def _needs_float64(labels: np.ndarray) -> bool:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Scores = dict[str, float | None]  # by metric; one that is undefined, such as the tau of equal labels, is None
 Label = float | tuple[float, ...]  # with several targets a number for each, which is NaN where it is missing
 Objective = Literal["squared_error", "cross_entropy", "binary_cross_entropy"]
+ClassType = Literal["text", "boolean", "number"]
 UNDEFINED = -2.0  # the selection score in place of a None: below any tau
 
 
@@ -142,6 +143,10 @@ class Task(ABC):
     def label_values(self, labels: np.ndarray) -> np.ndarray:
         """Return stored labels as the user wrote them."""
         return labels
+
+    def typed(self, values: np.ndarray) -> np.ndarray:
+        """Return `label_values` in the type that the labels were given in."""
+        return values
 
     def resampled_metric(
         self, labels: np.ndarray, predicted_labels: np.ndarray, counts: np.ndarray

@@ -14,9 +14,11 @@ from torch import Tensor
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.base import Batch, Model, Precomputed
-from hiddenprobe.networks.architecture_table import upload
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.architecture_table import ArchitectureTable, upload
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.capture import unit_layers
+from hiddenprobe.networks.layout import Layout
 from hiddenprobe.networks.trace import Trace, merge
 from hiddenprobe.training import distributed
 from hiddenprobe.training.ragged import RaggedTensor
@@ -69,6 +71,9 @@ class SplitDataset:
     def local(self) -> SplitDataset:
         """What serves the rows of `shard` and `evaluation_shard`."""
         return self if self.share is None else self.share
+
+    def subset(self, rows: np.ndarray) -> SplitDataset:
+        return SplitDataset(self.rows.take(rows), lambda chosen: self.take(rows[chosen]))
 
     def shard(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
         """Return this worker's rows of a training batch, and their weight."""
@@ -135,16 +140,23 @@ class SplitDataset:
         if not len(self):
             return self
         take_networks = cast(Callable[[np.ndarray], NetworkBatch], self.take)
-        parts = [(list(rows), trace.stored()) for rows, trace in tracer.run(take_networks, len(self))]
-        architectures = [architecture for _, trace in parts for architecture in trace.architectures]
-        output, hidden = merge([(rows, trace.output, trace.hidden) for rows, trace in parts])
+        parts, architectures = [], list[Architecture]()
+        for rows, trace in tracer.run(take_networks, len(self)):
+            dtype = getattr(torch, tracer.capture.dtype) if trace.fits_stored_type.all() else torch.float32
+            parts.append((list(rows), trace.output, trace.stored().hidden.to(dtype)))
+            architectures += trace.architectures
+        output, hidden = merge(parts)
+        table = ArchitectureTable(list(map(Layout.unpadded, architectures)), output.device)
 
         def take(rows: np.ndarray) -> Trace:
             index, batch = upload(rows, output.device), [architectures[row] for row in rows]
             units = max(len(unit_layers(architecture.widths, tracer.capture)) for architecture in batch)
             return Trace(output[index], hidden[index, :units], batch, tracer.capture)
 
-        return SplitDataset(self.rows, take)
+        def take_resident(rows: Tensor) -> Trace:
+            return Trace(output[rows], hidden[rows], table.rows(rows), tracer.capture)
+
+        return SplitDataset(self.rows, take, take_resident=take_resident)
 
     @torch.no_grad()
     def _with_precomputed(self, model: Model) -> SplitDataset:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from hiddenprobe.core.storage import Location
@@ -14,6 +15,7 @@ from hiddenprobe.training.checkpoint import History
 from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.evaluation import Evaluation
 from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.table import TRAIN_AND_VAL, SplitSizes
 
 
 class FitResult(NamedTuple):
@@ -26,6 +28,7 @@ def fit_predictor(
     method: MethodSpec,
     zoo: ZooInfo,
     load_split: Callable[[str], SplitDataset],
+    sizes: SplitSizes,
     *,
     bank: Bank | None,
     seed: int,
@@ -42,30 +45,35 @@ def fit_predictor(
     Args:
         method: What to fit.
         zoo: What the labelled networks are like.
-        load_split: Returns a split by name. Any but "train" and "val" is asked for only after the fit.
+        load_split: Returns a split by name. The test split is asked for only after the fit.
+        sizes: Those of the train and validation splits.
         bank: A cached method's probes, or those that a joint method's start from.
         seed: The seed of the initial weights and the batches.
         device: Where the splits are.
-        scored: The splits to score the final model on.
+        scored: The splits to score the final model on, besides its validation.
         observe: What is told of the fit's progress.
         fast: Whether to try the fast path.
         target: The name of the labels' column, for the predictor to remember.
         state: The file to resume from, and to write after every epoch.
         pause: The number of epochs after which to stop for now.
     """
+    method = method.suited_to(sizes)
     predictor = trainer.new_predictor(method, zoo, bank if method.cached_capture else None, seed)
     if bank and not method.cached_capture:
         predictor.model.start_from(bank)
-    train, val = load_split("train"), load_split("val")
+    if sizes.is_drawn and method.settings.cross_validates(sizes):
+        train = load_split(TRAIN_AND_VAL)
+        val = train.subset(np.empty(0, int))
+    else:
+        train, val = load_split("train"), load_split("val")
     history = trainer.fit(predictor.to(device), train, val, seed, state, observe, pause, fast)
     if history.paused_selection_score is not None:
         return FitResult(predictor, history, {})
 
-    evaluation.finish(predictor, history, train, val, target)
-    evaluations = {}
+    validation = evaluation.finish(predictor, history, train, val, target)
+    evaluations = {"val": validation} if validation else {}
     for split in scored:
-        dataset = val if split == "val" else load_split(split)
-        if len(dataset):
+        if len(dataset := load_split(split)):
             evaluations[split] = evaluation.evaluate(predictor, dataset, split)
-            predictor.record.scores[split] = evaluations[split].scores
+    predictor.record.scores.update({split: result.scores for split, result in evaluations.items()})
     return FitResult(predictor, history, evaluations)

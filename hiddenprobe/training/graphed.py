@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiddenprobe.core.devices import convolution_precision
+from hiddenprobe.core.devices import convolution_precision, forked_generators
 from hiddenprobe.methods.base import Batch
 from hiddenprobe.networks.agreement import check_close, check_resident_trace
 from hiddenprobe.networks.architecture_table import NeedsPlainPath, upload
@@ -118,7 +118,7 @@ class GraphedSteps:
         tensors = [*self.optimiser.changing_tensors(), self.loss_sum]
         originals, was_training = [tensor.detach().clone() for tensor in tensors], self.predictor.training
         try:
-            with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            with forked_generators(self.device):
                 yield
         finally:
             self.predictor.train(was_training).zero_grad()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -27,14 +28,19 @@ from hiddenprobe.zoo.table import IDENTITY_COLUMNS, REFERENCE, join_labels
 
 
 def load_networks(
-    files: Sequence[Location], device: torch.device, budget: float = math.inf, labels: pa.Table | None = None
+    files: Sequence[Location],
+    device: torch.device,
+    budget: float = math.inf,
+    labels: pa.Table | None = None,
+    zoo_source: Path | None = None,
 ) -> SplitDataset:
     """Load padded tables. Given `labels`, only the networks that it lists are loaded, and with its labels."""
     table, order = _read_sorted(files, padded.SCHEMA, ["shapes", REFERENCE.name], labels)
     layouts = padded.layouts(table)
     if padded.has_references(table):
         weights = arrow.read(files, padded.SCHEMA, ["weights"])["weights"].take(order)
-        return _by_reference(table.append_column("weights", weights), layouts, device, budget)
+        table = padded.found_under(table, zoo_source).append_column("weights", weights)
+        return _by_reference(table, layouts, device, budget)
     lengths = {"weights": np.array([layout.starts[-1] for layout in layouts], np.int64)}
     columns = load_columns(
         files, padded.SCHEMA, lengths, {"weights": np.dtype("float32")}, order, device, budget
@@ -71,12 +77,15 @@ def load_traces(
     labels: pa.Table | None = None,
 ) -> SplitDataset:
     """Load trace tables, as `load_networks` does padded ones."""
-    table, order = _read_sorted(files, traces.SCHEMA, ["output_shape", "hidden_shape"], labels)
+    table, order = _read_sorted(
+        files, traces.SCHEMA, ["output_shape", "hidden_shape", "hidden_dtype"], labels
+    )
     layouts = [layout_of(text) for text in table["architecture"].to_pylist()]
     output_shapes = arrow.flat(table["output_shape"])[0].reshape(-1, 2).astype(np.int64)
     hidden_shapes = arrow.flat(table["hidden_shape"])[0].reshape(-1, 3).astype(np.int64)
     lengths = {"output": output_shapes.prod(1), "hidden": hidden_shapes.prod(1)}
-    dtypes = {"output": np.dtype("float32"), "hidden": np.dtype(capture.dtype)}
+    widest = np.result_type(capture.dtype, *table["hidden_dtype"].drop_null().unique().to_pylist())
+    dtypes = {"output": np.dtype("float32"), "hidden": widest}
     columns = load_columns(files, traces.SCHEMA, lengths, dtypes, order, device, budget)
 
     def take(stores: Sequence[RaggedTensor], rows: np.ndarray) -> Trace:

@@ -168,12 +168,13 @@ def load_columns(
 
     def chunks(column: str) -> Iterator[np.ndarray]:
         start, stop = (kept[0], kept[-1] + 1) if len(kept) else (0, 0)
-        for group in arrow.read_slice(files, schema, [column], start, stop):
+        type_column = [f"{column}_dtype"] if f"{column}_dtype" in schema.names else []
+        for group in arrow.read_slice(files, schema, [column, *type_column], start, stop):
             first, last = np.searchsorted(kept, [start, start + len(group)])
             rows = group if last - first == len(group) else group.take(kept[first:last] - start)
             start += len(group)
             if len(rows):
-                yield arrow.numbers(rows[column], dtypes[column])
+                yield arrow.numbers(rows, column).astype(dtypes[column], copy=False)
 
     stores = []
     for name, row_lengths in lengths.items():

@@ -89,9 +89,13 @@ def take_step(
 
 
 def predict(predictor: Predictor, examples: SplitDataset) -> np.ndarray:
-    """Return a prediction for each example. A worker group divides them, so each network runs once."""
+    return predictor.decode(raw_outputs(predictor, examples))
+
+
+def raw_outputs(predictor: Predictor, examples: SplitDataset) -> Tensor:
+    """Return the model's outputs for each example. A worker group divides them, so each network runs once."""
     batch_rows = examples.evaluation_shard(EVAL_BATCH)
     own_rows = np.concatenate([np.empty(0, int), *batch_rows])
-    result = own_rows, predictor.predict(examples.local.stream(batch_rows))
-    rows, predictions = map(np.concatenate, zip(*distributed.all_gather(result), strict=True))
-    return predictions[np.argsort(rows)]
+    result = own_rows, predictor.raw_outputs(examples.local.stream(batch_rows)).cpu().numpy()
+    rows, raw = map(np.concatenate, zip(*distributed.all_gather(result), strict=True))
+    return torch.from_numpy(raw[np.argsort(rows)])

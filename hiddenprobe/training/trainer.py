@@ -8,8 +8,9 @@ from contextlib import closing
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from hiddenprobe.core.devices import exact_float32
+from hiddenprobe.core.devices import exact_float32, forked_generators, seed_generators
 from hiddenprobe.core.errors import InputError, RunError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.spec import MethodSpec
@@ -23,7 +24,7 @@ from hiddenprobe.training.blame import blame_oversized, blaming_overflows
 from hiddenprobe.training.checkpoint import History
 from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.optimiser import Optimiser
-from hiddenprobe.training.steps import Steps, predict
+from hiddenprobe.training.steps import Steps, raw_outputs
 from hiddenprobe.zoo.info import ZooInfo
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ Observer = Callable[[History, float], None]
 
 @exact_float32()
 def new_predictor(method: MethodSpec, zoo: ZooInfo, bank: Bank | None, seed: int) -> Predictor:
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
     return Predictor(method, zoo, bank)
 
 
@@ -78,6 +79,7 @@ def fit(
         with closing(loop.steps):
             return loop.run(pause)
     history = _fit_without_gradients(predictor, train, val, seed)
+    history.probe_warning = _probe_warning(predictor, train)
     history.seconds = time.perf_counter() - started
     if distributed.rank() == 0:
         observe(history, 1)
@@ -136,7 +138,7 @@ class _TrainingLoop:
         batch_size, eval_every = self.settings.batch_size, self.settings.eval_every or self.steps_per_epoch
         rng = np.random.default_rng([self.seed, self.step // self.steps_per_epoch])
         order = rng.permutation(len(self.train))
-        torch.manual_seed(rng.integers(2**62) + distributed.rank())
+        seed_generators(int(rng.integers(2**62)) + distributed.rank(), self.predictor.label_mean.device)
         batch_rows = np.split(order, range(batch_size, len(order), batch_size))
         batch_rows = batch_rows[: self.total_steps - self.step]
         while batch_rows:
@@ -196,7 +198,7 @@ class _TrainingLoop:
 def _probe_warning(predictor: Predictor, train: SplitDataset) -> str | None:
     if not predictor.bank():
         return None
-    with torch.random.fork_rng([]):  # a user's model may draw numbers
+    with forked_generators(predictor.label_mean.device):  # a user's model may draw numbers
         (traced,) = map(predictor.model.to_input, train.sample(CHECKED_NETWORKS, CHECKED_NETWORKS))
     return same_response_warning(traced) if isinstance(traced, Trace) else None
 
@@ -206,14 +208,38 @@ def _fit_without_gradients(
 ) -> History:
     with blaming_overflows(train):
         predictor.model.fit(train, val, predictor.objective, seed)
+    history = History()
+    record_single_fit(predictor, history, train, val)
+    return history
+
+
+@exact_float32()
+def record_single_fit(predictor: Predictor, history: History, train: SplitDataset, val: SplitDataset) -> None:
+    """Make the history that of a model which took no steps: one point, after any steps of a discarded one."""
     has_features = predictor.model.fixed_features_key() is not None  # or else networks must run for the loss
     rows = train.sample_rows(len(train) if has_features else EVAL_BATCH)
     batch, labels = train.take(rows), train.labels[rows]
-    scores = predictor.task.score(val.labels, predict(predictor, val)) if len(val) else {}
     with torch.no_grad():
         loss = float(predictor.loss(batch, torch.tensor(labels).to(predictor.label_mean), False))
-    row = {"step": 1, "epoch": 1.0, "train_loss": loss} | _curve_columns(scores)
-    return History([row], best_step=1, best_selection_score=predictor.task.selection_score(scores))
+    validated, raw = validation_outputs(predictor, train, val)
+    scores = predictor.task.score(validated.labels, predictor.decode(raw)) if len(validated) else {}
+    last = history.curve[-1] if history.curve else {"step": 0, "epoch": 1.0}
+    history.best_step, history.best_selection_score = (
+        int(last["step"]) + 1,
+        predictor.task.selection_score(scores),
+    )
+    history.curve = [
+        {"step": history.best_step, "epoch": last["epoch"], "train_loss": loss} | _curve_columns(scores)
+    ]
+
+
+def validation_outputs(
+    predictor: Predictor, train: SplitDataset, val: SplitDataset
+) -> tuple[SplitDataset, Tensor]:
+    """Return the rows that validate the model, and their raw outputs from a fit that did not see them."""
+    if held_out := predictor.model.held_out:
+        return train.subset(held_out.rows), held_out.raw.float()
+    return val, raw_outputs(predictor, val)
 
 
 def _curve_columns(scores: Scores) -> Scores:

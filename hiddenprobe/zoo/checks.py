@@ -1,17 +1,20 @@
 """The checks of a user's zoo that come before any fit. Each returns its warnings, or raises InputError."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 
 from hiddenprobe.core.errors import InputError, listed, warnings_about
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.registry import get_family
+from hiddenprobe.zoo.groups import with_groups
 from hiddenprobe.zoo.inventory import Inventory, NetworkFacts, Unusable
 from hiddenprobe.zoo.labels import ZooLabels, labelled_networks
 from hiddenprobe.zoo.oversized import OVERSIZED, oversized
+from hiddenprobe.zoo.splits import split_zoo
 
 UNUSABLE = "left out, since they cannot be used"
 MISFITS = "not traced with the others, since their inputs, outputs, base or tokenizer differ"
@@ -21,11 +24,26 @@ class TooManyRejected(InputError):
     """More of the labelled networks are unusable than the zoo allows."""
 
 
-def check_zoo(
-    inventory: Inventory, labels: ZooLabels, max_rejected: float = 0, noun: str = "files"
-) -> list[str]:
-    """Make every check. A run can make those of the labels before it has read any network."""
-    return check_networks(inventory, labels, max_rejected, noun) + check_labels(labels)
+class CheckedZoo(NamedTuple):
+    labels: ZooLabels  # of the usable networks, each with its group and its split
+    warnings: list[str]
+
+
+def check_and_split(
+    inventory: Inventory,
+    labels: ZooLabels,
+    fractions: Mapping[str, float],
+    seed: int,
+    max_rejected: float = 0,
+    noun: str = "files",
+) -> CheckedZoo:
+    """Check the networks, group them, and draw splits of these `fractions` unless the labels have any."""
+    warnings = check_networks(inventory, labels, max_rejected, noun)
+    check_groups(((row.group, row.split) for row in labels.rows), labels.origin)
+    grouped, about_groups = with_groups(inventory, labels)
+    return CheckedZoo(
+        grouped if labels.has_splits else split_zoo(grouped, fractions, seed), warnings + about_groups
+    )
 
 
 def check_groups(groups_and_splits: Iterable[tuple[str, str]], origin: str) -> None:
@@ -36,23 +54,27 @@ def check_groups(groups_and_splits: Iterable[tuple[str, str]], origin: str) -> N
 
 
 def check_labels(labels: ZooLabels) -> list[str]:
-    """Refuse labels from which nothing can be learned."""
-    check_groups(((row.group, row.split) for row in labels.rows), labels.origin)
+    """Refuse labels from which nothing can be learned. Until the splits are drawn, only some checks apply."""
     task, splits = labels.task, sorted({row.split for row in labels.rows})
-    train_labels = [row.label for row in labels.rows if row.split == "train"]
-    if not train_labels:
-        raise InputError(f"{labels.origin}: no network is in the train split; all are in {listed(splits)}.")
     if len({row.label for row in labels.rows}) == 1:
-        label = task.label_values(np.array(train_labels[:1])).tolist()[0]
+        label = task.label_values(np.array([labels.rows[0].label])).tolist()[0]
         shown = f"{label:g}" if isinstance(label, float) else repr(label)
         raise InputError(
             f"{labels.origin}: the labels are constant: all are {shown}, so there is nothing to learn."
         )
+    if not labels.has_splits:
+        return []
+    check_groups(((row.group, row.split) for row in labels.rows), labels.origin)
+    train_labels = [row.label for row in labels.rows if row.split == "train"]
+    if not train_labels:
+        raise InputError(f"{labels.origin}: no network is in the train split; all are in {listed(splits)}.")
     warnings = task.label_warnings(np.array(train_labels))
     if len(set(train_labels)) == 1:
         warnings.append("The labels of the train split are constant, so a fit can learn nothing.")
     if "val" not in splits:
-        warnings.append("The val split is empty, so a fit keeps its last epoch and is not calibrated.")
+        warnings.append(
+            "The val split is empty, so a fit by gradient steps keeps its last epoch and is not calibrated."
+        )
     if "test" not in splits and not labels.has_drawn_splits:
         warnings.append("The test split is empty, so there will be no test scores.")
     return warnings

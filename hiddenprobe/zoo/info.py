@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.settings import Settings
+from hiddenprobe.networks import model_folders
 from hiddenprobe.networks.architecture import Architecture, Shape
 from hiddenprobe.networks.config import ArchitectureConfig, in_common
 from hiddenprobe.networks.family import Family
 from hiddenprobe.networks.registry import get_family, parse_architecture, parse_config
 from hiddenprobe.tasks.registry import stored_task, task_fields
-from hiddenprobe.tasks.task import Task
+from hiddenprobe.tasks.task import ClassType, Task
 from hiddenprobe.zoo.properties import ZooProperties, envelope
 
 
@@ -30,6 +31,8 @@ class ZooInfo(Settings):
     classes: tuple[str, ...] | None = None
     task_name: str | None = None
     target_names: tuple[str, ...] | None = None  # only if there are several
+    class_type: ClassType = "text"
+    label_range: tuple[float, float] | None = None  # that a label can take, if the zoo states one
     # How to read a further checkpoint: the architecture settings that all networks share, the names of
     # those that they do not, and the zoo's forward pass.
     shared: dict[str, Any]
@@ -72,7 +75,7 @@ class ZooInfo(Settings):
 
     @property
     def task(self) -> Task:
-        return stored_task(self.classes, self.task_name, self.target_names)
+        return stored_task(self.classes, self.task_name, self.target_names, self.class_type)
 
     @property
     def targets(self) -> int:
@@ -87,3 +90,20 @@ class ZooInfo(Settings):
     def config(self) -> ArchitectureConfig:
         """The architecture settings that all the networks share."""
         return parse_config(self.shared, "the predictor's architecture")
+
+    def without_paths(self) -> ZooInfo:
+        """Return this as a predictor is saved with it, so that it can be shared."""
+        return self._with_folders(model_folders.without_path)
+
+    def with_paths(self) -> ZooInfo:
+        return self._with_folders(model_folders.with_path)
+
+    def _with_folders(self, rename: Callable[[str], str]) -> ZooInfo:
+        if self.config.family != self.family.name:  # another family's settings could name code
+            raise ValueError("its zoo has two families")
+        return self.replacing(*self.family.with_folders(self.architecture, self.config, rename))
+
+    def replacing(self, architecture: Architecture, config: ArchitectureConfig) -> ZooInfo:
+        return self.model_copy(
+            update={"largest": architecture.model_dump(mode="json"), "shared": config.given()}
+        )

@@ -1,5 +1,6 @@
 """What was found when a user's networks were read, without their weights. It depends on no label."""
 
+import base64
 import hashlib
 import json
 from collections.abc import Iterable
@@ -14,8 +15,9 @@ from hiddenprobe.io.read import Rejected
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.registry import get_family, parse_architecture, parse_config
+from hiddenprobe.zoo.sketches import sketch_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which added the sketch
 
 
 class NetworkFacts(NamedTuple):
@@ -25,6 +27,7 @@ class NetworkFacts(NamedTuple):
     digest: str  # of its weights
     largest_weight: float
     warnings: tuple[str, ...]
+    sketch: bytes  # of its weights, as float32 numbers
 
 
 class Unusable(NamedTuple):
@@ -61,7 +64,10 @@ class Inventory:
         config = result.config or get_family(architecture.family).config_of(architecture)
         digest = result.reference.digest if result.reference else hashlib.sha256(weights.data).hexdigest()
         largest = float(np.abs(weights).max(initial=0))
-        self.networks.append(NetworkFacts(name, architecture, config, digest[:16], largest, result.warnings))
+        sketch = sketch_of(result).tobytes()
+        self.networks.append(
+            NetworkFacts(name, architecture, config, digest[:16], largest, result.warnings, sketch)
+        )
 
     def extend(self, other: "Inventory") -> None:
         self.networks += other.networks
@@ -77,8 +83,9 @@ class Inventory:
                 architectures.setdefault(architecture.model_dump_json(), len(architectures)),
                 configs.setdefault(config.model_dump_json(), len(configs)),
                 *others,
+                base64.b64encode(sketch).decode(),
             ]
-            for name, architecture, config, *others in self.networks
+            for name, architecture, config, *others, sketch in self.networks
         ]
         return {
             "format_version": FORMAT_VERSION,
@@ -93,8 +100,8 @@ class Inventory:
         check_version("the list of checkpoints", stored.get("format_version"), FORMAT_VERSION)
         architectures = list(map(parse_architecture, stored["architectures"]))
         configs = [parse_config(json.loads(text)) for text in stored["configs"]]
-        networks = [
-            NetworkFacts(name, architectures[architecture], configs[config], digest, largest, tuple(warnings))
-            for name, architecture, config, digest, largest, warnings in stored["networks"]
-        ]
+        networks = []
+        for name, architecture, config, digest, largest, warnings, *sketch in stored["networks"]:
+            facts = architectures[architecture], configs[config], digest, largest, tuple(warnings)
+            networks.append(NetworkFacts(name, *facts, base64.b64decode("".join(sketch))))
         return cls(networks, [Unusable(*row) for row in stored["unusable"]])

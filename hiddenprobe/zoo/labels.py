@@ -24,6 +24,7 @@ class LabelRow(NamedTuple):
     split: str  # empty until it is drawn
     label: Label
     extras: Mapping[str, float | str] = {}  # the other columns of the user's table
+    has_group: bool = True  # whether the user gave it. If not, `group` is the network's alone, for now.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,10 @@ class ZooLabels:
         return cls(
             [LabelRow(facts.name, facts.name, "train", math.nan) for facts in networks], Regression(), ""
         )
+
+    @property
+    def has_splits(self) -> bool:
+        return all(row.split for row in self.rows)
 
     @cached_property
     def by_name(self) -> dict[str, LabelRow]:

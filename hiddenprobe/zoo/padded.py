@@ -1,7 +1,9 @@
 """The padded table: the zoo's networks at a few common layer shapes, with masks."""
 
 import json
+import os
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -76,3 +78,15 @@ def _layout(architecture: str, shapes: str) -> Layout:
 
 def has_references(padded: pa.Table) -> bool:
     return padded[REFERENCE.name].null_count < len(padded)
+
+
+def found_under(padded: pa.Table, source: Path | None) -> pa.Table:
+    """Return the rows with references to where a folder zoo's checkpoints now are, should it have moved."""
+    if not source or not has_references(padded):
+        return padded
+    references = []
+    for name, text in zip(padded["model_id"].to_pylist(), padded[REFERENCE.name].to_pylist(), strict=True):
+        if text and os.path.exists(source / name):
+            text = json.dumps(json.loads(text) | {"path": str(source / name)})
+        references.append(text)
+    return padded.set_column(padded.schema.get_field_index(REFERENCE.name), REFERENCE, [references])

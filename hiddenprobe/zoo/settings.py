@@ -27,6 +27,11 @@ class ZooSettings(Settings):
     def has_labels(self) -> bool:
         return True
 
+    @property
+    def label_range(self) -> tuple[float, float] | None:
+        """The least and the greatest that a label can be, if it is known to be an accuracy."""
+        return (0, 1) if self.family in ("cnn", "transformer") else None
+
     def units_by_target(self) -> dict[str, str | None]:
         """Return what the labels are, each with its units if they are known."""
         if self.family == "mlp":

@@ -22,11 +22,18 @@ def split_named(cell: object, where: str) -> str:
     return split
 
 
+def check_fills_splits(labels: ZooLabels, fractions: Mapping[str, float]) -> None:
+    if (count := len({row.group for row in labels.rows})) < sum(map(bool, fractions.values())):
+        raise InputError(
+            f"{labels.origin}: {count} groups are too few to fill the splits. Networks with equal weights "
+            "count as one."
+        )
+
+
 def split_zoo(labels: ZooLabels, fractions: Mapping[str, float], seed: int) -> ZooLabels:
     """Return the labels with splits that are drawn by group. `fractions` are those of the groups."""
     groups, task = [row.group for row in labels.rows], labels.task
-    if len(set(groups)) < sum(map(bool, fractions.values())):
-        raise InputError(f"{labels.origin}: {len(set(groups))} groups are too few to fill the splits.")
+    check_fills_splits(labels, fractions)
     strata = task.strata([row.label for row in labels.rows])
     split_of = split_groups(groups, strata, task.categorical, fractions, seed)
     rows = [row._replace(split=split_of[row.group]) for row in labels.rows]

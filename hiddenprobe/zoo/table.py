@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +15,26 @@ from hiddenprobe.networks.references import Reference
 
 SPLITS = ("train", "val", "test")
 HOLDOUT = "holdout"  # a further split, which `pad` takes out of the others
+TRAIN_AND_VAL = "train+val"  # the two as one, for a fit that cross-validates
 
 IDENTITY_COLUMNS = [name for name, _ in IDENTITY]
 # In this table alone, `label` is a list if there are several targets.
 LABELS = arrow.versioned("labels", 1, IDENTITY[:4])
+
+
+class SplitSizes(NamedTuple):
+    """How much a fit has to learn from and to validate on, by which a method may choose how it does so."""
+
+    train: int
+    val: int
+    train_groups: int
+    val_groups: int
+    is_drawn: bool  # by us, so that the two may be pooled. A user's or a publisher's split is kept.
+
+    @classmethod
+    def of(cls, labels: pa.Table, is_drawn: bool) -> "SplitSizes":
+        train, val = (rows_in_split(labels, split)["group"] for split in ("train", "val"))
+        return cls(len(train), len(val), len(train.unique()), len(val.unique()), is_drawn)
 
 
 @dataclass(frozen=True)
@@ -57,11 +74,15 @@ def join_labels(networks: pa.Table, labels: pa.Table) -> pa.Table:
     return networks
 
 
-def read_split_labels(file: Location, split: str) -> pa.Table:
-    """Return one split's rows of a table of labels."""
+def rows_in_split(labels: pa.Table, split: str) -> pa.Table:
     import pyarrow.compute as pc
 
-    return arrow.read([file], LABELS, LABELS.names).filter(pc.field("split") == split)
+    return labels.filter(pc.field("split").isin(split.split("+")))
+
+
+def read_split_labels(file: Location, split: str) -> pa.Table:
+    """Return one split's rows of a table of labels."""
+    return rows_in_split(arrow.read([file], LABELS, LABELS.names), split)
 
 
 def label_columns(table: pa.Table) -> pa.Table:

@@ -60,15 +60,13 @@ class Tracer:
         output = hidden = None
         is_finite = np.ones(len(rows), bool)
         for batch, result in self.run(self._batches_of(rows), len(rows)):
-            if not self._is_in_range(result):
-                result = result.stored()
-                numbers = torch.cat([result.output.flatten(1), result.hidden.flatten(1)], 1)
-                is_finite[batch.start : batch.stop] = numbers.isfinite().all(1).cpu().numpy()
+            is_finite[batch.start : batch.stop] = _is_finite(result.output) & _is_finite(result.hidden)
             if output is None or hidden is None:
                 output = torch.empty(len(rows), *result.output.shape[1:], dtype=torch.float32)
-                hidden = torch.empty(
-                    units[-1], *result.hidden.shape[2:], dtype=getattr(torch, self.capture.dtype)
-                )
+                dtype = getattr(torch, self.capture.dtype)
+                hidden = torch.empty(units[-1], *result.hidden.shape[2:], dtype=dtype)
+            if hidden.dtype == torch.float32 or not result.fits_stored_type.all():
+                hidden, result = hidden.float(), result.stored()
             output[batch.start : batch.stop] = result.output
             destination = hidden[units[batch.start] : units[batch.stop]]
             is_padded = len(destination) < result.hidden.shape[:2].numel()
@@ -88,12 +86,6 @@ class Tracer:
         values = torch.tensor(weights, device=self.sizer.device)
         return NetworkBatch(values, np.cumsum(lengths) - lengths, padded.layouts(rows)).take
 
-    def _is_in_range(self, result: Trace) -> bool:
-        """Return whether the stored type holds every number as it is."""
-        limit = torch.finfo(getattr(torch, self.capture.dtype)).max
-        extremes = [torch.aminmax(tensor) for tensor in (result.output, result.hidden) if tensor.numel()]
-        return all(-limit <= lowest.item() and highest.item() <= limit for lowest, highest in extremes)
-
     @torch.no_grad()
     @exact_float32()
     def _trace(self, batch: NetworkBatch) -> Trace:
@@ -111,3 +103,8 @@ class Tracer:
                     raise
                 self.fast, self.fallback = False, fall_back(error)
         return trace(batch, self.routes, self.capture)
+
+
+def _is_finite(values: torch.Tensor) -> np.ndarray:
+    """Return (B,): whether all of a network's values are. A sum in float64 tells in one pass."""
+    return values.flatten(1).sum(1, dtype=torch.float64).isfinite().cpu().numpy()

@@ -12,7 +12,7 @@ from hiddenprobe.zoo.table import IDENTITY, IDENTITY_COLUMNS
 
 SCHEMA = arrow.versioned(
     "trace",
-    2,
+    3,  # since which `hidden_dtype` may be wider than the capture's
     [
         *IDENTITY,
         ("output", pa.large_list(pa.float32())),
@@ -53,7 +53,7 @@ def to_table(traced: TracedRows, capture: Capture) -> pa.Table:
         _equal_lists(output),
         _equal_lists(np.tile(output.shape[1:], (len(output), 1))),
         arrow.blobs(hidden.ravel(), units * unit_shape.prod(1)),
-        pa.repeat(capture.dtype, len(output)),
+        pa.repeat(hidden.dtype.name, len(output)),
         _equal_lists(np.column_stack([units, unit_shape])),
         layers,
     ]

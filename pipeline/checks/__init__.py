@@ -10,14 +10,14 @@ from hiddenprobe.networks.capture import Capture
 from hiddenprobe.zoo.builders.data import load_data
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.checks import check_labels, interface_of
-from hiddenprobe.zoo.folder.index import FolderIndex
+from hiddenprobe.zoo.folder.index import FolderIndex, checked_folder
 from hiddenprobe.zoo.folder.sample import open_sample
 from hiddenprobe.zoo.predictions import open_table
 from pipeline.checks.files import check_archives, check_bank, check_ingested, check_sample, rehearse
 from pipeline.checks.holdouts import check_holdout
 from pipeline.planning.nodes import Node, with_upstream
 from pipeline.store.index import ArtifactIndex
-from stages.jobs.summaries import PadSummary
+from stages.jobs.summaries import PadSummary, inventory_of
 
 
 def check_inputs(
@@ -28,8 +28,9 @@ def check_inputs(
     Only `pending` work can be refused. What the first stage of a real run checks in full is left to it.
     """
     checker = _NodeChecker(index, dry_run)
-    if index.file_is_foreign:
-        yield f"{index.file} is not a record of a run, and is left alone. Runs will not say what changed."
+    if index.record.is_foreign:
+        file = index.record.file
+        yield f"{file} is not a record of a run, and is left alone. Runs will not say what changed."
     for node in with_upstream(nodes):
         yield from checker.check(node, node in pending)
 
@@ -90,7 +91,13 @@ class _NodeChecker:
         if not node.labels or not node.labels.folder.labels:
             return
         folder, labels = node.labels.folder, node.labels.folder.labels
-        if node.stage.name == "sweep" and all(row.split != "val" for row in labels.rows):
+        ingest = self.index[node.inputs["zoo"]]
+        if ingest.state == "done" and ingest.artifact:
+            labels = checked_folder(folder, inventory_of(ingest.artifact)).labels
+        has_val = (
+            any(row.split == "val" for row in labels.rows) if labels.has_splits else folder.zoo.val_share
+        )
+        if node.stage.name == "sweep" and not has_val:
             raise InputError("a sweep chooses on the validation split, and this zoo's is empty.")
         yield from self.once(check_labels, labels)
         if folder.zoo.architecture.import_path and isinstance(method.settings, ProbingSettings):

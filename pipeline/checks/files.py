@@ -12,7 +12,7 @@ from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.probes.given import read_probes
 from hiddenprobe.zoo.checks import TooManyRejected, check_networks
-from hiddenprobe.zoo.folder.index import FolderIndex
+from hiddenprobe.zoo.folder.index import FolderIndex, checked_folder
 from hiddenprobe.zoo.folder.sample import open_sample, sample_sources
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from stages.fetch.checks import FileCheck
@@ -25,7 +25,10 @@ from stages.probes import ProbesConfig
 def check_ingested(folder: FolderIndex, ingest: Artifact) -> list[str]:
     """Hold the labels as they are now against what `ingest` found."""
     try:
-        return check_networks(inventory_of(ingest), folder.labels, folder.zoo.max_rejected)
+        inventory = inventory_of(ingest)
+        return (
+            checked_folder(folder, inventory).warnings if folder.labels else check_networks(inventory, None)
+        )
     except TooManyRejected as error:
         raise InputError(f"{error}\n{ADVICE} To read them again, run with '--from ingest --force'.") from None
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from hiddenprobe import __version__
-from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.errors import InputError, RunError, as_text
 from hiddenprobe.core.paths import printable
 
 # Commands import what they need, so that --help loads next to nothing.
@@ -89,7 +89,12 @@ def run(
     stages, executor_choice = StageRange(only, start, until), ExecutorChoice(executor, address)
     config = load(experiment, overrides or (), "compare" in (only, start, until))
     run_experiment(
-        config, ArtifactIndex(open_root(root), config.name), stages, executor_choice, force, dry_run
+        config,
+        ArtifactIndex(open_root(root), config.name, config.file),
+        stages,
+        executor_choice,
+        force,
+        dry_run,
     )
 
 
@@ -116,7 +121,7 @@ def status(
         states, show = views.experiments_under(open_root(root)), views.show_experiments
     else:
         config = load(experiment, overrides or ())
-        index = ArtifactIndex(open_root(root), config.name)
+        index = ArtifactIndex(open_root(root), config.name, config.file)
         states, show = views.status_of(make_plan(config, index.zoo_nodes()), index), views.show_status
     if as_json:
         print(json.dumps(states, indent=1))
@@ -271,5 +276,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="hiddenprobe")
     except (InputError, RunError, OSError) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print(f"error: {as_text(printable(str(error)))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,6 +1,5 @@
 """The `compare` command."""
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from hiddenprobe.comparison import tables
 from hiddenprobe.comparison.comparing import Compared, TooFewNetworks, compare_networks
 from hiddenprobe.comparison.prober import Prober
 from hiddenprobe.comparison.responses import Responses
-from hiddenprobe.core import arrow, user_code
+from hiddenprobe.core import outputs, user_code
 from hiddenprobe.core.devices import cuda_fault
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.keys import digest
@@ -21,7 +20,7 @@ from hiddenprobe.probes import fixed
 from pipeline.cluster import distributed
 from pipeline.planning.fingerprints import code_fingerprint
 from pipeline.store.roots import open_root
-from pipeline.terminal import Terminal
+from pipeline.terminal import Terminal, warn_on_stderr
 from stages.compare import report, summary
 from stages.compare.shards import respond_on_workers
 from stages.jobs.files import Output
@@ -55,10 +54,10 @@ def run_compare(
         else:
             compared = compare_networks(networks, parents, prober, log)
     except TooFewNetworks:
-        _warn(log.warnings())
+        warn_on_stderr(log.warnings())
         log.raise_refusals("compared")
         raise
-    _warn(log.warnings() + compared.warnings)
+    warn_on_stderr(log.warnings() + compared.warnings)
     _show(compared, output, terminal)
     if work:
         work.delete()
@@ -89,11 +88,6 @@ def _compare_on_ray(
         return compare_networks(networks, parents, prober, log, respond)
 
 
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
-
-
 def _checked_output(name: str | None, on_ray: bool) -> Location | None:
     """Return the folder to write. It may hold an earlier comparison, and no other files of those names."""
     if not name:
@@ -101,21 +95,10 @@ def _checked_output(name: str | None, on_ray: bool) -> Location | None:
             raise InputError("--distributed needs --output DIR, on storage that every node sees.")
         return None
     output = Location.of(name)
-    if output.size() is not None:
-        raise InputError(f"--output: {output} is a file. Give a folder.")
+    recognisers = {"report.html": outputs.text_with(GENERATOR, report.TITLE)}
     for table in ("networks", "pairs", "layers", "probes"):
-        file, schema = output / f"{table}.parquet", getattr(tables, table.upper())
-        if file.exists() and not (
-            arrow.has_format(file, schema) and arrow.column_names(file) == schema.names
-        ):
-            raise InputError(
-                f"--output: {file} exists, and 'compare' did not write it so. Choose another folder."
-            )
-    page = output / "report.html"
-    if page.exists() and not all(
-        mark.encode() in next(page.chunks(), b"") for mark in (GENERATOR, report.TITLE)
-    ):
-        raise InputError(f"--output: {page} exists, and 'compare' did not write it. Choose another folder.")
+        recognisers[f"{table}.parquet"] = outputs.table_of(getattr(tables, table.upper()))
+    outputs.check_replaceable(output, recognisers, "'compare' did not write it so. Choose another folder.")
     return output
 
 
@@ -126,6 +109,5 @@ def _show(compared: Compared, output: Location | None, terminal: Terminal) -> No
     if not output:
         terminal.log("Add --output DIR for the tables and a report.")
         return
-    for name, content in report.files(comparison, bank).items():
-        (output / name).write(content if isinstance(content, bytes) else arrow.to_parquet(content))
+    outputs.write_together(output, report.files(comparison, bank))
     terminal.log(f"Report  {output / 'report.html'}")

@@ -1,7 +1,6 @@
 """The `predict` command."""
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from hiddenprobe.io.formats.zoo_table import ZooRows
 from hiddenprobe.io.log import MAX_NAMED, ReadingLog
 from hiddenprobe.io.tables.file_rows import with_table_settings
 from hiddenprobe.io.tables.label_tables import read_label_table
+from hiddenprobe.networks.model_folders import HUB_PREFIX
 from hiddenprobe.networks.registry import changed_config
 from hiddenprobe.predictor.ensemble import Ensemble
 from hiddenprobe.predictor.explanation import check_explainable
@@ -27,7 +27,7 @@ from hiddenprobe.predictor.inference import UNFAMILIAR
 from pipeline.cli.score_files import check_replaceable, write_scores
 from pipeline.cluster import distributed
 from pipeline.store.roots import open_root
-from pipeline.terminal import Terminal
+from pipeline.terminal import Terminal, warn_on_stderr
 from stages.jobs.files import Output
 from stages.jobs.stage import Job
 from stages.predict import PredictSpec, score_here, score_on_workers
@@ -97,8 +97,7 @@ def run_predict(arguments: PredictArguments) -> None:
             scores = score_on_workers(Job("predict", spec, {}, Output(work), work), context, sources, log)
     else:
         scores = score_here(spec, ensemble, sources, log)
-    for warning in warnings + log.warnings():
-        print(f"warning: {warning}", file=sys.stderr)
+    warn_on_stderr(warnings + log.warnings())
     scores = [rows for rows in scores if len(rows)]
     if scores:
         _show(pa.concat_tables(scores), output, terminal)
@@ -110,7 +109,7 @@ def run_predict(arguments: PredictArguments) -> None:
 
 
 def _is_predictor(path: str) -> bool:
-    if "://" in path:
+    if "://" in path and not path.startswith(HUB_PREFIX):
         return (Location.of(path) / "predictor.json").exists()
     return os.path.isfile(expand_home(path) / "predictor.json")
 
@@ -158,8 +157,7 @@ def _show(rows: pa.Table, output: Location | None, terminal: Terminal) -> None:
     unfamiliar = rows["file"].filter(rows["unfamiliar"]).to_pylist()
     if len(unfamiliar) > MAX_NAMED:
         unfamiliar[MAX_NAMED:] = [f"each of {len(unfamiliar) - MAX_NAMED:,} more"]
-    for name in unfamiliar:
-        print(f"warning: {name} {UNFAMILIAR}.", file=sys.stderr)
+    warn_on_stderr(f"{name} {UNFAMILIAR}." for name in unfamiliar)
     if not output:
         effects = [name for name in rows.column_names if name.startswith("effect_of_")]
         shown = rows.drop_columns(["unfamiliar", *effects])

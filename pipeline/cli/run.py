@@ -28,7 +28,9 @@ def run_experiment(
         return stages.pick(make_plan(experiment, zoos), index)
 
     def still_holds(nodes: list[Node]) -> bool:
-        for warning in check_inputs(nodes, [], index, dry_run):  # with each of a study's sets of labels
+        # Only now are the groups and splits known, for each of a study's sets of labels.
+        fits = [node for node in runner.pending(nodes) if node.labels and node.uses_pool]
+        for warning in check_inputs(nodes, fits, index, dry_run):
             terminal.warn_once(warning)
         return {node.key for node in nodes} == {node.key for node in plan()}
 

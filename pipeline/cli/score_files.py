@@ -5,7 +5,7 @@ import io
 
 import pyarrow as pa
 
-from hiddenprobe.core import arrow
+from hiddenprobe.core import arrow, outputs
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.predictor.score_table import SCORE_COLUMN, SCORES
@@ -16,15 +16,12 @@ MAX_HEADER_BYTES = 2**22
 
 def check_replaceable(file: Location, overwrite: bool) -> None:
     """Refuse to replace anything but an earlier table of scores, unless the user said to."""
-    if not file.exists():
-        return
-    if file.size() is None:
+    if file.exists() and file.size() is None:
         raise InputError(f"--output: {file} is a folder.")
-    if not overwrite and not _holds_only_scores(file):
-        raise InputError(
-            f"--output: {file} exists, and is not a table of scores that 'predict' wrote. "
-            "Choose another name, or add --overwrite to replace it."
-        )
+    recognisers = {} if overwrite else {file.name: _holds_only_scores}
+    refusal = "is not a table of scores that 'predict' wrote. "
+    refusal += "Choose another name, or add --overwrite to replace it."
+    outputs.check_replaceable(file.parent, recognisers, refusal)
 
 
 def _holds_only_scores(file: Location) -> bool:

@@ -78,7 +78,7 @@ def experiments_under(root: Location) -> dict[str, Any]:
     rows = []
     for name in sorted({file.removesuffix(".json") for file in times if file.endswith(".json")} | running):
         index, written = ArtifactIndex(root, name), times.get(f"{name}.json")
-        if index.file_is_foreign and name not in running:
+        if index.record.is_foreign and name not in running:
             continue
         report = index.last_artifact("report") or index.last_artifact("compare")
         rows.append(

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from hiddenprobe.core.errors import InputError, RunError
+from hiddenprobe.core.hashes import stamp_of
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.paths import printable
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.sources import Source
 from pipeline.cluster import connection, preflight
-from pipeline.planning.fingerprints import fingerprints
 from pipeline.store.roots import driver_folder
 from pipeline.terminal import Terminal
 from stages.executors.on_ray import RayExecutor
@@ -38,7 +38,8 @@ class CommandContext:
 
 def work_stamp(sources: Sequence[Source], *settings: object) -> str:
     """Return a name for the work folder, so that only the same command on the same files resumes from it."""
-    return digest([*settings, sources, fingerprints([file for source in sources for file in source.files()])])
+    stamps = [stamp_of(file) for source in sources for file in source.files()]
+    return digest([*settings, sources, stamps])
 
 
 @contextmanager

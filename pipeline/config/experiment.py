@@ -114,7 +114,7 @@ class Experiment:
 
     name: str
     origin: str  # what the user called it, which errors begin with
-    folder: Path  # that its paths are relative to
+    file: Path  # whose folder its paths are relative to
     # The setting that a study varies, and the sections at each value. With no study, they are under None.
     studied: str | None
     variants: Mapping[str | None, ExperimentFile]
@@ -126,7 +126,7 @@ class Experiment:
         """Resolve the methods, whose defaults depend on what the zoo's networks are like."""
         try:
             return {
-                value: _setup(sections, self.folder, properties_of)
+                value: _setup(sections, self.file.parent, properties_of)
                 for value, sections in self.variants.items()
             }
         except InputError as error:
@@ -168,7 +168,7 @@ def load(experiment: str, overrides: Sequence[str] = (), compares: bool = False)
     except InputError as error:
         raise InputError(f"{experiment}: {error}") from None
     studied = sections.study.setting if sections.study else None
-    return Experiment(file.stem, experiment, file.parent, studied, variants, sections.resources)
+    return Experiment(file.stem, experiment, file, studied, variants, sections.resources)
 
 
 def _spelled_out(document: Document) -> Document:

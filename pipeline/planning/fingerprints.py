@@ -1,40 +1,54 @@
 """Tell whether a user's file has changed, wherever it now lies."""
 
-import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from hiddenprobe.core import user_code
-from hiddenprobe.core.errors import InputError
-
-# Planning must be quick, so a larger file is known by its size, its time and its two ends.
-HASHED_WHOLE = 32 * 2**20
-FOLDER_HASHED_WHOLE = 256 * 2**20
-END_BYTES = 2**12
+from hiddenprobe.core.errors import InputError, listed
+from hiddenprobe.core.hashes import hashes_of, stamp_of
+from hiddenprobe.core.keys import digest
 
 
-def fingerprint(file: Path, setting: str, whole_up_to: int = HASHED_WHOLE) -> str:
-    """Return a digest of `file`. An error names the `setting` that led to it."""
-    try:
-        stat = file.stat()
-        with file.open("rb") as stream:
-            if stat.st_size <= whole_up_to:
-                return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
-            head = stream.read(END_BYTES)
-            stream.seek(max(0, stat.st_size - END_BYTES))
-            stamp = f"{stat.st_size} {stat.st_mtime_ns}".encode()
-            return hashlib.sha256(stamp + head + stream.read()).hexdigest()[:16]
-    except OSError as error:
-        raise InputError(f"{setting}: cannot read {file}: {error.strerror}.") from None
+@dataclass(frozen=True)
+class Fingerprints:
+    """The files that a key is made of, as they were at that time."""
+
+    digests: dict[Path, str | None]  # None for one that cannot be read; its reader will say why
+    stamps: dict[Path, str]
+
+    @classmethod
+    def of(cls, files: Iterable[Path], setting: str = "") -> Self:
+        """Given the `setting` that led to them, files that cannot be read are refused in its name."""
+        stamps = {file: stamp_of(file) for file in files}  # first, so that a change while hashing shows too
+        readable = [file for file in stamps if setting or os.access(file, os.R_OK)]
+        try:
+            hashes = {
+                file: value.hex()[:16] for file, value in zip(readable, hashes_of(readable), strict=True)
+            }
+        except OSError as error:
+            raise InputError(f"{setting or 'zoo'}: cannot read {error.filename}: {error.strerror}.") from None
+        return cls({file: hashes.get(file) for file in stamps}, stamps)
+
+    def in_order(self) -> list[str | None]:
+        return list(self.digests.values())
+
+    def stamp(self) -> str:
+        return digest(list(self.stamps.values()))
+
+    def check_untouched(self) -> None:
+        """Raise InputError if one has been written since, even if it has then been put back."""
+        if touched := [file for file, stamp in self.stamps.items() if stamp_of(file) != stamp]:
+            raise InputError(
+                f"{listed(touched, 3)} changed during the run, so what was read is not kept. Run again."
+            )
 
 
-def fingerprints(files: Sequence[Path]) -> list[str | None]:
-    """Return a digest of each file, or None for one that cannot be read. Its reader will say why."""
-    whole_up_to = FOLDER_HASHED_WHOLE if sum(map(os.path.getsize, files)) <= FOLDER_HASHED_WHOLE else 0
-    return [fingerprint(file, str(file), whole_up_to) if os.access(file, os.R_OK) else None for file in files]
+NO_FILES = Fingerprints({}, {})
 
 
 def code_fingerprint(name: str, setting: str) -> str:
     """Fingerprint the module in "package.module:name", and any other file that defines the name."""
-    return "+".join(fingerprint(file, setting) for file in user_code.source_files(name, setting))
+    return "+".join(map(str, Fingerprints.of(user_code.source_files(name, setting), setting).in_order()))

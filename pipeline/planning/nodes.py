@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.config.yaml_config import flatten
+from pipeline.planning.fingerprints import NO_FILES, Fingerprints
 from stages.jobs.stage import FolderLabels, Stage
 
 # In the order in which they run. Each is a module of the package `stages`.
@@ -31,8 +32,8 @@ class Node:
     inputs: Mapping[str, Node] = field(default_factory=dict)
     # What `status` shows beside it, such as its method and seed.
     tags: Mapping[str, Any] = field(default_factory=dict)
-    # The user's files that its workers open.
-    reads: tuple[Path, ...] = ()
+    # The user's files that it opens, as its key has them.
+    reads: Fingerprints = NO_FILES
     # A digest among the settings may also move with other settings, as the labels' does with the target.
     # By its dotted key: a stamp of the files alone, which tells whether they are what changed.
     file_stamps: Mapping[str, str] = field(default_factory=dict)
@@ -49,6 +50,17 @@ class Node:
     def uses_pool(self) -> bool:
         """Whether it runs on the pool of "train" workers."""
         return self.stage.needs(self.config) == "train"
+
+    @property
+    def shared_files(self) -> list[Path]:
+        """Some of the files that its workers open, which every node of the cluster must see."""
+        return list(self.reads.stamps)[:1] if self.stage.needs(self.config) else []
+
+    @property
+    def zoo_source(self) -> Path | None:
+        """Where the checkpoints of its folder zoo now are, if it has one."""
+        labels = self.labels or ("pad" in self.inputs and self.inputs["pad"].labels)
+        return labels.folder.zoo.source if labels else None
 
     @cached_property
     def key(self) -> str:

@@ -12,7 +12,7 @@ from hiddenprobe.networks.capture import Capture
 from hiddenprobe.probes.given import read_probes
 from hiddenprobe.zoo.folder.settings import FolderZoo
 from pipeline.config.experiment import Experiment, Setup
-from pipeline.planning.fingerprints import code_fingerprint, fingerprint, fingerprints
+from pipeline.planning.fingerprints import NO_FILES, Fingerprints, code_fingerprint
 from pipeline.planning.nodes import Node, with_upstream
 from pipeline.planning.zoos import Labelling, ZooNodes
 from stages import compare, explain, external, probes, report, sweep, trace, train, transfer
@@ -138,13 +138,11 @@ class _Planner:
             yield self.add(labelling.apply(node))
 
     def _external(self, name: str, file: Path, seed: int, padded: Node, labelling: Labelling) -> Node:
-        settings = {
-            "methods": {name: {"predictions": fingerprint(file, f"methods.{name}.predictions")}},
-            "seed": seed,
-        }
+        reads = Fingerprints.of([file], f"methods.{name}.predictions")
+        settings = {"methods": {name: {"predictions": reads.digests[file]}}, "seed": seed}
         config, tags = external.ExternalSpec(name, file, seed), {"method": name, "seed": seed}
         node = Node(external.STAGE, f"external {name} seed {seed}", config, settings, {"pad": padded}, tags)
-        return self.add(labelling.apply(node))
+        return self.add(labelling.apply(replace(node, reads=reads)))
 
     def _explanation(self, fit: Node, method: MethodSpec, labelling: Labelling) -> Node:
         node = Node(
@@ -177,16 +175,15 @@ class _Planner:
     def _bank(
         self, config: probes.ProbesConfig, bank_method: MethodSpec | None, padded: Node, labelling: Labelling
     ) -> Node:
-        settings = config.in_effect()
-        if config.file and config.file.is_dir():
-            images = cast(list[Path], read_probes(config.file))
-            settings["file"] = digest(fingerprints(images))
-        elif config.file:
-            settings["file"] = fingerprint(config.file, "probes.file")
+        settings, reads = config.in_effect(), NO_FILES
+        if config.file:
+            files = cast(list[Path], read_probes(config.file)) if config.file.is_dir() else [config.file]
+            reads = Fingerprints.of(files, "probes.file")
+            settings["file"] = digest(reads.in_order())
         if bank_method:
             settings |= {"method": bank_method.name, **_key_settings(bank_method)}
         spec = probes.ProbesSpec(config, bank_method)
-        node = Node(probes.STAGE, "probes", spec, {"probes": settings}, {"pad": padded})
+        node = Node(probes.STAGE, "probes", spec, {"probes": settings}, {"pad": padded}, reads=reads)
         return labelling.apply(node) if bank_method else node
 
     def _traces(self, setup: Setup, padded: Node, bank: Node) -> dict[Capture, Node]:

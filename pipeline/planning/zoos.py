@@ -8,10 +8,10 @@ from typing import Any
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.keys import digest
-from hiddenprobe.io.folders.parts import files_of
 from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.tasks.registry import task_fields
+from hiddenprobe.zoo import inventory
 from hiddenprobe.zoo.builders.data import data_files
 from hiddenprobe.zoo.builders.settings import BuildSettings
 from hiddenprobe.zoo.checks import misfits
@@ -24,7 +24,7 @@ from hiddenprobe.zoo.labels import labelled_networks
 from hiddenprobe.zoo.properties import ZooProperties
 from hiddenprobe.zoo.published.settings import PublishedZoo
 from hiddenprobe.zoo.settings import ZooSettings
-from pipeline.planning.fingerprints import code_fingerprint, fingerprint, fingerprints
+from pipeline.planning.fingerprints import NO_FILES, Fingerprints, code_fingerprint
 from pipeline.planning.nodes import Node
 from stages import build, fetch, ingest, pad
 from stages.jobs.files import Artifact
@@ -71,7 +71,7 @@ class ZooNodes:
         is_in_root: Callable[[Path], bool] = lambda path: False,
     ) -> None:
         self.finished, self.is_in_root = finished, is_in_root
-        self.fingerprint = cache(fingerprint)
+        self.fingerprints = cache(Fingerprints.of)
         self.ingests: dict[str, Node] = {}  # of folders, by their settings
 
     def properties(self, zoo: ZooSettings) -> ZooProperties:
@@ -97,10 +97,10 @@ class ZooNodes:
             return add(replace(node, labels=labels, about_all_files=("zoo.misfits",)))
         if holdout:
             settings["holdout"] = holdout.model_dump(mode="json")
+        settings["zoo"]["label_range"] = zoo.label_range
+        spec = pad.PadSpec(config, zoo.forward, holdout, zoo.label_range)
         inputs = {"zoo": self._build_or_download(zoo, suffix, add)}
-        return add(
-            Node(pad.STAGE, f"pad{suffix}", pad.PadSpec(config, zoo.forward, holdout), settings, inputs)
-        )
+        return add(Node(pad.STAGE, f"pad{suffix}", spec, settings, inputs))
 
     def labelling(self, zoo: ZooSettings, holdout: Holdout | None) -> Labelling:
         if not isinstance(zoo, FolderZoo) or not zoo.labels:
@@ -113,10 +113,10 @@ class ZooNodes:
         understood = digest([rows, task_fields(folder.labels.task)])
         settings = {"zoo": zoo.model_dump(mode="json", include=LABEL_SETTINGS) | {"labels": understood}}
         labelled = [source for source in folder.sources if source.name in folder.labels.by_name]
-        settings["zoo"] |= _describe_sources(labelled, _fingerprints_by_file(folder))
+        settings["zoo"] |= _describe_sources(labelled, folder)
         if holdout:
             settings["holdout"] = holdout.model_dump(mode="json")
-        stamps = {"zoo.labels": self.fingerprint(zoo.labels, "zoo.labels")}
+        stamps = {"zoo.labels": str(*self.fingerprints((zoo.labels,), "zoo.labels").in_order())}
         return Labelling(FolderLabels(folder, holdout), settings, stamps)
 
     def _ingest(self, zoo: FolderZoo) -> Node:
@@ -132,55 +132,68 @@ class ZooNodes:
     def _build_or_download(self, zoo: ZooSettings, suffix: str, add: Add) -> Node:
         settings = zoo.model_dump(mode="json", exclude={"forward", "source", "mirror"})
         if isinstance(zoo, BuildSettings):
-            reads = tuple(data_files(zoo.data)) if zoo.data else ()
-            settings["data"] = [self.fingerprint(file, "zoo.data") for file in reads]
+            reads = self.fingerprints(tuple(data_files(zoo.data)) if zoo.data else (), "zoo.data")
+            settings["data"] = reads.in_order()
             return add(Node(build.STAGE, f"build{suffix}", zoo, {"zoo": settings}, reads=reads))
         assert isinstance(zoo, PublishedZoo)
-        fetched = add(Node(fetch.STAGE, f"fetch{suffix}", zoo, {"zoo": self._archives(zoo)}))
-        reads = tuple(zoo.source / source.name for source in zoo.files) if zoo.source else ()
+        names, reads = [source.name for source in zoo.files], self._own_archives(zoo)
+        origin = (
+            {"mirror": None, "source": reads.in_order()}
+            if zoo.source
+            else {"mirror": zoo.mirror, "source": None}
+        )
+        fetched = add(
+            Node(
+                fetch.STAGE, f"fetch{suffix}", zoo, {"zoo": {"files": names, "verify": zoo.verify, **origin}}
+            )
+        )
         return add(
             Node(ingest.STAGE, f"ingest{suffix}", zoo, {"zoo": settings}, {"fetch": fetched}, reads=reads)
         )
 
-    def _archives(self, zoo: PublishedZoo) -> dict[str, object]:
-        names = [source.name for source in zoo.files]
-        settings = {"files": names, "verify": zoo.verify, "mirror": zoo.mirror, "source": None}
+    def _own_archives(self, zoo: PublishedZoo) -> Fingerprints:
         if not zoo.source:
-            return settings
-        if missing := [name for name in names if not (zoo.source / name).is_file()]:
+            return NO_FILES
+        files = tuple(zoo.source / source.name for source in zoo.files)
+        if missing := [file.relative_to(zoo.source) for file in files if not file.is_file()]:
             raise InputError(
                 f"zoo.source: {zoo.source} has no {missing[0]}. It needs:{fetch.describe_sources(zoo)}"
             )
-        return settings | {
-            "mirror": None,
-            "source": [self.fingerprint(zoo.source / name, "zoo.source") for name in names],
-        }
+        return self.fingerprints(files, "zoo.source")
 
 
 @lru_cache(maxsize=16)
-def _fingerprints_by_file(folder: FolderIndex) -> dict[Path, str | None]:
-    files = [file for source in folder.sources for file in source.files()]
-    return dict(zip(files, fingerprints(files), strict=True))
-
-
-def _describe_sources(sources: list[Source], by_file: Mapping[Path, str | None]) -> dict[str, str]:
+def _files_by_network(folder: FolderIndex) -> dict[str, list[Path]]:
+    """Return all that each checkpoint is read from: its own files, and those of any base or tokenizer."""
+    family, config = get_family(folder.zoo.network_family), folder.zoo.architecture
     return {
-        "source": digest({source.name: [by_file[file] for file in source.files()] for source in sources}),
+        source.name: [*source.files(), *family.further_files(source.location, config)]
+        for source in folder.sources
+        if isinstance(source.location, Path)
+    }
+
+
+@lru_cache(maxsize=16)
+def _fingerprints(folder: FolderIndex) -> Fingerprints:
+    return Fingerprints.of(file for files in _files_by_network(folder).values() for file in files)
+
+
+def _describe_sources(sources: list[Source], folder: FolderIndex) -> dict[str, str]:
+    files, digests = _files_by_network(folder), _fingerprints(folder).digests
+    return {
+        "source": digest({source.name: [digests[file] for file in files[source.name]] for source in sources}),
         "settings_by_file": digest({source.name: source.settings for source in sources if source.settings}),
     }
 
 
 def _ingest_node(folder: FolderIndex) -> Node:
     """Return a folder's `ingest`. Its key holds every checkpoint and its settings, and no labels."""
-    zoo, by_file = folder.zoo, _fingerprints_by_file(folder)
+    zoo = folder.zoo
     settings = zoo.model_dump(mode="json", include={"name", "architecture", "max_member_mb"})
-    settings |= _describe_sources(folder.sources, by_file)
+    settings |= _describe_sources(folder.sources, folder) | {"list_version": inventory.FORMAT_VERSION}
     if zoo.architecture.import_path:
         settings["code"] = code_fingerprint(zoo.architecture.import_path, "zoo.architecture.factory")
-    if get_family(zoo.network_family).has_lazy_weights:  # the tables then hold paths
-        shared_files = [
-            file for model in zoo.architecture.folders for file in files_of(model) if file.is_file()
-        ]
-        settings |= {"folder": str(zoo.source), "models": digest(fingerprints(shared_files))}
-    node = Node(ingest.STAGE, "ingest", folder, {"zoo": settings}, reads=tuple(by_file)[:1])
+    if get_family(zoo.network_family).has_lazy_weights:  # its architectures then hold the paths of bases
+        settings["folder"] = str(zoo.source)
+    node = Node(ingest.STAGE, "ingest", folder, {"zoo": settings}, reads=_fingerprints(folder))
     return replace(node, about_all_files=("zoo.source", "zoo.settings_by_file"))

@@ -84,14 +84,19 @@ class ArtifactDir:
 
     def open_job(self, node: Node, inputs: Mapping[str, Artifact], force: bool) -> Job[Any]:
         """Start an attempt. It resumes an earlier one's work if that read the very same inputs."""
-        work = self.work()
-        if force or not work or work["inputs"] != _commits(inputs):
-            work = {"folder": f"work-{_new_id()}", "inputs": _commits(inputs)}
+        work, reads = self.work(), _commits(inputs)
+        if node.reads.stamps:
+            reads["files"] = node.reads.stamp()
+        if force or not work or work["inputs"] != reads:
+            work = {"folder": f"work-{_new_id()}", "inputs": reads}
             (self.folder / "work.json").write_json(work)
         output = Output(self.folder / f"attempt-{_new_id()}")
-        return Job(node.name, node.config, inputs, output, self.folder / work["folder"], node.labels)
+        return Job(
+            node.name, node.config, inputs, output, self.folder / work["folder"], node.labels, node.zoo_source
+        )
 
     def commit(self, node: Node, job: Job[Any], success: Success, force: bool) -> Artifact:
+        node.reads.check_untouched()
         output = job.output
         for stray in output.folder.sizes().keys() - output.files.keys():
             (output.folder / stray).delete()

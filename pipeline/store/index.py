@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 from hiddenprobe import __version__
-from hiddenprobe.core.errors import check_version
+from hiddenprobe.core.run_records import RunRecord
 from hiddenprobe.core.storage import Location
 from hiddenprobe.tasks.registry import task_fields
 from hiddenprobe.tasks.regression import Regression
@@ -18,8 +19,6 @@ from pipeline.store.artifact_dir import ArtifactDir, Manifest
 from pipeline.store.roots import is_written_by_runs
 from stages.fitting.labelled_zoo import store_labels, store_left_out
 from stages.jobs.files import Artifact
-
-RECORD_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -33,19 +32,11 @@ class Status:
 class ArtifactIndex:
     """The state of a root's artifacts, and the record of what an experiment last made there."""
 
-    def __init__(self, root: Location, experiment: str) -> None:
-        self.root = root
-        self.file = root / "experiments" / f"{experiment}.json"
-        record = self.file.read_json()
-        self.last: dict[str, Any] = {}
-        self.tables: dict[str, Any] | None = None  # what `load_zoo` and `load_traces` open
-        # The user may keep a file of their own under that name. It is then left alone.
-        self.file_is_foreign = False
-        if isinstance(record, dict) and "format_version" in record and "artifacts" in record:
-            check_version(str(self.file), record["format_version"], RECORD_VERSION)
-            self.last, self.tables = record["artifacts"], record.get("tables")
-        elif self.file.exists():
-            self.file_is_foreign = True
+    def __init__(self, root: Location, experiment: str, file: Path | None = None) -> None:
+        self.root, self.experiment_file, self.record = root, file, RunRecord(root, experiment)
+        entry = self.record.entry_of(file) or {}
+        self.last: dict[str, Any] = entry.get("artifacts", {})
+        self.tables: dict[str, Any] | None = entry.get("tables")  # what `load_zoo` and `load_traces` open
         self.statuses: dict[Node, Status] = {}
 
     def directory(self, node: Node) -> ArtifactDir:
@@ -103,9 +94,11 @@ class ArtifactIndex:
             for field in ("key", "file_stamps", "release")
         )
         tables = self._tables(nodes) or self.tables
-        if (has_changed or tables != self.tables) and not self.file_is_foreign:
-            record = {"format_version": RECORD_VERSION, "artifacts": self.last | records, "tables": tables}
-            self.file.write_json(record)
+        is_latest = (
+            self.record.entries and self.record.file_of(self.record.entries[0]) == self.experiment_file
+        )
+        if has_changed or tables != self.tables or (records and not is_latest):
+            self.record.write(self.experiment_file, {"artifacts": self.last | records, "tables": tables})
 
     def last_artifact(self, name: str) -> Artifact | None:
         """Return what the experiment last made under a node's name, if it is still there."""
@@ -133,6 +126,7 @@ class ArtifactIndex:
                 "labels": store_labels(labels, inputs["zoo"], inputs["pad"]).name,
                 "left_out": store_left_out(labels.folder, inputs["zoo"], inputs["pad"]).name,
                 "task": task_fields(task),
+                "source": self.record.relative(labels.folder.zoo.source),
             }
             # A study may give one set of tables several sets of labels, which are then several zoos.
             in_use = {node.labels for node in done if node.labels and node.inputs.get("pad") is pads[0]}

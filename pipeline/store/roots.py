@@ -7,6 +7,7 @@ from pathlib import Path
 import platformdirs
 
 from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.paths import is_in_ray_job
 from hiddenprobe.core.storage import Location
 
 RUN_FILE = "run.json"  # in a run's scratch folder: which experiment it is
@@ -16,7 +17,7 @@ OWN_PATH = re.compile(r"[a-z]+/[0-9a-f]{16}|scratch|logs|mlartifacts|mlflow\.db|
 def open_root(name: str) -> Location:
     root = Location.of(name)
     if root.is_local:
-        if "working_dir_files" in Path(root.path).parts:
+        if is_in_ray_job(Path(root.path)):
             raise InputError(
                 f"the root {root} lies in the job's unpacked copy, which Ray deletes and other nodes do not "
                 "share. Give --root an absolute path that every node sees, or an s3:// address."

@@ -99,7 +99,11 @@ def _responses(traced: Artifact, uncached: Sequence[Responses], wanted: set[str]
         for rows in dataset.batch_rows(BATCH_SIZE):
             batch, names = dataset.take(rows), dataset.rows["model_id"].take(rows).to_pylist()
             assert isinstance(batch, Trace)
-            yield from (responses for responses in responses_in(batch, names) if responses.name in wanted)
+            yield from (
+                responses
+                for responses in responses_in(batch, names, is_cached=True)
+                if responses.name in wanted
+            )
 
 
 STAGE = Stage("compare", 2, run)

@@ -6,8 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from hiddenprobe.core import arrow
-from hiddenprobe.core.errors import InputError
+from hiddenprobe.core import arrow, outputs
 from hiddenprobe.core.storage import Location
 from stages.figures.specs import FIGURES, RECOVERED, TrialKey
 
@@ -39,11 +38,8 @@ def _trial(key: TrialKey) -> Any:
 def check_replaceable(folder: Location) -> None:
     """Refuse to replace files with the figures' names, unless an earlier `errors.parquet` is there."""
     names = ["errors.parquet", *(f"figure-{spec.number}.png" for spec in FIGURES.values())]
-    taken = [folder / name for name in names if (folder / name).exists()]
-    if taken and not arrow.has_format(folder / names[0], ERRORS):
-        raise InputError(
-            f"--figures: {taken[0]} exists, and was not drawn by hiddenprobe. Give another folder."
-        )
+    recognisers = dict.fromkeys(names, outputs.beside(names[0], outputs.table_of(ERRORS)))
+    outputs.check_replaceable(folder, recognisers, "was not drawn by hiddenprobe. Give another folder.")
 
 
 def redraw(folder: Location, seeds: int, progress: Callable[[float], None]) -> list[list[str]]:
@@ -64,9 +60,10 @@ def redraw(folder: Location, seeds: int, progress: Callable[[float], None]) -> l
         results[waiting.pop(done)] = ray.get(done)
         progress(len(results) / len(keys))
     rows = [key._asdict() | {"error": results[key]["error"]} for key in sorted(keys)]
-    (folder / "errors.parquet").write(arrow.to_parquet(pa.Table.from_pylist(rows, ERRORS)))
-    for name, spec in FIGURES.items():
-        (folder / f"figure-{spec.number}.png").write(draw(name, spec, seeds, results))
+    pictures = {
+        f"figure-{spec.number}.png": draw(name, spec, seeds, results) for name, spec in FIGURES.items()
+    }
+    outputs.write_together(folder, {"errors.parquet": pa.Table.from_pylist(rows, ERRORS), **pictures})
     table = [["network", "sees", "first exact at, by seed", "most seeds exact from"]]
     return table + [_counts(name, sees, seeds, results) for name in FIGURES for sees in ("hidden", "outputs")]
 

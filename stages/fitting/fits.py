@@ -12,6 +12,7 @@ from hiddenprobe.io.tables.label_tables import column_name
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.probes import fixed
 from hiddenprobe.zoo.info import ZooInfo
+from hiddenprobe.zoo.table import TRAIN_AND_VAL, SplitSizes
 from stages.fitting.labelled_zoo import LabelledZoo
 from stages.jobs.files import Output
 from stages.jobs.stage import Curve, Job
@@ -53,6 +54,7 @@ class Fit:
     seed: int
     zoo: ZooInfo
     splits: Mapping[str, SplitFiles]  # those that it may read; it knows of no others
+    sizes: SplitSizes
     bank: Location | None
     work: Location
     target: str | None = None  # the column of a folder's labels, if there is only one
@@ -70,9 +72,12 @@ class Fit:
             _refuse_overflowing(zoo, TraceSummary.of(tables).overflowing, splits)
             bank = job.inputs["probes"].folder / BANK_FILE
         files = {split: zoo.split(split, tables, capture) for split in splits}
+        sizes = zoo.sizes_for_fits()
+        if sizes.is_drawn and "train" in splits:
+            files[TRAIN_AND_VAL] = zoo.split(TRAIN_AND_VAL, tables, capture)
         targets = job.labels.folder.zoo.targets if job.labels else ()
         target = column_name(targets[0]) if len(targets) == 1 else None
-        return cls(job.name, method, seed, zoo.info, files, bank, work or job.work, target)
+        return cls(job.name, method, seed, zoo.info, files, sizes, bank, work or job.work, target)
 
     @property
     def progress(self) -> Progress:
@@ -80,7 +85,7 @@ class Fit:
 
     def load(self, split: str, worker: Worker) -> SplitDataset:
         # The train split may take half, which leaves room for the others and for reading them.
-        return worker.load(self.splits[split], 1 / 2 if split == "train" else 1 / 8)
+        return worker.load(self.splits[split], 1 / 2 if split in ("train", TRAIN_AND_VAL) else 1 / 8)
 
     def run(self, worker: Worker, scored: Sequence[str], pause: int | None = None) -> FitResult:
         """Train from the last saved state to the end and score those splits, or stop after `pause` epochs."""
@@ -96,6 +101,7 @@ class Fit:
             self.method,
             self.zoo,
             lambda split: self.load(split, worker),
+            self.sizes,
             bank=fixed.from_bytes(self.bank.read()) if self.bank else None,
             seed=self.seed,
             device=worker.device,

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -14,12 +15,12 @@ from hiddenprobe.core import arrow
 from hiddenprobe.core.storage import Location
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.zoo import padded
-from hiddenprobe.zoo.checks import check_zoo, names_left_out
-from hiddenprobe.zoo.folder.index import FolderIndex
+from hiddenprobe.zoo.checks import check_labels, names_left_out
+from hiddenprobe.zoo.folder.index import FolderIndex, checked_folder
 from hiddenprobe.zoo.info import ZooInfo
 from hiddenprobe.zoo.labels import ZooLabels, describe_zoo, labelled_networks, labels_table
 from hiddenprobe.zoo.rejects import Reject, reject_table
-from hiddenprobe.zoo.table import HOLDOUT, LABELS, SPLITS, read_split_labels
+from hiddenprobe.zoo.table import HOLDOUT, LABELS, SPLITS, SplitSizes, read_split_labels
 from stages.jobs.files import Artifact
 from stages.jobs.stage import FolderLabels, Job
 from stages.jobs.summaries import PadSummary, inventory_of
@@ -31,6 +32,8 @@ class LabelledZoo:
     info: ZooInfo
     pad: Artifact
     labels_file: Location | None = None  # a folder's. Any other zoo's labels are in its own tables.
+    source: Path | None = None
+    has_drawn_splits: bool = False
 
     @classmethod
     def of(cls, job: Job[Any]) -> LabelledZoo:
@@ -48,20 +51,31 @@ class LabelledZoo:
             return {split: len(self.rows(split)) for split in (*SPLITS, HOLDOUT)}
         return PadSummary.of(self.pad).splits
 
+    def sizes_for_fits(self) -> SplitSizes:
+        files = (
+            (self.labels_file,)
+            if self.labels_file
+            else self.pad.locations("train-") + self.pad.locations("val-")
+        )
+        return _sizes(files, bool(self.labels_file), self.has_drawn_splits)
+
     def split(self, split: str, tables: Artifact, capture: Capture | None = None) -> SplitFiles:
         """Return where that split lies among `tables`: padded networks, or else traces under `capture`."""
         if not self.labels_file:
             return SplitFiles(tables.locations(f"{split}-"), capture)
         files = tables.locations() if len(self.rows(split)) else ()
-        return SplitFiles(files, capture, self.labels_file, split)
+        return SplitFiles(files, capture, self.labels_file, split, self.source)
 
 
 def store_labels(labels: FolderLabels, ingest: Artifact, pad: Artifact) -> Location:
     """Write the table of labels beside `pad`'s attempts, unless it is there. It is named for its content."""
     inventory = inventory_of(ingest)
-    table = labels_table(
-        inventory, labels.folder.labels or ZooLabels.blank(inventory.networks), labels.holdout
+    rows = (
+        checked_folder(labels.folder, inventory).labels
+        if labels.folder.labels
+        else ZooLabels.blank(inventory.networks)
     )
+    table = labels_table(inventory, rows, labels.holdout)
     return _store_beside(pad, "labels", table)
 
 
@@ -90,9 +104,13 @@ def zoo_warnings(job: Job[Any]) -> Sequence[str]:
 
 @lru_cache(maxsize=16)
 def _warnings(labels: FolderLabels, ingest: Artifact) -> Sequence[str]:
-    folder = labels.folder
-    assert folder.labels
-    return folder.log.warnings() + check_zoo(inventory_of(ingest), folder.labels, folder.zoo.max_rejected)
+    checked = checked_folder(labels.folder, inventory_of(ingest))
+    return labels.folder.log.warnings() + checked.warnings + check_labels(checked.labels)
+
+
+@lru_cache(maxsize=16)
+def _sizes(files: tuple[Location, ...], are_labels: bool, is_drawn: bool) -> SplitSizes:
+    return SplitSizes.of(arrow.read(files, LABELS if are_labels else padded.SCHEMA, LABELS.names), is_drawn)
 
 
 @lru_cache(maxsize=16)
@@ -101,4 +119,6 @@ def _join(labels: FolderLabels, ingest: Artifact, pad: Artifact) -> LabelledZoo:
     assert folder.labels
     networks = labelled_networks(inventory_of(ingest), folder.labels)
     info = describe_zoo(networks, folder.labels.task, PadSummary.of(pad).zoo.forward)
-    return LabelledZoo(info, pad, store_labels(labels, ingest, pad))
+    return LabelledZoo(
+        info, pad, store_labels(labels, ingest, pad), folder.zoo.source, not folder.labels.has_splits
+    )

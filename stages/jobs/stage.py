@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from hiddenprobe.core.storage import Location
@@ -35,6 +36,7 @@ class Job(Generic[Config]):
     output: Output
     work: Location
     labels: FolderLabels | None = None  # for a folder zoo, whose `ingest` is then the input "zoo"
+    zoo_source: Path | None = None  # where its checkpoints now are
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,7 @@ class FitSummary(ScoresSummary):
     train_seconds: float
     zoo_warnings: list[str] = []  # about a folder's checkpoints and labels, as they were for this fit
     split_sizes: dict[str, int] = {}
+    is_cross_validated: bool = False
     uncalibrated: str | None = None  # what the validation groups were too few for
     task: dict[str, Any]  # as `task_fields` gives it
 

@@ -195,6 +195,11 @@ def caveats(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence
         lines.append(
             f"Coverage is the fraction of test labels within their {COVERAGE:.0%} prediction interval."
         )
+    if pooled := dict.fromkeys(fit.label for fit in fits if fit.summary.is_cross_validated):
+        lines.append(
+            "Validated by leaving out each group in turn, and trained on all but the test groups: "
+            f"{', '.join(pooled)}."
+        )
     if external := dict.fromkeys(fit.label for fit in fits if fit.is_external):
         lines.append(
             f"Predicted elsewhere, with no check of what they were trained on: {', '.join(external)}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +14,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.settings import Settings
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.capture import Capture
+from hiddenprobe.zoo.table import SplitSizes
 
 MAX_TRIALS = 10_000
 
@@ -163,6 +165,16 @@ class Search:
     def trial(self, choice: dict[str, Any]) -> MethodSpec:
         has_length = self.config.epochs and "epochs" not in self.method.settings.ignored_fields
         return self.method.changed({"epochs": self.config.epochs} if has_length else {}).changed(choice)
+
+    def distinct(self, choices: list[dict[str, Any]], sizes: SplitSizes) -> list[dict[str, Any]]:
+        """Return the choices, without those that differ from an earlier one only where it changes nothing."""
+        by_effect: dict[str, dict[str, Any]] = {}
+        for choice in choices:
+            effect = choice
+            with suppress(InputError):  # its trial will say why
+                effect = self.trial(choice).suited_to(sizes).in_effect()
+            by_effect.setdefault(repr(effect), choice)
+        return list(by_effect.values())
 
     def captures(self) -> list[Capture]:
         """Return the cached datasets that its trials can need."""

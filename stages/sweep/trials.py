@@ -31,7 +31,12 @@ class Sweep(PooledJob):
         if not zoo.split_sizes()["val"]:
             raise InputError("a sweep chooses on the validation split, and this zoo's is empty.")
         self.metric = zoo.info.task.metric
-        self.choices = choices(config)
+        drawn = choices(config)
+        self.choices = job.config.distinct(drawn, zoo.sizes_for_fits())
+        if repeats := len(drawn) - len(self.choices):
+            context.log(
+                f"{job.name}: skipping {repeats} of {len(drawn)} trials, which would repeat a predictor"
+            )
         self.rungs = Rungs(config, len(self.choices))
         # These are by the trial's number.
         self.fits: dict[int, Fit] = {}
@@ -159,14 +164,11 @@ class Sweep(PooledJob):
 
 def _run_trial(fit: Fit, pause: int | None, worker: Worker) -> TrialResult:
     """Train until `pause` epochs are done, or to the end."""
-    predictor, history, evaluations = fit.run(worker, ["val"], pause)
+    predictor, history, evaluations = fit.run(worker, (), pause)
     output, has_ended = on_rank_zero(Output(fit.work)), history.paused_selection_score is None
     selection_score = history.paused_selection_score or ()
     if has_ended:
-        # The score is that of the model that is kept. The best of its curve only breaks a tie.
-        selection_score = (
-            predictor.task.selection_score(evaluations["val"].scores) + history.best_selection_score
-        )
+        selection_score = predictor.task.selection_score(evaluations["val"].scores)
         save_predictor(predictor, output)
     result = TrialResult(
         state="finished" if has_ended else "paused",

@@ -83,10 +83,11 @@ class TrainWorkers(DeviceWorkers):
         None, description="Workers, or groups of them, that run at once. The default is as many as fit."
     )
     side_by_side: int = Field(
-        MAX_SIDE_BY_SIDE,
+        1,
         ge=1,
         le=MAX_SIDE_BY_SIDE,
-        description="The most fits that one worker runs at once on a GPU's fast path, if memory allows.",
+        description="The most fits that one worker runs at once on a GPU's fast path, if memory allows. "
+        "More than one has not been tried on a GPU.",
     )
     workers: PositiveInt = Field(1, description="Workers that share each batch of one fit, under DDP.")
     memory_mb: PositiveFloat | None = Field(

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hiddenprobe.core.errors import is_out_of_memory
@@ -36,6 +37,7 @@ class SplitFiles:
     # Where the files hold all the splits: the table of labels, and the name of this one.
     labels: Location | None = None
     name: str = ""
+    zoo_source: Path | None = None  # where any checkpoints that are kept by reference now are
 
 
 class Worker:
@@ -90,7 +92,9 @@ class Worker:
                     split.files, split.capture, self.device, fraction * budget, labels
                 )
             else:
-                dataset = loading.load_networks(split.files, self.device, fraction * budget, labels)
+                dataset = loading.load_networks(
+                    split.files, self.device, fraction * budget, labels, split.zoo_source
+                )
             logger.info(
                 "Loaded %d networks from %s.", len(dataset), split.files[0] if split.files else "no file"
             )

@@ -14,7 +14,7 @@ from hiddenprobe import load_zoo
 from hiddenprobe.core.storage import Location
 from hiddenprobe.predictor import saved
 from hiddenprobe.probes import fixed
-from hiddenprobe.training import trainer
+from hiddenprobe.training import steps, trainer
 from hiddenprobe.training.loading import load_networks, load_traces
 from tests.golden.releases import RELEASES, describe_items
 from tests.golden.test_predictors import assert_same_curve
@@ -75,7 +75,7 @@ def test_a_fit_on_the_stored_tables_and_traces_follows_the_stored_curve(old_proj
         history = trainer.fit(trainer.new_predictor(method, stored.zoo, bank, 0), train, val, 0)
         assert_same_curve(history.curve, json.loads((fit / "curve.json").read_text())["curve"])
         expected = pl.read_parquet(fit / "predictions.parquet").filter(split="val")["prediction"]
-        np.testing.assert_allclose(trainer.predict(stored, val), expected, atol=1e-5)
+        np.testing.assert_allclose(steps.predict(stored, val), expected, atol=1e-5)
 
 
 def test_a_run_after_an_upgrade_keeps_the_download_and_deletes_nothing(old_project):

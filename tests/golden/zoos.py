@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 import torch
 
 from hiddenprobe.core import arrow
-from hiddenprobe.core.migrations import VERSION_1_SETTINGS
+from hiddenprobe.core.migrations import FORMER_SETTINGS
 from hiddenprobe.core.storage import Location
 from hiddenprobe.methods.registry import METHODS
 from hiddenprobe.methods.spec import has_cached_form, resolve_method
@@ -80,7 +80,7 @@ def fit(kind, zoo, name, settings, scratch, **options):
         load_networks(written(padded.filter(pc.field("split") == split), scratch, split), torch.device("cpu"))
         for split in ("train", "val")
     )
-    method = resolve_method(name, VERSION_1_SETTINGS.get(name, {}) | settings)
+    method = resolve_method(name, FORMER_SETTINGS[1].get(name.removesuffix("-cached"), {}) | settings)
     bank = random_bank(info.architecture, 4, 0) if method.cached_capture else None
     predictor = trainer.new_predictor(method, info, bank, 0)
     history = trainer.fit(predictor, train, val, 0, **options)

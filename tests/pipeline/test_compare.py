@@ -112,7 +112,7 @@ def test_a_folder_without_labels_is_compared_and_keeps_its_traces_when_labels_co
 
     names = [*EXPECTED, "parents/a.pt", "parents/b.pt"]
     (tmp_path / "labels.csv").write_text(
-        "\n".join(["file,y", *(f"{name},{row}" for row, name in enumerate(names))])
+        "\n".join(["file,y,group", *(f"{name},{row},{row}" for row, name in enumerate(names))])
     )
     labelled = [
         f"zoo.labels={tmp_path / 'labels.csv'}",

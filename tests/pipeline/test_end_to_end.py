@@ -140,7 +140,7 @@ def test_a_learned_bank_is_the_probes_of_a_joint_fit(finished):
         "probes={kind: learned, count: 4, epochs: 3}",
         "train={epochs: 3}",
         "seeds=[0]",
-        "methods={hiddenprobe: {size: small}}",
+        "methods={hiddenprobe: {size: small, head: neural}}",
     ]
     finished.run("--until", "probes", *flags)
     finished.run("--only", "train", *flags)

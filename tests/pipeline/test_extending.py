@@ -61,7 +61,7 @@ def test_a_toy_family_and_a_toy_task_go_from_checkpoints_to_a_report_and_predict
     assert scores.filter(method="hiddenprobe")["value"].item() > 0.7  # a constant would get 3 in 8
 
     for fit in project.status()["predictors"]:
-        expected = project.table(f"train {fit['method']} seed 0")
+        expected = project.predicted_by(fit["method"])
         files = [project.folder / "zoo" / name for name in expected["model_id"]]
         commands.hiddenprobe("predict", fit["path"], *files, "--output", project.folder / "scores.csv")
         np.testing.assert_allclose(

@@ -73,8 +73,8 @@ def test_a_copied_predictor_gives_the_predictions_of_the_train_stage(fitted, tmp
         scores = pl.read_csv(tmp_path / "out.csv").with_columns(
             model_id=pl.col("file").str.extract("([^/]+)$")
         )
-        joined = fitted.table(f"train {predictor['method']} seed 0").join(scores, "model_id")
-        assert len(joined) >= 6
+        joined = fitted.predicted_by(predictor["method"]).join(scores, "model_id")
+        assert len(joined) >= 4
         np.testing.assert_allclose(joined["prediction_right"], joined["prediction"], atol=1e-5)
 
 

@@ -97,7 +97,7 @@ def test_python_fits_on_texts_and_starts_soft_prompts_from_them(adapters):
     family = {"family": "huggingface"}
     cached = library.fit(folders, range(8), family, method="hiddenprobe-cached", **arguments)
     assert len(cached.probes["text"]) == 64  # all the built-in prompts, as a run takes
-    joint = library.fit(folders, range(8), family, probes=TEXTS, probe_lr=1e-3, **arguments)
+    joint = library.fit(folders, range(8), family, probes=TEXTS, probe_lr=1e-3, head="neural", **arguments)
     start = new_model().get_input_embeddings().weight[2].detach()  # of "the"
     assert 0 < np.abs(joint.probes["embeddings"][0, 0] - start.numpy()).max() < 1e-3
 
@@ -119,8 +119,10 @@ def test_a_checkpoint_that_changed_after_ingest_is_noticed(tmp_path):
     project = adapter_project(tmp_path, 8, {"statnn": SMALL})
     project.run("--until=pad")
     save(new_model(seed=1), tmp_path / "base")
-    assert f"{tmp_path / 'base'} has changed" in project.run(expect=None).err
-    project.run("--from=ingest", "--force")
+    with pytest.raises(library.InputError, match="base has changed"):
+        library.load_zoo(project.file, project.root)[0]
+    assert "ingest" in project.not_done()
+    project.run("--until=pad")
     shutil.copy(tmp_path / "adapters/a00/adapter_model.safetensors", tmp_path / "adapters/a06")
     assert "ingest" in project.not_done()
 
@@ -138,3 +140,28 @@ def test_ray_gives_the_inline_traces(cluster, adapters, tmp_path):
     on_ray = Project(adapters.folder, adapters.document, tmp_path)
     on_ray.run_on_ray("--until=trace")
     assert on_ray.table("trace").sort("model_id").equals(adapters.table("trace").sort("model_id"))
+
+
+def test_a_changed_base_makes_the_run_stale_and_a_deleted_run_is_not_sought_on_the_hub(tmp_path, monkeypatch):
+    sizes = adapter_zoo(tmp_path, 4)
+    names = [*(folder.name for folder in sizes), "secret-client/checkpoint-500", "hf://public/model"]
+    pl.DataFrame({"file": names, "size": range(6)}).write_csv(tmp_path / "labels.csv")
+    zoo = {
+        "name": "folder",
+        "source": "adapters",
+        "labels": "labels.csv",
+        "target": "size",
+        "max_rejected": 0.2,
+    }
+    project, asked = Project(tmp_path, {"zoo": zoo | {"architecture": {"family": "huggingface"}}}), []
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda name, **options: asked.append(name) or 1 / 0
+    )
+    assert "(1): secret-client/checkpoint-500" in project.run("--until=ingest").out
+    assert asked == ["public/model"]
+    for file in (tmp_path / "base/tokenizer.json", tmp_path / "base/model.safetensors"):
+        content = file.read_bytes()
+        file.write_bytes(content + b" ")
+        assert project.rows()["ingest"]["state"] == "stale"
+        file.write_bytes(content)
+        assert project.rows()["ingest"]["state"] == "done"

@@ -43,7 +43,7 @@ def test_every_prediction_path_gives_the_train_stages_numbers(tmp_path, monkeypa
     models = {run.data.params["method"]: run.data.tags["hiddenprobe.model"] for run in mlflow_runs(None)[1]}
 
     for fit in project.status()["predictors"]:
-        expected = project.table(f"train {fit['method']} seed 0")
+        expected = project.predicted_by(fit["method"])
         files = [tmp_path / "zoo" / name for name in expected["model_id"]]
         table = expected.select("model_id").join(project.table("ingest"), "model_id", maintain_order="left")
         hiddenprobe("predict", fit["path"], *files, "--output", tmp_path / "scores.csv")
@@ -52,6 +52,6 @@ def test_every_prediction_path_gives_the_train_stages_numbers(tmp_path, monkeypa
             "Python": load_predictor(fit["path"]).predict(files).values,
             "MLflow": mlflow.pyfunc.load_model(models[fit["method"]]).predict(table.to_pandas()),
         }
-        assert expected["prediction"].n_unique() == len(files) == 6
+        assert expected["prediction"].n_unique() == len(files) >= 3
         for path, predictions in by_path.items():
             np.testing.assert_allclose(predictions, expected["prediction"], rtol=0, atol=1e-3, err_msg=path)

@@ -155,7 +155,7 @@ def test_only_a_single_gpu_worker_on_the_fast_path_runs_fits_side_by_side():
     def limit(gpus=2, **settings):
         return Resources(**settings).request("train", [Machine(8, gpus, GIB)]).side_by_side
 
-    assert [limit(), limit(train={"side_by_side": 4})] == [16, 4]
+    assert [limit(), limit(train={"side_by_side": 4})] == [1, 4]
     assert [limit(gpus=0), limit(fast_path=False), limit(train={"workers": 2})] == [1, 1, 1]
 
 

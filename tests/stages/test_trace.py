@@ -31,7 +31,7 @@ def test_shards_hold_each_row_once_whatever_files_pad_wrote(tmp_path, monkeypatc
 
     shards = trace._cut_into_shards(Artifact("pad", "", output.folder, output.files, {}, 0), 5)
 
-    *train, val = map(trace._read, shards.values())
+    *train, val = (trace._read(None, span) for span in shards.values())
     assert [len(rows) for rows in (*train, val)] == [4, 5, 4, 5, 5, 2]
     assert pa.concat_tables(train).equals(table.select(val.column_names))
     assert [name.partition("-")[0] for name in shards] == ["train"] * 5 + ["val"]

@@ -115,6 +115,13 @@ class Project:
             [file for file in files if not re.search("rejects|differences", Path(file).name)]
         )
 
+    def predicted_by(self, method):
+        """Return a fit's predictions, but for any that come from a fit without the row's group."""
+        title = f"train {method} seed 0"
+        return self.table(title).filter(
+            (pl.col("split") != "val") | (not self.summary(title)["is_cross_validated"])
+        )
+
     @contextlib.contextmanager
     def started(self, *flags, **environment):
         """Start `run` in a process of its own. It has an embedded Ray unless it is given an address."""

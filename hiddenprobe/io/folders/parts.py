@@ -9,11 +9,9 @@ from pathlib import Path
 from hiddenprobe.io.formats.detection import KERAS_SUFFIXES
 from hiddenprobe.io.formats.shards import is_index, shards_of
 from hiddenprobe.networks.model_folders import (
-    PROCESSOR_FILES,
-    TOKENIZER_FILES,
     is_model_folder,
     model_files,
-    present,
+    preprocessor_files,
 )
 
 # An ONNX model whose tensors lie in other files is small, and each tensor has a "location" entry.
@@ -24,7 +22,7 @@ ONNX_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff]\x01)")
 def files_of(checkpoint: Path) -> list[Path]:
     """Return the checkpoint, and the files beside it that are read with it."""
     if is_model_folder(checkpoint):
-        return [*model_files(checkpoint), *present(checkpoint, TOKENIZER_FILES + PROCESSOR_FILES)]
+        return [*model_files(checkpoint), *preprocessor_files(checkpoint)]
     if is_index(checkpoint):
         return [checkpoint, *shards_of(checkpoint)]
     if checkpoint.suffix.lower() == ".onnx" and os.path.isfile(checkpoint):

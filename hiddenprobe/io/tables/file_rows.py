@@ -14,6 +14,7 @@ from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.sources import Source
 from hiddenprobe.io.tables.label_tables import LabelTable
 from hiddenprobe.io.tables.numbers import numbers
+from hiddenprobe.networks.model_folders import HUB_PREFIX
 from hiddenprobe.networks.registry import get_family
 
 OTHER_SHEETS = "sheets skipped, since only a workbook's first is read"
@@ -21,7 +22,9 @@ OTHER_SHEETS = "sheets skipped, since only a workbook's first is read"
 
 def file_name(cell: Any, folder: Path | None = None) -> str:
     """Normalise a cell of the column `file`. An absolute path inside `folder` becomes relative to it."""
-    name = posixpath.normpath(unicodedata.normalize("NFC", str(cell)).replace("\\", "/"))
+    name = posixpath.normpath(
+        unicodedata.normalize("NFC", str(cell)).removeprefix(HUB_PREFIX).replace("\\", "/")
+    )
     if folder and Path(name).is_absolute() and "\0" not in name:
         # A link may lead into the folder, or out of it.
         for parent in (Path(os.path.realpath(Path(name).parent)), Path(name).parent):

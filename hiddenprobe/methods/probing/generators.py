@@ -42,7 +42,7 @@ def learned_probes(
     scales = {name: route.scale for name, route in routes.items() if route.scale != 1}
     with torch.random.fork_rng([], enabled=settings.probe_seed is not None):
         if settings.probe_seed is not None:
-            torch.manual_seed(settings.probe_seed)
+            torch.default_generator.manual_seed(settings.probe_seed)
         generators = {name: _generator(settings, route) for name, route in routes.items()}
         return LearnedProbes(generators, input_range, scales)
 

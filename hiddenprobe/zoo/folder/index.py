@@ -4,12 +4,13 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.paths import printable
-from hiddenprobe.io.find import checkpoint_at, may_be_on_hub
+from hiddenprobe.io.find import checkpoint_at, hub_source
 from hiddenprobe.io.folders.search import checkpoint_noun, search_folder, without_parts_of
 from hiddenprobe.io.formats.detection import may_state_settings
 from hiddenprobe.io.log import ReadingLog
@@ -17,14 +18,17 @@ from hiddenprobe.io.sources import Source
 from hiddenprobe.io.tables.file_rows import OTHER_SHEETS, file_name, rows_differ, settings_by_line
 from hiddenprobe.io.tables.label_tables import LabelTable, column_name, read_label_table
 from hiddenprobe.io.tables.numbers import numbers
+from hiddenprobe.networks.model_folders import HUB_PREFIX
 from hiddenprobe.networks.registry import changed_config, get_family
 from hiddenprobe.networks.state_dicts import quoted
 from hiddenprobe.tasks.class_names import one_spelling
 from hiddenprobe.tasks.labels import table_column
 from hiddenprobe.tasks.registry import parse_labels
+from hiddenprobe.zoo.checks import CheckedZoo, check_and_split
 from hiddenprobe.zoo.folder.settings import FolderZoo
+from hiddenprobe.zoo.inventory import Inventory
 from hiddenprobe.zoo.labels import LabelRow, ZooLabels
-from hiddenprobe.zoo.splits import split_named, split_zoo
+from hiddenprobe.zoo.splits import check_fills_splits, split_named
 from hiddenprobe.zoo.table import SCHEMA
 
 WITHOUT_A_FILE = "labels without a file"
@@ -39,7 +43,7 @@ class FolderIndex:
 
 
 def index_folder(zoo: FolderZoo, is_excluded: Callable[[Path], bool] = lambda path: False) -> FolderIndex:
-    """Return the checkpoints and their labels, and draw the splits if the table has none."""
+    """Return the checkpoints, and their labels as the table has them."""
     if not zoo.source.is_dir():
         raise InputError(f"zoo.source: {zoo.source} is not a folder.")
     checkpoints, skipped = search_folder(zoo.source, get_family(zoo.network_family), is_excluded)
@@ -65,6 +69,15 @@ def index_folder(zoo: FolderZoo, is_excluded: Callable[[Path], bool] = lambda pa
     return FolderIndex(zoo, [sources[name] for name in sorted(sources)], labels, log)
 
 
+@lru_cache(maxsize=16)
+def checked_folder(folder: FolderIndex, inventory: Inventory) -> CheckedZoo:
+    """Return a labelled folder's groups and splits, which follow once its checkpoints have been read."""
+    assert folder.labels
+    return check_and_split(
+        inventory, folder.labels, folder.zoo.shares, folder.zoo.seed, folder.zoo.max_rejected
+    )
+
+
 def _name_of(path: Path, zoo: FolderZoo) -> str:
     return printable(path.relative_to(zoo.source))
 
@@ -81,26 +94,27 @@ def _match_rows(
     source_by_line, unmatched = {}, []
     for line, row in table.rows.items():
         name = file_name(row["file"], zoo.source) if "file" in row else None
-        source = name and (by_spelling.get(name) or _source_named(name, zoo))
+        on_hub = hub_source(str(row.get("file")), family)
+        source = on_hub or (name and (by_spelling.get(name) or _source_named(name, zoo)))
         if source:
             source_by_line[line] = source
         else:
             unmatched.append(name or f"line {line}")
+    may_mean_hub = any("/" in name and family.can_download(name) for name in unmatched)
+    on_hub_advice = f"; one on the Hub is written {HUB_PREFIX}organisation/model" if may_mean_hub else ""
     if not source_by_line:
         example = f"It has '{next(iter(found))}'" if found else f"It has no {checkpoint_noun(family)}"
         if unmatched:
             example += f", and the table '{unmatched[0]}'"
-        raise InputError(f"{zoo.labels} names no checkpoint in {zoo.source}. {example}.")
-    log.warn(WITHOUT_A_FILE, unmatched)
+        raise InputError(f"{zoo.labels} names no checkpoint in {zoo.source}. {example}{on_hub_advice}.")
+    log.warn(WITHOUT_A_FILE + on_hub_advice, unmatched)
     return source_by_line
 
 
 def _source_named(name: str, zoo: FolderZoo) -> Source | None:
     family = get_family(zoo.network_family)
     path = None if name.startswith(("/", "../")) else checkpoint_at(zoo.source / name, family)
-    if path and path.is_relative_to(zoo.source):
-        return _source_at(path, zoo)
-    return Source(name, Path(name)) if may_be_on_hub(name, zoo.source, family) else None
+    return _source_at(path, zoo) if path and path.is_relative_to(zoo.source) else None
 
 
 def _read_rows(
@@ -125,7 +139,9 @@ def _read_rows(
         split = (
             split_named(table.rows[line].get("split", ""), table.at(line)) if "split" in table.columns else ""
         )
-        row = LabelRow(source.name, spelling[groups[line]], split, label, extras[line])
+        row = LabelRow(
+            source.name, spelling[groups[line]], split, label, extras[line], "group" in table.rows[line]
+        )
         if source.name not in rows:
             rows[source.name], sources[source.name] = row, source
         elif (rows[source.name]._replace(extras=row.extras), sources[source.name]) == (row, source):
@@ -134,13 +150,8 @@ def _read_rows(
             raise rows_differ(table, line, source.name)
 
     labels = ZooLabels([rows[name] for name in sorted(rows)], task, str(zoo.labels))
-    if "split" not in table.columns:
-        fractions = {
-            "train": 1 - zoo.val_share - zoo.test_share,
-            "val": zoo.val_share,
-            "test": zoo.test_share,
-        }
-        labels = split_zoo(labels, fractions, zoo.seed)
+    if not labels.has_splits:
+        check_fills_splits(labels, zoo.shares)
     return labels, list(sources.values())
 
 

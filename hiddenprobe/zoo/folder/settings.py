@@ -82,6 +82,11 @@ class FolderZoo(ZooSettings):
     def targets(self) -> tuple[str, ...]:
         return (self.target,) if isinstance(self.target, str) else self.target or ()
 
+    @property
+    def shares(self) -> dict[str, float]:
+        """The fraction of the groups that is drawn for each split."""
+        return {"train": 1 - self.val_share - self.test_share, "val": self.val_share, "test": self.test_share}
+
     def units_by_target(self) -> dict[str, str | None]:
         return {
             name: self.units.get(name) if isinstance(self.units, dict) else self.units

@@ -285,3 +285,29 @@ def test_a_damaged_file_is_read_or_refused():
     assert {"corrupt", "unsupported", "unreadable"} <= set(reasons)
     with pytest.raises(Unreadable, match="ONNX model"):
         read_onnx(Path("model.onnx"), b"\x08\x07\x12\x07pytorch" + bytes(64), LIMIT)
+
+
+def test_a_batch_normalization_with_the_outputs_of_training_is_refused():
+    statistics = normal(5), normal(5), normal(5), 1 + normal(5) ** 2
+    model = graph(
+        ["N", 3], dense(3, 5), ("BatchNormalization", *statistics), ("Relu",), dense(5, 2), opset=11
+    )
+    assert_runs_as_onnxruntime(model)
+    model.graph.node[1].output.extend(["mean", "variance", "saved mean", "saved variance"])
+    with pytest.raises(Unreadable, match=r"BatchNormalization.*training mode"):
+        read(model)
+
+
+@pytest.mark.parametrize(("opset", "outputs", "axis"), [(11, 4, 0), (11, 4, -2), (17, 1, 0), (17, 4, 0)])
+def test_a_softmax_over_the_batch_is_refused(opset, outputs, axis):
+    model = graph(
+        ["N", 3], dense(3, 5), ("Relu",), dense(5, outputs), ("Softmax", {"axis": axis}), opset=opset
+    )
+    with pytest.raises(Unreadable, match=r"Softmax.*over the batch"):
+        read(model)
+
+
+def test_a_tensor_that_nothing_uses_is_named():
+    model = graph(["N", 3], dense(3, 5), ("Relu",), dense(5, 2))
+    model.graph.initializer.append(numpy_helper.from_array(normal(5, 5).astype(np.float32), "spare"))
+    assert "no operator uses 'spare'" in assert_runs_as_onnxruntime(model).warnings[0]

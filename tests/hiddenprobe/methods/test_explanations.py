@@ -24,7 +24,8 @@ def test_a_network_differs_from_the_typical_one_unless_it_is_that_one(name, zoo_
     for parameter in predictor.parameters():  # some start at zero, and pass nothing on until they are trained
         parameter += 0.02 * torch.randn_like(parameter)
     first = batch_of(ZOOS[zoo_name][:1]).to(torch.float32)
-    predictor.typical = TypicalTrace.of([predictor.model.to_input(first)])
+    trace = predictor.model.to_input(first)
+    predictor.typical = TypicalTrace(trace.output[0], trace.hidden[0], trace.layer[0])
     explanation = explanation_of(predictor, leave_out(predictor, batch))
 
     assert explanation.layers.shape == (3, len(explanation.layer_names))

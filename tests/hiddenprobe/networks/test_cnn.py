@@ -70,7 +70,7 @@ def test_cuda_gives_the_numbers_of_the_cpu():
     assert_close(on_gpu.hidden.cpu(), on_cpu.hidden)
 
 
-def test_stored_responses_saturate_rather_than_overflow():
+def test_a_response_too_large_for_half_precision_is_stored_as_it_is():
     module = plain.PlainCnn(
         CnnArchitecture(input_shape=(1, 2, 2), layers=[Conv(width=1, kernel=1, activation="none")], outputs=1)
     )
@@ -79,7 +79,7 @@ def test_stored_responses_saturate_rather_than_overflow():
         {"input": torch.ones(1, 1, 2, 2)},
         Capture(),
     )
-    assert result.stored().hidden[0, 0, 0, 0] == 65504
+    assert result.stored().hidden[0, 0, 0, 0] == 1e6
 
 
 @pytest.mark.parametrize(

@@ -164,6 +164,6 @@ def test_a_saved_predictor_predicts_the_same(tmp_path, name):
         saved.load(folder).predict(val.batches(4)), predictor.predict(val.batches(4))
     )
 
-    (folder / "predictor.json").write(json.dumps({"format_version": 3}).encode())
-    with pytest.raises(InputError, match="format version 3"):
+    (folder / "predictor.json").write(json.dumps({"format_version": 4}).encode())
+    with pytest.raises(InputError, match="format version 4"):
         saved.load(folder)

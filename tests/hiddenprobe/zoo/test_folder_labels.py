@@ -15,7 +15,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.settings import parse
 from hiddenprobe.zoo.folder.index import index_folder
 from hiddenprobe.zoo.folder.settings import FolderZoo
-from hiddenprobe.zoo.splits import split_groups
+from hiddenprobe.zoo.splits import split_groups, split_zoo
 
 CLEAN = "file,accuracy,split\na.pt,0.935,train\nb.pt,0.5,val\nrun 1/é.pt,0.07,test\n"
 EXPECTED = [("a.pt", 0.935, "train"), ("b.pt", 0.5, "val"), ("run 1/é.pt", 0.07, "test")]
@@ -142,7 +142,8 @@ def test_an_ambiguous_or_wrong_table_gets_its_cause(index_labels, content, messa
 def test_a_target_is_numbers_or_classes(index_labels, cells, settings, classes, labels):
     index = index_labels(with_labels(*cells), **settings)
     assert (index.labels.task.classes, [entry.label for entry in index.labels.rows]) == (classes, labels)
-    assert sorted(entry.split for entry in index.labels.rows) == ["test", "train", "val"]
+    drawn = split_zoo(index.labels, index.zoo.shares, 0)
+    assert sorted(entry.split for entry in drawn.rows) == ["test", "train", "val"]
 
 
 def unlabelled(index):

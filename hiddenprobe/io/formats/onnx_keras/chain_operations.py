@@ -180,9 +180,14 @@ def leaky_relu(chain: Chain, slope: float) -> Chain:
     return activate(chain, "leaky_relu" if slope else "relu")
 
 
-def softmax(chain: Chain, activation: str, classes: int) -> Chain:
-    """Apply a softmax or log-softmax that normalises `classes` elements at a time."""
-    if classes != chain.positions.size or chain.pixels > 1:
+def softmax(chain: Chain, activation: str, axes: Sequence[int]) -> Chain:
+    """Apply a softmax or log-softmax that normalises these axes together."""
+    sizes = [chain.shape[axis] for axis in axes]
+    # The batch is an axis of size 1. It is the first, unless the tensor has been transposed.
+    batch_axis = chain.shape.index(1) if len(chain.shape) > 1 and 1 in chain.shape else None
+    if batch_axis in [axis % len(chain.shape) for axis in axes]:
+        raise CannotRun("it normalises over the batch")
+    if math.prod(sizes) != chain.positions.size or chain.pixels > 1:
         raise CannotRun("it does not normalise all the network's outputs together")
     return activate(chain, activation)
 

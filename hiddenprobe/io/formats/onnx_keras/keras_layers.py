@@ -21,7 +21,8 @@ IDENTITIES = (
 
 def class_of(layer: Config) -> str:
     """Return a layer's class. That of a custom one has its module, so it never passes for Keras's own."""
-    module = layer.get("module") or "keras"
+    # Keras 2 writes no module, and Keras 3 null for custom code.
+    module = layer.get("module", "keras") or "custom"
     is_built_in = module.split(".")[0] in ("keras", "tf_keras")
     return layer["class_name"] if is_built_in else f"{module}.{layer['class_name']}"
 
@@ -35,7 +36,7 @@ def _activation(chain: Chain, activation: Any) -> Chain:
     if activation in (None, "linear"):
         return chain
     if activation in ("softmax", "log_softmax"):
-        return operations.softmax(chain, activation, chain.shape[-1])
+        return operations.softmax(chain, activation, [-1])
     if activation == "leaky_relu":
         return operations.leaky_relu(chain, 0.2)
     if activation not in ("relu", "tanh", "sigmoid", "gelu", "softplus"):
@@ -54,7 +55,7 @@ def _leaky_relu(chain: Chain, config: Config, weights: Weights) -> Chain:
 
 
 def _softmax(chain: Chain, config: Config, weights: Weights) -> Chain:
-    return operations.softmax(chain, "softmax", chain.shape[_one_axis(config)])
+    return operations.softmax(chain, "softmax", [_one_axis(config)])
 
 
 def _one_axis(config: Config) -> int:

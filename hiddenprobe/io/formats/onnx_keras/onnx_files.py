@@ -85,6 +85,9 @@ class _Graph:
             raise CannotRun("its output does not depend on its input").of("the model")
         if len(self.graph.output) > 1:
             output = output.noting("its output of labels was left out, and that of scores was taken")
+        used = {name for node in self.graph.node for name in node.input}
+        if unused := [tensor.name[:60] for tensor in self.graph.initializer if tensor.name not in used]:
+            output = output.noting(f"no operator uses {quoted(unused)}, which was left out")
         return output
 
     def _input(self, value: ValueInfoProto) -> Chain:
@@ -107,6 +110,8 @@ class _Graph:
         if errors := [value for value in inputs if isinstance(value, Unreadable)]:
             return errors[0]
         attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in proto.attribute}
+        if operator == "BatchNormalization" and any(proto.output[1:]):  # how opsets before 14 say so
+            attributes["training_mode"] = 1
         for name, value in attributes.items():
             if isinstance(value, TensorProto):
                 attributes[name] = self.tensors.array(value)

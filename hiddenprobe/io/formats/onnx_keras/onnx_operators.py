@@ -1,6 +1,5 @@
 """What each ONNX operator does to a `Chain`."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -125,18 +124,17 @@ def _reduce_mean(chain: Chain, node: OnnxNode) -> Chain:
 
 
 def _batch_norm(chain: Chain, node: OnnxNode) -> Chain:
-    if node.attributes.get("training_mode"):
+    if node.attributes.get("training_mode") or (node.opset < 7 and not node.attributes.get("is_test")):
         raise CannotRun("it was exported in training mode")
     gamma, beta, mean, variance = node.inputs[1:]
     return operations.normalise(chain, 1, mean, variance, gamma, beta, node.attributes.get("epsilon", 1e-5))
 
 
 def _softmax(chain: Chain, node: OnnxNode) -> Chain:
-    if node.opset < 13:
-        classes = math.prod(chain.shape[node.attributes.get("axis", 1) :])
-    else:
-        classes = chain.shape[node.attributes.get("axis", -1)]
-    return operations.softmax(chain, "softmax" if node.operator == "Softmax" else "log_softmax", classes)
+    # Before opset 13, it normalises its axis together with all the later ones.
+    axis = node.attributes.get("axis", 1 if node.opset < 13 else -1)
+    axes = range(len(chain.shape))[axis:] if node.opset < 13 else [axis]
+    return operations.softmax(chain, "softmax" if node.operator == "Softmax" else "log_softmax", axes)
 
 
 def _gelu(chain: Chain, node: OnnxNode) -> Chain:

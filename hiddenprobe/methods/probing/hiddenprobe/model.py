@@ -7,18 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiddenprobe.methods.base import Batch, Examples, Model, Objective, Precomputed
+from hiddenprobe.methods.base import Batch, Examples, HeldOut, Model, Objective, Precomputed
 from hiddenprobe.methods.probing.hiddenprobe import kernel_fit
 from hiddenprobe.methods.probing.hiddenprobe.inputs import ExtendedTrace
 from hiddenprobe.methods.probing.hiddenprobe.kernel import KernelReadout
 from hiddenprobe.methods.probing.hiddenprobe.neural import NeuralReadout
-from hiddenprobe.methods.probing.hiddenprobe.settings import HiddenProbeSettings
+from hiddenprobe.methods.probing.hiddenprobe.settings import (
+    MAX_EXAMPLES,
+    MIN_COMPARED_GROUPS,
+    HiddenProbeSettings,
+)
 from hiddenprobe.methods.probing.hiddenprobe.summaries import weight_block
 from hiddenprobe.methods.probing.model import ProbingModel
 from hiddenprobe.methods.settings import Defaults
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.probes.fixed import Bank
-from hiddenprobe.probes.learned import FixedProbes
+from hiddenprobe.probes.learned import FixedProbes, PyramidProbes
 from hiddenprobe.tasks.bootstrap import Resamples
 from hiddenprobe.zoo.info import ZooInfo
 
@@ -26,7 +30,6 @@ BATCH_SIZE = 32
 MAX_COMPARED = 1024  # validation networks, to choose the head
 # The neural head must win this fraction of the bootstrap draws, since validation also chose its epoch.
 NEURAL_WINS = 0.95
-MIN_COMPARED_GROUPS = 20  # among fewer, a few lucky networks would win every draw
 
 
 class HiddenProbe(ProbingModel):
@@ -35,6 +38,9 @@ class HiddenProbe(ProbingModel):
     def __init__(self, settings: HiddenProbeSettings, zoo: ZooInfo, bank: Bank | None) -> None:
         super().__init__(KernelReadout if settings.head == "kernel" else NeuralReadout, settings, zoo, bank)
         self.trains_by_gradient = settings.head != "kernel"
+        for generator in self.probes.children():
+            if isinstance(generator, PyramidProbes) and not self.trains_by_gradient:
+                generator.diversify()
         self.precomputes = (
             self.trains_by_gradient and settings.redraws and isinstance(self.probes, FixedProbes)
         )
@@ -60,25 +66,37 @@ class HiddenProbe(ProbingModel):
     @torch.no_grad()
     def fit(self, train: Examples, val: Examples, objective: Objective, seed: int) -> None:
         """Fit the kernel head. The probes stay as they are."""
-        readout, rows = cast(KernelReadout, self.eval().readout), train.sample_rows(kernel_fit.MAX_EXAMPLES)
+        readout, rows = cast(KernelReadout, self.eval().readout), train.sample_rows(MAX_EXAMPLES)
         traces = (self.readout_input(batch) for batch in train.sample(len(rows), BATCH_SIZE))
         by_batch = [readout.summarise(cast(ExtendedTrace, trace)) for trace in traces]
         blocks = [torch.cat(parts) for parts in zip(*by_batch, strict=True)]
-        kernel_fit.fit_kernel(readout, blocks, train.labels[rows], train.groups[rows], objective)
+        raw = kernel_fit.fit_kernel(
+            readout, blocks, train.labels[rows], train.groups[rows], objective, not len(val)
+        )
+        self.held_out = None if raw is None else HeldOut(rows, raw)
+
+    def is_familiar(self, batch: Batch) -> Tensor | None:
+        return self.readout.is_familiar(self.readout_input(batch))
+
+    def parameter_count(self) -> int:
+        """A kernel head also holds the summaries of its examples, and probes that were never trained."""
+        if isinstance(self.readout, KernelReadout):
+            return sum(tensor.numel() for tensor in self.state_dict().values())
+        return super().parameter_count()
 
     def finalize(self, train: Examples, val: Examples, objective: Objective) -> Defaults:
         """Keep a kernel head on the same probes, unless the neural head validates clearly better."""
         if self.settings.head != "auto":
             return {}
-        neural = self.readout
+        neural, can_compare = self.readout, len(np.unique(val.groups)) >= MIN_COMPARED_GROUPS
+        if not can_compare and len(train) > MAX_EXAMPLES:
+            return {"head": "neural"}
         with torch.random.fork_rng([]):
             kernel = KernelReadout(self.settings, self.shapes).to(objective.label_mean.device)
         self.readout = kernel
         self.fit(train, val, objective, seed=0)
-        if len(np.unique(val.groups)) >= MIN_COMPARED_GROUPS:
-            keeps_neural = self._is_clearly_better(neural, kernel, val, objective)
-        else:
-            keeps_neural = len(train) > kernel_fit.MAX_EXAMPLES
+        keeps_neural = can_compare and self._is_clearly_better(neural, kernel, val, objective)
+        self.trains_by_gradient = keeps_neural
         self.readout = neural if keeps_neural else kernel
         self.precomputes = self.precomputes and keeps_neural
         return {"head": "neural" if keeps_neural else "kernel"}

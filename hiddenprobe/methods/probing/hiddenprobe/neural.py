@@ -12,6 +12,7 @@ from hiddenprobe.methods.base import Model, Shapes
 from hiddenprobe.methods.layers import mlp, signed_log
 from hiddenprobe.methods.probing.hiddenprobe.redraw import Redrawer
 from hiddenprobe.methods.probing.hiddenprobe.settings import HiddenProbeSettings
+from hiddenprobe.methods.probing.hiddenprobe.summaries import sampled_columns
 from hiddenprobe.methods.probing.picture import PictureReader, orientations
 from hiddenprobe.networks.reductions import EPSILON
 from hiddenprobe.networks.trace import Trace
@@ -63,18 +64,25 @@ class Picture(nn.Module):
 
 
 class NeuralReadout(Model):
+    kept_columns: Tensor | None
+
     def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
         super().__init__()
         width = settings.width
         self.neurons = Neurons(settings, shapes)
-        self.outputs = mlp(2 * shapes.probes * shapes.outputs, 2 * width, width, activation=nn.GELU)
+        columns = 2 * shapes.probes * shapes.outputs
+        kept = sampled_columns(columns, settings.output_columns or columns)
+        self.register_buffer("kept_columns", kept if len(kept) < columns else None, persistent=False)
+        self.outputs = mlp(len(kept), 2 * width, width, activation=nn.GELU)
         self.both = nn.Sequential(Dropout(settings.dropout), nn.Linear(2 * width, width), nn.GELU())
         self.picture = Picture(settings, shapes) if settings.redraws else None
         self.head = nn.Linear(3 * width if self.picture else width, shapes.targets)
 
     def forward_features(self, trace: Trace) -> Tensor:
-        outputs = torch.cat([signed_log(trace.output), SOFTMAX_GAIN * trace.output.softmax(2)], 2)
-        features = self.both(torch.cat([self.neurons(trace), self.outputs(outputs.flatten(1))], 1))
+        outputs = torch.cat([signed_log(trace.output), SOFTMAX_GAIN * trace.output.softmax(2)], 2).flatten(1)
+        if self.kept_columns is not None:
+            outputs = outputs.index_select(1, self.kept_columns)
+        features = self.both(torch.cat([self.neurons(trace), self.outputs(outputs)], 1))
         return torch.cat([features, self.picture(trace)], 1) if self.picture else features
 
 

@@ -4,11 +4,15 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from hiddenprobe.methods.probing.settings import HiddenLayerSettings
 from hiddenprobe.methods.settings import Defaults, DropoutRate, GeneratorName
-from hiddenprobe.methods.train_settings import Loss
+from hiddenprobe.methods.train_settings import Loss, TrainSettings
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.zoo.properties import ZooProperties
+from hiddenprobe.zoo.table import SplitSizes
 
 MAX_PICTURE_POINTS = 64**3
+MAX_EXAMPLES = 2048  # that the kernel head keeps
+MIN_COMPARED_GROUPS = 20  # of the validation split. Among fewer, a few lucky networks would choose the head.
+SMALL_NETWORKS, SMALL_GROUPS = 300, 128  # up to either, the neural head has too little to learn from
 
 
 class HiddenProbeSettings(HiddenLayerSettings):
@@ -40,8 +44,8 @@ class HiddenProbeSettings(HiddenLayerSettings):
     head: Literal["auto", "neural", "kernel"] = Field(
         "auto",
         description="`neural` trains by gradient steps. `kernel` is ridge regression on summaries, and "
-        "learns no probes. `auto` fits both in turn, and keeps the kernel unless the other validates clearly "
-        "better.",
+        "learns no probes. `auto` is the kernel on a small zoo. On a larger one it fits both in turn, and "
+        "keeps the kernel unless the other validates clearly better.",
     )
     weight_statistics: bool = Field(
         True,
@@ -51,6 +55,10 @@ class HiddenProbeSettings(HiddenLayerSettings):
     width: PositiveInt = Field(128, description="The width of a neuron's token and of the readout.")
     depth: PositiveInt = Field(
         1, description="Linear layers that a token passes once it has its layer's position."
+    )
+    output_columns: PositiveInt | None = Field(
+        32_768,
+        description="The most numbers that the neural head reads of all outputs. More are sampled.",
     )
     dropout: DropoutRate = Field(0.0, description="The dropout rate on the pooled neurons and the outputs.")
     picture: Annotated[int, Field(ge=2, le=256)] | Literal[0] = Field(
@@ -94,8 +102,26 @@ class HiddenProbeSettings(HiddenLayerSettings):
             return f"a picture of {points:,} points; the limit is {MAX_PICTURE_POINTS:,}, so lower 'picture'"
         return None
 
+    def suited_to(self, sizes: SplitSizes) -> Defaults:
+        return {"head": "kernel"} if self.head == "auto" and _is_small(sizes) else {}
+
+    def cross_validates(self, sizes: SplitSizes) -> bool:
+        return self.head == "kernel" and _is_small(sizes)
+
+    def idle_fields(self) -> set[str]:
+        if self.head != "kernel":
+            return set()
+        of_neural_head = {"width", "depth", "output_columns", "dropout", "symmetries", "channels"}
+        return (TrainSettings.model_fields.keys() - {"loss"}) | of_neural_head | {"probe_lr", "probe_min_lr"}
+
     def outcome(self) -> str | None:
         return "it has the kernel head" if self.head == "kernel" else None
 
     def capture(self) -> Capture:
         return Capture(layers=self.layers, site="pre" if self.picture else "post")
+
+
+def _is_small(sizes: SplitSizes) -> bool:
+    if sizes.val_groups < MIN_COMPARED_GROUPS and sizes.train <= MAX_EXAMPLES:
+        return True  # the neural head could not show that it is better
+    return sizes.train + sizes.val <= SMALL_NETWORKS or sizes.train_groups + sizes.val_groups <= SMALL_GROUPS

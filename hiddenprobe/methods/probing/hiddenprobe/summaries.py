@@ -23,6 +23,8 @@ FLOOR = 1e-4  # sizes below it count as equal
 WEIGHT_UNIT = 1e-3  # weights' statistics are logarithmic above it
 DIRECTIONS = 4  # the principal components of a layer whose share of the variance is kept
 LAYER_STATISTICS = 5 * 7 + DIRECTIONS
+LAYERS_BLOCK = 3  # the first of `hidden_blocks`, which follow `output_blocks`
+SIZES = (1, 2)  # among a layer's statistics: its units' mean logarithms of spread and of size
 
 
 def output_blocks(output: Tensor) -> list[Tensor]:
@@ -72,6 +74,20 @@ def weight_block(networks: NetworkBatch, largest: Architecture) -> Tensor:
     return signed_log(block / WEIGHT_UNIT).flatten(1)
 
 
+def sampled_columns(width: int, most: int) -> Tensor:
+    """Return up to `most` of `width` indices. Steps of the golden ratio fall in with no period of a block."""
+    if width <= most:
+        return torch.arange(width)
+    positions = np.arange(most) * (5**0.5 - 1) / 2 % 1
+    return torch.from_numpy(np.unique((positions * width).astype(int)))
+
+
+def size_columns(layer_count: int, most: int) -> list[int]:
+    """Return where the layers' sizes lie in their block, once that is sampled down to `most` columns."""
+    kept = sampled_columns(layer_count * LAYER_STATISTICS, most).tolist()
+    return [position for position, column in enumerate(kept) if column % LAYER_STATISTICS in SIZES]
+
+
 def _matrices_and_vectors(architecture: Architecture) -> tuple[list[int], list[int]]:
     ranks = list(enumerate(map(len, architecture.tensors().values())))
     return [slot for slot, rank in ranks if rank > 1], [slot for slot, rank in ranks if rank <= 1]
@@ -114,7 +130,8 @@ def _layer(units: Tensor) -> Tensor:
         -1,
     )
     quartiles = by_unit.quantile(units.new_tensor([0, 0.25, 0.5, 0.75, 1]), dim=-2)
-    variances = torch.linalg.svdvals(change.nan_to_num(0, 0, 0)).square()
+    # On the CPU, since cuSOLVER takes such matrices one at a time.
+    variances = torch.linalg.svdvals(change.nan_to_num(0, 0, 0).cpu()).square().to(change.device)
     shares = variances / (variances.sum(-1, keepdim=True) + least[..., 0].square())
     shares = functional.pad(shares, (0, DIRECTIONS))[..., :DIRECTIONS]
     over_units = [by_unit.mean(-2), by_unit.std(-2, correction=0), *quartiles, (shares + FLOOR).log()]

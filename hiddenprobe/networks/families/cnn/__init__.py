@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
@@ -112,6 +113,9 @@ class CnnFamily(LayeredFamily[CnnArchitecture, CnnConfig]):
         logits, hidden = (looped if path == "cpu" else grouped).run(networks, images, capture)
         return activate_outputs(networks.architectures, logits), hidden
 
+    def activations_per_probe(self, architecture: CnnArchitecture, shape: Shape) -> int:
+        return _activations(architecture, tuple(shape))
+
     def forward_resident(
         self, networks: ResidentBatch, routes: Routes, capture: Capture
     ) -> tuple[Tensor, Tensor]:
@@ -173,6 +177,13 @@ class CnnFamily(LayeredFamily[CnnArchitecture, CnnConfig]):
     def takes_same_probes(self, architecture: CnnArchitecture, other: CnnArchitecture) -> bool:
         """A CNN runs images of any size, so only the channels matter."""
         return architecture.input_shape[0] == other.input_shape[0]
+
+
+@lru_cache(maxsize=2**16)
+def _activations(cnn: CnnArchitecture, shape: Shape) -> int:
+    sizes = cnn.map_sizes(shape[1:])
+    patches = shape[0] * cnn.layers[0].kernel ** 2 * math.prod(sizes[0])  # that the first layer is given
+    return patches + sum(width * math.prod(size) for width, size in zip(cnn.widths, sizes, strict=True))
 
 
 FAMILY = CnnFamily()

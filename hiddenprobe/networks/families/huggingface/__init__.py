@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, cast
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from hiddenprobe.networks.batch import NetworkBatch
     from hiddenprobe.networks.reference_batch import ReferenceBatch
 
+REFIT = "Put it back, or fit again."
+
 
 class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
     """Each checkpoint is a folder that `transformers` opens. Code in it, or named by it, is never run."""
@@ -47,6 +49,12 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
     def checkpoint_at(self, path: Path) -> Path | None:
         folder = path.parent if os.path.isfile(path) else path
         return folder if model_folders.is_model_folder(folder) else None
+
+    def further_files(self, checkpoint: Path, config: HuggingFaceConfig) -> list[Path]:
+        files = []
+        for folder in model_folders.folders_read_with(checkpoint, config.base, config.tokenizer):
+            files += [*model_folders.model_files(folder), *model_folders.preprocessor_files(folder)]
+        return files
 
     def can_download(self, name: str) -> bool:
         return bool(model_folders.HUB_NAME.fullmatch(name))
@@ -75,6 +83,15 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
         from hiddenprobe.networks.families.huggingface.weights import read_tensors
 
         return read_tensors(architecture, reference, device)
+
+    def own_tensors(self, architecture: Model, reference: Reference) -> Iterator[tuple[int, Tensor]]:
+        from hiddenprobe.networks.families.huggingface import adapters, models
+
+        if architecture.adapter == "other":  # merging is slow, and a learned prompt cannot be merged
+            tensors = adapters.read_adapter_tensors(models.folder_of(reference))
+            return enumerate(tensors[name] for name in sorted(tensors))
+        changes = architecture.model_copy(update={"subtracts_base": bool(architecture.base)})
+        return super().own_tensors(changes, reference)
 
     def config_of(self, architecture: Model) -> HuggingFaceConfig:
         return HuggingFaceConfig(family=self.name)
@@ -140,7 +157,9 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
             )
         changed = [set(architecture.changed_tensors) for architecture in architectures]
         processors = {architecture.image_processor for architecture in architectures}
+        shared = {architecture.shared_preprocessor for architecture in architectures} - {None}
         common = {
+            "shared_preprocessor": shared.pop() if len(shared) == 1 else None,
             "changed": tuple(sorted(set.intersection(*changed) or set.union(*changed))),
             "has_tokenizer": all(architecture.has_tokenizer for architecture in architectures),
             "vocabulary": min(architecture.vocabulary for architecture in architectures),
@@ -148,16 +167,35 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
         }
         return largest.model_copy(update=common)
 
+    def with_folders(
+        self, architecture: Model, config: HuggingFaceConfig, rename: Callable[[str], str]
+    ) -> tuple[Model, HuggingFaceConfig]:
+        base = architecture.base and architecture.base.model_copy(
+            update={"path": rename(architecture.base.path)}
+        )
+        names = {key: rename(name) for key in ("base", "tokenizer") if (name := getattr(config, key))}
+        return architecture.model_copy(update={"base": base}), config.model_copy(update=names)
+
     def without_base(self, config: HuggingFaceConfig) -> HuggingFaceConfig:
         return config.model_copy(update={"subtract_base": False})
 
     def check_compatible(self, architecture: Architecture, trained_on: Model, name: str) -> None:
         super().check_compatible(architecture, trained_on, name)
         assert isinstance(architecture, Model)
+        base, trained_base = _base_name(architecture), _base_name(trained_on)
         if architecture.subtracted_base != trained_on.subtracted_base:
+            if base == trained_base:
+                raise InputError(
+                    f"{name}: its base {base} has changed since the predictor was trained. {REFIT}"
+                )
             raise InputError(
-                f"{name} has the base {_base_name(architecture)}, but the predictor was trained on "
-                f"differences from {_base_name(trained_on)}. If that is its base, give the setting 'base'."
+                f"{name} has the base {base}, but the predictor was trained on differences from "
+                f"{trained_base}. If that is its base, give the setting 'base'."
+            )
+        if len({architecture.shared_preprocessor, trained_on.shared_preprocessor} - {None}) > 1:
+            raise InputError(
+                f"{name}: the tokenizer or processor of its base, or of the setting 'tokenizer', has changed "
+                f"since the predictor was trained. {REFIT}"
             )
 
 

@@ -34,6 +34,8 @@ class HuggingFaceArchitecture(Architecture):
     has_tokenizer: bool = False
     # Of a model that reads images: its processor's settings, as JSON.
     image_processor: str | None = None
+    # A digest of its tokenizer's or processor's files, if those are its base's or the setting's.
+    shared_preprocessor: str | None = None
 
     @property
     def widths(self) -> tuple[int, ...]:

@@ -8,11 +8,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 
 from hiddenprobe.core.paths import absolute_path
 from hiddenprobe.networks.config import ArchitectureConfig, InputShape, NonEmpty
-from hiddenprobe.networks.model_folders import HUB_NAME
+from hiddenprobe.networks.model_folders import HUB_NAME, HUB_PREFIX, LOCAL_PREFIX
 
 
 def _folder_or_hub_name(name: str, info: ValidationInfo) -> str:
     """Make a folder's path absolute. It may start at the experiment file, or at the current folder."""
+    if name.startswith((HUB_PREFIX, LOCAL_PREFIX)):
+        return name.removeprefix(HUB_PREFIX)
     paths = [absolute_path(name, start) for start in ((info.context or {}).get("base"), None)]
     for path in paths:
         if os.path.exists(path):
@@ -51,7 +53,3 @@ class HuggingFaceConfig(ArchitectureConfig):
             if getattr(self, key) is not None:
                 raise ValueError(f"the family huggingface opens whole models, and so takes no '{key}'.")
         return self
-
-    @property
-    def folders(self) -> list[Path]:
-        return [Path(name) for name in (self.base, self.tokenizer) if name and os.path.isdir(name)]

@@ -48,17 +48,22 @@ def describe(name: str, config: HuggingFaceConfig) -> OpenedFolder:
         places += [fields["base"].path] if "base" in fields else []
         settings: dict[str, Any] = {"bytes": sum(map(os.path.getsize, model_folders.weight_files(folder)))}
         if model.main_input_name == "input_ids":
-            settings["tokenizer"] = _place_with(model_folders.VOCABULARIES, places, config)
+            place = settings["tokenizer"] = _place_with(model_folders.VOCABULARIES, places, config)
             settings["max_tokens"] = max(0, getattr(model.config, "max_position_embeddings", None) or 0)
             fields |= _text_fields(model) | {"has_tokenizer": bool(settings["tokenizer"])}
             blank = Inputs(
                 [0], "input_ids", torch.ones(1, min(4, settings["max_tokens"] or 4), dtype=torch.int64)
             )
         elif model.main_input_name == "pixel_values":
-            fields |= _image_fields(model, _place_with(model_folders.PROCESSOR_FILES, places, config), config)
+            place = _place_with(model_folders.PROCESSOR_FILES, places, config)
+            fields |= _image_fields(model, place, config)
             blank = Inputs([0], "pixel_values", torch.zeros(1, *fields["input_shape"]))
         else:
             raise Unreadable("other format", f"it reads {model.main_input_name}, and not texts or images")
+        if place:
+            settings["preprocessor"] = digest_of(model_folders.preprocessor_files(locate(place, False)[0]))
+        if place and (config.tokenizer or ("base" in fields and place == fields["base"].path)):
+            fields["shared_preprocessor"] = settings["preprocessor"]
         head = models.head_of(kind.model_class, model.config)
         outputs, widths = _sizes(model, head, blank)
     architecture = HuggingFaceArchitecture(
@@ -141,11 +146,8 @@ def _changes(tensors: dict[str, Tensor], name: str, is_plain: bool) -> bool:
 
 
 def _stated_base(adapter: Path, stated: str, revision: object) -> str:
-    """Return an adapter's base. A relative path began wherever its training ran, which is often above it."""
-    for start in (*adapter.parents, Path.cwd()):
-        if model_folders.is_model_folder(start / stated):
-            return str((start / stated).resolve())
-    return f"{stated}@{revision}" if revision else stated
+    """Return an adapter's base, as a folder or else as a name on the Hub."""
+    return str(model_folders.stated_base(adapter, stated) or (f"{stated}@{revision}" if revision else stated))
 
 
 def _open_base(name: str, kind_for: Callable[[Any], ModelKind]) -> tuple[Reference, OpenedModel]:
@@ -178,7 +180,10 @@ def _place_with(files: tuple[str, ...], places: list[str], config: HuggingFaceCo
     try:
         folder, place = locate(config.tokenizer, with_weights=False)
     except Unreadable as error:
-        raise Unreadable("wrong settings", f"the tokenizer {config.tokenizer}: {error.detail}") from None
+        raise Unreadable(
+            "wrong settings",
+            f"the tokenizer {config.tokenizer}: {error.detail}. The setting 'tokenizer' names one",
+        ) from None
     if not present(folder, files):
         raise Unreadable("wrong settings", f"the tokenizer {config.tokenizer} has no {files[0]}")
     return place

@@ -175,7 +175,7 @@ def _ids(
     if route == "token_ids":
         ids = [row[row >= 0].tolist() for row in probes]
     elif tokenizer := reference.settings.get("tokenizer"):
-        ids = token_ids(tokenizer, texts_of(probes))
+        ids = token_ids(tokenizer, texts_of(probes), reference.settings.get("preprocessor"))
     else:
         raise InputError(f"{reference.path}: {NO_TOKENIZER}.")
     longest = reference.settings.get("max_tokens") or np.inf

@@ -13,7 +13,7 @@ from hiddenprobe.core.errors import InputError, Unreadable, describe_error
 from hiddenprobe.networks.families.huggingface.architecture import HuggingFaceArchitecture
 from hiddenprobe.networks.families.huggingface.models import quietly, refusing
 from hiddenprobe.networks.family import Bank
-from hiddenprobe.networks.model_folders import PROCESSOR_FILES, TOKENIZER_FILES, locate, present
+from hiddenprobe.networks.model_folders import PROCESSOR_FILES, locate, preprocessor_files
 from hiddenprobe.networks.references import digest_of
 
 MAX_IMAGE_BANK_BYTES = 2**30
@@ -22,12 +22,17 @@ MAX_KEPT_TOKENISATIONS = 16
 _token_ids: dict[tuple[str, tuple[str, ...]], list[list[int]]] = {}
 
 
-def token_ids(tokenizer: str, texts: tuple[str, ...]) -> list[list[int]]:
-    """Return each text's ids, with the special tokens that the tokenizer adds and without padding."""
+def token_ids(tokenizer: str, texts: tuple[str, ...], digest: str | None = None) -> list[list[int]]:
+    """Return each text's ids, with the special tokens that the tokenizer adds and without padding.
+
+    `digest` is that of the tokenizer's files when the checkpoint was read.
+    """
     try:
         folder = locate(tokenizer, with_weights=False)[0]
         with refusing("its tokenizer"):
-            key = digest_of(present(folder, TOKENIZER_FILES)), texts
+            key = digest_of(preprocessor_files(folder)), texts
+            if digest not in (None, key[0]):
+                raise InputError(f"the tokenizer in {tokenizer} has changed since the checkpoint was read.")
             if key not in _token_ids:
                 if len(_token_ids) == MAX_KEPT_TOKENISATIONS:
                     _token_ids.clear()

@@ -1,11 +1,18 @@
 """The models that a process keeps open: one base, and while probes are learned a few small fine-tunes."""
 
 import threading
+from typing import Any
 
 import torch
 
 from hiddenprobe.networks.families.huggingface.architecture import HuggingFaceArchitecture
-from hiddenprobe.networks.families.huggingface.models import ModelKind, OpenedModel, folder_of, open_model
+from hiddenprobe.networks.families.huggingface.models import (
+    ModelKind,
+    OpenedModel,
+    folder_of,
+    head_of,
+    open_model,
+)
 from hiddenprobe.networks.references import Reference
 
 MAX_KEPT_BYTES = 256 * 2**20
@@ -23,13 +30,22 @@ def kind_of(architecture: HuggingFaceArchitecture) -> ModelKind:
 
 
 def base(reference: Reference, kind: ModelKind, device: torch.device) -> OpenedModel:
-    """Return the base, which replaces any other."""
+    """Return the base, which replaces any other on its device."""
     key = reference, kind, device
     with lock:
         if key not in _base:
-            _base.clear()
-            _base[key] = _open(*key)
+            for other in [other for other in _base if other[2] == device]:
+                del _base[other]
+            _base[key] = opened = _open(*key)
+            # Reading asks for it as its folder has it, and tracing by the sizes that were then found.
+            _base[reference, _kind_as_opened(opened.model, kind), device] = opened
         return _base[key]
+
+
+def _kind_as_opened(model: Any, kind: ModelKind) -> ModelKind:
+    classes = model.config.num_labels if "classes" in head_of(kind.model_class, model.config) else 0
+    reads_text = model.main_input_name == "input_ids"
+    return ModelKind(kind.model_class, classes, len(model.get_input_embeddings().weight) if reads_text else 0)
 
 
 def release_base() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.user_code import needs_trusted_code
+from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.module.architecture import ModuleArchitecture
 from hiddenprobe.networks.families.module.config import ModuleConfig
@@ -50,6 +52,10 @@ class ModuleFamily(Family[ModuleArchitecture, ModuleConfig]):
         return state | {
             name: decode(state[name], encoding, DTYPES[encoding]) for name, encoding in architecture.encodings
         }
+
+    def activations_per_probe(self, architecture: ModuleArchitecture, shape: Shape) -> int:
+        """Only images are counted, as two maps of the first layer: later ones shrink as they widen."""
+        return 2 * architecture.widths[0] * math.prod(shape[1:]) if len(shape) > 2 else 0
 
     def forward(
         self, architecture: ModuleArchitecture, tensors: Sequence[Tensor], routes: Routes, capture: Capture
