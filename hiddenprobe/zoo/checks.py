@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from statistics import mode
 from typing import NamedTuple
 
@@ -13,8 +14,9 @@ from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.groups import with_groups
 from hiddenprobe.zoo.inventory import Inventory, NetworkFacts, Unusable
 from hiddenprobe.zoo.labels import ZooLabels, labelled_networks
+from hiddenprobe.zoo.near_copies import MIN_GROUPS
 from hiddenprobe.zoo.oversized import OVERSIZED, oversized
-from hiddenprobe.zoo.splits import split_zoo
+from hiddenprobe.zoo.splits import TooFewGroups, split_zoo
 
 UNUSABLE = "left out, since they cannot be used"
 MISFITS = "not traced with the others, since their inputs, outputs, base or tokenizer differ"
@@ -40,10 +42,16 @@ def check_and_split(
     """Check the networks, group them, and draw splits of these `fractions` unless the labels have any."""
     warnings = check_networks(inventory, labels, max_rejected, noun)
     check_groups(((row.group, row.split) for row in labels.rows), labels.origin)
-    grouped, about_groups = with_groups(inventory, labels)
-    return CheckedZoo(
-        grouped if labels.has_splits else split_zoo(grouped, fractions, seed), warnings + about_groups
-    )
+    try:
+        grouped, about_groups = with_groups(inventory, labels)
+        split = grouped if labels.has_splits else split_zoo(grouped, fractions, seed)
+    except TooFewGroups:
+        if len(labels.rows) >= MIN_GROUPS or fractions.get("test"):
+            raise
+        # So few networks can only be meant to try the code. They all train.
+        in_train = replace(labels, rows=[row._replace(split="train") for row in labels.rows])
+        split, about_groups = with_groups(inventory, in_train)
+    return CheckedZoo(split, warnings + about_groups)
 
 
 def check_groups(groups_and_splits: Iterable[tuple[str, str]], origin: str) -> None:

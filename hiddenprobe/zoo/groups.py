@@ -11,6 +11,7 @@ from hiddenprobe.core.keys import digest
 from hiddenprobe.zoo.inventory import Inventory, NetworkFacts
 from hiddenprobe.zoo.labels import LabelRow, ZooLabels, labelled_networks
 from hiddenprobe.zoo.near_copies import MIN_GROUPS, near_copies
+from hiddenprobe.zoo.splits import TooFewGroups
 
 GIVE_GROUPS = (
     "name each one's training run in a column 'group' of the labels, or in the argument `groups` of `fit`"
@@ -34,7 +35,7 @@ def with_groups(inventory: Inventory, labels: ZooLabels) -> tuple[ZooLabels, lis
         )
         is_too_few = count < min(MIN_GROUPS, len(set(groups)))
         if is_too_few and not labels.has_splits:
-            raise InputError(
+            raise TooFewGroups(
                 f"{summary}, which is too few to measure a fit on. Add other runs. Or, if these are separate "
                 f"runs already, {GIVE_GROUPS}."
             )

@@ -22,9 +22,13 @@ def split_named(cell: object, where: str) -> str:
     return split
 
 
+class TooFewGroups(InputError):
+    """No splits can be drawn that would measure a fit."""
+
+
 def check_fills_splits(labels: ZooLabels, fractions: Mapping[str, float]) -> None:
     if (count := len({row.group for row in labels.rows})) < sum(map(bool, fractions.values())):
-        raise InputError(
+        raise TooFewGroups(
             f"{labels.origin}: {count} groups are too few to fill the splits. Networks with equal weights "
             "count as one."
         )

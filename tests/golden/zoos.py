@@ -1,5 +1,7 @@
 """Tiny seeded zoos, and the tiny fit of every method that is recorded on them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -72,7 +74,7 @@ def tiny_methods(kind, zoo):
 
 
 def fit(kind, zoo, name, settings, scratch, **options):
-    """The predictor and its history. `options` go to the training loop."""
+    """The predictor, and the history of its training loop, to which `options` go."""
     architectures = architectures_of(zoo)
     info = ZooInfo.of(set(architectures), stored_task(CLASSES.get(kind)))
     padded = pad_table(zoo, choose_padding(dict.fromkeys(architectures, 1), 2.0), info.max_depth)
@@ -85,7 +87,7 @@ def fit(kind, zoo, name, settings, scratch, **options):
     predictor = trainer.new_predictor(method, info, bank, 0)
     history = trainer.fit(predictor, train, val, 0, **options)
     if history.paused_selection_score is None:
-        evaluation.finish(predictor, history, train, val)
+        evaluation.finish(predictor, replace(history), train, val)
     return predictor, history
 
 

@@ -56,7 +56,7 @@ def test_a_fit_learns_and_its_saved_form_predicts_the_same(predictor, saved):
     models, labels = shifted_mlps(40, seed=2)
     predictions, loaded = predictor.predict(models), hiddenprobe.load_predictor("predictor")
     assert kendalltau(labels, predictions.values).statistic > 0.6
-    assert not predictions.unfamiliar.any()
+    assert predictions.unfamiliar.sum() <= 2  # the limits are set for 2% of false alarms
     assert (loaded.predict(models).values == predictions.values).all()
     assert loaded("new/1.pt") == predictor(saved[1]) == predictor(saved[1].state_dict())
     *_, head = (layer for layer in predictor._predictor.modules() if isinstance(layer, nn.Linear))

@@ -54,7 +54,7 @@ def test_scores_and_intervals_are_those_of_the_given_split_and_survive_saving(zo
     predictor.save(tmp_path)
     loaded = hiddenprobe.load_predictor(tmp_path)
     assert (loaded.scores, loaded.curve) == (predictor.scores, predictor.curve)
-    assert [row["val_r2"] for row in loaded.curve] == [pytest.approx(loaded.scores["val"]["r2"])]
+    assert [row["val_mse"] for row in loaded.curve] == [pytest.approx(loaded.scores["val"]["mse"])]
     val, test = loaded.predict(networks[120:160]), loaded.predict(networks[160:])
     half_width = np.sort(np.abs(val.values - labels[120:160, 0]))[36]  # the 37th of 40 is 0.9 of 41
     np.testing.assert_allclose([test.high - test.values, test.values - test.low], half_width, atol=1e-5)

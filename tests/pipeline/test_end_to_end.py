@@ -116,7 +116,8 @@ def test_mlflow_has_settings_curves_scores_and_a_predictor_that_runs(ran_on_ray,
         title = f"train {run.info.run_name}"
         assert run.info.status == "FINISHED"
         assert {"epochs": "3", "zoo.runs": "16"}.items() <= run.data.params.items()
-        assert [point.step for point in client.get_metric_history(run.info.run_id, "train_loss")] == [3, 6, 9]
+        steps = [point.step for point in client.get_metric_history(run.info.run_id, "train_loss")]
+        assert steps == ([1] if "hiddenprobe" in title else [3, 6, 9])  # a kernel head takes none
         assert (
             run.data.metrics["test_kendall_tau"] == ran_on_ray.summary(title)["scores"]["test"]["kendall_tau"]
         )

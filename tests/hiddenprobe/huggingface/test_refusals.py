@@ -20,9 +20,6 @@ from tests.support.tiny_models import TEXTS, new_model, save, save_adapter
 
 FAMILY = {"family": "huggingface"}
 
-# Copies of one model are one group, so no split could be drawn.
-ON_COPIES = {"method": "probegen-cached", "epochs": 1, "split": ["train"] * 4}
-
 
 def load(folder, **settings):
     return read(folder, "it", parse_config(FAMILY | settings))
@@ -99,7 +96,7 @@ def test_no_code_of_a_folder_runs(adapter, base, tmp_path):
     classes = dict.fromkeys(("AutoConfig", "AutoModelForCausalLM"), "custom.Thing")
     edit(base / "config.json", auto_map=classes, attn_implementation="someone/kernel")
     edit(base / "tokenizer_config.json", auto_map={"AutoTokenizer": ["custom.Thing"] * 2})
-    hiddenprobe.fit([base] * 4, [1, 2, 3, 4], FAMILY, probes=TEXTS, **ON_COPIES)
+    hiddenprobe.fit([base] * 4, [1, 2, 3, 4], FAMILY, method="probegen-cached", probes=TEXTS, epochs=1)
 
     for folder, name in ((adapter, "adapter_model"), (base, "model")):
         pickled = shutil.copytree(folder, tmp_path / f"pickled-{name}")
@@ -146,7 +143,7 @@ def poison(layer):
 
 def test_a_missing_tokenizer_is_named(tmp_path, base):
     bare = [save(new_model(), tmp_path / "bare", with_tokenizer=False)] * 4
-    arguments = ON_COPIES
+    arguments = {"method": "probegen-cached", "epochs": 1}
     with pytest.raises(InputError, match="texts need a tokenizer"):
         hiddenprobe.fit(bare, range(4), FAMILY, probes=TEXTS, **arguments)
     with pytest.warns(UserWarning, match="random token ids, since no tokenizer"):

@@ -139,3 +139,14 @@ def test_equal_weights_share_a_group_and_no_split_may_part_them():
     assert predictor.scores["val"]["kendall_tau"] < 0.3
     with pytest.raises(hiddenprobe.InputError, match="but they have equal weights"):
         fit(networks * 2, labels * 2, TANH, split=["train"] * 59 + ["test"])
+
+
+@pytest.mark.parametrize("method", ["hiddenprobe", "probegen"])
+def test_a_trial_on_a_few_copies_of_one_network_trains_and_claims_nothing(method):
+    (network,), _ = shifted_mlps(1)
+    predictor, said = fit([network] * 4, [0, 1, 2, 3], TANH, method=method, epochs=1)
+    assert "val split is empty" in said
+    assert not predictor.scores
+    assert predictor.predict([network]).low is None
+    with pytest.raises(hiddenprobe.InputError, match="too few"):
+        fit([network] * 5, range(5), TANH, method=method)

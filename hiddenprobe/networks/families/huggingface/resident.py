@@ -32,6 +32,7 @@ def kind_of(architecture: HuggingFaceArchitecture) -> ModelKind:
 def base(reference: Reference, kind: ModelKind, device: torch.device) -> OpenedModel:
     """Return the base, which replaces any other on its device."""
     key = reference, kind, device
+    folder_of(reference)  # an open base is refused too, once its files have changed
     with lock:
         if key not in _base:
             for other in [other for other in _base if other[2] == device]:
