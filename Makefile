@@ -12,7 +12,7 @@ install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,huggingface,xgboost]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,huggingface,onnx,xgboost]'
 	$(BIN)/python -m compileall -q hiddenprobe stages pipeline
 	touch $@
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from hiddenprobe.api.networks import read
 from hiddenprobe.io.batches import batch_of
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.families.huggingface.models import quietly
+from hiddenprobe.networks.families.huggingface.libraries import quietly
 from hiddenprobe.networks.families.huggingface.probes import neutral_prompts
 from hiddenprobe.networks.forward import trace
 from hiddenprobe.networks.registry import parse_config

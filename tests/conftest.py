@@ -14,7 +14,7 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "HIDDENPROBE_ROOT"):
 _PRIVATE = private_head_environment(Path(_HOME.name))
 HEAD_HOME = _PRIVATE.pop("HOME")
 os.environ.update(_PRIVATE | ENVIRONMENT, AWS_EC2_METADATA_DISABLED="true", HF_HUB_OFFLINE="1")
-os.environ["XDG_CACHE_HOME"] = f"{_HOME.name}/cache"
+os.environ.update(XDG_CACHE_HOME=f"{_HOME.name}/cache", ORT_DISABLE_TELEMETRY="1")
 
 # Without a GPU, Triton's interpreter runs the kernels. This too must be set before they are imported.
 if not Path("/proc/driver/nvidia").exists():

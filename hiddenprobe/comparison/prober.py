@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from hiddenprobe.comparison.responses import BATCH_SIZE, Responses, check_probe_count, responses_in
-from hiddenprobe.core.errors import InputError, NotFinite, as_public_errors
+from hiddenprobe.core.errors import InputError, NotFinite, RunError, as_public_errors
 from hiddenprobe.io.batches import batch_of, batched
 from hiddenprobe.io.checkpoint import LoadedNetwork
 from hiddenprobe.io.log import ReadingLog
-from hiddenprobe.io.read import Rejected, read_networks, usable
+from hiddenprobe.io.read import Rejected, checked_against, read_networks, usable
 from hiddenprobe.io.sources import Source
 from hiddenprobe.kernels.batch_sizes import BatchSizer
 from hiddenprobe.networks.architecture import Architecture
@@ -59,7 +59,18 @@ class Prober:
                 continue
             for _, alike in groupby(usable(stretch, log), lambda network: network.architecture.outputs):
                 for batch in batched(alike, BATCH_SIZE):
-                    yield from self._run(batch)
+                    yield from self._run_those_that_can(batch, log)
+
+    def _run_those_that_can(self, networks: list[LoadedNetwork], log: ReadingLog) -> list[Responses]:
+        try:
+            return self._run(networks)
+        except (InputError, RunError) as error:
+            if len(networks) > 1:
+                return [each for network in networks for each in self._run_those_that_can([network], log)]
+            if log.strict:
+                raise
+            log.refuse(str(error))
+            return []
 
     def _admit(self, result: LoadedNetwork | Rejected) -> LoadedNetwork | Rejected:
         """Reject a network that does not take the probes of the first."""
@@ -67,7 +78,7 @@ class Prober:
             return result
         (first_name, first), own = self.first or self._make_bank(result), result.architecture
         if own.family == first.family and get_family(own.family).takes_same_probes(own, first):
-            return result
+            return checked_against(self.bank, result)
         message = (
             f"{result.name} takes other inputs than {first_name}: {own.family} "
             f"{list(own.input_shape)}, and not {first.family} {list(first.input_shape)}."

@@ -1,10 +1,12 @@
 """All that it takes to open what an earlier release stored. Readers call these, and rewrite no file.
 
-Three more things must stay for the same reason. `arrow.numbers` reads a version 1 trace's `hidden`, which is
-a list. The family "module" can still observe layers by `tap_rules` 1. And MLflow's logged models name the
-module `hiddenprobe.training.pyfunc`.
+Four more things must stay for the same reason. `arrow.numbers` reads a version 1 trace's `hidden`, which is
+a list. The family "module" can still observe layers by `tap_rules` 1, and "huggingface" a sentence model
+by `rules` 1. And MLflow's logged models name the module `hiddenprobe.training.pyfunc`.
 """
 
+import re
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -54,8 +56,17 @@ def predictor_weights(description: Json, weights: Json) -> Json:
 
 
 def architecture(fields: Json) -> Json:
-    """A user's module that does not say by which rules its layers were chosen had the first."""
-    return {"tap_rules": 1, **fields} if fields.get("family") == "module" else fields
+    """A network that does not say by which rules it was observed had the first."""
+    key = {"module": "tap_rules", "huggingface": "rules"}.get(fields.get("family", ""))
+    return {key: 1, **fields} if key else fields
+
+
+def first_model_files(folder: Path) -> list[Path]:
+    """Return the files of a Hugging Face folder that a reference without `rules` is a digest of."""
+    weights = r"(adapter_model|model|pytorch_model)(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
+    names = sorted(file.name for file in folder.iterdir())
+    configs = [name for name in ("config.json", "adapter_config.json") if name in names]
+    return [folder / name for name in configs + [name for name in names if re.fullmatch(weights, name)]]
 
 
 def table_rows(rows: pa.Table, wanted_columns: list[str]) -> pa.Table:

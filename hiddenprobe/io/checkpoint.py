@@ -8,7 +8,6 @@ import numpy as np
 
 from hiddenprobe.core.errors import InputError, Unreadable
 from hiddenprobe.io.formats.opening import open_checkpoint
-from hiddenprobe.io.formats.shards import indexes_in, read_index
 from hiddenprobe.io.state_dicts.arrays import LazyTensor
 from hiddenprobe.io.state_dicts.contents import CheckpointContents
 from hiddenprobe.io.state_dicts.saved_objects import SavedObject
@@ -17,6 +16,7 @@ from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.references import Reference
 from hiddenprobe.networks.registry import changed_config, get_family, network_from_state_dict, parse_config
+from hiddenprobe.networks.shard_index import indexes_in, read_index
 from hiddenprobe.networks.state_dicts import StateDict
 
 SELECTING = ("state_key", "prefix", "ignore")

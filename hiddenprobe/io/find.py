@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,22 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.paths import expand_home, printable
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.folders.parts import without_parts
-from hiddenprobe.io.folders.search import OTHER_FILES, SUFFIXES, checkpoint_noun, search_folder
-from hiddenprobe.io.formats.shards import indexes_in
+from hiddenprobe.io.folders.search import (
+    OTHER_FILES,
+    SUFFIXES,
+    checkpoint_noun,
+    is_training_file,
+    search_folder,
+)
 from hiddenprobe.io.formats.zoo_table import ZooRows, is_zoo_table
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.family import Family
 from hiddenprobe.networks.model_folders import HUB_PREFIX
+from hiddenprobe.networks.other_formats import format_at
 from hiddenprobe.networks.registry import families, get_family, parse_config
+from hiddenprobe.networks.shard_index import indexes_in
 
 BESIDE_A_ZOO_TABLE = ("rejects.parquet", "checkpoints.json")  # which `ingest` writes too
 
@@ -74,23 +82,36 @@ def distinct(sources: Sequence[Source], others: Sequence[Source]) -> list[Source
     return kept
 
 
-def guess_config(path: str, settings: Mapping[str, Any]) -> ArchitectureConfig:
-    """Return the settings as those of the first family that takes them, or whose folders are at `path`."""
+def guess_config(paths: Sequence[str], settings: Mapping[str, Any]) -> ArchitectureConfig:
+    """Return the settings as those of the first family that takes them, or whose checkpoints these are."""
     if "family" in settings:
         return parse_config(settings, "--set")
     ordered = sorted(families().values(), key=lambda family: family.name != "mlp")
     taking = [family for family in ordered if settings.keys() <= family.config_class.model_fields.keys()]
-    present = [family for family in taking if family.folder_noun and _holds_checkpoints(path, family)]
+    present = [family for family in taking if family.folder_noun and _are_checkpoints_of(family, paths)]
     return parse_config({**settings, "family": (present or taking or ordered)[0].name}, "--set")
 
 
-def _holds_checkpoints(argument: str, family: Family[Any, Any]) -> bool:
-    if argument.startswith(HUB_PREFIX):
-        return family.can_download(argument.removeprefix(HUB_PREFIX))
-    path = expand_home(argument)
-    if not os.path.exists(path):
-        return path.suffix.lower() not in SUFFIXES and _may_be_on_hub(argument, family)
-    return path.is_dir() and bool(search_folder(path, family).checkpoints)
+def _are_checkpoints_of(family: Family[Any, Any], arguments: Sequence[str]) -> bool:
+    """Return whether the first path has any of the family's own checkpoints, and the family can run."""
+    if arguments[0].startswith(HUB_PREFIX):
+        return family.can_download(arguments[0].removeprefix(HUB_PREFIX))
+    first, *others = map(expand_home, arguments)
+    if not os.path.exists(first):
+        return first.suffix.lower() not in SUFFIXES and _may_be_on_hub(arguments[0], family)
+    found = (
+        search_folder(first, family).checkpoints if first.is_dir() else family.checkpoints_among([first], [])
+    )
+    if not found or any(map(os.path.isdir, found)):
+        return bool(found) and first.is_dir()
+    # Files that it would pass over, such as Keras models beside ONNX ones, may all be MLPs.
+    files = [file for path in (first, *others) for file in _weight_files_at(path)]
+    return len(family.checkpoints_among(files, [])) == len(files) and all(map(find_spec, family.requirements))
+
+
+def _weight_files_at(path: Path) -> list[Path]:
+    files = search_folder(path, get_family("mlp")).checkpoints if path.is_dir() else [path]
+    return [file for file in files if not path.is_dir() or not is_training_file(file)]
 
 
 def _sources_at(argument: str, family: Family[Any, Any], log: ReadingLog) -> list[Source]:
@@ -107,7 +128,11 @@ def _sources_at(argument: str, family: Family[Any, Any], log: ReadingLog) -> lis
     checkpoints, skipped = search_folder(path, family)
     tables = [file for file in skipped[OTHER_FILES] if file.parent == path and is_zoo_table(file.name)]
     if not tables and not checkpoints:
-        raise NothingFound(f"{printable(argument)} holds no {checkpoint_noun(family)}, and no zoo table.")
+        other = format_at(path)
+        advice = f" What it holds is {other}." if other else ""
+        raise NothingFound(
+            f"{printable(argument)} holds no {checkpoint_noun(family)}, and no zoo table.{advice}"
+        )
     expected = {*tables, *(path / name for name in BESIDE_A_ZOO_TABLE if tables)}
     for reason, files in skipped.items():
         log.warn(reason, [printable(file) for file in files if file not in expected])

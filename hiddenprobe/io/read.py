@@ -18,6 +18,7 @@ from hiddenprobe.io.sources import Source
 from hiddenprobe.io.state_dicts.saved_objects import SavedObject
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.config import ArchitectureConfig
+from hiddenprobe.networks.family import Bank
 from hiddenprobe.networks.registry import changed_config, get_family, parse_architecture
 
 
@@ -67,6 +68,18 @@ def read_networks(
                 yield _read_checkpoint(source, config, int(max_megabytes * 2**20), rules)
         except InputError as error:
             yield Rejected(source.name, error.with_traceback(None), _skip_reason(source, error))
+
+
+def checked_against(bank: Bank, result: LoadedNetwork | Rejected) -> LoadedNetwork | Rejected:
+    """Reject a network that cannot read these probes, such as texts that are too long for it."""
+    if isinstance(result, Rejected) or not bank:
+        return result
+    try:
+        family = get_family(result.architecture.family)
+        warnings = family.check_probes(result.architecture, result.reference, bank)
+    except InputError as error:
+        return Rejected(result.name, error.with_traceback(None))
+    return result._replace(warnings=(*result.warnings, *warnings))
 
 
 def usable(results: Iterable[LoadedNetwork | Rejected], log: ReadingLog) -> Iterator[LoadedNetwork]:

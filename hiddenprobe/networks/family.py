@@ -46,6 +46,7 @@ class ProbeRoute(NamedTuple):
     kind: Literal["inputs", "states", "integers"] = "inputs"
     patch: int | None = None  # the side of the patches that the network cuts an image into
     scale: float = 1  # the usual size of a state, or the number that integers lie below
+    is_learnable: bool = True  # whether gradients can reach them
 
 
 class OpenedFolder(NamedTuple):
@@ -86,6 +87,8 @@ class Family(Generic[A, C]):
     has_lazy_weights = False
     # The optional packages that it needs.
     requirements: tuple[str, ...] = ()
+    # Raise it whenever the same files would be described, or would respond, in another way.
+    version = 1
 
     # Finding checkpoints
 
@@ -238,7 +241,9 @@ class Family(Generic[A, C]):
         """Return the route that takes a user's probe of this `shape`, or None if none does."""
         return "input" if shape == architecture.input_shape else None
 
-    def default_bank(self, architecture: A, count: int, rng: np.random.Generator) -> Bank | None:
+    def default_bank(
+        self, architecture: A, count: int, rng: np.random.Generator, input_range: tuple[float, float]
+    ) -> Bank | None:
         """Return at most `count` probes for a user who gives none, or None to draw them at random."""
         return None
 
@@ -257,6 +262,10 @@ class Family(Generic[A, C]):
     def image_bank(self, architecture: A, files: Sequence[pathlib.Path]) -> Bank:
         """Return a bank of these image files."""
         raise InputError(f"the family {self.name} has no image processor. Give the pixels as a .npy file.")
+
+    def check_probes(self, architecture: A, reference: Reference | None, bank: Bank) -> list[str]:
+        """Return warnings about one network on this bank, or raise InputError if it cannot read it."""
+        return []
 
     def as_learnable(self, networks: NetworkBatch, bank: Bank) -> Bank:
         """Return a user's bank on the routes of `probe_routes`, for a joint method to start from."""

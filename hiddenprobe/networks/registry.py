@@ -16,6 +16,7 @@ from hiddenprobe.networks.architecture import Architecture, Shape
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.family import Family
 from hiddenprobe.networks.layout import Layout
+from hiddenprobe.networks.other_formats import format_of_tensors
 from hiddenprobe.networks.state_dicts import StateDict, finite
 
 
@@ -88,7 +89,11 @@ def network_from_state_dict(
     """Return a checkpoint's architecture, and its weights as one vector."""
     if not state_dict:
         raise WrongTensors("it holds no tensors")
-    architecture, tensors = get_family(config.family).load(state_dict, config)
+    try:
+        architecture, tensors = get_family(config.family).load(state_dict, config)
+    except WrongTensors as error:
+        other = format_of_tensors(state_dict)
+        raise WrongTensors(f"{error.detail}. It may be {other}") if other else error from None
     if any(map(np.iscomplexobj, tensors)):
         raise WrongTensors("it has complex numbers where the architecture has real ones")
     return architecture, finite(np.concatenate([tensor.ravel() for tensor in tensors], dtype=np.float32))

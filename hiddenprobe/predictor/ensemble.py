@@ -1,6 +1,7 @@
 """One predictor, or several whose predictions are averaged."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -11,7 +12,7 @@ from hiddenprobe.core.storage import Location
 from hiddenprobe.io.batches import batched
 from hiddenprobe.io.checkpoint import LoadedNetwork
 from hiddenprobe.io.log import ReadingLog
-from hiddenprobe.io.read import PredictorRules, read_networks, usable
+from hiddenprobe.io.read import PredictorRules, checked_against, read_networks, usable
 from hiddenprobe.io.sources import Source
 from hiddenprobe.kernels.batch_sizes import MAX_GPU_BATCH
 from hiddenprobe.networks.architecture import Architecture
@@ -49,7 +50,10 @@ class Ensemble:
     def read(self, sources: Iterable[Source], log: ReadingLog) -> Iterator[LoadedNetwork]:
         """Read networks as the zoo's were read. The log is told of any that the predictors do not fit."""
         zoo = self.first.zoo
-        return usable(read_networks(sources, zoo.config, rules=PredictorRules(zoo.varying, self._adapt)), log)
+        results = read_networks(sources, zoo.config, rules=PredictorRules(zoo.varying, self._adapt))
+        for member in self.members:
+            results = map(partial(checked_against, member.bank()), results)
+        return usable(results, log)
 
     def _adapt(self, architecture: Architecture, name: str) -> Architecture:
         """Check the architecture, and return it with the zoo's forward pass and the caller's factory."""
@@ -102,7 +106,7 @@ def _difference(first: Predictor, other: Predictor) -> str | None:
             "a data frame, under one name"
         )
     first_reads, other_reads = (
-        (zoo.shared, zoo.varying, zoo.forward, getattr(zoo.architecture, "tap_rules", None))
+        (zoo.shared, zoo.varying, zoo.forward, zoo.architecture.model_dump(include={"tap_rules", "rules"}))
         for zoo in (first.zoo, other.zoo)
     )
     return "their zoos were read with different settings" if first_reads != other_reads else None

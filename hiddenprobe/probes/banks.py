@@ -9,8 +9,8 @@ from hiddenprobe.probes.fixed import Bank, InputRange
 
 DEFAULT_COUNT = 128
 RANDOM_TOKENS = (
-    "The probes are random token ids, since no tokenizer is saved with the checkpoints or their base. "
-    "For texts, name one in the architecture's 'tokenizer'."
+    "The probes are random token ids, since no tokenizer that knows English words is saved with the "
+    "checkpoints or their base. Give texts of your own, or name one in the architecture's 'tokenizer'."
 )
 
 

@@ -29,7 +29,7 @@ def random_bank(
     """
     rng, (lowest, highest) = np.random.default_rng(seed), input_range or (-1, 1)
     family = get_family(architecture.family)
-    if bank := family.default_bank(architecture, count, rng):
+    if bank := family.default_bank(architecture, count, rng, (lowest, highest)):
         return bank
     bank = {}
     for name, route in family.probe_routes(architecture, count).items():
@@ -66,7 +66,9 @@ def _stretch(short: int, long: int) -> np.ndarray:
 
 def describe_bank(bank: Bank, kind: str) -> str:
     """Return how many probes there are, and of what sort."""
-    noun = {"token_ids": "sequences of token ids", "text": "texts"}.get(next(iter(bank)), "probes")
+    noun = {"token_ids": "sequences of token ids", "text": "texts", "sounds": "sounds"}.get(
+        next(iter(bank)), "probes"
+    )
     return f"{sum(map(len, bank.values()))} {noun} ({kind})"
 
 

@@ -40,7 +40,7 @@ class Calibration(Settings):
                 )
             else:
                 errors = np.abs(target.predictions - target.labels)
-                half_widths.append(_conformal_quantile(errors, weights) if is_enough else None)
+                half_widths.append(_conformal_quantile(errors, group_of) if is_enough else None)
         return cls(groups=tuple(counts), half_widths=tuple(half_widths), temperatures=tuple(temperatures))
 
     def check_fits(self, task: Task) -> None:
@@ -74,14 +74,22 @@ class Calibration(Settings):
         )
 
 
-def _conformal_quantile(errors: np.ndarray, weights: np.ndarray) -> float:
+def _conformal_quantile(errors: np.ndarray, group_of: np.ndarray) -> float:
     """Return the error that a network of a new group stays within, with probability COVERAGE.
 
-    This is hierarchical conformal prediction: each group weighs 1, and so does the unseen one. With one
-    network in each group, it is ordinary split conformal prediction.
+    Each group weighs 1. Conformal prediction takes the quantile COVERAGE (n + 1) / n of n independent errors,
+    and here n is what they are worth: from the number of groups, if a group's errors are all alike, up to
+    the number of networks. With one network in each group, it is ordinary split conformal prediction.
     """
-    order = np.argsort(errors)
-    needed = COVERAGE * (weights.sum() + 1) * (1 - 1e-9)
+    from scipy.stats import rankdata
+
+    sizes, ranks, order = np.bincount(group_of), rankdata(errors), np.argsort(errors)
+    weights, count = 1 / sizes[group_of], len(sizes)
+    means = np.bincount(group_of, ranks) / sizes
+    variance = np.average(np.square(ranks - means.mean()), weights=weights)
+    most = count**2 / np.square(weights).sum()
+    worth = np.clip(count * variance / max(means.var(ddof=1), 1e-12), count, most)
+    needed = COVERAGE * count * (worth + 1) / worth * (1 - 1e-9)
     return float(errors[order][np.searchsorted(np.cumsum(weights[order]), needed)])
 
 

@@ -39,7 +39,7 @@ def run_compare(
     """Compare every network that can be read, and then raise InputError if any could not."""
     terminal, output = Terminal(), _checked_output(output_name, on_ray)
     user_code.search([Path.cwd()])
-    config, log = guess_config(paths[0], settings), ReadingLog()
+    config, log = guess_config([*paths, *parent_paths], settings), ReadingLog()
     networks, parents = find_networks(paths, config, log), find_networks(parent_paths, config, log)
     networks = distinct(networks, parents)
     count_or_file = int(probes) if probes and probes.isdecimal() else probes

@@ -195,5 +195,7 @@ def _ingest_node(folder: FolderIndex) -> Node:
         settings["code"] = code_fingerprint(zoo.architecture.import_path, "zoo.architecture.factory")
     if get_family(zoo.network_family).has_lazy_weights:  # its architectures then hold the paths of bases
         settings["folder"] = str(zoo.source)
+    if (version := get_family(zoo.network_family).version) > 1:
+        settings["family_version"] = version
     node = Node(ingest.STAGE, "ingest", folder, {"zoo": settings}, reads=_fingerprints(folder))
     return replace(node, about_all_files=("zoo.source", "zoo.settings_by_file"))

@@ -7,12 +7,12 @@ from functools import lru_cache
 from pathlib import Path
 
 from hiddenprobe.io.formats.detection import KERAS_SUFFIXES
-from hiddenprobe.io.formats.shards import is_index, shards_of
 from hiddenprobe.networks.model_folders import (
     is_model_folder,
     model_files,
     preprocessor_files,
 )
+from hiddenprobe.networks.shard_index import is_index, shards_of
 
 # An ONNX model whose tensors lie in other files is small, and each tensor has a "location" entry.
 ONNX_SCANNED_BYTES = 4 * 2**20

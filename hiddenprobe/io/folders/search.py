@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hiddenprobe.io.folders.parts import all_files_of, without_parts
-from hiddenprobe.io.formats.shards import is_index
 from hiddenprobe.networks.family import Family
+from hiddenprobe.networks.other_formats import format_of_file
+from hiddenprobe.networks.shard_index import is_index
 
 # Files with these endings hold networks, but just as often other things.
 SHARED_SUFFIXES = (".bin", ".pth.tar", ".pt.tar", ".th", ".pkl", ".pickle", ".zip", ".h5", ".hdf5")
@@ -75,8 +76,13 @@ def search_folder(
             else:
                 skipped[OTHER_FILES].append(path)
     checkpoints = without_parts(family.checkpoints_among(weight_files, skipped[OTHER_FILES]))
-    skipped[f"files skipped, since they lie in no {checkpoint_noun(family)}"] = weight_files
-    return FolderContents(sorted(checkpoints, key=str), without_parts_of(checkpoints, skipped))
+    skipped[f"files skipped, since they belong to no {checkpoint_noun(family)}"] = weight_files
+    by_reason = defaultdict(list)
+    for reason, paths in without_parts_of(checkpoints, skipped).items():
+        for path in paths:
+            other = format_of_file(path)
+            by_reason[f"files skipped, since each is {other}" if other else reason].append(path)
+    return FolderContents(sorted(checkpoints, key=str), by_reason)
 
 
 def without_parts_of(checkpoints: list[Path], skipped: Mapping[str, list[Path]]) -> dict[str, list[Path]]:

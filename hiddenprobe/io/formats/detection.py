@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from hiddenprobe.io.state_dicts.contents import LfsPointer, NoNetwork
+from hiddenprobe.networks import other_formats
 
 Kind = Literal["safetensors", "zip", "legacy", "pickle", "hdf5", "onnx"]
 
@@ -20,7 +21,7 @@ ONNX_START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 LFS_POINTER = "a Git LFS pointer; fetch the file with 'git lfs pull'"
 UNPACK = "; unpack it first"
 OTHER_KINDS = {
-    rb"GGUF": "a GGUF file, which is not read",
+    rb"GGUF": other_formats.GGUF,
     rb"....TFL3": "a TensorFlow Lite file, which is not read",
     rb"....ET\d\d": "an ExecuTorch file, which is not read",
     rb"....PTMF": "a PyTorch Mobile flatbuffer, which is not read",
@@ -39,7 +40,7 @@ OTHER_KINDS = {
     rb"7z\xbc\xaf|Rar!": f"a 7z or RAR archive{UNPACK}",
     rb".{257}ustar": f"a tar archive{UNPACK}",
     rb"\x78[\x01\x5e\x9c\xda]": "a zlib stream, such as a compressed joblib file, which is not read",
-    rb"([\x81-\x8f]|\xde..)[\xa1-\xbf\xd9]": "a msgpack file, such as Flax writes, which is not read",
+    rb"([\x81-\x8f]|\xde..)[\xa1-\xbf\xd9]": f"a msgpack file, such as {other_formats.FLAX}",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)": "an HTML page, as a failed download leaves",
 }
 

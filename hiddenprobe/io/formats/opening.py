@@ -11,13 +11,14 @@ from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS, Archive, ArchiveEntry, 
 from hiddenprobe.io.formats.array_files import open_npz, open_safetensors
 from hiddenprobe.io.formats.detection import HEAD_BYTES, kind_of
 from hiddenprobe.io.formats.pickled_objects import PickledObject
-from hiddenprobe.io.formats.shards import indexes_in, is_index, read_index
 from hiddenprobe.io.formats.torch_files import TorchCheckpoint
 from hiddenprobe.io.state_dicts.arrays import ByteBudget, LazyTensor
 from hiddenprobe.io.state_dicts.contents import CheckpointContents, DamagedFile, NoNetwork
 from hiddenprobe.io.state_dicts.saved_objects import LazyTensors, SavedObject
 from hiddenprobe.io.state_dicts.search import find_state_dict
 from hiddenprobe.networks.model_folders import is_model_folder
+from hiddenprobe.networks.other_formats import format_at
+from hiddenprobe.networks.shard_index import indexes_in, is_index, read_index
 from hiddenprobe.networks.state_dicts import StateDict, quoted
 
 MAX_MEMBER_MB = 1024  # the default limit on one checkpoint
@@ -32,6 +33,8 @@ def open_checkpoint(path: Path, limit: int) -> SavedObject | CheckpointContents:
     """
     if os.path.isdir(path):
         if len(indexes := indexes_in(path)) != 1:
+            if not indexes and (other := format_at(path)):
+                raise Unreadable("other format", f"it is a folder. What it holds is {other}")
             names = quoted([printable(index.name) for index in indexes])
             detail = (
                 f"with several indexes of shards; name one of {names}"
@@ -47,6 +50,8 @@ def open_checkpoint(path: Path, limit: int) -> SavedObject | CheckpointContents:
 
 
 def _open_file(file: Path, limit: int) -> SavedObject | CheckpointContents:
+    if file.name.lower().endswith(".onnx.gz"):
+        raise Unreadable("other format", "it is a compressed ONNX model, which the family onnx runs")
     data = _read_bytes(file, limit)
     match kind_of(file, data[:HEAD_BYTES]):
         case "safetensors":

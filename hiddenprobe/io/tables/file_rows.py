@@ -3,19 +3,21 @@
 import os
 import posixpath
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hiddenprobe.core.errors import InputError
-from hiddenprobe.io.formats.shards import is_index
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.sources import Source
 from hiddenprobe.io.tables.label_tables import LabelTable
 from hiddenprobe.io.tables.numbers import numbers
 from hiddenprobe.networks.model_folders import HUB_PREFIX
 from hiddenprobe.networks.registry import get_family
+from hiddenprobe.networks.shard_index import is_index
+from hiddenprobe.networks.state_dicts import quoted
 
 OTHER_SHEETS = "sheets skipped, since only a workbook's first is read"
 
@@ -38,7 +40,8 @@ def settings_by_line(table: LabelTable, family: str, decimal: str | None) -> dic
     config_class = get_family(family).config_class
     keys = [key for key in config_class.columns if key in table.columns]
     numeric = [key for key in keys if config_class.model_fields[key].annotation == float | None]
-    parsed = {key: numbers(table, key, decimal) for key in numeric}
+    with taken_as_ours(numeric):
+        parsed = {key: numbers(table, key, decimal) for key in numeric}
     return {
         line: {
             key: value
@@ -47,6 +50,20 @@ def settings_by_line(table: LabelTable, family: str, decimal: str | None) -> dic
         }
         for line, row in table.rows.items()
     }
+
+
+@contextmanager
+def taken_as_ours(columns: Sequence[str]) -> Iterator[None]:
+    """Add to an error that these columns were read, since a tracker may use their names for other things."""
+    try:
+        yield
+    except InputError as error:
+        if not columns:
+            raise
+        raise InputError(
+            f"{error} The column {quoted(columns)} was taken as HiddenProbe's own of that name. If it means "
+            "something else, rename it."
+        ) from None
 
 
 def rows_differ(table: LabelTable, line: int, name: str) -> InputError:

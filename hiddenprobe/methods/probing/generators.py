@@ -34,8 +34,9 @@ def learned_probes(
     routes = get_family(architecture.family).probe_routes(
         architecture, settings.probes, settings.image_share, settings.probe_size
     )
-    if any(route.kind == "integers" for route in routes.values()):  # which take no gradient
-        return FixedProbes(random_bank(architecture, settings.probes, settings.probe_seed or 0))
+    if not can_learn_probes(architecture):
+        seed = settings.probe_seed or 0
+        return FixedProbes(random_bank(architecture, settings.probes, seed, input_range, smooth=True))
     if settings.generator == "fixed":
         seed = int(torch.randint(2**31, ())) if settings.probe_seed is None else settings.probe_seed
         return FixedProbes(random_bank(architecture, settings.probes, seed, input_range, smooth=True))
@@ -45,6 +46,11 @@ def learned_probes(
             torch.default_generator.manual_seed(settings.probe_seed)
         generators = {name: _generator(settings, route) for name, route in routes.items()}
         return LearnedProbes(generators, input_range, scales)
+
+
+def can_learn_probes(architecture: Architecture) -> bool:
+    routes = get_family(architecture.family).probe_routes(architecture, 1).values()
+    return all(route.is_learnable and route.kind != "integers" for route in routes)
 
 
 def _generator(settings: ProbingSettings, route: ProbeRoute) -> nn.Module:

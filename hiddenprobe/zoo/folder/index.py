@@ -15,7 +15,13 @@ from hiddenprobe.io.folders.search import checkpoint_noun, search_folder, withou
 from hiddenprobe.io.formats.detection import may_state_settings
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.sources import Source
-from hiddenprobe.io.tables.file_rows import OTHER_SHEETS, file_name, rows_differ, settings_by_line
+from hiddenprobe.io.tables.file_rows import (
+    OTHER_SHEETS,
+    file_name,
+    rows_differ,
+    settings_by_line,
+    taken_as_ours,
+)
 from hiddenprobe.io.tables.label_tables import LabelTable, column_name, read_label_table
 from hiddenprobe.io.tables.numbers import numbers
 from hiddenprobe.networks.model_folders import HUB_PREFIX
@@ -136,9 +142,9 @@ def _read_rows(
     for line, label in label_by_line.items():
         source = replace(source_by_line[line], settings=settings[line])
         _check_settings(source, table, line, zoo)
-        split = (
-            split_named(table.rows[line].get("split", ""), table.at(line)) if "split" in table.columns else ""
-        )
+        with taken_as_ours(["split"]):
+            has_split = "split" in table.columns
+            split = split_named(table.rows[line].get("split", ""), table.at(line)) if has_split else ""
         row = LabelRow(
             source.name, spelling[groups[line]], split, label, extras[line], "group" in table.rows[line]
         )
@@ -151,7 +157,8 @@ def _read_rows(
 
     labels = ZooLabels([rows[name] for name in sorted(rows)], task, str(zoo.labels))
     if not labels.has_splits:
-        check_fills_splits(labels, zoo.shares)
+        with taken_as_ours(["group"] if "group" in table.columns else []):
+            check_fills_splits(labels, zoo.shares)
     return labels, list(sources.values())
 
 
@@ -177,7 +184,8 @@ def _check_settings(source: Source, table: LabelTable, line: int, zoo: FolderZoo
         raise InputError(
             f"{table.at(line)}: a table cannot name code. Use one factory, and a column 'arguments'."
         )
-    missing = changed_config(shared, source.settings, table.at(line)).missing()
+    with taken_as_ours(list(source.settings)):
+        missing = changed_config(shared, source.settings, table.at(line)).missing()
     if missing and (shared.import_path or not may_state_settings(zoo.source / source.name)):
         column = ", or in a column of that name" if missing[0] in shared.columns else ""
         raise InputError(

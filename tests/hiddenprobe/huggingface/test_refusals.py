@@ -3,30 +3,29 @@
 import json
 import os
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import peft
+import polars as pl
 import pytest
 import torch
 
 import hiddenprobe
 from hiddenprobe import InputError
 from hiddenprobe.api.networks import read
-from hiddenprobe.networks import model_folders
 from hiddenprobe.networks.families import huggingface
+from hiddenprobe.networks.families.huggingface import hub, models
 from hiddenprobe.networks.registry import parse_config
 from hiddenprobe.probes.given import argument_bank, read_probes
-from tests.support.tiny_models import TEXTS, new_model, save, save_adapter
+from tests.support.commands import hiddenprobe as command
+from tests.support.tiny_models import TEXTS, edit, new_model, rewrite, save, save_adapter
 
 FAMILY = {"family": "huggingface"}
 
 
 def load(folder, **settings):
     return read(folder, "it", parse_config(FAMILY | settings))
-
-
-def edit(file, **changes):
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
 @pytest.fixture
@@ -75,9 +74,16 @@ def test_a_hub_name_is_pinned_to_its_commit(base, tmp_path, monkeypatch):
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text(commit)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    model_folders._download.cache_clear()
+    hub._download.cache_clear()
     reference = load("someone/tiny").reference
     assert (reference.path, reference.digest) == (f"someone/tiny@{commit}", load(base).reference.digest)
+    (repository / "refs/refs/pr").mkdir(parents=True)
+    (repository / "refs/refs/pr/3").write_text(commit)
+    assert load("someone/tiny@refs/pr/3").reference == reference
+    # What the client raises offline, if the cache lacks a file that transformers never needed.
+    monkeypatch.setattr("huggingface_hub.snapshot_download", Mock(side_effect=FileNotFoundError))
+    hub._download.cache_clear()
+    assert load("someone/tiny").reference == reference
     with pytest.raises(InputError, match="no such folder, and the Hugging Face Hub gave no such model"):
         load("someone/other")
 
@@ -124,9 +130,24 @@ def test_no_code_of_a_folder_runs(adapter, base, tmp_path):
         (lambda folder: (folder / "config.json").unlink(), "has no config.json"),
         (lambda folder: edit(folder / "config.json", n_layer=3), "it lacks 'transformer.h.2"),
         (lambda folder: edit(folder / "config.json", n_layer=1), "no place for 'transformer.h.1"),
-        (lambda folder: edit(folder / "config.json", architectures=["pipeline"]), "is no language model"),
-        (lambda folder: edit(folder / "config.json", quantization_config={"bits": 4}), "quantised"),
-        (lambda folder: edit(folder / "config.json", model_type="t5"), "an encoder and a decoder"),
+        (
+            lambda folder: edit(folder / "config.json", quantization_config={"quant_method": "gptq"}),
+            "quantised by gptq.*`dequantize`",
+        ),
+        (lambda folder: edit(folder / "config.json", quantization={"bits": 4}), "MLX.*mlx_lm.fuse"),
+        (lambda folder: edit(folder / "config.json", model_type=None), "no 'model_type'"),
+        *(
+            (lambda folder, name=name: (folder / "model.safetensors").rename(folder / name), message)
+            for name, message in {
+                "flax_model.msgpack": "Flax.*from_flax",
+                "tf_model.h5": "TensorFlow.*from_tf",
+                "model.Q4.gguf": "GGUF.*gguf_file",
+                "__0_0.distcp": "FSDP.*dcp_to_torch",
+                "diffusion_pytorch_model.safetensors": "diffusers model",
+                "model.onnx": "the family onnx",
+            }.items()
+        ),
+        (lambda folder: rewrite(folder / "model.safetensors", emptied), "ZeRO-3"),
         (lambda folder: save(new_model().apply(poison), folder), "NaN or infinite"),
     ],
 )
@@ -134,6 +155,54 @@ def test_a_damaged_folder_is_refused(base, damage, message):
     damage(base)
     with pytest.raises(InputError, match=message):
         load(base)
+
+
+def emptied(tensors):
+    return {name: torch.empty(0) for name in tensors}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: rewrite(folder / "adapter_model.safetensors", emptied), "ZeRO-3"),
+        (lambda folder: rewrite(folder / "adapter_model.safetensors", lambda _: {}), "ZeRO-3"),
+        (lambda folder: edit(folder / "adapter_config.json", lora_parameters={}), "MLX"),
+        (
+            lambda folder: edit(folder / "adapter_config.json", init_lora_weights="pissa_niter_4"),
+            "pissa_niter_4.*path_initial_model_for_weight_conversion",
+        ),
+    ],
+)
+def test_an_adapter_that_cannot_be_run_is_refused_with_the_way_to_convert_it(adapter, damage, message):
+    damage(adapter)
+    with pytest.raises(InputError, match=message):
+        load(adapter)
+
+
+def test_a_lora_in_one_file_is_named(adapter):
+    with pytest.raises(InputError, match=r"kohya and diffusers.*fuse_lora"):
+        load((adapter / "adapter_model.safetensors").rename(adapter / "style.safetensors"))
+
+
+def test_a_class_that_transformers_lacks_is_never_looked_up_and_the_body_is_run(base):
+    edit(base / "config.json", architectures=["pipeline"])
+    assert load(base).warnings == ("models that are run as GPT2Model, since transformers has no pipeline",)
+
+
+def test_without_timm_its_models_name_the_package(base, monkeypatch):
+    monkeypatch.setattr(models, "find_spec", lambda name: None)
+    (base / "config.json").write_text(json.dumps({"architecture": "resnet18", "pretrained_cfg": {}}))
+    with pytest.raises(InputError, match="pip install timm"):
+        load(base)
+
+
+def test_a_model_that_cannot_read_the_probes_stops_no_other(tmp_path):
+    for name, positions in {"a": 32, "b": 32, "short": 4}.items():
+        save(new_model(seed=len(name) + ord(name[0]), n_positions=positions), tmp_path / "runs" / name)
+    (tmp_path / "p.txt").write_text("\n".join(TEXTS))
+    flags = [f"--probes={tmp_path}/p.txt", f"--output={tmp_path}/out"]
+    assert "short takes 1 to 4" in command("compare", tmp_path / "runs", *flags, expect=2).err
+    assert len(pl.read_parquet(tmp_path / "out/networks.parquet")) == 2
 
 
 def poison(layer):

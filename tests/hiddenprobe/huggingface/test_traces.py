@@ -10,65 +10,11 @@ import torch
 import transformers
 from PIL import Image
 
-from hiddenprobe.api.networks import read
-from hiddenprobe.io.batches import batch_of
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.families.huggingface import responses
+from hiddenprobe.networks.families.huggingface import arithmetic, resident, responses
 from hiddenprobe.networks.forward import trace
-from hiddenprobe.networks.registry import parse_config
-from hiddenprobe.probes.given import argument_bank
-from tests.support.tiny_models import TEXTS, new_model, nudged, save, save_adapter, tokenizer
-
-
-def opened(folders, **settings):
-    config = parse_config({"family": "huggingface", **settings})
-    return batch_of([read(folder, str(folder), config) for folder in folders])
-
-
-def traced(folders, probes=TEXTS, **settings):
-    networks = opened(folders, **settings)
-    bank = argument_bank(networks.architectures[0], probes)
-    with torch.no_grad():
-        return trace(networks, {name: torch.from_numpy(route) for name, route in bank.items()}, Capture())
-
-
-def summary(logits):
-    rows = []
-    for row in logits.double().numpy():
-        probabilities = np.exp(row) / np.exp(row).sum()
-        highest = np.sort(np.log(probabilities))[::-1][:6]
-        buckets = [probabilities[remainder::24].sum() for remainder in range(24)]
-        rows.append([-(probabilities * np.log(probabilities)).sum(), row.std(ddof=1), *highest, *buckets])
-    return torch.tensor(rows).float()
-
-
-@torch.no_grad()
-def expected(model):
-    """Return the output and the hidden responses, from one padded batch with an attention mask."""
-    batch = tokenizer()(TEXTS, padding=True, return_tensors="pt", return_token_type_ids=False)
-    model.config.pad_token_id = 0
-    result, mask = model(**batch, output_hidden_states=True), batch["attention_mask"][..., None]
-    name = type(model.get_base_model() if isinstance(model, peft.PeftModel) else model).__name__
-
-    def mean(states):
-        return (states[:, -mask.shape[1] :].float() * mask).sum(1) / mask.sum(1)
-
-    if name.endswith("MaskedLM"):
-        output = summary(mean(result.logits))
-    elif "LM" in name:
-        output = summary(result.logits[:, -mask.shape[1] :][range(len(TEXTS)), mask.sum(1)[:, 0] - 1])
-    else:
-        output = result.logits if "Sequence" in name else mean(result.get("logits", result[0]))
-    return output, torch.cat([mean(states) for states in result.hidden_states[1:]], 1).T
-
-
-def assert_row(result, row, model, base=None, atol=2e-5):
-    wanted = expected(model)
-    if base:
-        wanted = [own - of_base for own, of_base in zip(wanted, expected(base), strict=True)]
-        assert wanted[1].abs().max() > 100 * atol
-    torch.testing.assert_close(result.output[row], wanted[0], atol=atol, rtol=1e-4)
-    torch.testing.assert_close(result.hidden[row, :, :, 0], wanted[1], atol=atol, rtol=1e-4)
+from tests.support.library_responses import assert_row
+from tests.support.tiny_models import TEXTS, new_model, nudged, opened, save, save_adapter, tokenizer, traced
 
 
 @pytest.mark.parametrize(
@@ -102,14 +48,40 @@ def test_token_ids_give_the_texts_trace_whichever_side_is_padded(tmp_path):
         torch.testing.assert_close(traced([folder], ids).hidden, traced([folder]).hidden)
 
 
-def test_a_model_runs_at_its_own_precision_and_from_a_bin_file(tmp_path):
-    model = new_model().bfloat16()
-    save(model, tmp_path)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("model_class", ["GPT2LMHeadModel", "LlamaForCausalLM", "BertModel"])
+def test_half_precision_weights_stay_so_and_are_run_in_float32(tmp_path, monkeypatch, model_class, dtype):
+    monkeypatch.setattr(arithmetic, "MAX_WIDENED", 100)
+    monkeypatch.setattr(arithmetic, "MIN_ONEDNN_PRODUCTS", 2000)
+    save(new_model(model_class).to(dtype), tmp_path / "base")
+    model_class = getattr(transformers, model_class)
+    base = model_class.from_pretrained(tmp_path / "base", dtype=torch.float32)
+    configs = [peft.LoraConfig(r=2), peft.LoraConfig(r=2, use_dora=True)]
+    folders = [tmp_path / "plain", tmp_path / "dora"]
+    models = [
+        save_adapter(base, tmp_path / "base", *pair, 3e-3) for pair in zip(configs, folders, strict=True)
+    ]
+
+    result, networks = traced(folders), opened(folders)
+
+    for row, model in enumerate(models):
+        assert_row(result, row, model, base, atol=3e-6)
+        assert_weights(networks, row, model.merge_and_unload(), base)
+    assert {parameter.dtype for each in resident._base.values() for parameter in each.model.parameters()} == {
+        dtype
+    }
+
+
+def test_a_model_that_overflows_float16_is_sound_and_is_read_from_a_bin_file(tmp_path):
+    model = new_model("LlamaForCausalLM")
+    model.model.layers[0].mlp.up_proj.weight.data *= 300
+    model.model.layers[0].mlp.down_proj.weight.data[0] *= 30_000
+    save(model.half(), tmp_path)
     (tmp_path / "model.safetensors").unlink()
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
-    ids = torch.tensor([[3, 4, 5]])
-    states = model(ids, output_hidden_states=True).hidden_states[1:]
-    assert traced([tmp_path], ids).hidden.flatten().equal(torch.cat(states, 2).float().mean(1)[0])
+    result = traced([tmp_path])
+    assert result.hidden.abs().max() > 65_504
+    assert_row(result, 0, type(model).from_pretrained(tmp_path, dtype=torch.float32), atol=1e-2)
 
 
 @pytest.mark.parametrize("model_class", ["ViTForImageClassification", "ResNetForImageClassification"])
@@ -177,7 +149,9 @@ def test_adapters_of_every_kind_share_a_base_and_equal_pefts_own(tmp_path, monke
     folders = [tmp_path / str(index) for index in range(len(configs))]
     models = [save_adapter(base, tmp_path / "base", *pair) for pair in zip(configs, folders, strict=True)]
     batch_sizes, run = [], responses._run
-    monkeypatch.setattr(responses, "_run", lambda *given: batch_sizes.append(len(given[3])) or run(*given))
+    monkeypatch.setattr(
+        responses, "_run", lambda *given: batch_sizes.append(len(given[2].rows)) or run(*given)
+    )
 
     result, networks = traced(folders), opened(folders)
 
@@ -205,15 +179,6 @@ def test_a_classifiers_adapters_bring_their_heads_to_a_bare_base(tmp_path, name)
     assert {architecture.adapter for architecture in result.architectures} == {"lora"}
     for row, model in enumerate(models):
         assert_row(result, row, model, atol=1e-4)
-
-
-def test_an_adapter_may_add_tokens(tmp_path):
-    base = new_model("LlamaForCausalLM")
-    save(base, tmp_path / "base")
-    base.resize_token_embeddings(43, mean_resizing=False)
-    config = peft.LoraConfig(target_modules=["q_proj"], modules_to_save=["embed_tokens", "lm_head"])
-    model = save_adapter(base, tmp_path / "base", config, tmp_path / "adapter")
-    assert_row(traced([tmp_path / "adapter"], subtract_base=False), 0, model, atol=1e-4)
 
 
 def test_gradients_reach_soft_prompts_through_adapters_and_whole_models(tmp_path):

@@ -14,9 +14,8 @@ from hiddenprobe.tasks.several import SeveralNumbers
 
 
 def half_width(errors, groups):
-    return Calibration.of(Regression(), errors, np.zeros(len(errors)), None, np.asarray(groups)).half_widths[
-        0
-    ]
+    calibration = Calibration.of(Regression(), errors, np.zeros(len(errors)), None, np.asarray(groups))
+    return calibration.half_widths[0]
 
 
 @pytest.mark.parametrize("count", [9, 10, 19, 20, 99, 100])
@@ -41,6 +40,16 @@ def test_a_network_of_a_new_group_is_covered_nine_times_in_ten_where_pooling_the
     by_group, pooled = np.mean(covered, 0)
     assert 0.9 <= by_group < 0.96
     assert pooled < 0.88
+
+
+@pytest.mark.parametrize("shared", [0, 0.5, 0.9])
+def test_ten_runs_cover_about_nine_in_ten_however_alike_their_checkpoints_errors_are(shared):
+    rng, runs = np.random.default_rng(0), np.repeat(range(10), 6)
+    draws = (
+        shared**0.5 * rng.normal(size=10)[runs] + (1 - shared) ** 0.5 * rng.normal(size=60)
+        for _ in range(400)
+    )
+    assert 0.88 < np.mean([math.erf(half_width(errors, runs) / math.sqrt(2)) for errors in draws]) < 0.94
 
 
 def test_a_target_with_too_few_labels_has_no_interval_and_the_other_does():

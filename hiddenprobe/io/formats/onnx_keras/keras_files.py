@@ -16,6 +16,8 @@ from hiddenprobe.io.state_dicts.contents import CheckpointContents
 
 __all__ = ["model_json_for", "read_keras", "read_keras_weights"]
 
+EXPORT = ". Export it with `model.export(FILE, format='onnx')`, for the family onnx"
+
 
 def read_keras(file: Path, data: bytes, limit: int) -> CheckpointContents:
     """Read `data`, an HDF5 file or a `.keras` archive. Bare weights use the JSON beside `file`, if any.
@@ -41,11 +43,13 @@ def _as_unreadable() -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):  # weights that are not finite are refused when they are loaded
             yield
-    except Unreadable:
+    except Unreadable as error:
+        if error.reason == "unsupported":
+            error.detail += EXPORT
         raise
     except Exception as error:  # any part of a model's JSON may hold anything
         raise Unreadable(
-            "unreadable", f"its Keras model cannot be followed ({describe_error(error)})"
+            "unreadable", f"its Keras model cannot be followed ({describe_error(error)}){EXPORT}"
         ) from None
 
 

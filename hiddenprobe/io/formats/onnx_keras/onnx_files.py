@@ -38,7 +38,9 @@ def read_onnx(file: Path, data: bytes, limit: int) -> CheckpointContents:
         with np.errstate(all="ignore"):  # weights that are not finite are refused when they are loaded
             tensors = TensorReader(file, limit)
             return contents_of(_Graph(model, tensors).output(), limit, tensors.has_float64)
-    except Unreadable:
+    except Unreadable as error:
+        if error.reason == "unsupported":
+            error.detail += ". The family onnx runs any graph"
         raise
     except Exception as error:  # any field of the graph may hold anything
         raise Unreadable(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn, cast
 
 import numpy as np
 
+from hiddenprobe.core import migrations
 from hiddenprobe.core.errors import InputError, Unreadable, listed
 from hiddenprobe.networks import model_folders
 from hiddenprobe.networks.architecture import Architecture
@@ -20,7 +21,7 @@ from hiddenprobe.networks.families.huggingface.architecture import HuggingFaceAr
 from hiddenprobe.networks.families.huggingface.config import HuggingFaceConfig
 from hiddenprobe.networks.family import IMAGE_SHARE, Bank, Family, OpenedFolder, ProbeRoute, Routes
 from hiddenprobe.networks.family import Path as Implementation
-from hiddenprobe.networks.references import Reference
+from hiddenprobe.networks.references import Reference, digest_of
 from hiddenprobe.networks.state_dicts import StateDict
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
     config_class = HuggingFaceConfig
     folder_noun = "folder with a config.json"
     has_lazy_weights = True
-    requirements = ("transformers", "peft", "pillow")
+    requirements = ("transformers", "peft", "pillow", "sentence-transformers", "sentencepiece")
+    version = 2
 
     def checkpoints_among(self, weight_files: list[Path], other_files: list[Path]) -> list[Path]:
         return model_folders.among({file.parent for file in (*weight_files, *other_files)})
@@ -60,7 +62,9 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
         return bool(model_folders.HUB_NAME.fullmatch(name))
 
     def check_installed(self) -> None:
-        if absent := [library for library in ("transformers", "peft") if not find_spec(library)]:
+        if absent := [
+            library for library in ("transformers", "peft", "sentence_transformers") if not find_spec(library)
+        ]:
             raise InputError(
                 f"the family huggingface needs {' and '.join(absent)}, from the extra "
                 "hiddenprobe[huggingface]. In a clone, run: pip install '.[huggingface]'"
@@ -85,10 +89,10 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
         return read_tensors(architecture, reference, device)
 
     def own_tensors(self, architecture: Model, reference: Reference) -> Iterator[tuple[int, Tensor]]:
-        from hiddenprobe.networks.families.huggingface import adapters, models
+        from hiddenprobe.networks.families.huggingface import adapters, hub
 
         if architecture.adapter == "other":  # merging is slow, and a learned prompt cannot be merged
-            tensors = adapters.read_adapter_tensors(models.folder_of(reference))
+            tensors = adapters.read_adapter_tensors(hub.folder_of(reference))
             return enumerate(tensors[name] for name in sorted(tensors))
         changes = architecture.model_copy(update={"subtracts_base": bool(architecture.base)})
         return super().own_tensors(changes, reference)
@@ -120,18 +124,29 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
     def probe_routes(
         self, architecture: Model, count: int, image_share: float = IMAGE_SHARE, image_size: int | None = None
     ) -> dict[str, ProbeRoute]:
-        if not architecture.vocabulary:
+        if architecture.modality == "images":
             return super().probe_routes(architecture, count)
+        if architecture.modality == "sounds":  # a feature extractor passes no gradient
+            return {"sounds": ProbeRoute((count, *architecture.input_shape), "states", is_learnable=False)}
+        if not architecture.takes_soft_prompts:
+            return {"token_ids": ProbeRoute((count, SOFT_PROMPT_TOKENS), "integers")}
         shape = (count, SOFT_PROMPT_TOKENS, architecture.embedding_width)
         return {"embeddings": ProbeRoute(shape, "states", scale=architecture.embedding_scale)}
 
-    def default_bank(self, architecture: Model, count: int, rng: np.random.Generator) -> Bank | None:
-        return probes.default_bank(architecture, count, rng) if architecture.vocabulary else None
+    def default_bank(
+        self, architecture: Model, count: int, rng: np.random.Generator, input_range: tuple[float, float]
+    ) -> Bank | None:
+        return None if architecture.modality == "images" else probes.default_bank(architecture, count, rng)
 
     def array_bank(self, architecture: Model, array: np.ndarray) -> Bank:
-        if architecture.vocabulary:
-            return probes.token_bank(architecture, array)
-        return super().array_bank(architecture, array)
+        if architecture.modality == "images":
+            return super().array_bank(architecture, array)
+        return (probes.token_bank if architecture.vocabulary else probes.sound_bank)(architecture, array)
+
+    def check_probes(self, architecture: Model, reference: Reference | None, bank: Bank) -> list[str]:
+        from hiddenprobe.networks.families.huggingface.forward import check_probes
+
+        return check_probes(architecture, reference, bank) if reference else []
 
     def text_bank(self, architecture: Model, texts: Sequence[str] | None) -> Bank:
         return probes.text_bank(architecture, texts)
@@ -162,6 +177,8 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
             "shared_preprocessor": shared.pop() if len(shared) == 1 else None,
             "changed": tuple(sorted(set.intersection(*changed) or set.union(*changed))),
             "has_tokenizer": all(architecture.has_tokenizer for architecture in architectures),
+            "knows_prompts": all(architecture.knows_prompts for architecture in architectures),
+            "takes_soft_prompts": all(architecture.takes_soft_prompts for architecture in architectures),
             "vocabulary": min(architecture.vocabulary for architecture in architectures),
             "image_processor": processors.pop() if len(processors) == 1 else None,
         }
@@ -180,10 +197,12 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
         return config.model_copy(update={"subtract_base": False})
 
     def check_compatible(self, architecture: Architecture, trained_on: Model, name: str) -> None:
+        if isinstance(architecture, Model):
+            architecture = self.as_configured(architecture, self.config_of(architecture), trained_on, name)
         super().check_compatible(architecture, trained_on, name)
         assert isinstance(architecture, Model)
         base, trained_base = _base_name(architecture), _base_name(trained_on)
-        if architecture.subtracted_base != trained_on.subtracted_base:
+        if _base_digest(architecture, trained_on.rules) != trained_on.subtracted_base:
             if base == trained_base:
                 raise InputError(
                     f"{name}: its base {base} has changed since the predictor was trained. {REFIT}"
@@ -197,6 +216,24 @@ class HuggingFaceFamily(Family[Model, HuggingFaceConfig]):
                 f"{name}: the tokenizer or processor of its base, or of the setting 'tokenizer', has changed "
                 f"since the predictor was trained. {REFIT}"
             )
+
+    def as_configured(
+        self, architecture: Model, config: HuggingFaceConfig, trained_on: Model, name: str
+    ) -> Model:
+        """A predictor of the first rules goes on observing a sentence model without its modules."""
+        changes: dict[str, object] = {"rules": trained_on.rules}
+        if trained_on.rules == 1 and architecture.head == "sentence":
+            changes |= {"head": "none", "outputs": architecture.block_widths[-1]}
+        return architecture.model_copy(update=changes)
+
+
+def _base_digest(architecture: Model, rules: int) -> str | None:
+    """Return the digest of the base that is subtracted, as a predictor of those rules knows it."""
+    if rules > 1 or not architecture.base or not architecture.subtracts_base:
+        return architecture.subtracted_base
+    from hiddenprobe.networks.families.huggingface.hub import folder_of
+
+    return digest_of(migrations.first_model_files(folder_of(architecture.base)))
 
 
 def _base_name(architecture: Model) -> str:

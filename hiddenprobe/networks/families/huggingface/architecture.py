@@ -7,8 +7,19 @@ from pydantic import PositiveInt
 from hiddenprobe.networks.architecture import Architecture, Shape
 from hiddenprobe.networks.references import Reference
 
-# What a model gives: next tokens, masked tokens, classes for an input or for each token, or only its states.
-Head = Literal["causal", "masked", "classes", "token classes", "none"]
+# What a model gives. `responses.py` has how each becomes an output of a fixed size.
+Head = Literal[
+    "causal",  # the next token
+    "masked",  # any token
+    "seq2seq",  # a decoder's tokens
+    "classes",  # of the whole input
+    "token classes",
+    "span",  # where an answer starts and ends
+    "choice",  # a score for each of several texts
+    "sentence",  # whatever the modules of sentence-transformers make
+    "other",  # such as boxes, masks or letters
+    "none",  # only its states
+]
 ADAPTERS_AT_ONCE = 16
 SOFT_PROMPT_TOKENS = 8
 
@@ -17,6 +28,7 @@ class HuggingFaceArchitecture(Architecture):
     """A model of the `transformers` library, or a PEFT adapter with its base."""
 
     family: Literal["huggingface"] = "huggingface"
+    rules: int = 2  # 1 is a network as it was observed before sentence modules were read
     model_class: str
     head: Head
     block_widths: tuple[PositiveInt, ...]
@@ -31,11 +43,21 @@ class HuggingFaceArchitecture(Architecture):
     vocabulary: int = 0
     embedding_width: int = 0
     embedding_scale: float = 1  # about the root mean square of the token embeddings
+    end_token: int | None = None  # if each input must have exactly one, as for BART's and T5's classifiers
+    takes_soft_prompts: bool = True
     has_tokenizer: bool = False
+    knows_prompts: bool = True  # whether that has tokens for most of the built-in prompts
     # Of a model that reads images: its processor's settings, as JSON.
     image_processor: str | None = None
+    # Of a model that reads sounds: the samples in a second.
+    sampling_rate: int = 0
     # A digest of its tokenizer's or processor's files, if those are its base's or the setting's.
     shared_preprocessor: str | None = None
+
+    @property
+    def modality(self) -> Literal["texts", "sounds", "images"]:
+        """What it reads. Spectrograms count as images, if they come without the means to make them."""
+        return "texts" if self.vocabulary else "sounds" if self.sampling_rate else "images"
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -50,8 +72,8 @@ class HuggingFaceArchitecture(Architecture):
         return self.base.digest if self.base and self.subtracts_base else None
 
     @property
-    def input_encoding(self) -> tuple[int, bool, str | None]:
-        return self.vocabulary, self.has_tokenizer, self.image_processor
+    def input_encoding(self) -> tuple[int, bool, bool, str | None]:
+        return self.vocabulary, self.has_tokenizer, self.knows_prompts, self.image_processor
 
     @property
     def changed_tensors(self) -> tuple[int, ...]:

@@ -41,7 +41,8 @@ class HuggingFaceConfig(ArchitectureConfig):
     )
     tokenizer: FolderOrHubName | None = Field(
         None,
-        description="Where the tokenizer or the image processor is, if not with the checkpoint or its base.",
+        description="Where the tokenizer, image processor or feature extractor is, if not with the "
+        "checkpoint or its base.",
     )
     input_shape: InputShape | None = Field(
         None, description="The shape of one image, if not the one that the processor makes."

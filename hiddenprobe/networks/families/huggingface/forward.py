@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -14,22 +15,23 @@ from torch.utils.checkpoint import checkpoint
 from hiddenprobe.core.errors import InputError, RunError, Unreadable, describe_error, is_out_of_memory
 from hiddenprobe.networks.architecture_table import grouped
 from hiddenprobe.networks.capture import Capture
-from hiddenprobe.networks.families.huggingface import resident
-from hiddenprobe.networks.families.huggingface.adapters import (
-    read_adapter_settings,
-    read_adapter_tensors,
-    with_adapter,
-)
+from hiddenprobe.networks.families.huggingface import adapters, resident, sentences
 from hiddenprobe.networks.families.huggingface.architecture import (
     ADAPTERS_AT_ONCE,
     SOFT_PROMPT_TOKENS,
     HuggingFaceArchitecture,
 )
+from hiddenprobe.networks.families.huggingface.hub import folder_of
+from hiddenprobe.networks.families.huggingface.inputs import model_inputs, token_ids, tokenised_for
+from hiddenprobe.networks.families.huggingface.libraries import quietly
 from hiddenprobe.networks.families.huggingface.lora import LoraBatch, NotBatchable, layer_changes
-from hiddenprobe.networks.families.huggingface.models import folder_of, quietly
-from hiddenprobe.networks.families.huggingface.preprocessors import token_ids
-from hiddenprobe.networks.families.huggingface.probes import NO_TOKENIZER, texts_of
-from hiddenprobe.networks.families.huggingface.responses import BlockResponses, Inputs, max_tokens, respond
+from hiddenprobe.networks.families.huggingface.responses import (
+    BlockResponses,
+    Inputs,
+    Output,
+    max_tokens,
+    respond,
+)
 from hiddenprobe.networks.family import Bank, Routes
 from hiddenprobe.networks.reference_batch import ReferenceBatch
 from hiddenprobe.networks.references import Reference
@@ -44,20 +46,21 @@ def run(networks: ReferenceBatch, routes: Routes, capture: Capture) -> tuple[Ten
     ((route, probes),) = routes.items()
     architectures = cast(Sequence[HuggingFaceArchitecture], networks.architectures)
     learns = torch.is_grad_enabled() and probes.requires_grad
-    inputs = []
+    settings, inputs = [], dict[object, list[Inputs]]()
     for architecture, reference in zip(architectures, networks.references, strict=True):
         with _naming(reference):
-            inputs.append(_model_inputs(architecture, reference, route, probes))
-
-    def setting(row: int) -> tuple[object, ...]:
-        """Return what the networks that share a base's run have in common."""
-        architecture = architectures[row]
-        tokens = _digest(inputs[row]) if route == "text" else ""
-        return architecture.base, resident.kind_of(architecture), architecture.subtracts_base, tokens
+            groups = model_inputs(architecture, reference, route, probes)
+        key = _digest(groups) if route in ("text", "sounds") else ""
+        inputs.setdefault(key, groups)
+        # What the networks that share a base's run have in common.
+        modules = reference.settings.get("sentence_modules") if architecture.head == "sentence" else None
+        settings.append(
+            (key, architecture.base, resident.kind_of(architecture), architecture.subtracts_base, modules)
+        )
 
     parts = []
-    for rows in grouped(range(len(networks)), setting).values():
-        first, groups = architectures[rows[0]], inputs[rows[0]]
+    for (key, *_), rows in grouped(range(len(networks)), settings.__getitem__).items():
+        first, groups = architectures[rows[0]], inputs[key]
         base = None
         if first.subtracts_base:
             with _naming(networks.references[rows[0]]):
@@ -75,11 +78,19 @@ def run(networks: ReferenceBatch, routes: Routes, capture: Capture) -> tuple[Ten
                 else respond_chunk()
             )
             if base:
-                output = output - base.output
-                blocks = [block - of_base for block, of_base in zip(blocks, base.blocks, strict=True)]
+                output, blocks = _less(BlockResponses(output, blocks), base, references[0])
             kept = [block for depth, block in enumerate(blocks) if capture.keeps(depth, len(blocks))]
             parts.append((chunk, output, torch.cat([output[..., :0], *kept], 2).mT[..., None]))
     return merge(parts)
+
+
+def _less(own: BlockResponses, base: BlockResponses, reference: Reference) -> BlockResponses:
+    """Return the differences. A head that the base lacks counts as zero there."""
+    of_base = base.blocks
+    if len(own.blocks) != len(of_base):
+        of_base = [of_base[block] for block in adapters.base_blocks(folder_of(reference)) or ()]
+    output = own.output - base.output if own.output.shape[2] == base.output.shape[2] else own.output
+    return BlockResponses(output, [block - other for block, other in zip(own.blocks, of_base, strict=True)])
 
 
 def _chunks(
@@ -107,89 +118,86 @@ def _chunks(
 def _respond(
     architecture: HuggingFaceArchitecture, references: list[Reference], groups: list[Inputs], learns: bool
 ) -> BlockResponses:
-    kind, device, head = resident.kind_of(architecture), groups[0].values.device, architecture.head
+    kind, device = resident.kind_of(architecture), groups[0].values.device
     with _naming(references[0]):
+        folders = list(map(folder_of, references))
+        output = _output_of(architecture, folders[0])
         if not architecture.adapter:
-            return respond(resident.whole_model(references[0], kind, device, keep=learns).model, head, groups)
+            return respond(
+                resident.whole_model(references[0], kind, device, keep=learns).model, output, groups
+            )
         assert architecture.base
-        base, folders = resident.base(architecture.base, kind, device).model, list(map(folder_of, references))
+        base = resident.base(architecture.base, kind, device).model
         if architecture.adapter != "lora":
-            return respond(with_adapter(base, folders[0]), head, groups)
-        adapters = [
-            layer_changes(read_adapter_settings(folder), read_adapter_tensors(folder), base)
+            return respond(adapters.with_adapter(base, folders[0]), output, groups)
+        changes = [
+            layer_changes(adapters.read_adapter_settings(folder), adapters.read_adapter_tensors(folder), base)
             for folder in folders
         ]
         with suppress(NotBatchable):
-            return respond(base, head, groups, LoraBatch(adapters))
+            return respond(base, output, groups, LoraBatch(changes))
         outputs, blocks = zip(
-            *(respond(base, head, groups, LoraBatch([one])) for one in adapters), strict=True
+            *(respond(base, output, groups, LoraBatch([one])) for one in changes), strict=True
         )
         return BlockResponses(
             torch.cat(outputs), [torch.cat(of_block) for of_block in zip(*blocks, strict=True)]
         )
 
 
+def _output_of(architecture: HuggingFaceArchitecture, folder: Path) -> Output:
+    if architecture.head != "sentence":
+        return Output(architecture.head)
+    return (
+        Output("sentence", sentences.SentenceHead(folder))
+        if sentences.is_sentence_model(folder)
+        else Output("none")
+    )
+
+
 def _respond_as_base(
     architecture: HuggingFaceArchitecture, groups: list[Inputs], learns: bool
 ) -> BlockResponses:
-    assert architecture.base
-    model = architecture.base, resident.kind_of(architecture), groups[0].values.device
+    """Return the responses of the base as it is. It can read an added token, but never predicts one."""
+    base, kind, device = architecture.base, resident.kind_of(architecture), groups[0].values.device
+    assert base
+    own_vocabulary = resident.own_vocabulary(base) if kind.vocabulary else 0
+    kind = kind._replace(vocabulary=max(kind.vocabulary, own_vocabulary))
+
+    def run_base() -> BlockResponses:
+        output = _output_of(architecture, folder_of(base))._replace(vocabulary=own_vocabulary or None)
+        return respond(resident.base(base, kind, device).model, output, groups)
+
     if learns:
-        return respond(resident.base(*model).model, architecture.head, groups)
-    key = *model, _digest(groups)
+        return run_base()
+    key = base, kind, device, architecture.head, _digest(groups)
     if key not in _base_responses:
         _base_responses.clear()
-        _base_responses[key] = respond(resident.base(*model).model, architecture.head, groups)
+        _base_responses[key] = run_base()
     return _base_responses[key]
 
 
 def _digest(groups: list[Inputs]) -> str:
     digest = hashlib.sha256()
-    for rows, _, values in groups:
+    for rows, values, _ in groups:
         digest.update(repr((rows, values.shape)).encode() + values.detach().cpu().numpy().tobytes())
     return digest.hexdigest()
 
 
-def _model_inputs(
-    architecture: HuggingFaceArchitecture, reference: Reference, route: str, probes: Tensor
-) -> list[Inputs]:
-    if route == "input":
-        return [Inputs(list(range(len(probes))), "pixel_values", probes)]
-    if route == "embeddings":
-        if probes.shape[2] != architecture.embedding_width:
-            raise InputError(
-                f"{reference.path} has embeddings of width {architecture.embedding_width}, and the soft "
-                f"prompts {probes.shape[2]}. For models of several widths, use a cached method."
-            )
-        return [Inputs(list(range(len(probes))), "inputs_embeds", probes)]
-    ids = _ids(architecture, reference, route, probes.cpu().numpy())
+def check_probes(architecture: HuggingFaceArchitecture, reference: Reference, bank: Bank) -> list[str]:
+    """Raise InputError if the model cannot read the bank. Return a warning if a predictor needs a refit."""
+    ((route, probes),) = bank.items()
+    correction = reference.settings.get("correction")
+    with _naming(reference):
+        if route != "sounds":  # which any model takes
+            model_inputs(architecture, reference, route, torch.from_numpy(probes))
+        if route == "text" and tokenised_for(architecture, reference, probes).brings_start_token:
+            correction = "prompts with a start token were given a second one"
+    if architecture.rules > 1 or not correction:
+        return []
     return [
-        Inputs(rows, "input_ids", torch.tensor([ids[row] for row in rows], device=probes.device))
-        for rows in grouped(range(len(ids)), lambda row: len(ids[row])).values()
+        f"a refit is due, since the predictor learned from wrong responses ({correction}), "
+        "and these get the right ones"
     ]
-
-
-def _ids(
-    architecture: HuggingFaceArchitecture, reference: Reference, route: str, probes: np.ndarray
-) -> list[list[int]]:
-    if route == "token_ids":
-        ids = [row[row >= 0].tolist() for row in probes]
-    elif tokenizer := reference.settings.get("tokenizer"):
-        ids = token_ids(tokenizer, texts_of(probes), reference.settings.get("preprocessor"))
-    else:
-        raise InputError(f"{reference.path}: {NO_TOKENIZER}.")
-    longest = reference.settings.get("max_tokens") or np.inf
-    for number, probe in enumerate(ids, 1):
-        if not 0 < len(probe) <= longest:
-            raise InputError(
-                f"probe {number} has {len(probe):,} tokens, and {reference.path} takes 1 to {longest:,}."
-            )
-        if max(probe) >= architecture.vocabulary:
-            raise InputError(
-                f"probe {number} has the id {max(probe)}, but {reference.path} has "
-                f"{architecture.vocabulary:,} tokens. Is the tokenizer its own?"
-            )
-    return ids
 
 
 @contextmanager
@@ -200,7 +208,7 @@ def _naming(reference: Reference) -> Iterator[None]:
             yield
     except Unreadable as error:
         raise InputError(f"{reference.path}: {error}.") from None
-    except (ValueError, RuntimeError, TypeError, IndexError, AttributeError) as error:
+    except (ValueError, RuntimeError, TypeError, LookupError, AttributeError) as error:
         if isinstance(error, InputError | RunError) or is_out_of_memory(error):
             raise
         raise RunError(f"{reference.path} fails on the probes ({describe_error(error)}).") from error
@@ -212,7 +220,10 @@ def as_soft_prompts(networks: ReferenceBatch, bank: Bank) -> Bank:
     architecture, reference = cast(HuggingFaceArchitecture, networks.architectures[0]), networks.references[0]
     ((route, probes),) = bank.items()
     with _naming(reference):
-        ids = [np.resize(probe, SOFT_PROMPT_TOKENS) for probe in _ids(architecture, reference, route, probes)]
+        ids = [
+            np.resize(probe, SOFT_PROMPT_TOKENS)
+            for probe in token_ids(architecture, reference, route, probes)
+        ]
         opened = resident.base(
             architecture.base or reference, resident.kind_of(architecture), torch.device("cpu")
         )

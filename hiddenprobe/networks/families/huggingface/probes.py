@@ -1,7 +1,7 @@
-"""Banks for models that read text.
+"""Banks for models that read texts or sounds.
 
 The route "text" holds UTF-8 bytes followed by zeros, so that each model reads it with its own tokenizer.
-The route "token_ids" holds ids followed by -1, and "embeddings" holds soft prompts.
+The route "token_ids" holds ids followed by -1, "embeddings" holds soft prompts, and "sounds" waveforms.
 """
 
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from hiddenprobe.networks.families.huggingface.architecture import SOFT_PROMPT_T
 from hiddenprobe.networks.family import Bank
 
 MAX_TEXT_BYTES = 2**14  # of one probe
+MAX_SOUNDS, SOUND_SECONDS = 32, 2  # of a default bank
 NO_TOKENIZER = (
     "texts need a tokenizer, and none is saved with the checkpoint or its base. Name one in the "
     "architecture's 'tokenizer', or give token ids as probes"
@@ -25,16 +26,49 @@ def neutral_prompts() -> list[str]:
 
 
 def default_bank(architecture: HuggingFaceArchitecture, count: int, rng: np.random.Generator) -> Bank:
-    """Draw from the neutral prompts, or draw token ids if there is no tokenizer."""
-    if not architecture.has_tokenizer:
-        return {"token_ids": rng.integers(architecture.vocabulary, size=(count, SOFT_PROMPT_TOKENS))}
+    """Draw sounds, neutral prompts, or token ids if no tokenizer knows the prompts' words."""
+    if rate := architecture.sampling_rate:
+        return {"sounds": np.stack([_sound(rate, rng) for _ in range(min(count, MAX_SOUNDS))])}
+    if not architecture.has_tokenizer or not architecture.knows_prompts:
+        ids = rng.integers(architecture.vocabulary, size=(count, SOFT_PROMPT_TOKENS))
+        if (end := architecture.end_token) is not None:
+            ids[ids == end], ids[:, -1] = (end + 1) % architecture.vocabulary, end
+        return {"token_ids": ids}
     prompts = neutral_prompts()
     return text_bank(architecture, [prompts[row] for row in sorted(rng.permutation(len(prompts))[:count])])
 
 
+def _sound(rate: int, rng: np.random.Generator) -> np.ndarray:
+    """Return something like speech: syllables of a gliding voice with three formants, among some hiss."""
+    times = np.arange(SOUND_SECONDS * rate) / rate
+
+    def wandering(lowest: float, highest: float, changes: int) -> np.ndarray:
+        return np.interp(times, np.linspace(0, SOUND_SECONDS, changes), rng.uniform(lowest, highest, changes))
+
+    syllables = int(rng.integers(4, 12))
+    pitch = rng.uniform(90, 240) * wandering(0.8, 1.2, 4)
+    formants = [wandering(*hertz, syllables) for hertz in ((300, 900), (900, 2300), (2300, 3200))]
+    phase, voice = 2 * np.pi * np.cumsum(pitch) / rate, np.zeros(len(times))
+    for harmonic in range(1, int(min(4000, rate / 2) / pitch.max()) + 1):
+        resonance = sum(1 / (1 + ((harmonic * pitch - formant) / 90) ** 2) for formant in formants)
+        voice += resonance * np.sin(harmonic * phase) / harmonic**0.5
+    hiss = rng.normal(size=len(times)) * (0.003 + wandering(-0.3, 0.15, 2 * syllables).clip(min=0))
+    sound = voice * wandering(-0.3, 1, 2 * syllables).clip(min=0) + hiss
+    return (rng.uniform(0.1, 0.9) * sound / np.abs(sound).max()).astype(np.float32)
+
+
+def sound_bank(architecture: HuggingFaceArchitecture, array: np.ndarray) -> Bank:
+    if array.ndim != 2 or array.dtype.kind != "f":
+        raise InputError(
+            f"it is {array.dtype} of shape {array.shape}, but these networks take sounds as (N, samples) "
+            f"numbers in [-1, 1], at {architecture.sampling_rate:,} samples a second."
+        )
+    return {"sounds": array}
+
+
 def text_bank(architecture: HuggingFaceArchitecture, texts: Sequence[str] | None) -> Bank:
     if not architecture.vocabulary:
-        raise InputError(f"{architecture.model_class} reads images, and not texts.")
+        raise InputError(f"{architecture.model_class} reads {architecture.modality}, and not texts.")
     if not architecture.has_tokenizer:
         raise InputError(f"{NO_TOKENIZER}.")
     encoded = [text.encode(errors="backslashreplace") for text in texts or neutral_prompts()]

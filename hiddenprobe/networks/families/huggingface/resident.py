@@ -1,17 +1,20 @@
 """The models that a process keeps open: one base, and while probes are learned a few small fine-tunes."""
 
 import threading
+from functools import lru_cache
 from typing import Any
 
 import torch
 
 from hiddenprobe.networks.families.huggingface.architecture import HuggingFaceArchitecture
+from hiddenprobe.networks.families.huggingface.heads import head_of
+from hiddenprobe.networks.families.huggingface.hub import folder_of
 from hiddenprobe.networks.families.huggingface.models import (
     ModelKind,
     OpenedModel,
-    folder_of,
-    head_of,
     open_model,
+    read_config,
+    vocabulary_of,
 )
 from hiddenprobe.networks.references import Reference
 
@@ -45,8 +48,13 @@ def base(reference: Reference, kind: ModelKind, device: torch.device) -> OpenedM
 
 def _kind_as_opened(model: Any, kind: ModelKind) -> ModelKind:
     classes = model.config.num_labels if "classes" in head_of(kind.model_class, model.config) else 0
-    reads_text = model.main_input_name == "input_ids"
-    return ModelKind(kind.model_class, classes, len(model.get_input_embeddings().weight) if reads_text else 0)
+    return ModelKind(kind.model_class, classes, vocabulary_of(model))
+
+
+@lru_cache(maxsize=64)
+def own_vocabulary(reference: Reference) -> int:
+    """Return how many tokens a base has by its own config, or 0."""
+    return getattr(read_config(folder_of(reference)).get_text_config(), "vocab_size", None) or 0
 
 
 def release_base() -> None:

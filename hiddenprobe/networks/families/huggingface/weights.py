@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from hiddenprobe.core.errors import InputError, Unreadable, WrongTensors
+from hiddenprobe.core.errors import InputError, Unreadable
 from hiddenprobe.networks.families.huggingface import resident
 from hiddenprobe.networks.families.huggingface.adapters import (
+    merged,
     read_adapter_settings,
     read_adapter_tensors,
-    with_adapter,
 )
 from hiddenprobe.networks.families.huggingface.architecture import HuggingFaceArchitecture
+from hiddenprobe.networks.families.huggingface.hub import folder_of
 from hiddenprobe.networks.families.huggingface.lora import layer_changes
-from hiddenprobe.networks.families.huggingface.models import folder_of, refusing
 from hiddenprobe.networks.reference_batch import LazyTensors, all_zeros
 from hiddenprobe.networks.references import Reference
 
@@ -62,11 +62,7 @@ def _reader(architecture: HuggingFaceArchitecture, reference: Reference) -> Call
 
         return of_lora
     if architecture.adapter:
-        adapted = with_adapter(base, folder_of(reference), to_merge=True)
-        if adapted.active_peft_config.is_prompt_learning:
-            raise WrongTensors("it learned a prompt, and changed no weights. Use a probing method")
-        with refusing("its merged model"):
-            model = adapted.merge_and_unload()
+        model = merged(base, folder_of(reference))
     else:
         model = resident.whole_model(reference, kind, CPU, keep=False).model
 

@@ -4,8 +4,7 @@ import json
 import os
 from pathlib import Path, PurePosixPath
 
-from hiddenprobe.core.errors import Corrupt, Unreadable, WrongTensors
-from hiddenprobe.io.archives import check_size
+from hiddenprobe.core.errors import Corrupt, TooLarge, Unreadable, WrongTensors
 
 MAX_INDEX_BYTES = 32 * 2**20
 
@@ -27,7 +26,8 @@ def read_index(index: Path) -> dict[Path, list[str]]:
     """Return the names of the tensors in each shard."""
     if not os.path.isfile(index):
         raise Unreadable("unreadable", "there is no such file")
-    check_size(index.stat().st_size, MAX_INDEX_BYTES)
+    if index.stat().st_size > MAX_INDEX_BYTES:
+        raise TooLarge(f"its index of shards is past the limit of {MAX_INDEX_BYTES >> 20} MiB")
     try:
         content = json.loads(index.read_bytes())
     except OSError as error:
