@@ -5,6 +5,8 @@ Both sides start from the adapters' folders with the base open, and must give th
 
 import argparse
 import copy
+import multiprocessing
+import resource
 import tempfile
 import time
 from collections.abc import Callable
@@ -71,6 +73,24 @@ def best_seconds(function: Callable[[], Tensor], repeats: int = 2) -> float:
     return min(seconds)
 
 
+def added_megabytes(name: str, folders: list[Path], texts: list[str]) -> float:
+    """Return how far tracing raises the peak memory of a process that has only imported the libraries."""
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    with quietly(), torch.no_grad():
+        batched(name, folders, texts, "cpu")()
+    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+
+
+def show_memory(name: str, base: Any, folders: list[Path], texts: list[str]) -> None:
+    print(f"the base has {sum(each.nbytes for each in base.parameters()) / 2**20:.0f} MiB in {base.dtype}")
+    for count in (len(folders) // 4, len(folders)):
+        # Linux hands a peak on to a child process, but not through a fork server.
+        with multiprocessing.get_context("forkserver").Pool(1) as pool:
+            print(
+                f"{count} adapters add {pool.apply(added_megabytes, (name, folders[:count], texts)):.0f} MiB"
+            )
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.adapters", description=__doc__)
@@ -78,6 +98,7 @@ def main() -> None:
     parser.add_argument("--adapters", type=int, default=32)
     parser.add_argument("--prompts", type=int, nargs="+", default=[8, 32])
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--memory", action="store_true", help="measure that, in place of the time")
     options = parser.parse_args()
     with quietly(), tempfile.TemporaryDirectory() as temporary:
         model_class = getattr(
@@ -86,10 +107,13 @@ def main() -> None:
         base = model_class.from_pretrained(options.base, use_kernels=False).eval()
         tokenizer = transformers.AutoTokenizer.from_pretrained(options.base)
         folders = write_adapters(base, Path(temporary), options.adapters)
+        if options.memory:
+            show_memory(options.base, base, folders, neutral_prompts()[: options.prompts[0]])
+            return
         print(f"{'prompts':>7} {'PEFT, ms each':>14} {'ours, ms each':>14} {'ratio':>6}")
         for count in options.prompts:
             texts = neutral_prompts()[:count]
-            theirs = peft_loop(copy.deepcopy(base).to(options.device), tokenizer, folders, texts)
+            theirs = peft_loop(copy.deepcopy(base).to(options.device).float(), tokenizer, folders, texts)
             ours = batched(options.base, folders, texts, options.device)
             torch.testing.assert_close(ours(), theirs(), atol=2e-3, rtol=1e-3)
             slow, fast = (1000 * best_seconds(side) / len(folders) for side in (theirs, ours))

@@ -71,19 +71,17 @@ def best_matches(units: Tensor, others: Tensor, skips_own: bool = False) -> tupl
         Each unit's and each other's largest absolute correlation, and the (B,) sum of all their squares.
     """
     step, others = max(1, MAX_CORRELATIONS // others.shape[:2].numel()), others.float()
-    of_units, of_others, squares = (
-        [],
-        others.new_zeros(others.shape[:2]),
-        others.new_zeros(len(others)).double(),
-    )
+    # Written in place: small results that were kept between the large ones would pin the freed memory.
+    of_units, of_others = others.new_zeros(units.shape[:2]), others.new_zeros(others.shape[:2])
+    squares = others.new_zeros(len(others), dtype=torch.float64)
     for start in range(0, units.shape[1], step):
         correlations = (units[:, start : start + step].float() @ others.mT).abs_()
         if skips_own:
             correlations.diagonal(start, 1, 2).zero_()
-        of_units.append(correlations.amax(2))
-        of_others = of_others.maximum(correlations.amax(1))
+        of_units[:, start : start + step] = correlations.amax(2)
+        torch.maximum(of_others, correlations.amax(1), out=of_others)
         squares += correlations.square_().sum((1, 2))
-    return torch.cat(of_units, 1), of_others, squares
+    return of_units, of_others, squares
 
 
 def mismatch(matches: Tensor, is_live: Tensor) -> Tensor:

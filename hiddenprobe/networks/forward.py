@@ -18,7 +18,8 @@ from hiddenprobe.networks.resident import ResidentBatch
 from hiddenprobe.networks.trace import Trace, merge
 
 # The maps of one network on all probes; those that a batch keeps for its backward pass; and those of a chunk.
-MAX_RUN_BYTES, MAX_KEPT_BYTES, CHUNK_BYTES = 2**28, 2**31, 2**25
+# A published Wild Park step keeps a little over 2 GiB, and would take 60% longer in chunks.
+MAX_RUN_BYTES, MAX_KEPT_BYTES, CHUNK_BYTES = 2**28, 3 * 2**30, 2**25
 
 
 def trace(networks: NetworkBatch, routes: Routes, capture: Capture, path: Path | None = None) -> Trace:

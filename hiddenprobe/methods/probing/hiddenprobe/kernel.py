@@ -20,7 +20,7 @@ from hiddenprobe.methods.probing.hiddenprobe.settings import HiddenProbeSettings
 MAX_COLUMNS = 1024  # of a block; a wider one is sampled
 MAX_DEVIATIONS = 6  # from the examples' mean, at which a summary is cut off
 MIN_STD = 1e-3
-CHUNK_NUMBERS = 2**20  # of the outputs that are summarised at once
+CHUNK_NUMBERS = 2**19  # of the outputs that are summarised at once
 
 
 class KernelReadout(Model):
