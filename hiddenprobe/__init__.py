@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hiddenprobe.comparison.result import Comparison as Comparison
     from hiddenprobe.core.errors import InputError as InputError
     from hiddenprobe.core.errors import RunError as RunError
+    from hiddenprobe.io.run_table import read_runs as read_runs
     from hiddenprobe.methods.base import Shapes as Shapes
     from hiddenprobe.methods.settings import ReadoutSettings as ReadoutSettings
     from hiddenprobe.methods.settings import WeightSettings as WeightSettings
@@ -33,6 +34,7 @@ _NAMES_BY_MODULE = {
     "api.predicting": ("TrainedPredictor", "load_predictor"),
     "api.tracing": ("trace",),
     "core.errors": ("InputError", "RunError"),
+    "io.run_table": ("read_runs",),
     "methods.base": ("Shapes",),
     "methods.settings": ("ReadoutSettings", "WeightSettings"),
     "api.datasets": ("load_traces", "load_zoo"),

@@ -18,8 +18,10 @@ from hiddenprobe.api.predicting import TrainedPredictor
 from hiddenprobe.api.progress import progress_bar
 from hiddenprobe.core.devices import cpu_by_default, forked_generators, usable_device
 from hiddenprobe.core.errors import InputError, as_public_errors
+from hiddenprobe.core.storage import Location
 from hiddenprobe.io.batches import batch_of
 from hiddenprobe.io.checkpoint import LoadedNetwork
+from hiddenprobe.io.find import runs_of
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.read import read_networks
 from hiddenprobe.kernels.batch_sizes import BatchSizer
@@ -101,6 +103,8 @@ def fit(
     seed, device, config = int(seed), usable_device(device), architecture_config(architecture)
 
     given = _GivenNetworks(networks, config)
+    if groups is None and split is None and any(runs := given.runs()):
+        groups = runs
     rows = zoo_labels(given.inventory, given.names, labels, task, groups, split)
     if len({row.group for row in rows.rows}) < 2:
         raise InputError("fit needs at least two labelled networks, in at least two groups.")
@@ -156,9 +160,10 @@ class _GivenNetworks:
         self.log, self.inventory, self.noun = ReadingLog(), Inventory(), "files"
         self.names: list[str] = []
         self.loaded: dict[str, LoadedNetwork] = {}
+        self.locations: list[object] = []  # of each of the names
         seen = set()
         for source in sources_of(networks, config, self.log):
-            if not isinstance(source.location, Path):
+            if not isinstance(source.location, Path | Location):
                 self.noun = "networks"
             for result in read_networks([source], config):
                 if result.name in seen:  # a path that was given twice
@@ -169,9 +174,18 @@ class _GivenNetworks:
                     self.loaded[result.name] = result
                 if isinstance(result, LoadedNetwork) or not result.skip_reason:
                     self.names.append(result.name)
+                    self.locations.append(source.location)
         if self.noun == "files":  # warnings then name them as those of a run do
             self.inventory.networks.sort(key=lambda facts: facts.name)
             self.inventory.unusable.sort(key=lambda entry: entry.name)
+
+    def runs(self) -> list[str | None]:
+        """Return the training run of each of the names, where a trainer's logs tell it."""
+        runs = runs_of(self.locations)
+        return [
+            runs.get(location) if isinstance(location, Path | Location) else None
+            for location in self.locations
+        ]
 
 
 def _load_split(

@@ -8,17 +8,18 @@ from typing import Any
 
 from torch import nn
 
+from hiddenprobe.core.buckets import is_in_bucket
 from hiddenprobe.core.errors import InputError, as_text
 from hiddenprobe.core.paths import expand_home
+from hiddenprobe.core.storage import Location
 from hiddenprobe.io.checkpoint import LoadedNetwork
-from hiddenprobe.io.find import NothingFound, checkpoint_at, find_networks, named_source
+from hiddenprobe.io.find import NothingFound, checkpoint_at, find_networks, named_source, with_its_run
 from hiddenprobe.io.folders.strays import reason_to_skip
 from hiddenprobe.io.formats.live_objects import LiveObject
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.read import read_networks, usable
 from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.config import ArchitectureConfig
-from hiddenprobe.networks.model_folders import HUB_PREFIX
 from hiddenprobe.networks.registry import get_family
 
 PathName = str | os.PathLike[str]
@@ -50,19 +51,22 @@ def sources_of(
         yield from find_networks([os.fsdecode(networks)], config, log)
         return
     for index, network in enumerate(networks):
-        yield from _found_in(network, config, log) or [source_of(network, f"{noun} {index}")]
+        yield from _found_in(network, config, log) or [
+            with_its_run(source_of(network, f"{noun} {index}"), config, log)
+        ]
 
 
 def _found_in(item: Network, config: ArchitectureConfig, log: ReadingLog) -> list[Source]:
     """Return what a folder in a list holds. One that is itself a checkpoint is just that one."""
     if not isinstance(item, str | os.PathLike) or not is_folder(item):
         return []
-    if not str(item).startswith(HUB_PREFIX) and checkpoint_at(expand_home(item), get_family(config.family)):
+    if "://" not in str(item) and checkpoint_at(expand_home(item), get_family(config.family)):
         return []
     try:
         found = find_networks([os.fsdecode(item)], config, log)
     except NothingFound:
         found = []
+    found = [each for each in found if each.name == str(item).rstrip("/")] or found
     # Without a network it is refused as one, and so no result is missing from the caller's list unnoticed.
     has_network = any(
         not (isinstance(each.location, Path) and reason_to_skip(each.location)) for each in found
@@ -73,7 +77,11 @@ def _found_in(item: Network, config: ArchitectureConfig, log: ReadingLog) -> lis
 def source_of(network: Network, name: str) -> Source:
     """Return one network's source. It is called `name` unless it has a path."""
     if isinstance(network, str | os.PathLike):
-        return named_source(expand_home(network))
+        return (
+            Source(str(network), Location.of(network))
+            if is_in_bucket(network)
+            else named_source(expand_home(network))
+        )
     return Source(name, LiveObject(network))
 
 

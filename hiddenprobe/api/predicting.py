@@ -17,6 +17,7 @@ from hiddenprobe.core.storage import Location
 from hiddenprobe.io.checkpoint import LoadedNetwork
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.networks.families.module import module_tracing
+from hiddenprobe.networks.registry import with_overrides
 from hiddenprobe.predictor import saved
 from hiddenprobe.predictor.ensemble import Ensemble
 from hiddenprobe.predictor.explanation import Explanation
@@ -107,8 +108,9 @@ class TrainedPredictor:
     def _read(
         self, networks: Networks, settings: Mapping[str, Any], log: ReadingLog
     ) -> Iterator[LoadedNetwork]:
-        sources = sources_of(networks, self._predictor.zoo.config, log)
-        return self._ensemble.read((replace(source, settings=settings) for source in sources), log)
+        config, fixed = with_overrides(self._predictor.zoo.config, settings, "settings")
+        sources = sources_of(networks, config, log)
+        return self._ensemble.read((source.with_settings(fixed) for source in sources), log)
 
     @cpu_by_default()
     def save(self, folder: str | os.PathLike[str]) -> None:

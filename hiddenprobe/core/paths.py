@@ -1,9 +1,14 @@
 """Paths as users type them."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from hiddenprobe.core.errors import InputError
+
+# Further kinds of address, which the command line adds. Each is given the rest of one, and its `Place`.
+SCHEMES: dict[str, Callable[[str, Any], None]] = {}
 
 
 def printable(name: str | os.PathLike[str]) -> str:

@@ -5,7 +5,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.paths import absolute_path
@@ -40,6 +49,17 @@ def _make_absolute(path: Path, info: ValidationInfo) -> Path:
 
 # Workers change directory, so a path becomes absolute as soon as it is read.
 UserPath = Annotated[Path, AfterValidator(_make_absolute)]
+
+
+def _address_or_path(place: Any, info: ValidationInfo) -> Path | str:
+    if not isinstance(place, str | Path):
+        raise ValueError(f"expected a path or an address, not {place!r:.60}.")
+    name = str(place).removeprefix("file://")
+    return name.rstrip("/") if "://" in name else _make_absolute(Path(name), info)
+
+
+# The same, or an address such as s3://bucket/runs, which stays text.
+UserPlace = Annotated[Path | str, PlainValidator(_address_or_path), PlainSerializer(str, when_used="json")]
 
 S = TypeVar("S", bound=BaseModel)
 

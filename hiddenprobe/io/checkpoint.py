@@ -6,7 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hiddenprobe.core import buckets
 from hiddenprobe.core.errors import InputError, Unreadable
+from hiddenprobe.core.storage import Location
+from hiddenprobe.io.archives import check_size
+from hiddenprobe.io.folders.parts import local_checkpoint
 from hiddenprobe.io.formats.opening import open_checkpoint
 from hiddenprobe.io.state_dicts.arrays import LazyTensor
 from hiddenprobe.io.state_dicts.contents import CheckpointContents
@@ -35,7 +39,7 @@ class LoadedNetwork(NamedTuple):
 
 
 def load_network(
-    source: Path | SavedObject,
+    source: Path | Location | SavedObject,
     name: str,
     config: ArchitectureConfig,
     limit: int,
@@ -50,8 +54,8 @@ def load_network(
         limit: The most bytes that its files, or its tensors, may have.
         inherited: The keys of `config` that come from a predictor's zoo, and not from the caller.
     """
-    if isinstance(source, Path):
-        for index in indexes_in(source):
+    if not isinstance(source, SavedObject):
+        for index in indexes_in(source) if isinstance(source, Path) else ():
             read_index(index)  # which refuses shards outside the folder, whoever goes on to open them
         folder = get_family(config.family).open_folder(str(source), config)
         if folder:
@@ -59,7 +63,9 @@ def load_network(
             return LoadedNetwork(
                 name, folder.architecture, no_weights, folder.warnings, {}, folder.reference, config
             )
-    opened = open_checkpoint(source, limit) if isinstance(source, Path) else source
+    if isinstance(source, Location) and (stamp := buckets.stamp_of(source)):
+        check_size(stamp.size, limit)  # before it is fetched
+    opened = source if isinstance(source, SavedObject) else open_checkpoint(local_checkpoint(source), limit)
     warnings: tuple[str, ...] = ()
     if isinstance(opened, CheckpointContents):
         if opened.settings and not config.import_path:

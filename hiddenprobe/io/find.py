@@ -1,11 +1,14 @@
 """The one finder: from the paths that a user names to a `Source` for each checkpoint."""
 
 import os
+import posixpath
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from hiddenprobe.core import buckets
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.paths import expand_home, printable
 from hiddenprobe.core.storage import Location
@@ -15,13 +18,14 @@ from hiddenprobe.io.folders.search import (
     SUFFIXES,
     checkpoint_noun,
     is_training_file,
-    search_folder,
 )
 from hiddenprobe.io.formats.zoo_table import ZooRows, is_zoo_table
 from hiddenprobe.io.log import ReadingLog
+from hiddenprobe.io.places import Place
 from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.family import Family
+from hiddenprobe.networks.hparams import settings_from
 from hiddenprobe.networks.model_folders import HUB_PREFIX
 from hiddenprobe.networks.other_formats import format_at
 from hiddenprobe.networks.registry import families, get_family, parse_config
@@ -36,8 +40,7 @@ class NothingFound(InputError):
 
 def find_networks(paths: Iterable[str], config: ArchitectureConfig, log: ReadingLog) -> list[Source]:
     """Return the checkpoints and zoo tables at these paths. Whatever else a folder holds goes to the log."""
-    family = get_family(config.family)
-    sources = [source for path in paths for source in _sources_at(path, family, log)]
+    sources = [source for path in paths for source in _sources_at(path, config, log)]
     # A shell's `*` names an index's shards as well as the index.
     named = [source.location for source in sources if not source.in_folder]
     files = [location for location in named if isinstance(location, Path)]
@@ -48,6 +51,65 @@ def find_networks(paths: Iterable[str], config: ArchitectureConfig, log: Reading
 def named_source(path: Path) -> Source:
     """Return the source of a path that was named as one network. If nothing is there, it may be on a hub."""
     return Source(printable(path), path.absolute() if os.path.exists(path) else path)
+
+
+def sources_in(
+    place: Place,
+    names: Mapping[Path, str],
+    config: ArchitectureConfig,
+    log: ReadingLog,
+    with_logs: bool = False,
+) -> list[Source]:
+    """Return a source for each of these checkpoints, with what its run logged if that is needed or wanted."""
+    family, sources = get_family(config.family), []
+    logged = place.logs_of(names, log) if with_logs or config.from_hparams else {}
+    for path, name in names.items():
+        source = place.source_at(path, name, () if place.is_local else family.further_files(path, config))
+        if own := logged.get(path):
+            group = place.name_of(own.run) if own.run else None
+            source = replace(
+                source,
+                settings=settings_from(config.from_hparams or {}, own.hparams),
+                logged=own,
+                group=group,
+            )
+        sources.append(source)
+    return sources
+
+
+def with_its_run(
+    source: Source, config: ArchitectureConfig, log: ReadingLog, with_logs: bool = False
+) -> Source:
+    """Return the source of a checkpoint that was named by itself, with the same."""
+    location = source.location
+    if not (with_logs or config.from_hparams):
+        return source
+    if isinstance(location, Path) and location.is_absolute():
+        place, path = Place("", Path(location.anchor)), location
+    elif isinstance(location, Location) and config.from_hparams:
+        run = location.parent.parent if location.path.count("/") > 1 else location.parent
+        place = Place.of(str(run))
+        path = place.top / location.path[len(run.path) + 1 :]
+    else:
+        return source
+    (found,) = sources_in(place, {path: source.name}, config, log, with_logs)
+    return replace(found, location=location, in_folder=source.in_folder)
+
+
+def runs_of(locations: Sequence[object]) -> dict[Path | Location, str]:
+    """Return the run of each checkpoint that lies in one, among any that the user has named."""
+    paths: dict[Path, Path | Location] = {
+        each: each for each in locations if isinstance(each, Path) and each.is_absolute()
+    }
+    place, objects = Place("", Path("/")), [each for each in locations if isinstance(each, Location)]
+    if objects and (prefix := posixpath.commonpath([each.parent.path for each in objects])):
+        place = Place.of(f"{objects[0].scheme}://{prefix}")
+        paths |= {place.top / each.path[len(prefix) + 1 :]: each for each in objects}
+    return {
+        paths[path]: str(logged.run)
+        for path, logged in place.logs_of(paths, ReadingLog()).items()
+        if logged.run
+    }
 
 
 def hub_source(name: str, family: Family[Any, Any]) -> Source | None:
@@ -96,60 +158,58 @@ def _are_checkpoints_of(family: Family[Any, Any], arguments: Sequence[str]) -> b
     """Return whether the first path has any of the family's own checkpoints, and the family can run."""
     if arguments[0].startswith(HUB_PREFIX):
         return family.can_download(arguments[0].removeprefix(HUB_PREFIX))
-    first, *others = map(expand_home, arguments)
-    if not os.path.exists(first):
+    if "://" not in arguments[0] and not os.path.exists(first := expand_home(arguments[0])):
         return first.suffix.lower() not in SUFFIXES and _may_be_on_hub(arguments[0], family)
-    found = (
-        search_folder(first, family).checkpoints if first.is_dir() else family.checkpoints_among([first], [])
-    )
+    found = _checkpoints_at(arguments[0], family)
     if not found or any(map(os.path.isdir, found)):
-        return bool(found) and first.is_dir()
+        return bool(found)
     # Files that it would pass over, such as Keras models beside ONNX ones, may all be MLPs.
-    files = [file for path in (first, *others) for file in _weight_files_at(path)]
+    files = [file for each in arguments for file in _checkpoints_at(each, get_family("mlp"))]
+    files = [file for file in files if not is_training_file(file)]
     return len(family.checkpoints_among(files, [])) == len(files) and all(map(find_spec, family.requirements))
 
 
-def _weight_files_at(path: Path) -> list[Path]:
-    files = search_folder(path, get_family("mlp")).checkpoints if path.is_dir() else [path]
-    return [file for file in files if not path.is_dir() or not is_training_file(file)]
+def _checkpoints_at(argument: str, family: Family[Any, Any]) -> list[Path]:
+    is_object = buckets.is_in_bucket(argument) and buckets.stamp_of(Location.of(argument))
+    if not is_object and not argument.startswith(HUB_PREFIX) and (place := Place.of(argument)).top.is_dir():
+        return place.search(family).checkpoints
+    file = Path(argument)
+    return [each for each in family.checkpoints_among([file], []) if each == file]
 
 
-def _sources_at(argument: str, family: Family[Any, Any], log: ReadingLog) -> list[Source]:
+def _sources_at(argument: str, config: ArchitectureConfig, log: ReadingLog) -> list[Source]:
+    family, argument = get_family(config.family), argument.removeprefix("file://")
     if on_hub := hub_source(argument, family):
         return [on_hub]
-    if "://" in argument and not argument.startswith("file://"):
-        return _tables_in_store(Location.of(argument))
-    path = expand_home(argument.removeprefix("file://"))
-    if not os.path.exists(path) and not family.can_download(argument):
-        raise InputError(f"{printable(argument)}: there is no such file or folder.")
-    if not path.is_dir():
-        return [_table_source(Location.of(path)) if is_zoo_table(path.name) else named_source(path)]
+    if buckets.is_in_bucket(argument) and (stamp := buckets.stamp_of(file := Location.of(argument))):
+        source = (
+            _table_source(file) if is_zoo_table(file.name) else Source(str(file), file, objects={file: stamp})
+        )
+        return [with_its_run(source, config, log)]
+    if "://" not in argument and not os.path.isdir(path := expand_home(argument)):
+        if not os.path.exists(path) and not family.can_download(argument):
+            raise InputError(f"{printable(argument)}: there is no such file or folder.")
+        source = _table_source(Location.of(path)) if is_zoo_table(path.name) else named_source(path)
+        return [with_its_run(source, config, log)]
 
-    checkpoints, skipped = search_folder(path, family)
-    tables = [file for file in skipped[OTHER_FILES] if file.parent == path and is_zoo_table(file.name)]
+    place = Place.of(argument)
+    if buckets.is_in_bucket(argument) and not place.objects:
+        raise InputError(f"{argument}: there is no such file or folder.")
+    checkpoints, skipped = place.search(family)
+    tables = [file for file in skipped[OTHER_FILES] if file.parent == place.top and is_zoo_table(file.name)]
     if not tables and not checkpoints:
-        other = format_at(path)
+        other = format_at(place.top)
         advice = f" What it holds is {other}." if other else ""
         raise NothingFound(
             f"{printable(argument)} holds no {checkpoint_noun(family)}, and no zoo table.{advice}"
         )
-    expected = {*tables, *(path / name for name in BESIDE_A_ZOO_TABLE if tables)}
+    expected = {*tables, *(place.top / name for name in BESIDE_A_ZOO_TABLE if tables)}
     for reason, files in skipped.items():
-        log.warn(reason, [printable(file) for file in files if file not in expected])
+        log.warn(reason, [place.full_name(file) for file in files if file not in expected])
     return [
-        *(_table_source(Location.of(file)) for file in tables),
-        *(Source(printable(file), file.absolute(), in_folder=True) for file in checkpoints),
+        *(_table_source(Location.of(argument) / file.name) for file in tables),
+        *sources_in(place, {file: place.full_name(file) for file in checkpoints}, config, log),
     ]
-
-
-def _tables_in_store(location: Location) -> list[Source]:
-    if not location.exists():
-        raise InputError(f"{location}: there is no such file or folder.")
-    files = [location] if location.size() is not None else location.children()
-    tables = [_table_source(file) for file in files if is_zoo_table(file.name)]
-    if not tables:
-        raise InputError(f"{location}: only a zoo table is read from an object store.")
-    return tables
 
 
 def _table_source(file: Location) -> Source:

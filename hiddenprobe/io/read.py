@@ -1,12 +1,15 @@
 """The one reader: from sources to networks. Each caller decides only what a `Rejected` means to it."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from hiddenprobe.core.errors import InputError, NotFinite, Unreadable
+from hiddenprobe.core import buckets
+from hiddenprobe.core.errors import InputError, NotFinite, TooLarge, Unreadable
+from hiddenprobe.core.storage import Location
 from hiddenprobe.io.checkpoint import LoadedNetwork, load_network
 from hiddenprobe.io.folders.strays import reason_to_skip
 from hiddenprobe.io.formats.detection import may_state_settings
@@ -20,6 +23,11 @@ from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.family import Bank
 from hiddenprobe.networks.registry import changed_config, get_family, parse_architecture
+
+
+class Changed(Unreadable):
+    def __init__(self, detail: str) -> None:
+        super().__init__("changed", detail)
 
 
 class Rejected(NamedTuple):
@@ -96,9 +104,12 @@ def usable(results: Iterable[LoadedNetwork | Rejected], log: ReadingLog) -> Iter
 
 
 def _skip_reason(source: Source, error: InputError) -> str | None:
-    if not source.in_folder or not isinstance(source.location, Path) or isinstance(error, NotFinite):
+    if not source.in_folder or isinstance(error, NotFinite | Changed):
         return None
-    return reason_to_skip(source.location)
+    if isinstance(source.location, Location) and not isinstance(error, TooLarge):
+        with suppress(InputError):
+            return reason_to_skip(buckets.local_file(source.location))
+    return reason_to_skip(source.location) if isinstance(source.location, Path) else None
 
 
 def _read_checkpoint(
@@ -109,13 +120,26 @@ def _read_checkpoint(
     if isinstance(location, SavedObject) and not location.may_hold_network():
         raise InputError(f"{name} is a {type(location.root).__name__}, not a module, a state dict or a path.")
     config = changed_config(shared, source.settings, name)
-    if not rules:
-        return load_network(location, name, config, limit)
-    if rules.varying and not (isinstance(location, Path) and may_state_settings(location)):
+    if lacking := [key for key in config.from_hparams or () if key not in source.settings]:
+        rule = (config.from_hparams or {})[lacking[0]]
+        raise Unreadable(
+            "wrong settings",
+            f"'{lacking[0]}' is {rule}, which no log beside it gives. Give the setting '{lacking[0]}'",
+        )
+    if rules and rules.varying and not _may_state_settings(location):
         _check_given(rules.varying, source.settings, name)
-    network = load_network(location, name, config, limit, shared.given().keys() - source.settings.keys())
+    inherited = shared.given().keys() - source.settings.keys() if rules else ()
+    network = load_network(location, name, config, limit, inherited)
+    if any(buckets.stamp_of(file) != stamp for file, stamp in source.objects.items()):
+        raise Changed("it has been written since it was listed. Run again")
+    if not rules:
+        return network
     _check_given(rules.varying, {*source.settings, *network.stated}, name)
     return network._replace(architecture=rules.adapt(network.architecture, name))
+
+
+def _may_state_settings(location: object) -> bool:
+    return isinstance(location, Path | Location) and may_state_settings(Path(str(location)))
 
 
 def _check_given(varying: Sequence[str], given: Collection[str], name: str) -> None:

@@ -9,8 +9,12 @@ from typing import Any
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.batching import in_batches
+from hiddenprobe.core.buckets import Stamp
+from hiddenprobe.core.hashes import stamp_of
+from hiddenprobe.core.storage import Location
 from hiddenprobe.io.folders.parts import files_of
 from hiddenprobe.io.formats.zoo_table import SCHEMA, ZooRow, ZooRows
+from hiddenprobe.io.runs.logs import Logged
 from hiddenprobe.io.state_dicts.saved_objects import SavedObject
 
 TABLE_SHARD_BYTES, MAX_TABLE_SHARD_ROWS = 16 * 2**20, 1024
@@ -22,21 +26,39 @@ class Source:
 
     Attributes:
         name: What messages and tables call it.
-        location: For a checkpoint, its absolute path or its name on a hub.
+        location: For a checkpoint, its absolute path, its name on a hub, or its place in a bucket.
         settings: Its own architecture settings, which outrank those that all the sources share.
         in_folder: Whether a search found it, so that it may turn out to be no network at all.
+        objects: For a checkpoint in a bucket, all that it may be read from, as that was listed.
+        logged: What its run's logs say of it, if they have been read.
+        group: The name of that run.
     """
 
     name: str
-    location: Path | SavedObject | ZooRows | ZooRow
+    location: Path | Location | SavedObject | ZooRows | ZooRow
     settings: Mapping[str, Any] = field(default_factory=dict)
     in_folder: bool = False
+    objects: Mapping[Location, Stamp] = field(default_factory=dict)
+    logged: Logged | None = None
+    group: str | None = None
 
     def files(self) -> list[Path]:
         """Return the files of a checkpoint on this machine."""
         if not isinstance(self.location, Path) or not self.location.is_absolute():
             return []
         return list(filter(os.path.isfile, files_of(self.location)))
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Source":
+        """Return it with these settings, which outrank its own."""
+        return replace(self, settings={**self.settings, **settings})
+
+    def size(self) -> int:
+        """Return the bytes of a checkpoint's files."""
+        return sum(map(os.path.getsize, self.files())) + sum(stamp.size for stamp in self.objects.values())
+
+    def stamps(self) -> list[object]:
+        """Return what changes whenever one of them is written."""
+        return [*map(stamp_of, self.files()), *self.objects.values()]
 
 
 def in_shards(sources: Iterable[Source], max_count: int) -> Iterator[list[Source]]:
@@ -45,7 +67,7 @@ def in_shards(sources: Iterable[Source], max_count: int) -> Iterator[list[Source
         if are_tables:
             yield from ([part] for source in alike for part in _cut_table(source))
         else:
-            yield from in_batches(alike, lambda source: sum(map(os.path.getsize, source.files())), max_count)
+            yield from in_batches(alike, Source.size, max_count)
 
 
 def _cut_table(source: Source) -> list[Source]:

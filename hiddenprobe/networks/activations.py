@@ -13,6 +13,10 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
     "leaky_relu": functional.leaky_relu,
+    "elu": functional.elu,
+    "selu": functional.selu,
+    "silu": functional.silu,
+    "softplus": functional.softplus,
     "none": lambda x: x,
 }
 
@@ -28,5 +32,4 @@ IN_PLACE = ACTIVATIONS | {
 OUTPUT_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = ACTIVATIONS | {
     "softmax": lambda x: x.softmax(-1),
     "log_softmax": lambda x: x.log_softmax(-1),
-    "softplus": functional.softplus,
 }

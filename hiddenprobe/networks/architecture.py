@@ -10,8 +10,10 @@ from pydantic import PositiveInt
 from hiddenprobe.core.settings import Settings
 
 Shape = tuple[int, ...]
-Activation = Literal["relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu", "none"]
-OutputActivation = Literal[Activation, "softmax", "log_softmax", "softplus"]
+Activation = Literal[
+    "relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu", "elu", "selu", "silu", "softplus", "none"
+]
+OutputActivation = Literal[Activation, "softmax", "log_softmax"]
 
 
 class Architecture(Settings):

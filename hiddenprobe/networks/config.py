@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, JsonValue, PositiveInt
 
 from hiddenprobe.core.settings import Settings
 
-ALIASES = {"leakyrelu": "leaky_relu", "sin": "sine", "identity": "none"}
+ALIASES = {"leakyrelu": "leaky_relu", "sin": "sine", "identity": "none", "linear": "none", "swish": "silu"}
 
 
 def as_list(value: Any) -> list[Any]:
@@ -61,6 +61,8 @@ class ArchitectureConfig(Settings):
     input_range: Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_check_range)] | None = Field(
         None, description="The `[lowest, highest]` value of a probe. The default is `[-1, 1]`."
     )
+    # The settings that were given as "hparams.<name>". Each network's own values follow from its run's logs.
+    from_hparams: dict[str, JsonValue] | None = None
 
     @property
     def import_path(self) -> str | None:
@@ -73,7 +75,11 @@ class ArchitectureConfig(Settings):
 
     def missing(self) -> list[str]:
         """Return the required keys that have no value."""
-        return [key for key in self.required if getattr(self, key) is None]
+        return [
+            key
+            for key in self.required
+            if getattr(self, key) is None and key not in (self.from_hparams or ())
+        ]
 
 
 def in_common(configs: Collection[ArchitectureConfig]) -> tuple[dict[str, Any], list[str]]:

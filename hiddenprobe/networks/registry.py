@@ -12,6 +12,7 @@ from hiddenprobe.core import migrations
 from hiddenprobe.core.discovery import discover
 from hiddenprobe.core.errors import InputError, WrongTensors, unknown
 from hiddenprobe.core.settings import mistakes_named, parse
+from hiddenprobe.networks import hparams
 from hiddenprobe.networks.architecture import Architecture, Shape
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.family import Family
@@ -52,11 +53,17 @@ def _validate_family_config(raw: Any, info: ValidationInfo) -> Any:
     if "family" not in fields:
         raise InputError(f"'family' is missing. Choose from: {', '.join(families())}.")
     family = get_family(fields["family"])
-    keys = [key for key in family.config_class.model_fields if key != "family"]
+    keys = [key for key in family.config_class.model_fields if key not in ("family", "from_hparams")]
     for key in fields:
         in_some_family = any(key in other.config_class.model_fields for other in families().values())
         if in_some_family and key not in family.config_class.model_fields:
             raise InputError(f"the family {family.name} takes no '{key}'. It takes: {', '.join(keys)}.")
+    rules = {key: value for key, value in fields.items() if key in keys and any(hparams.named_in(value))}
+    if "factory" in rules:
+        raise InputError("a log cannot name code. Use one factory, and take its 'arguments' from hparams.")
+    if rules:
+        fields = {key: value for key, value in fields.items() if key not in rules}
+        fields["from_hparams"] = fields.get("from_hparams", {}) | json.loads(json.dumps(rules))
     return family.config_class.model_validate(fields, context=info.context)
 
 
@@ -81,6 +88,19 @@ def changed_config(config: ArchitectureConfig, changes: Mapping[str, Any], where
         return parse_config(config.given() | dict(changes))
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
+
+
+def with_overrides(
+    config: ArchitectureConfig, overrides: Mapping[str, Any], where: str
+) -> tuple[ArchitectureConfig, dict[str, Any]]:
+    """Return a predictor's config to find networks by, and the settings that each of them is to be given.
+
+    An override that names a hyperparameter is in both, so that a run which lacks it is refused.
+    """
+    rules = {key: value for key, value in overrides.items() if any(hparams.named_in(value))}
+    fixed = {key: value for key, value in overrides.items() if key not in rules}
+    config = changed_config(config, rules, where)
+    return config, fixed | ({"from_hparams": config.from_hparams} if rules else {})
 
 
 def network_from_state_dict(

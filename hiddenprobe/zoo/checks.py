@@ -19,6 +19,7 @@ from hiddenprobe.zoo.oversized import OVERSIZED, oversized
 from hiddenprobe.zoo.splits import TooFewGroups, split_zoo
 
 UNUSABLE = "left out, since they cannot be used"
+DIVERGED = "left out of fits, since some of their weights are NaN or infinite"
 MISFITS = "not traced with the others, since their inputs, outputs, base or tokenizer differ"
 
 
@@ -100,7 +101,9 @@ def check_networks(
         noun: What a warning calls the networks.
     """
     labelled, names = labelled_networks(inventory, labels), labels.by_name if labels else {}
-    rejected = [entry for entry in inventory.unusable if entry.name in names]
+    rejected = [
+        entry for entry in inventory.unusable if entry.name in names and not _is_ordinary(entry, labels)
+    ]
     if not labelled:
         unusable = rejected or inventory.unusable
         raise InputError(_cannot_be_used(unusable, len(unusable)))
@@ -118,9 +121,19 @@ def check_networks(
         [facts.name for facts in labelled], [facts.largest_weight for facts in labelled]
     )
     causes = [
-        f"This will be left out: {entry.message}" for entry in inventory.unusable if not entry.skip_reason
+        f"This will be left out: {entry.message}"
+        for entry in inventory.unusable
+        if not (entry.skip_reason or entry.has_diverged)
     ]
     return causes[:3] + warnings_about(clauses)
+
+
+def _is_ordinary(entry: Unusable, labels: ZooLabels | None) -> bool:
+    """Return whether it is what any sweep may hold: a run that diverged, or that was killed as it saved."""
+    is_of_a_run = bool(labels and labels.are_logged)
+    return entry.has_diverged or (
+        is_of_a_run and (entry.reason in ("corrupt", "changed") or bool(entry.skip_reason))
+    )
 
 
 def names_left_out(
@@ -129,7 +142,10 @@ def names_left_out(
     """Return the networks that no fit reads, by the reason."""
     names_by_reason, labelled = defaultdict[str, list[str]](list), labels.by_name if labels else {}
     for entry in inventory.unusable:
-        reason = "rejected" if entry.name in labelled else entry.skip_reason or UNUSABLE
+        is_rejected = entry.name in labelled and not _is_ordinary(entry, labels)
+        reason = (
+            "rejected" if is_rejected else DIVERGED if entry.has_diverged else entry.skip_reason or UNUSABLE
+        )
         names_by_reason[reason].append(entry.name)
     if labels:
         unlabelled = [facts.name for facts in inventory.networks if facts.name not in labelled]

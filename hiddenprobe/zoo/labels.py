@@ -35,6 +35,7 @@ class ZooLabels:
     task: Task
     origin: str  # what an error calls them, such as their file
     has_drawn_splits: bool = False
+    are_logged: bool = False  # by runs, which may have been killed while they saved a checkpoint
 
     @classmethod
     def blank(cls, networks: list[NetworkFacts]) -> "ZooLabels":

@@ -81,7 +81,7 @@ class PredictionTable:
 def _match(cell: object, by_spelling: dict[str, str], zoo: FolderZoo | None) -> str | None:
     """Return the `model_id` that a cell names. A checkpoint's path may begin with the zoo's folder."""
     name = file_name(cell, zoo.source if zoo else None)
-    within_source = f"/{name}".partition(f"/{zoo.source.name}/")[2] if zoo else ""
+    within_source = f"/{name}".partition(f"/{Path(zoo.source).name}/")[2] if zoo else ""
     return by_spelling.get(name) or by_spelling.get(within_source)
 
 

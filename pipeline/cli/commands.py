@@ -9,7 +9,7 @@ import typer
 
 from hiddenprobe import __version__
 from hiddenprobe.core.errors import InputError, RunError, as_text
-from hiddenprobe.core.paths import printable
+from hiddenprobe.core.paths import SCHEMES, printable
 
 # Commands import what they need, so that --help loads next to nothing.
 app = typer.Typer(
@@ -40,6 +40,15 @@ def _parsed(overrides: list[str] | None) -> dict[str, Any]:
     return dict(map(parse_override, overrides or ()))
 
 
+def _read_mlflow(experiment: str, place: Any) -> None:
+    from pipeline.tracking.mlflow_sources import fill_outline
+
+    fill_outline(experiment, place)
+
+
+SCHEMES["mlflow"] = _read_mlflow
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"hiddenprobe {__version__}")
@@ -53,6 +62,24 @@ def _options(
     ] = False,
 ) -> None:
     """The options that come before a command."""
+
+
+@app.command("inspect")
+def inspect_runs(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Folders of runs or of checkpoints.")],
+    overrides: ArchitectureSettings = None,
+    factory: Factory = None,
+    output: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Write a .csv or .parquet row for each checkpoint.")
+    ] = None,
+) -> None:
+    """Show a folder's runs, checkpoints and metrics, what is still needed, and an experiment to start from.
+
+    All that it prints is that experiment's YAML, so it can be saved with `> mine.yaml`.
+    """
+    from pipeline.cli.inspect import run_inspect
+
+    run_inspect(paths, _parsed(overrides) | ({"factory": factory} if factory else {}), output)
 
 
 @app.command()

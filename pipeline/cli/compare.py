@@ -80,7 +80,9 @@ def _compare_on_ray(
 
         def respond(prober: Prober, sources: Iterable[Source], log: ReadingLog) -> Iterable[Responses]:
             sources = list(sources)
-            folder = work / digest([sources, prober.config, digest(fixed.to_bytes(prober.bank))])
+            folder = work / distributed.work_stamp(
+                sources, prober.config, digest(fixed.to_bytes(prober.bank))
+            )
             return respond_on_workers(
                 Job("compare", prober, {}, Output(folder), folder), context, sources, log
             )

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from hiddenprobe.core import user_code
+from hiddenprobe.core.buckets import is_in_bucket
 from hiddenprobe.core.devices import cuda_fault
 from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.keys import digest
@@ -19,8 +20,7 @@ from hiddenprobe.io.formats.zoo_table import ZooRows
 from hiddenprobe.io.log import MAX_NAMED, ReadingLog
 from hiddenprobe.io.tables.file_rows import with_table_settings
 from hiddenprobe.io.tables.label_tables import read_label_table
-from hiddenprobe.networks.model_folders import HUB_PREFIX
-from hiddenprobe.networks.registry import changed_config
+from hiddenprobe.networks.registry import changed_config, with_overrides
 from hiddenprobe.predictor.ensemble import Ensemble
 from hiddenprobe.predictor.explanation import check_explainable
 from hiddenprobe.predictor.inference import UNFAMILIAR
@@ -67,13 +67,11 @@ def run_predict(arguments: PredictArguments) -> None:
     ensemble = spec.load().to(device)
     _check_can_give(ensemble, spec)
     predictor = ensemble.first
-    config = predictor.zoo.config
-    changed_config(config, arguments.overrides, "--set")
-    settings_table = (
-        read_label_table(expand_home(arguments.settings), ["file"]) if arguments.settings else None
-    )
+    changed_config(predictor.zoo.config, arguments.overrides, "--set")
+    config, fixed = with_overrides(predictor.zoo.config, arguments.overrides, "--set")
+    settings_table = read_label_table(arguments.settings, ["file"]) if arguments.settings else None
     log = ReadingLog()
-    sources = [replace(source, settings=arguments.overrides) for source in find_networks(paths, config, log)]
+    sources = [source.with_settings(fixed) for source in find_networks(paths, config, log)]
     if settings_table:
         sources = with_table_settings(sources, settings_table, config.family, log)
     tables = [source.name for source in sources if isinstance(source.location, ZooRows)]
@@ -109,7 +107,7 @@ def run_predict(arguments: PredictArguments) -> None:
 
 
 def _is_predictor(path: str) -> bool:
-    if "://" in path and not path.startswith(HUB_PREFIX):
+    if is_in_bucket(path):
         return (Location.of(path) / "predictor.json").exists()
     return os.path.isfile(expand_home(path) / "predictor.json")
 

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from hiddenprobe.core.errors import InputError, RunError
-from hiddenprobe.core.hashes import stamp_of
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.paths import printable
 from hiddenprobe.core.storage import Location
@@ -38,8 +37,8 @@ class CommandContext:
 
 def work_stamp(sources: Sequence[Source], *settings: object) -> str:
     """Return a name for the work folder, so that only the same command on the same files resumes from it."""
-    stamps = [stamp_of(file) for source in sources for file in source.files()]
-    return digest([*settings, sources, stamps])
+    stamps = [source.stamps() for source in sources]
+    return digest([*settings, [(each.name, str(each.location), each.settings) for each in sources], stamps])
 
 
 @contextmanager

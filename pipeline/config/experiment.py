@@ -150,7 +150,7 @@ def load(experiment: str, overrides: Sequence[str] = (), compares: bool = False)
         paths = {
             name: path
             for name, path in changed.items()
-            if PATH_KEYS.fullmatch(name) and isinstance(path, str)
+            if PATH_KEYS.fullmatch(name) and isinstance(path, str) and "://" not in path
         }
         document = yaml_config.with_values(
             document, {name: str(absolute_path(path)) for name, path in paths.items()}
@@ -254,8 +254,8 @@ def _check_needs_no_labels(sections: ExperimentFile) -> None:
     keys = sorted(sections.model_fields_set & {"methods", "train", "seeds", "sweep", "holdout", "transfer"})
     if keys or sections.probes.kind == "learned":
         raise InputError(
-            f"{keys[0] if keys else 'probes.kind: learned'} needs labels. Give zoo.labels and zoo.target, "
-            "or leave it out to only compare the checkpoints."
+            f"{keys[0] if keys else 'probes.kind: learned'} needs labels. Give zoo.target, a logged metric "
+            "or a column of zoo.labels, or leave it out to only compare the checkpoints."
         )
 
 

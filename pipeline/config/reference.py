@@ -50,7 +50,8 @@ def page() -> str:
     blocks += ["## Architectures", "The keys of a folder zoo's `architecture`, by its `family`."]
     for name, family in families().items():
         if not family.no_folder_reason:
-            blocks += [f"### Family `{name}`", _table(family.config_class, family.config_class.model_fields)]
+            keys = [key for key in family.config_class.model_fields if key != "from_hparams"]
+            blocks += [f"### Family `{name}`", _table(family.config_class, keys)]
             if columns := family.config_class.columns:
                 blocks.append(f"A column of the label table may set {_quoted(columns)}.")
     blocks += [

@@ -60,7 +60,7 @@ class Node:
     def zoo_source(self) -> Path | None:
         """Where the checkpoints of its folder zoo now are, if it has one."""
         labels = self.labels or ("pad" in self.inputs and self.inputs["pad"].labels)
-        return labels.folder.zoo.source if labels else None
+        return labels.folder.zoo.local_source if labels else None
 
     @cached_property
     def key(self) -> str:

@@ -118,7 +118,9 @@ class _Planner:
             explanations=explanations,
             units=zoo.units if isinstance(zoo, FolderZoo) else None,
             targets=zoo.units_by_target(),
-            origin=f"the folder {zoo.source.name}" if isinstance(zoo, FolderZoo) else f"the zoo {zoo.name}",
+            origin=f"the folder {Path(zoo.source).name}"
+            if isinstance(zoo, FolderZoo)
+            else f"the zoo {zoo.name}",
         )
 
     def _fits(

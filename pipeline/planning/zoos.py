@@ -6,8 +6,10 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+from hiddenprobe.core.buckets import is_in_bucket, listing
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.keys import digest
+from hiddenprobe.core.storage import Location
 from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.tasks.registry import task_fields
@@ -103,7 +105,7 @@ class ZooNodes:
         return add(Node(pad.STAGE, f"pad{suffix}", spec, settings, inputs))
 
     def labelling(self, zoo: ZooSettings, holdout: Holdout | None) -> Labelling:
-        if not isinstance(zoo, FolderZoo) or not zoo.labels:
+        if not isinstance(zoo, FolderZoo) or not zoo.has_labels:
             return Labelling()
         folder: FolderIndex = self._ingest(zoo).config
         assert folder.labels
@@ -116,7 +118,9 @@ class ZooNodes:
         settings["zoo"] |= _describe_sources(labelled, folder)
         if holdout:
             settings["holdout"] = holdout.model_dump(mode="json")
-        stamps = {"zoo.labels": str(*self.fingerprints((zoo.labels,), "zoo.labels").in_order())}
+        stamps = {}
+        if isinstance(zoo.labels, Path):
+            stamps["zoo.labels"] = str(*self.fingerprints((zoo.labels,), "zoo.labels").in_order())
         return Labelling(FolderLabels(folder, holdout), settings, stamps)
 
     def _ingest(self, zoo: FolderZoo) -> Node:
@@ -180,8 +184,12 @@ def _fingerprints(folder: FolderIndex) -> Fingerprints:
 
 def _describe_sources(sources: list[Source], folder: FolderIndex) -> dict[str, str]:
     files, digests = _files_by_network(folder), _fingerprints(folder).digests
+    contents = {
+        source.name: [*(digests[file] for file in files.get(source.name, ())), *source.objects.values()]
+        for source in sources
+    }
     return {
-        "source": digest({source.name: [digests[file] for file in files[source.name]] for source in sources}),
+        "source": digest(contents),
         "settings_by_file": digest({source.name: source.settings for source in sources if source.settings}),
     }
 
@@ -195,6 +203,9 @@ def _ingest_node(folder: FolderIndex) -> Node:
         settings["code"] = code_fingerprint(zoo.architecture.import_path, "zoo.architecture.factory")
     if get_family(zoo.network_family).has_lazy_weights:  # its architectures then hold the paths of bases
         settings["folder"] = str(zoo.source)
+    # Further models in a bucket, such as a base.
+    if addresses := sorted(filter(is_in_bucket, zoo.architecture.given().values())):
+        settings["further_models"] = digest([listing(Location.of(address)) for address in addresses])
     if (version := get_family(zoo.network_family).version) > 1:
         settings["family_version"] = version
     node = Node(ingest.STAGE, "ingest", folder, {"zoo": settings}, reads=_fingerprints(folder))

@@ -126,7 +126,7 @@ class ArtifactIndex:
                 "labels": store_labels(labels, inputs["zoo"], inputs["pad"]).name,
                 "left_out": store_left_out(labels.folder, inputs["zoo"], inputs["pad"]).name,
                 "task": task_fields(task),
-                "source": self.record.relative(labels.folder.zoo.source),
+                "source": pads[0].zoo_source and self.record.relative(pads[0].zoo_source),
             }
             # A study may give one set of tables several sets of labels, which are then several zoos.
             in_use = {node.labels for node in done if node.labels and node.inputs.get("pad") is pads[0]}

@@ -120,5 +120,5 @@ def _join(labels: FolderLabels, ingest: Artifact, pad: Artifact) -> LabelledZoo:
     networks = labelled_networks(inventory_of(ingest), folder.labels)
     info = describe_zoo(networks, folder.labels.task, PadSummary.of(pad).zoo.forward)
     return LabelledZoo(
-        info, pad, store_labels(labels, ingest, pad), folder.zoo.source, not folder.labels.has_splits
+        info, pad, store_labels(labels, ingest, pad), folder.zoo.local_source, not folder.labels.has_splits
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
 from hiddenprobe.io.checkpoint import LoadedNetwork
 from hiddenprobe.io.read import read_networks
 from hiddenprobe.io.references import reference_if_large
@@ -64,7 +65,7 @@ def _ingest(zoo: FolderZoo, name: str, sources: Sequence[Source], output: Output
     ):
         inventory.add(result)
         if isinstance(result, LoadedNetwork):
-            assert isinstance(source.location, Path)
+            assert isinstance(source.location, Path | Location)
             reference = reference_if_large(result, source.location)
             weights = np.empty(0, np.float32) if reference else result.weights
             records.append(

@@ -5,12 +5,15 @@ import socket
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import polars as pl
 import pytest
+import torch
 from polars.testing import assert_frame_equal
 
-from hiddenprobe.core import storage
+from hiddenprobe import load_traces, read_runs
+from hiddenprobe.core import buckets, storage
 from hiddenprobe.core.storage import Location
 from pipeline.store import lease as leases
 from tests.support.commands import (
@@ -28,6 +31,8 @@ from tests.support.commands import (
     wait_for,
 )
 from tests.support.host import host
+from tests.support.tiny_models import adapter_zoo, traced
+from tests.support.trainers import trainer_folders
 
 
 def is_listening(port):
@@ -227,3 +232,72 @@ def test_training_outlives_the_mlflow_server_and_the_next_run_sends_what_is_miss
 
             model = mlflow.pyfunc.load_model(fit.data.tags["hiddenprobe.model"])
             assert model.predict(finished.table("build").head(3).to_pandas()).shape == (3,)
+
+
+def uploaded(folder, prefix):
+    for file in filter(Path.is_file, folder.rglob("*")):
+        (Location.of(prefix) / file.relative_to(folder).as_posix()).write(file.read_bytes())
+    return prefix
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The objects that this process reads whole."""
+    names, chunks = [], Location.chunks
+    monkeypatch.setattr(Location, "chunks", lambda file: names.append(str(file)) or chunks(file))
+    monkeypatch.setattr(buckets, "SETTLED_SECONDS", 0)
+    return names
+
+
+def test_runs_in_a_bucket_are_read_as_on_a_disk_and_are_stale_by_their_listing(any_bucket, tmp_path, fetched):
+    local = trainer_folders(tmp_path / "local")
+    for trainer in ("lightning-csv", "keras-tuner"):
+        source = uploaded(local / trainer, f"{any_bucket}/runs/{trainer}")
+        assert read_runs(source) == read_runs(local / trainer)
+    assert not [name for name in fetched if name.endswith((".ckpt", ".h5"))]
+    architecture = {"family": "mlp", "activation": "hparams.activation"}
+    zoo = {"name": "folder", "source": source, "target": "score", "architecture": architecture}
+    project = Project(tmp_path / "project", {"zoo": zoo, "methods": ["hiddenprobe"], "probes": {"count": 8}})
+    project.run("--until=train")
+    predictor, scores = Path(project.paths()["train hiddenprobe seed 0"]) / "predictor", []
+    for networks in (source, local / "keras-tuner", f"{source}/trial_0003/checkpoint.weights.h5"):
+        hiddenprobe("predict", predictor, networks, f"--output={tmp_path}/scores.csv")
+        scores.append(pl.read_csv(tmp_path / "scores.csv")["prediction"].to_list())
+    assert scores[0] == scores[1]
+    assert scores[2] == pytest.approx(scores[0][3:4], abs=1e-5)
+
+    fetched.clear()
+    assert project.not_done() == {"report"}
+    weights = Location.of(source) / "trial_0003/checkpoint.weights.h5"
+    time.sleep(1)  # which is how finely S3 keeps times
+    weights.write(weights.read())
+    assert "ingest" in project.not_done()
+    assert not [name for name in fetched if name.startswith(any_bucket)]
+
+
+def test_workers_fetch_their_own_adapters_and_base_and_the_table_may_be_there_too(
+    cluster, bucket, tmp_path, fetched
+):
+    sizes = adapter_zoo(tmp_path / "local", 6)
+    rows = [f"{folder.name},{size}" for folder, size in sizes.items()]
+    (tmp_path / "local/labels.csv").write_text("\n".join(["file,size", *rows]))
+    prefix = uploaded(tmp_path / "local", f"{bucket}/hub")
+    architecture = {"family": "huggingface", "base": f"{prefix}/base"}
+    zoo = {
+        "name": "folder",
+        "source": f"{prefix}/adapters",
+        "labels": f"{prefix}/labels.csv",
+        "target": "size",
+    }
+    document = {
+        "zoo": zoo | {"architecture": architecture},
+        "methods": ["hiddenprobe-cached"],
+        "probes": {"count": 4},
+    }
+    project = Project(tmp_path / "project", document)
+    project.run_on_ray("--until=pad")
+    assert not [name for name in fetched if name.endswith(".safetensors")]
+    project.run("--until=trace")
+    items = sorted(load_traces(project.file, project.root), key=lambda item: item["model_id"])
+    expected = traced(list(sizes), 4).output
+    torch.testing.assert_close(torch.stack([item["output"] for item in items]), expected)

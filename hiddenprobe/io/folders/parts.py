@@ -2,21 +2,25 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
+from hiddenprobe.core import buckets
+from hiddenprobe.core.storage import Location
 from hiddenprobe.io.formats.detection import KERAS_SUFFIXES
 from hiddenprobe.networks.model_folders import (
     is_model_folder,
     model_files,
     preprocessor_files,
 )
-from hiddenprobe.networks.shard_index import is_index, shards_of
+from hiddenprobe.networks.shard_index import is_index, read_index, shards_of
 
 # An ONNX model whose tensors lie in other files is small, and each tensor has a "location" entry.
 ONNX_SCANNED_BYTES = 4 * 2**20
 ONNX_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff]\x01)")
+MAX_JSONS, RELIST_SECONDS = 32, 10  # of a folder in a bucket, among which a Keras model's is looked for
 
 
 def files_of(checkpoint: Path) -> list[Path]:
@@ -35,6 +39,33 @@ def files_of(checkpoint: Path) -> list[Path]:
         if model_json := model_json_for(checkpoint):
             return [checkpoint, model_json]
     return [checkpoint]
+
+
+def local_checkpoint(name: str | Location | Path) -> Path:
+    """Return a checkpoint itself, or if it is in a bucket a copy of it, beside copies of its other files."""
+    file = buckets.local_file(name)
+    if not buckets.is_in_bucket(name) or not file.is_file():
+        return file
+    folder, others = Location.of(str(name)).parent, []
+    if is_index(file):
+        others = [shard.relative_to(file.parent).as_posix() for shard in read_index(file)]
+    elif file.suffix.lower() == ".onnx":
+        others = _external_data(file, file.stat().st_size, file.stat().st_ctime_ns)
+    elif file.suffix.lower() in KERAS_SUFFIXES:
+        names = _jsons_in(folder, int(time.monotonic() // RELIST_SECONDS))
+        own = [each for each in names if each.partition(".")[0] == file.name.partition(".")[0]]
+        others = own or names[:MAX_JSONS]
+    for other in others:
+        buckets.local_file(folder / other)
+    return file
+
+
+@lru_cache(maxsize=16)
+def _jsons_in(folder: Location, period: int) -> list[str]:
+    names = buckets.listing(folder, recursive=False)
+    return sorted(
+        name for name in names if name.endswith(".json") and name not in ("trial.json", "build_config.json")
+    )
 
 
 @lru_cache(maxsize=2**16)

@@ -14,7 +14,7 @@ from hiddenprobe.networks.shard_index import is_index
 
 # Files with these endings hold networks, but just as often other things.
 SHARED_SUFFIXES = (".bin", ".pth.tar", ".pt.tar", ".th", ".pkl", ".pickle", ".zip", ".h5", ".hdf5")
-SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".npz", ".onnx", ".keras", *SHARED_SUFFIXES)
+SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".npz", ".pt2", ".onnx", ".keras", *SHARED_SUFFIXES)
 TRAINING_FILE = re.compile(
     r"(.*[._-])?(optim(i[sz]er)?(_states?)?|scheduler|scaler|sampler|rng(_states?)?|random_states|training_args"
     r"|vec_?normalize|replay_buffer|pytorch_variables|evaluations)([_-]\d+)*\.\w+"
@@ -32,6 +32,11 @@ class FolderContents(NamedTuple):
 def is_training_file(file: Path) -> bool:
     """Return whether a file is named as those that trainers write beside a model, such as `optimizer.pt`."""
     return bool(TRAINING_FILE.fullmatch(file.name.lower()))
+
+
+def _is_bare_checkpoint(file: Path) -> bool:
+    """Ray's examples used to save to a name with no ending, such as `checkpoint_3/checkpoint`."""
+    return "." not in file.name and bool(re.fullmatch(r"checkpoint_\d+", file.parent.name))
 
 
 def checkpoint_noun(family: Family[Any, Any]) -> str:
@@ -69,7 +74,7 @@ def search_folder(
                 queue.append(path)  # after every real folder
             elif entry.is_dir(follow_symlinks=False):
                 queue.appendleft(path)
-            elif entry.name.lower().endswith(SUFFIXES) or is_index(path):
+            elif entry.name.lower().endswith(SUFFIXES) or is_index(path) or _is_bare_checkpoint(path):
                 weight_files.append(path)
             elif entry.is_symlink() and not os.path.exists(path):
                 skipped["links that lead nowhere"].append(path)

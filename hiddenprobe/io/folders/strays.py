@@ -19,7 +19,7 @@ def reason_to_skip(file: Path) -> str | None:
     An optimiser's state is skipped, and so is a `.pkl` of statistics or a `.zip` of images. A `.pt` or an
     `.onnx` that holds no network is an error, since such an ending means a network.
     """
-    if file.is_dir():
+    if not file.is_file():
         return None
     try:
         saved = open_checkpoint(file, MAX_MEMBER_MB * 2**20)

@@ -8,7 +8,7 @@ from pathlib import Path
 from hiddenprobe.core.errors import Corrupt, TooLarge, Unreadable, WrongTensors, listed
 from hiddenprobe.core.paths import printable
 from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS, Archive, ArchiveEntry, check_size
-from hiddenprobe.io.formats.array_files import open_npz, open_safetensors
+from hiddenprobe.io.formats.array_files import EXPORTED_WEIGHTS, open_exported, open_npz, open_safetensors
 from hiddenprobe.io.formats.detection import HEAD_BYTES, kind_of
 from hiddenprobe.io.formats.pickled_objects import PickledObject
 from hiddenprobe.io.formats.torch_files import TorchCheckpoint
@@ -121,6 +121,8 @@ def _open_zip(file: Path, data: bytes, limit: int) -> SavedObject | CheckpointCo
     names = archive.namelist()
     if any(name.partition("/")[2] == "data.pkl" for name in names):
         return _open_torch_zip(data, limit)
+    if index := next((name for name in names if name.endswith(EXPORTED_WEIGHTS)), None):
+        return SavedObject(open_exported(archive, index, limit))
     if all(name.endswith(".npy") for name in names):
         return SavedObject(open_npz(archive, limit))
     if "policy.pth" in names:  # an agent of Stable-Baselines3

@@ -5,11 +5,11 @@ import posixpath
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.sources import Source
 from hiddenprobe.io.tables.label_tables import LabelTable
@@ -22,8 +22,10 @@ from hiddenprobe.networks.state_dicts import quoted
 OTHER_SHEETS = "sheets skipped, since only a workbook's first is read"
 
 
-def file_name(cell: Any, folder: Path | None = None) -> str:
+def file_name(cell: Any, folder: Path | str | None = None) -> str:
     """Normalise a cell of the column `file`. An absolute path inside `folder` becomes relative to it."""
+    if isinstance(folder, str):  # an address
+        cell, folder = str(cell).removeprefix(f"{folder}/"), None
     name = posixpath.normpath(
         unicodedata.normalize("NFC", str(cell)).removeprefix(HUB_PREFIX).replace("\\", "/")
     )
@@ -90,18 +92,15 @@ def with_table_settings(
         [name for name in table.columns if name not in used_columns],
     )
     log.warn(OTHER_SHEETS, table.other_sheets)
-    return [
-        replace(source, settings={**source.settings, **by_file.get(row, {})})
-        for source, row in zip(sources, rows, strict=True)
-    ]
+    return [source.with_settings(by_file.get(row, {})) for source, row in zip(sources, rows, strict=True)]
 
 
 def _spellings(source: Source) -> list[str]:
     """Return the names that a table may give a checkpoint, the fullest first."""
-    if not isinstance(source.location, Path):
+    if not isinstance(source.location, Path | Location):
         return []
-    parts = Path(file_name(source.location.absolute())).parts
+    parts = Path(file_name(source.location)).parts
     paths = [Path(*parts[start:]) for start in range(len(parts))]
-    if is_index(source.location):
+    if is_index(paths[0]):
         paths = [spelling for path in paths for spelling in (path, path.parent)]
     return [path.as_posix() for path in paths]

@@ -16,7 +16,9 @@ from typing import Any
 
 import charset_normalizer
 
+from hiddenprobe.core.buckets import is_in_bucket, local_file
 from hiddenprobe.core.errors import InputError, unknown
+from hiddenprobe.core.paths import expand_home
 
 MAX_BYTES = 2**28
 MAX_HEADER_ROW = 50
@@ -29,7 +31,7 @@ Row = dict[str, Any]
 class LabelTable:
     """The rows of a user's table, whatever format it was saved in."""
 
-    file: Path
+    file: Path | str
     # By line. Keys are column names as `column_name` spells them, and empty cells are left out.
     rows: dict[int, Row]
     columns: list[str]
@@ -48,12 +50,13 @@ def column_name(text: object) -> str:
     return re.sub(r"[\s_-]+", "_", normalised.strip().casefold())
 
 
-def read_label_table(file: Path, required: Sequence[str]) -> LabelTable:
+def read_label_table(file: Path | str, required: Sequence[str]) -> LabelTable:
     """Read a table that has the `required` columns. Its format is told by the content."""
     try:
-        if file.stat().st_size > MAX_BYTES:
+        local = local_file(file) if is_in_bucket(file) else expand_home(file)
+        if local.stat().st_size > MAX_BYTES:
             raise InputError(f"{file} is over {MAX_BYTES >> 20} MiB, the limit for a table of labels.")
-        data = file.read_bytes()
+        data = local.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}.") from None
     if data.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
@@ -61,7 +64,7 @@ def read_label_table(file: Path, required: Sequence[str]) -> LabelTable:
     if data.startswith(b"PK\3\4"):
         table = _read_workbook(file, data, required)
     elif data.startswith(b"PAR1"):
-        table = _table_from_records(file, enumerate(_read_parquet(file), 1))
+        table = _table_from_records(file, enumerate(_read_parquet(file, data), 1))
     elif (text := decode_text(file, data)).lstrip().startswith(("{", "[{", "[\n", "[\r")):
         table = _table_from_records(file, _parse_json_lines(file, text))
     else:
@@ -74,7 +77,7 @@ def read_label_table(file: Path, required: Sequence[str]) -> LabelTable:
     return table
 
 
-def decode_text(file: Path, data: bytes) -> str:
+def decode_text(file: Path | str, data: bytes) -> str:
     """Return the text, in the first of `ENCODINGS` that fits every byte. UTF-16 needs its byte-order mark."""
     # An empty sample turns off the scoring of text as prose, by which names and numbers mislead: it takes
     # some UTF-8 tables for Windows-1252, and, if UTF-16 may go unmarked, some Windows-1252 ones for UTF-16.
@@ -95,7 +98,7 @@ def _row(names: Iterable[str], values: Iterable[Any]) -> Row:
     return {name: value for name, value in cells if name and value not in ("", None) and value == value}
 
 
-def _column_names(file: Path, header: Iterable[object]) -> list[str]:
+def _column_names(file: Path | str, header: Iterable[object]) -> list[str]:
     names = [column_name(cell) for cell in header]
     for name, count in Counter(names).items():
         if name and count > 1:
@@ -103,17 +106,17 @@ def _column_names(file: Path, header: Iterable[object]) -> list[str]:
     return names
 
 
-def _read_parquet(file: Path) -> list[Row]:
+def _read_parquet(file: Path | str, data: bytes) -> list[Row]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
-        return pq.read_table(file).to_pylist()
+        return pq.read_table(pa.BufferReader(data)).to_pylist()
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{file} is not a whole Parquet file ({error}).") from None
 
 
-def _parse_json_lines(file: Path, text: str) -> Iterator[tuple[int, Row]]:
+def _parse_json_lines(file: Path | str, text: str) -> Iterator[tuple[int, Row]]:
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:
             record = json.loads(line.strip().lstrip("\ufeff") or "{}")
@@ -126,7 +129,7 @@ def _parse_json_lines(file: Path, text: str) -> Iterator[tuple[int, Row]]:
         yield number, record
 
 
-def _table_from_records(file: Path, records: Iterable[tuple[int, Row]]) -> LabelTable:
+def _table_from_records(file: Path | str, records: Iterable[tuple[int, Row]]) -> LabelTable:
     rows, columns = {}, dict[str, None]()
     for number, record in records:
         names = _column_names(file, record)
@@ -136,7 +139,7 @@ def _table_from_records(file: Path, records: Iterable[tuple[int, Row]]) -> Label
     return LabelTable(file, rows, list(filter(None, columns)))
 
 
-def _csv_rows(file: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _csv_rows(file: Path | str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t"
     )
@@ -153,7 +156,7 @@ def _header_rank(line: int, cells: Sequence[Any], required: Sequence[str]) -> tu
     return len(matches), sum(cell != "" for cell in cells) > 1, -line
 
 
-def _read_delimited(file: Path, text: str, required: Sequence[str]) -> LabelTable:
+def _read_delimited(file: Path | str, text: str, required: Sequence[str]) -> LabelTable:
     """Read CSV with whichever delimiter gives the best header."""
     sample = text[: 2**16]
     candidates = [
@@ -169,7 +172,7 @@ def _read_delimited(file: Path, text: str, required: Sequence[str]) -> LabelTabl
     return replace(table, delimiter=delimiter)
 
 
-def _read_workbook(file: Path, data: bytes, required: Sequence[str]) -> LabelTable:
+def _read_workbook(file: Path | str, data: bytes, required: Sequence[str]) -> LabelTable:
     """Read the first sheet. A formula gives the value that was last computed for it."""
     import openpyxl
 
@@ -199,7 +202,7 @@ def _read_workbook(file: Path, data: bytes, required: Sequence[str]) -> LabelTab
 
 
 def _table_below_header(
-    file: Path, lines: Iterable[tuple[int, list[Any]]], header_line: int, header: list[Any], advice: str
+    file: Path | str, lines: Iterable[tuple[int, list[Any]]], header_line: int, header: list[Any], advice: str
 ) -> LabelTable:
     names, rows = _column_names(file, header), {}
     width = max((position for position, name in enumerate(names, 1) if name), default=1)

@@ -18,6 +18,9 @@ from hiddenprobe.networks.layered.order import LayerChain, possible_orders
 from hiddenprobe.networks.reparametrisations import folded
 from hiddenprobe.networks.state_dicts import StateDict, no_place_for, quoted
 
+Layer = tuple[np.ndarray, np.ndarray]  # a weight and a bias
+MAX_COPIED_OUTPUTS = 4096  # of an MLP with no hidden layer
+
 
 class LayeredConfig(ArchitectureConfig):
     """The keys that MLPs and CNNs share. A layer setting is one value for all, or one for each."""
@@ -65,6 +68,8 @@ class LayeredFamily(Family[A, C]):
 
     def load(self, state_dict: StateDict, config: C) -> tuple[A, list[np.ndarray]]:
         layers = self._layers(folded(state_dict), config)
+        if len(layers) == 1:
+            layers, config = self._with_hidden_layer(layers[0], config)
         *hidden_shapes, head_shape = (weight.shape for weight, _ in layers)
         layer_inputs = hidden_shapes[0][1]
         if config.input_shape and (configured := self.first_layer_inputs(config.input_shape)) != layer_inputs:
@@ -79,6 +84,14 @@ class LayeredFamily(Family[A, C]):
             raise Unreadable("wrong settings", str(error).rstrip(".")) from None
         return architecture, [tensor for layer in layers for tensor in layer]
 
+    def _with_hidden_layer(self, layer: Layer, config: C) -> tuple[list[Layer], C]:
+        """Return one linear layer as two: its logits are the hidden layer, and a head copies them."""
+        outputs = len(layer[0])
+        if self.name != "mlp" or outputs > MAX_COPIED_OUTPUTS:
+            raise self.not_plain(f"it is a single linear layer, with {outputs:,} outputs")
+        head = np.eye(outputs, dtype=np.float32), np.zeros(outputs, np.float32)
+        return [layer, head], config.model_copy(update={"activation": ("none",), "frequency": None})
+
     def tensor_positions(self, architecture: A, count: int) -> Sequence[int]:
         return [*range(2 * len(architecture.widths)), count - 2, count - 1]
 
@@ -87,7 +100,7 @@ class LayeredFamily(Family[A, C]):
         advice = f"The family {self.name} is {self.structure}; for any other network use 'family: module'"
         return WrongTensors(f"{fault}. {advice}")
 
-    def _layers(self, state_dict: StateDict, config: C) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _layers(self, state_dict: StateDict, config: C) -> list[Layer]:
         """Return each layer's weight and bias, from the input to the output. A missing bias is zeros."""
         layers = defaultdict[str, StateDict](dict)
         for name, tensor in state_dict.items():
@@ -109,7 +122,7 @@ class LayeredFamily(Family[A, C]):
             name: LayerChain((name,), shape[1], self.layer_output(shape)) for name, shape in shapes.items()
         }
         names = self._in_order(chains, config)
-        if len(names) < 2 or len(shapes[names[-1]]) != 2:
+        if len(shapes[names[-1]]) != 2:
             raise self.not_plain(f"its layers are {quoted(names)}")
         return [
             (layers[name]["weight"], layers[name].get("bias", np.zeros(shapes[name][0], np.float32)))

@@ -1,4 +1,4 @@
-"""Find a folder zoo's checkpoints, and match its table of labels with them. No checkpoint is opened."""
+"""Find a folder zoo's checkpoints, and match its labels with them. No weights are read."""
 
 import json
 from collections.abc import Callable
@@ -8,12 +8,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.buckets import is_in_bucket
+from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.paths import printable
-from hiddenprobe.io.find import checkpoint_at, hub_source
-from hiddenprobe.io.folders.search import checkpoint_noun, search_folder, without_parts_of
+from hiddenprobe.io.find import checkpoint_at, hub_source, sources_in
+from hiddenprobe.io.folders.search import checkpoint_noun, without_parts_of
 from hiddenprobe.io.formats.detection import may_state_settings
 from hiddenprobe.io.log import ReadingLog
+from hiddenprobe.io.places import Place
 from hiddenprobe.io.sources import Source
 from hiddenprobe.io.tables.file_rows import (
     OTHER_SHEETS,
@@ -24,6 +26,7 @@ from hiddenprobe.io.tables.file_rows import (
 )
 from hiddenprobe.io.tables.label_tables import LabelTable, column_name, read_label_table
 from hiddenprobe.io.tables.numbers import numbers
+from hiddenprobe.networks import hparams
 from hiddenprobe.networks.model_folders import HUB_PREFIX
 from hiddenprobe.networks.registry import changed_config, get_family
 from hiddenprobe.networks.state_dicts import quoted
@@ -31,6 +34,7 @@ from hiddenprobe.tasks.class_names import one_spelling
 from hiddenprobe.tasks.labels import table_column
 from hiddenprobe.tasks.registry import parse_labels
 from hiddenprobe.zoo.checks import CheckedZoo, check_and_split
+from hiddenprobe.zoo.folder.logged_labels import logged_table
 from hiddenprobe.zoo.folder.settings import FolderZoo
 from hiddenprobe.zoo.inventory import Inventory
 from hiddenprobe.zoo.labels import LabelRow, ZooLabels
@@ -49,30 +53,60 @@ class FolderIndex:
 
 
 def index_folder(zoo: FolderZoo, is_excluded: Callable[[Path], bool] = lambda path: False) -> FolderIndex:
-    """Return the checkpoints, and their labels as the table has them."""
-    if not zoo.source.is_dir():
+    """Return the checkpoints, and their labels as the table or the logs have them."""
+    place, log = Place.of(zoo.source), ReadingLog()
+    if not place.top.is_dir() or (is_in_bucket(zoo.source) and not place.objects):
         raise InputError(f"zoo.source: {zoo.source} is not a folder.")
-    checkpoints, skipped = search_folder(zoo.source, get_family(zoo.network_family), is_excluded)
-    sources = {source.name: source for source in (_source_at(path, zoo) for path in checkpoints)}
-    log, labels, named = ReadingLog(), None, list[Source]()
-    if zoo.labels:
-        table = read_label_table(zoo.labels, ["file", *zoo.targets])
-        source_by_line = _match_rows(table, sources, zoo, log)
+    checkpoints, skipped = place.search(get_family(zoo.network_family), is_excluded)
+    paths = {_name_of(path, place): path for path in checkpoints}
+    table = read_label_table(zoo.labels, ["file", *zoo.targets]) if zoo.labels else None
+    if not table and not paths:
+        raise InputError(f"zoo.source: {zoo.source} holds no checkpoint of the family {zoo.network_family}.")
+    matches = _match_rows(table, paths, place, zoo, log) if table else {}
+
+    # A table may name a checkpoint that the search passed over, such as one in a hidden folder.
+    added = [
+        path for path in matches.values() if isinstance(path, Path) and _name_of(path, place) not in paths
+    ]
+    names = {path: _name_of(path, place) for path in (*checkpoints, *added)}
+    # A split of the user's own is kept, even if it parts a run.
+    needs_runs = zoo.has_labels and not (table and {"group", "split"} & set(table.columns))
+    by_path = dict(zip(names, sources_in(place, names, zoo.architecture, log, needs_runs), strict=True))
+    sources, labels = {source.name: source for source in by_path.values()}, None
+    if zoo.has_labels:
+        source_by_line = {
+            line: by_path[each] if isinstance(each, Path) else each for line, each in matches.items()
+        }
+        if not table:
+            source_by_line = dict(enumerate(by_path.values(), 1))
+            table = logged_table(source_by_line, zoo)
         # A row without a file, such as one of totals, must not affect how the columns are parsed.
         table = replace(table, rows={line: table.rows[line] for line in source_by_line})
         labels, named = _read_rows(table, source_by_line, zoo, log)
+        sources |= {source.name: source for source in named}
         log.warn(OTHER_SHEETS, table.other_sheets)
-    elif not sources:
-        raise InputError(f"zoo.source: {zoo.source} holds no checkpoint of the family {zoo.network_family}.")
+    _check_hparams(zoo, list(sources.values()))
 
-    # A table may name a checkpoint that the search passed over, such as one in a hidden folder.
-    added = [source.location for source in named if source.name not in sources]
-    used = [path for path in (*added, zoo.labels) if isinstance(path, Path)]
+    own_table = place.top / file_name(zoo.labels, zoo.source) if zoo.labels else None
+    used = [*added, *filter(None, [own_table])]
     folders_of_used = {folder for path in used for folder in path.parents}
-    for reason, paths in without_parts_of(used, skipped).items():
-        log.warn(reason, [_name_of(path, zoo) for path in paths if path not in folders_of_used])
-    sources |= {source.name: source for source in named}
+    for reason, files in without_parts_of(used, skipped).items():
+        log.warn(reason, [_name_of(path, place) for path in files if path not in folders_of_used])
     return FolderIndex(zoo, [sources[name] for name in sorted(sources)], labels, log)
+
+
+def _check_hparams(zoo: FolderZoo, sources: list[Source]) -> None:
+    """Refuse a hyperparameter that no run has. One that only some lack makes those unusable."""
+    logged = {name for source in sources if source.logged for name in source.logged.hparams}
+    for key, rule in (zoo.architecture.from_hparams or {}).items():
+        for name in hparams.named_in(rule):
+            if name not in logged and not any(key in source.settings for source in sources):
+                hint = (
+                    unknown("hyperparameter", name, logged)
+                    if logged
+                    else "no run's hyperparameters were found."
+                )
+                raise InputError(f"zoo.architecture.{key}: {hint}")
 
 
 @lru_cache(maxsize=16)
@@ -84,24 +118,20 @@ def checked_folder(folder: FolderIndex, inventory: Inventory) -> CheckedZoo:
     )
 
 
-def _name_of(path: Path, zoo: FolderZoo) -> str:
-    return printable(path.relative_to(zoo.source))
-
-
-def _source_at(path: Path, zoo: FolderZoo) -> Source:
-    return Source(_name_of(path, zoo), path, in_folder=True)
+def _name_of(path: Path, place: Place) -> str:
+    return printable(path.relative_to(place.top))
 
 
 def _match_rows(
-    table: LabelTable, found: dict[str, Source], zoo: FolderZoo, log: ReadingLog
-) -> dict[int, Source]:
-    """Return the checkpoint that each row names, by its line."""
+    table: LabelTable, found: dict[str, Path], place: Place, zoo: FolderZoo, log: ReadingLog
+) -> dict[int, Path | Source]:
+    """Return the checkpoint that each row names, by its line: a path in the place, or a model on a hub."""
     family, by_spelling = get_family(zoo.network_family), {file_name(name): found[name] for name in found}
-    source_by_line, unmatched = {}, []
+    source_by_line, unmatched = dict[int, Path | Source](), []
     for line, row in table.rows.items():
         name = file_name(row["file"], zoo.source) if "file" in row else None
         on_hub = hub_source(str(row.get("file")), family)
-        source = on_hub or (name and (by_spelling.get(name) or _source_named(name, zoo)))
+        source = on_hub or (name and (by_spelling.get(name) or _checkpoint_named(name, place, zoo)))
         if source:
             source_by_line[line] = source
         else:
@@ -117,10 +147,10 @@ def _match_rows(
     return source_by_line
 
 
-def _source_named(name: str, zoo: FolderZoo) -> Source | None:
+def _checkpoint_named(name: str, place: Place, zoo: FolderZoo) -> Path | None:
     family = get_family(zoo.network_family)
-    path = None if name.startswith(("/", "../")) else checkpoint_at(zoo.source / name, family)
-    return _source_at(path, zoo) if path and path.is_relative_to(zoo.source) else None
+    path = None if name.startswith(("/", "../")) else checkpoint_at(place.top / name, family)
+    return path if path and path.is_relative_to(place.top) else None
 
 
 def _read_rows(
@@ -130,23 +160,28 @@ def _read_rows(
     columns = {name: table_column(table, column_name(name), zoo.decimal, zoo.task) for name in zoo.targets}
     task, label_by_line = parse_labels(columns, zoo.task)
     if not label_by_line:
-        raise InputError(f"{zoo.labels}: no checkpoint has a value under {quoted(zoo.targets)}.")
+        raise InputError(f"{table.file}: no checkpoint has a value under {quoted(zoo.targets)}.")
     settings, extras = _own_settings(table, zoo), _extras_by_line(table, zoo.decimal)
-    groups = {line: str(table.rows[line].get("group", source_by_line[line].name)) for line in label_by_line}
+    has_own = bool({"group", "split"} & set(table.columns))
+    given = {
+        line: table.rows[line].get("group") if has_own else source_by_line[line].group
+        for line in label_by_line
+    }
+    groups = {
+        line: str(source_by_line[line].name if group is None else group) for line, group in given.items()
+    }
     spelling = one_spelling(groups.values())
 
-    sources = {
-        source.name: replace(source, settings=settings[line]) for line, source in source_by_line.items()
-    }
+    sources = {source.name: source.with_settings(settings[line]) for line, source in source_by_line.items()}
     rows: dict[str, LabelRow] = {}
     for line, label in label_by_line.items():
-        source = replace(source_by_line[line], settings=settings[line])
+        source = source_by_line[line].with_settings(settings[line])
         _check_settings(source, table, line, zoo)
         with taken_as_ours(["split"]):
             has_split = "split" in table.columns
             split = split_named(table.rows[line].get("split", ""), table.at(line)) if has_split else ""
         row = LabelRow(
-            source.name, spelling[groups[line]], split, label, extras[line], "group" in table.rows[line]
+            source.name, spelling[groups[line]], split, label, extras[line], given[line] is not None
         )
         if source.name not in rows:
             rows[source.name], sources[source.name] = row, source
@@ -155,7 +190,9 @@ def _read_rows(
         else:
             raise rows_differ(table, line, source.name)
 
-    labels = ZooLabels([rows[name] for name in sorted(rows)], task, str(zoo.labels))
+    labels = ZooLabels(
+        [rows[name] for name in sorted(rows)], task, str(table.file), are_logged=not zoo.labels
+    )
     if not labels.has_splits:
         with taken_as_ours(["group"] if "group" in table.columns else []):
             check_fills_splits(labels, zoo.shares)
@@ -184,12 +221,13 @@ def _check_settings(source: Source, table: LabelTable, line: int, zoo: FolderZoo
         raise InputError(
             f"{table.at(line)}: a table cannot name code. Use one factory, and a column 'arguments'."
         )
-    with taken_as_ours(list(source.settings)):
-        missing = changed_config(shared, source.settings, table.at(line)).missing()
-    if missing and (shared.import_path or not may_state_settings(zoo.source / source.name)):
+    own = {key: value for key, value in source.settings.items() if key in row}
+    with taken_as_ours(list(own)):
+        missing = changed_config(shared, own, table.at(line)).missing()
+    if missing and (shared.import_path or not may_state_settings(Path(str(source.location)))):
         column = ", or in a column of that name" if missing[0] in shared.columns else ""
         raise InputError(
-            f"{row['file']} has no {' or '.join(missing)}, which weights do not say. "
+            f"{row.get('file', source.name)} has no {' or '.join(missing)}, which weights do not say. "
             f"Give it as zoo.architecture.{missing[0]}{column}."
         )
 

@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from hiddenprobe.io.read import read_networks
 from hiddenprobe.io.sources import Source, in_shards
-from hiddenprobe.networks.registry import changed_config, get_family
+from hiddenprobe.networks.config import as_list
+from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.checks import interface_of, usual_interface
 from hiddenprobe.zoo.folder.index import FolderIndex
 from hiddenprobe.zoo.inventory import Inventory, NetworkFacts
@@ -30,14 +31,17 @@ def open_sample(folder: FolderIndex) -> Inventory:
 
 def sampled_properties(folder: FolderIndex) -> ZooProperties:
     config = folder.zoo.architecture
-    if get_family(config.family).has_lazy_weights:  # they are too slow to open
+    # They are too slow to open, or are for the workers alone to fetch.
+    if get_family(config.family).has_lazy_weights or any(source.objects for source in folder.sources):
         return folder.zoo.properties()
     if config.import_path:  # opening one would import PyTorch, for which planning does not wait
-        configs = [changed_config(config, source.settings, source.name) for source in sample_sources(folder)]
-        shape = configs[0].given().get("input_shape", ())
-        is_uniform = len({each.model_dump_json(exclude={"input_shape"}) for each in configs}) == 1
+        settings = [config.given() | dict(source.settings) for source in sample_sources(folder)]
+        shape = as_list(settings[0].get("input_shape", ()))
+        is_uniform = len({repr(sorted((each | {"input_shape": None}).items())) for each in settings}) == 1
         return ZooProperties(
-            family=config.family, uniform=is_uniform, inputs=shape[0] if len(shape) == 1 else None
+            family=config.family,
+            uniform=is_uniform,
+            inputs=shape[0] if len(shape) == 1 and isinstance(shape[0], int) else None,
         )
     networks = open_sample(folder).networks
     return properties_of(networks) if networks else folder.zoo.properties()

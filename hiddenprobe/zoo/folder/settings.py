@@ -1,11 +1,12 @@
 """The `zoo` section of an experiment on a folder of checkpoints."""
 
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from hiddenprobe.core.errors import unknown
-from hiddenprobe.core.settings import UserPath
+from hiddenprobe.core.settings import UserPlace
 from hiddenprobe.io.formats.opening import MAX_MEMBER_MB
 from hiddenprobe.io.tables.label_tables import column_name
 from hiddenprobe.networks.registry import AnyArchitectureConfig, get_family
@@ -14,18 +15,23 @@ from hiddenprobe.zoo.settings import ZooSettings
 
 
 class FolderZoo(ZooSettings):
-    """Your own checkpoints, with a table of their labels or without."""
+    """Your own checkpoints, with labels from a table, from their runs' logs, or none."""
 
-    family = "mlp, cnn, module or huggingface"
+    family = "mlp, cnn, module, huggingface or onnx"
 
-    source: UserPath = Field(description="The folder of checkpoints, which is searched at any depth.")
-    labels: UserPath | None = Field(
+    source: UserPlace = Field(
+        description="The folder of checkpoints, which is searched at any depth. It may be an `s3://` or "
+        "`gs://` prefix, or `mlflow://EXPERIMENT`."
+    )
+    labels: UserPlace | None = Field(
         None,
         description="A CSV, TSV, `.xlsx`, Parquet or JSON Lines table, whose column `file` holds paths "
-        "within `source`. Without one, the checkpoints can only be compared.",
+        "within `source`. Without one, `target` is a metric in the runs' own logs.",
     )
     target: str | tuple[str, ...] | None = Field(
-        None, description="The column to predict, or a list of several. It goes with `labels`."
+        None,
+        description="The column or the logged metric to predict, or a list of several. Without one, the "
+        "checkpoints can only be compared.",
     )
     task: str | None = Field(
         None,
@@ -57,10 +63,9 @@ class FolderZoo(ZooSettings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.labels is None) != (self.target is None):
-            given, missing = ("labels", "target") if self.labels else ("target", "labels")
-            raise ValueError(f"'{missing}' is missing, and '{given}' needs it.")
-        if self.labels and not 0 < len(self.targets) == len(set(map(column_name, self.targets))):
+        if self.labels and self.target is None:
+            raise ValueError("'target' is missing, and 'labels' needs it.")
+        if self.has_labels and not 0 < len(self.targets) == len(set(map(column_name, self.targets))):
             raise ValueError("'target' must name at least one column, and none twice.")
         for name in self.units if isinstance(self.units, dict) else ():
             if name not in self.targets:
@@ -79,6 +84,10 @@ class FolderZoo(ZooSettings):
         return self.architecture.family
 
     @property
+    def local_source(self) -> Path | None:
+        return self.source if isinstance(self.source, Path) else None
+
+    @property
     def targets(self) -> tuple[str, ...]:
         return (self.target,) if isinstance(self.target, str) else self.target or ()
 
@@ -95,4 +104,4 @@ class FolderZoo(ZooSettings):
 
     @property
     def has_labels(self) -> bool:
-        return self.labels is not None
+        return self.target is not None

@@ -22,12 +22,13 @@ def contents_of(chain: Chain, limit: int, is_float64: bool) -> CheckpointContent
             raise CannotRun("it has no linear layer and no convolution")
         chain = with_head(chain)
         *hidden, head = chain.layers
-        if not hidden:
-            raise CannotRun("it is a single linear layer, with no hidden layer")
-        activations = [layer.activation for layer in hidden]
+        activations = [layer.activation for layer in hidden] or ["none"]
         if only_for_outputs := set(activations) - set(get_args(Activation)):
             raise CannotRun(f"its {min(only_for_outputs)} is not its last operation")
-        hidden, settings = _as_cnn(chain, hidden) if hidden[0].is_conv else _as_mlp(hidden)
+        is_cnn = hidden and hidden[0].is_conv
+        hidden, settings = (
+            _as_cnn(chain, hidden) if is_cnn else _as_mlp(hidden, chain.layers[0].weight.shape[1])
+        )
     except CannotRun as error:
         raise error.of("the model") from None
     settings |= {"activation": compact(activations), "output_activation": head.activation}
@@ -52,8 +53,8 @@ def state_dict_of(layers: Sequence[ChainLayer], limit: int) -> StateDict:
     }
 
 
-def _as_mlp(hidden: list[ChainLayer]) -> tuple[list[ChainLayer], dict[str, Any]]:
-    settings: dict[str, Any] = {"family": "mlp", "input_shape": [hidden[0].weight.shape[1]]}
+def _as_mlp(hidden: list[ChainLayer], inputs: int) -> tuple[list[ChainLayer], dict[str, Any]]:
+    settings: dict[str, Any] = {"family": "mlp", "input_shape": [inputs]}
     gains = {float(layer.gain) for layer in hidden if layer.activation == "sine"}
     if not gains:
         return hidden, settings

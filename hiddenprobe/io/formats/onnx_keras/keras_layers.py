@@ -39,9 +39,15 @@ def _activation(chain: Chain, activation: Any) -> Chain:
         return operations.softmax(chain, activation, [-1])
     if activation == "leaky_relu":
         return operations.leaky_relu(chain, 0.2)
-    if activation not in ("relu", "tanh", "sigmoid", "gelu", "softplus"):
+    if activation not in ("relu", "tanh", "sigmoid", "gelu", "elu", "selu", "silu", "swish", "softplus"):
         raise CannotRun(f"neither has its activation, {activation!s:.60}")
-    return operations.activate(chain, activation)
+    return operations.activate(chain, "silu" if activation == "swish" else activation)
+
+
+def _elu(chain: Chain, config: Config, weights: Weights) -> Chain:
+    if config.get("alpha", 1) != 1:
+        raise CannotRun("its alpha is not 1")
+    return operations.activate(chain, "elu")
 
 
 def _relu(chain: Chain, config: Config, weights: Weights) -> Chain:
@@ -157,6 +163,7 @@ LAYERS: dict[str, Callable[[Chain, Config, Weights], Chain]] = {
     "Dense": _dense,
     "Flatten": _flatten,
     "GlobalAveragePooling2D": _global_average,
+    "ELU": _elu,
     "LeakyReLU": _leaky_relu,
     "Normalization": _normalization,
     "Permute": lambda chain, config, weights: chain.transpose((0, *config["dims"])),

@@ -108,6 +108,9 @@ class _Graph:
         operator, names = _operator(proto), list(proto.input)
         if gelu_input := self._gelu_input(proto):
             operator, names = "Gelu", [gelu_input]
+        for x, gate in self._operands(proto.output[0], "Mul"):
+            if self._operands(gate, "Sigmoid") == [(x,)]:
+                operator, names = "Swish", [x]
         inputs = [self.values[name] if name else None for name in names]
         if errors := [value for value in inputs if isinstance(value, Unreadable)]:
             return errors[0]

@@ -10,6 +10,12 @@ from hiddenprobe.io.formats.onnx_keras.layer_chain import CannotRun, Chain
 from hiddenprobe.io.formats.onnx_keras.onnx_constants import REARRANGING, OnnxNode, rearrange, shape_of
 
 ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid", "Sin": "sine", "Softplus": "softplus"}
+# Each with the constants that ours has.
+EXPONENTIAL_UNITS: dict[str, dict[str, float]] = {
+    "Elu": {"alpha": 1},
+    "Selu": {"alpha": 1.6732632, "gamma": 1.050701},
+    "Swish": {"alpha": 1},
+}
 FLOAT_TYPES = (1, 10, 11, 16)  # ONNX's codes of float, float16, double and bfloat16
 
 
@@ -137,6 +143,13 @@ def _softmax(chain: Chain, node: OnnxNode) -> Chain:
     return operations.softmax(chain, "softmax" if node.operator == "Softmax" else "log_softmax", axes)
 
 
+def _exponential_unit(chain: Chain, node: OnnxNode) -> Chain:
+    for name, usual in EXPONENTIAL_UNITS[node.operator].items():
+        if not np.isclose(node.attributes.get(name, usual), usual, 1e-5):
+            raise CannotRun(f"its {name} is not {usual}")
+    return operations.activate(chain, "silu" if node.operator == "Swish" else node.operator.lower())
+
+
 def _gelu(chain: Chain, node: OnnxNode) -> Chain:
     if node.attributes.get("approximate", b"none") != b"none":
         raise CannotRun("it is the tanh approximation, and gelu is exact")
@@ -181,6 +194,7 @@ ON_FIRST_INPUT: dict[str, Callable[[Chain, OnnxNode], Chain | np.ndarray]] = {
     "Clip": _clip,
     "Conv": _conv,
     "Dropout": _dropout,
+    **dict.fromkeys(EXPONENTIAL_UNITS, _exponential_unit),
     "Gelu": _gelu,
     "GlobalAveragePool": lambda chain, _: operations.average(chain, range(2, len(chain.shape)), True),
     "Identity": lambda chain, _: chain,

@@ -15,7 +15,9 @@ from hiddenprobe.methods.weights.statnn.settings import StatNNSettings
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.architecture_table import upload
 from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.layered.family import LayeredFamily
 from hiddenprobe.networks.reference_batch import without_repeats
+from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.info import ZooInfo
 
 STATISTICS = 7
@@ -36,7 +38,10 @@ def statistics(tensors: Tensor) -> Tensor:
 
 
 class Statistics(nn.Module):
-    """A reader of (B, size) statistics: those of each tensor in turn, then zeros for a network with fewer."""
+    """A reader of (B, size) statistics: those of each tensor in turn, then zeros for a network with fewer.
+
+    A chain of layers that is deeper than the zoo's deepest has its last hidden layers passed over.
+    """
 
     def __init__(self, zoo: ZooInfo) -> None:
         super().__init__()
@@ -48,12 +53,15 @@ class Statistics(nn.Module):
         return "statistics", self.tensors
 
     def check_compatible(self, architecture: Architecture) -> None:
-        if (count := len(architecture.tensors())) > self.tensors:
+        is_chain = isinstance(get_family(architecture.family), LayeredFamily)
+        if (count := len(architecture.tensors())) > self.tensors and not is_chain:
             raise InputError(f"it has {count} tensors, where the zoo's largest has {self.tensors}")
 
     def forward(self, networks: NetworkBatch) -> Tensor:
         features = networks.values.new_zeros(len(networks), self.size)
         for rows, _, tensors in networks.by_architecture():
+            if len(tensors) > self.tensors:
+                tensors = [*tensors[: self.tensors - 2], *tensors[-2:]]
             group_features = torch.cat([statistics(tensor) for tensor in tensors], 1)
             features[upload(rows, group_features.device), : group_features.shape[1]] = group_features
         return features

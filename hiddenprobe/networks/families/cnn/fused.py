@@ -68,6 +68,8 @@ def _layer_rows(layout: Layout, size: Shape, capture: Capture, depths: int) -> n
     cnn = cast(CnnArchitecture, layout.architecture)
     sizes, inputs, rows = [size, *cnn.map_sizes(size)], [cnn.input_shape[0], *cnn.widths], []
     for depth, layer in enumerate(cnn.layers):
+        if layer.activation not in ACTIVATIONS:
+            raise NeedsPlainPath(f"the kernels have no {layer.activation}")
         rows.append(
             LayerRow(
                 inputs=inputs[depth],

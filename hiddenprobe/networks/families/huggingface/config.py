@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
+from hiddenprobe.core.buckets import is_in_bucket
 from hiddenprobe.core.paths import absolute_path
 from hiddenprobe.networks.config import ArchitectureConfig, InputShape, NonEmpty
 from hiddenprobe.networks.model_folders import HUB_NAME, HUB_PREFIX, LOCAL_PREFIX
@@ -13,8 +14,8 @@ from hiddenprobe.networks.model_folders import HUB_NAME, HUB_PREFIX, LOCAL_PREFI
 
 def _folder_or_hub_name(name: str, info: ValidationInfo) -> str:
     """Make a folder's path absolute. It may start at the experiment file, or at the current folder."""
-    if name.startswith((HUB_PREFIX, LOCAL_PREFIX)):
-        return name.removeprefix(HUB_PREFIX)
+    if name.startswith((HUB_PREFIX, LOCAL_PREFIX)) or is_in_bucket(name):
+        return name.removeprefix(HUB_PREFIX).rstrip("/")
     paths = [absolute_path(name, start) for start in ((info.context or {}).get("base"), None)]
     for path in paths:
         if os.path.exists(path):

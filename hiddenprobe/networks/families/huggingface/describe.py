@@ -32,7 +32,7 @@ def describe(name: str, config: HuggingFaceConfig) -> OpenedFolder:
             folder, config
         )
         # A Trainer may keep the tokenizer above its checkpoints.
-        places = [path, *([str(folder.parent)] if folder.name.startswith("checkpoint-") else [])]
+        places = [path, *([os.path.dirname(path)] if folder.name.startswith("checkpoint-") else [])]
         places += [fields["base"].path] if "base" in fields else []
         facts = input_facts(model, places, config)
         output = Output(heads.head_of(type(model).__name__, model.config))

@@ -1,10 +1,12 @@
-"""From a path or a name on the Hugging Face Hub to a folder here."""
+"""From a path, a prefix in a bucket or a name on the Hugging Face Hub to a folder here."""
 
 import os
-from functools import lru_cache
+import re
+from fnmatch import fnmatchcase
+from functools import lru_cache, partial
 from pathlib import Path
 
-from hiddenprobe.core import migrations
+from hiddenprobe.core import buckets, migrations
 from hiddenprobe.core.errors import Unreadable, describe_error
 from hiddenprobe.networks import model_folders as files
 from hiddenprobe.networks.other_formats import format_at
@@ -16,6 +18,8 @@ CONFIGS = (files.CONFIG, files.ADAPTER_CONFIG, files.SENTENCE_MODULES, files.TOK
 
 def locate(name: str, with_weights: bool = True) -> tuple[Path, str]:
     """Return the folder of a path or a Hub name, and a name by which any machine finds the same files."""
+    if buckets.is_in_bucket(name):
+        return buckets.local_folder(name, partial(_wanted, with_weights)), name
     if os.path.isdir(name):
         return Path(name).absolute(), str(Path(name).absolute())
     if os.path.exists(name):
@@ -33,6 +37,22 @@ def locate(name: str, with_weights: bool = True) -> tuple[Path, str]:
             "unreadable", f"there is no such folder, and the Hugging Face Hub gave no such model ({folder})"
         )
     return folder, f"{repository}@{folder.name}"
+
+
+def _wanted(with_weights: bool, names: list[str]) -> list[str]:
+    """Return those of a prefix's objects that its model is read from, and not the checkpoints below it."""
+    own = [name for name in names if re.fullmatch(r"(\d+_\w+/)?[^/]+", name)]
+    weights = [name for name in own if name.endswith(".safetensors")]
+    weights = weights or [name for name in own if re.search(r"(pytorch|adapter)_model.*\.bin$", name)]
+    patterns = (
+        *CONFIGS,
+        *files.SENTENCE_SETTINGS,
+        *files.TOKENIZER_FILES,
+        *files.PROCESSOR_FILES,
+        "*.index.json",
+    )
+    small = [name for name in own if any(fnmatchcase(name.rpartition("/")[2], each) for each in patterns)]
+    return small + (weights if with_weights else [])
 
 
 def stated_base(adapter: Path, stated: str, revision: str) -> str:

@@ -31,7 +31,11 @@ class MlpConfig(LayeredConfig):
     )
 
     def missing(self) -> list[str]:
-        if "sine" in (self.activation or ()) and self.frequency is None:
+        if (
+            "sine" in (self.activation or ())
+            and self.frequency is None
+            and "frequency" not in (self.from_hparams or ())
+        ):
             return ["frequency"]
         return super().missing()
 
@@ -42,7 +46,7 @@ class MlpFamily(LayeredFamily[MlpArchitecture, MlpConfig]):
     name = "mlp"
     architecture_class = MlpArchitecture
     config_class = MlpConfig
-    structure = "two or more linear layers"
+    structure = "a chain of linear layers"
 
     def layer_output(self, weight_shape: Shape) -> int | None:
         return weight_shape[0] if len(weight_shape) == 2 else None

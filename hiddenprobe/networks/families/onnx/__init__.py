@@ -60,7 +60,7 @@ class OnnxFamily(Family[OnnxArchitecture, OnnxConfig]):
         self.check_installed()
         from hiddenprobe.networks.families.onnx.describe import describe
 
-        return describe(Path(name), config)
+        return describe(name, config)
 
     def read_tensors(
         self, architecture: OnnxArchitecture, reference: Reference, device: torch.device

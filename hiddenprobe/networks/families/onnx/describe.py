@@ -2,7 +2,6 @@
 
 import math
 import threading
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,9 @@ MAX_OUTPUT_NUMBERS = 2**16  # of one output, past which each channel's mean is k
 MAX_TRIAL_SECONDS = 60  # since a graph may loop for ever
 
 
-def describe(file: Path, config: OnnxConfig) -> OpenedFolder:
+def describe(place: str, config: OnnxConfig) -> OpenedFolder:
     """Return the architecture and the reference of an ONNX file, or raise Unreadable."""
-    model, external = files.read_model(file)
+    model, external = files.read_model(place)
     with running.refusing():
         weights = files.weights_of(model)
         if any(np.isnan(tensor).any() for tensor in weights.values()):  # a mask may well be infinite
@@ -62,8 +61,8 @@ def describe(file: Path, config: OnnxConfig) -> OpenedFolder:
         layers=tuple(layers or results),  # a single layer, or trees, have only their outputs to show
         state=state,
     )
-    digest = digest_of([file, *(file.parent / name for name in external)])
-    reference = Reference(path=str(file.absolute()), digest=digest, settings={"external": external})
+    digest = digest_of(files.files_of(place, external))
+    reference = Reference(path=place, digest=digest, settings={"external": external})
     return OpenedFolder(architecture, reference, tuple(warnings))
 
 

@@ -1,6 +1,7 @@
 """Read an ONNX model whole into memory, so that its runtime has no further file to open."""
 
 import gzip
+import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ import onnx.inliner
 from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto, external_data_helper, numpy_helper
 
+from hiddenprobe.core.buckets import local_file
 from hiddenprobe.core.errors import Corrupt, TooLarge, Unreadable, describe_error
 from hiddenprobe.networks.other_formats import format_at
 from hiddenprobe.networks.references import Reference
@@ -21,8 +23,9 @@ FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, Tenso
 WEIGHT_TYPES = (*FLOAT_TYPES, TensorProto.INT8, TensorProto.UINT8)
 
 
-def read_model(file: Path) -> tuple[onnx.ModelProto, list[str]]:
+def read_model(place: str) -> tuple[onnx.ModelProto, list[str]]:
     """Return the model with its external data, and the names of the files that this came from."""
+    file = local_file(place)
     content = _content_of(file)
     try:
         model = onnx.load_model_from_string(content)
@@ -33,7 +36,18 @@ def read_model(file: Path) -> tuple[onnx.ModelProto, list[str]]:
             raise Unreadable("other format", "it is a Git LFS pointer; fetch the file with 'git lfs pull'")
         raise Corrupt("it is no whole ONNX model")
     external = list(filter(external_data_helper.uses_external_data, _tensors_in(model)))
-    names = sorted({_location_of(tensor, file.parent) for tensor in external})
+    names = sorted({_location_of(tensor) for tensor in external})
+    model_file, *data_files = files_of(place, names)
+    for name, data in zip(names, data_files, strict=True):
+        if (
+            Path(name).is_absolute()
+            or not data.resolve().is_relative_to(model_file.parent.resolve())
+            or not data.is_file()
+        ):
+            raise Unreadable(
+                "unreadable",
+                f"its external data '{name:.100}' is not a plain file inside the model's own folder",
+            )
     _check_size(len(content) + sum((file.parent / name).stat().st_size for name in names))
     size = len(content)
     try:
@@ -51,12 +65,15 @@ def read_model(file: Path) -> tuple[onnx.ModelProto, list[str]]:
 
 def model_of(reference: Reference) -> onnx.ModelProto:
     check_unchanged(reference)
-    return read_model(Path(reference.path))[0]
+    return read_model(reference.path)[0]
 
 
 def check_unchanged(reference: Reference) -> None:
-    file = Path(reference.path)
-    reference.check_unchanged([file, *(file.parent / name for name in reference.settings["external"])])
+    reference.check_unchanged(files_of(reference.path, reference.settings["external"]))
+
+
+def files_of(place: str, external: list[str]) -> list[Path]:
+    return [local_file(place), *(local_file(f"{os.path.dirname(place)}/{name}") for name in external)]
 
 
 def weights_of(model: onnx.ModelProto) -> dict[str, np.ndarray]:
@@ -112,13 +129,6 @@ def _tensors_in(message: Message) -> Iterator[TensorProto]:
                 yield from _tensors_in(item)
 
 
-def _location_of(tensor: TensorProto, folder: Path) -> str:
+def _location_of(tensor: TensorProto) -> str:
     locations = [entry.value for entry in tensor.external_data if entry.key == "location"]
-    location = locations[-1] if locations and locations[-1].isprintable() else ""
-    path = (folder / location).resolve()
-    if Path(location).is_absolute() or not path.is_relative_to(folder.resolve()) or not path.is_file():
-        raise Unreadable(
-            "unreadable",
-            f"its external data '{location:.100}' is not a plain file inside the model's own folder",
-        )
-    return location
+    return locations[-1] if locations and locations[-1].isprintable() else ""

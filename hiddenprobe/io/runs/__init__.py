@@ -1,0 +1,1 @@
+"""What trainers log beside their checkpoints. `layouts.py` is the way in, and each trainer has a module."""
