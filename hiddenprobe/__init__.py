@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hiddenprobe.api.fitting import fit as fit
     from hiddenprobe.api.predicting import TrainedPredictor as TrainedPredictor
     from hiddenprobe.api.predicting import load_predictor as load_predictor
+    from hiddenprobe.api.ranking import rank as rank
     from hiddenprobe.api.tracing import trace as trace
     from hiddenprobe.comparison.result import Comparison as Comparison
     from hiddenprobe.core.errors import InputError as InputError
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from hiddenprobe.networks.trace import Trace as Trace
     from hiddenprobe.predictor.explanation import Explanation as Explanation
     from hiddenprobe.predictor.inference import Predictions as Predictions
+    from hiddenprobe.ranking.result import Ranking as Ranking
 
 __version__ = "0.2.0"
 _NAMES_BY_MODULE = {
@@ -32,6 +34,8 @@ _NAMES_BY_MODULE = {
     "comparison.result": ("Comparison",),
     "api.fitting": ("fit",),
     "api.predicting": ("TrainedPredictor", "load_predictor"),
+    "api.ranking": ("rank",),
+    "ranking.result": ("Ranking",),
     "api.tracing": ("trace",),
     "core.errors": ("InputError", "RunError"),
     "io.run_table": ("read_runs",),

@@ -12,6 +12,7 @@ from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.probes import fixed, given
 from hiddenprobe.probes.banks import DEFAULT_COUNT, make_bank
+from hiddenprobe.probes.labels import given_labels
 from stages.fitting.fits import BANK_FILE, Fit
 from stages.fitting.worker_job import WorkerJob
 from stages.jobs.files import Output
@@ -45,6 +46,11 @@ class ProbesConfig(Settings):
         "(N, tokens, width) or (N, tokens) ids. For `text`, a prompt on each line; the default is the "
         "built-in ones. For `images`, a folder.",
     )
+    labels: UserPath | None = Field(
+        None,
+        description="The class number or the true values of each of your own probes, as a table or a `.npy` "
+        "array. `rank` and the default method read them.",
+    )
     method: str = Field("hiddenprobe", description="The method whose fit makes a learned bank.")
     size: Literal["published", "small"] = Field("small", description="That method's size.")
     epochs: PositiveInt = Field(3, description="The length of that fit.")
@@ -60,6 +66,9 @@ class ProbesConfig(Settings):
         """Return the settings that this kind of bank reads, except `file`."""
         used = {"random": {"count", "seed", "smooth"}, "grid": {"count"}, "learned": {"count", "seed"}}
         return self.model_dump(mode="json", include={"kind", *used.get(self.kind, ())})
+
+    def read_labels(self) -> list[list[float]] | None:
+        return given_labels(self.labels, self.file, "probes.labels").tolist() if self.labels else None
 
     def bank(
         self, architecture: Architecture, input_range: fixed.InputRange = None

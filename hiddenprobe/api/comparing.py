@@ -8,7 +8,7 @@ import torch
 from hiddenprobe.api.arguments import architecture_config
 from hiddenprobe.api.networks import Networks, check_several, sources_of, warn
 from hiddenprobe.comparison.comparing import compare_networks
-from hiddenprobe.comparison.prober import Prober
+from hiddenprobe.comparison.prober import ResponseProber
 from hiddenprobe.comparison.result import Comparison
 from hiddenprobe.core.devices import cpu_by_default, usable_device
 from hiddenprobe.io.find import distinct
@@ -45,7 +45,7 @@ def compare(
     check_several(networks, "compare takes a list of networks: modules, state dicts or paths. Or a folder.")
     check_several(parents, "parents must be a list of networks, even if there is only one, or a folder.")
     config, log = architecture_config(architecture), ReadingLog(strict=True)
-    prober = Prober(config, probes, usable_device(device))
+    prober = ResponseProber(config, probes, usable_device(device))
     parents_read: list[Source] = []  # all of them, by the time that the first of the networks is read
 
     def parent_sources() -> Iterator[Source]:

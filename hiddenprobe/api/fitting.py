@@ -32,6 +32,7 @@ from hiddenprobe.networks.reference_batch import ReferenceBatch
 from hiddenprobe.networks.resident import ResidentNetworks
 from hiddenprobe.predictor.ensemble import Ensemble
 from hiddenprobe.predictor.inference import EVAL_BATCH
+from hiddenprobe.probes.labels import given_labels
 from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.fitting import fit_predictor
 from hiddenprobe.zoo.checks import check_and_split, check_labels
@@ -53,6 +54,7 @@ def fit(
     method: str | type[nn.Module] = "hiddenprobe",
     cached: bool = False,
     probes: Any = None,
+    probe_labels: Any = None,
     split: Sequence[str] | None = None,
     groups: Sequence[object] | None = None,
     seed: int = 0,
@@ -76,6 +78,8 @@ def fit(
         cached: Whether to train on fixed probes, as the suffix "-cached" of a name says.
         probes: Their number, or the probes themselves: an array, texts, or the path of either or of a folder
             of images. They are a cached method's bank, and where a joint method's start.
+        probe_labels: The class number or the true values of each of your probes. The default method then
+            keeps them fixed, and reads each network's scores on them too.
         split: "train", "val" or "test" for each network. By default 15% of the groups are "val", or on a
             small zoo the default method trains on all, and validates by leaving out each group in turn.
         groups: For each network, a value that it shares with those that must lie in the same split. By
@@ -99,7 +103,9 @@ def fit(
     for flag, value in (("fast_path", fast_path), ("cached", cached), ("progress", progress or False)):
         if not isinstance(value, bool | np.bool_):
             raise InputError(f"{flag}: expected True or False, not {value!r:.60}.")
-    method = method_name(method).removesuffix(CACHED) + CACHED if cached else method_name(method)
+    answers = None if probe_labels is None else given_labels(probe_labels, probes)
+    is_cached = cached or (answers is not None and method == "hiddenprobe")
+    method = method_name(method).removesuffix(CACHED) + CACHED if is_cached else method_name(method)
     seed, device, config = int(seed), usable_device(device), architecture_config(architecture)
 
     given = _GivenNetworks(networks, config)
@@ -115,6 +121,10 @@ def fit(
     table = labels_table(given.inventory, rows)
     first = batch_of([given.loaded[table["model_id"][0].as_py()]])
     spec, bank, bank_warnings = method_and_bank(method, settings, probes, zoo, first)
+    if answers is not None:
+        if not spec.takes_probe_labels:
+            raise InputError(f"probe_labels: only the default method reads them, and not '{method}'.")
+        spec = spec.with_probe_labels(answers.tolist())
     check_installed(spec)
     warn(bank_warnings)
     tracer = None

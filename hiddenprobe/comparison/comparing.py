@@ -6,7 +6,7 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
-from hiddenprobe.comparison.prober import Prober
+from hiddenprobe.comparison.prober import ResponseProber
 from hiddenprobe.comparison.responses import Responses
 from hiddenprobe.comparison.result import Comparison
 from hiddenprobe.comparison.signatures import signatures_of
@@ -21,7 +21,7 @@ from hiddenprobe.networks.trace import SAME_RESPONSE
 RAW_TRACES = (
     "The networks have different bases, so their own responses are compared, and not their differences."
 )
-Respond = Callable[[Prober, Iterable[Source], ReadingLog], Iterable[Responses]]
+Respond = Callable[[ResponseProber, Iterable[Source], ReadingLog], Iterable[Responses]]
 
 
 class MixedBases(InputError):
@@ -73,9 +73,9 @@ def compare_responses(
 def compare_networks(
     networks: Iterable[Source],
     parents: Iterable[Source],
-    prober: Prober,
+    prober: ResponseProber,
     log: ReadingLog,
-    respond: Respond = Prober.respond,
+    respond: Respond = ResponseProber.respond,
 ) -> Compared:
     """Run the networks and compare them. If they have different bases, their own responses are compared.
 
@@ -87,7 +87,7 @@ def compare_networks(
         respond: What runs them, if not this process.
     """
 
-    def compare_with(prober: Prober) -> Compared:
+    def compare_with(prober: ResponseProber) -> Compared:
         comparison, warnings = compare_responses(
             respond(prober, networks, log), respond(prober, parents, log)
         )

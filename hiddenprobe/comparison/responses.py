@@ -10,7 +10,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.networks.trace import Trace, ignores_probes
 
 MIN_PROBES, MAX_PROBES = 4, 2048
-BATCH_SIZE, MAX_WIDTH = 64, 65_536
+MAX_WIDTH = 65_536
 # A unit is constant if it varies by less than this many of its type's smallest steps.
 ROUNDING_STEPS = {torch.float16: 2, torch.float32: 32}
 

@@ -38,9 +38,11 @@ class NothingFound(InputError):
     """A folder that holds no checkpoint."""
 
 
-def find_networks(paths: Iterable[str], config: ArchitectureConfig, log: ReadingLog) -> list[Source]:
+def find_networks(
+    paths: Iterable[str], config: ArchitectureConfig, log: ReadingLog, with_logs: bool = False
+) -> list[Source]:
     """Return the checkpoints and zoo tables at these paths. Whatever else a folder holds goes to the log."""
-    sources = [source for path in paths for source in _sources_at(path, config, log)]
+    sources = [source for path in paths for source in _sources_at(path, config, log, with_logs)]
     # A shell's `*` names an index's shards as well as the index.
     named = [source.location for source in sources if not source.in_folder]
     files = [location for location in named if isinstance(location, Path)]
@@ -86,7 +88,7 @@ def with_its_run(
         return source
     if isinstance(location, Path) and location.is_absolute():
         place, path = Place("", Path(location.anchor)), location
-    elif isinstance(location, Location) and config.from_hparams:
+    elif isinstance(location, Location):
         run = location.parent.parent if location.path.count("/") > 1 else location.parent
         place = Place.of(str(run))
         path = place.top / location.path[len(run.path) + 1 :]
@@ -177,7 +179,7 @@ def _checkpoints_at(argument: str, family: Family[Any, Any]) -> list[Path]:
     return [each for each in family.checkpoints_among([file], []) if each == file]
 
 
-def _sources_at(argument: str, config: ArchitectureConfig, log: ReadingLog) -> list[Source]:
+def _sources_at(argument: str, config: ArchitectureConfig, log: ReadingLog, with_logs: bool) -> list[Source]:
     family, argument = get_family(config.family), argument.removeprefix("file://")
     if on_hub := hub_source(argument, family):
         return [on_hub]
@@ -185,12 +187,12 @@ def _sources_at(argument: str, config: ArchitectureConfig, log: ReadingLog) -> l
         source = (
             _table_source(file) if is_zoo_table(file.name) else Source(str(file), file, objects={file: stamp})
         )
-        return [with_its_run(source, config, log)]
+        return [with_its_run(source, config, log, with_logs)]
     if "://" not in argument and not os.path.isdir(path := expand_home(argument)):
         if not os.path.exists(path) and not family.can_download(argument):
             raise InputError(f"{printable(argument)}: there is no such file or folder.")
         source = _table_source(Location.of(path)) if is_zoo_table(path.name) else named_source(path)
-        return [with_its_run(source, config, log)]
+        return [with_its_run(source, config, log, with_logs)]
 
     place = Place.of(argument)
     if buckets.is_in_bucket(argument) and not place.objects:
@@ -208,7 +210,7 @@ def _sources_at(argument: str, config: ArchitectureConfig, log: ReadingLog) -> l
         log.warn(reason, [place.full_name(file) for file in files if file not in expected])
     return [
         *(_table_source(Location.of(argument) / file.name) for file in tables),
-        *sources_in(place, {file: place.full_name(file) for file in checkpoints}, config, log),
+        *sources_in(place, {file: place.full_name(file) for file in checkpoints}, config, log, with_logs),
     ]
 
 

@@ -122,8 +122,3 @@ def masked_softmax(scores: Tensor, present: Tensor | None, dim: int = -1) -> Ten
     if present is not None:
         scores = scores.masked_fill(~present, torch.finfo(scores.dtype).min)
     return scores.softmax(dim)
-
-
-def signed_log(values: Tensor) -> Tensor:
-    """Return sign(x) log(1 + |x|). Responses span orders of magnitude, and this needs no other network."""
-    return values.abs().log1p() * values.detach().sign()

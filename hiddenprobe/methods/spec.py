@@ -75,6 +75,19 @@ class MethodSpec:
             return self
         return replace(resolve_method(self.name, {"defaults": self.dump(), **changes}), alias=self.alias)
 
+    @property
+    def takes_probe_labels(self) -> bool:
+        return "probe_labels" in type(self.settings).model_fields and not self.import_path
+
+    def with_probe_labels(self, labels: Sequence[Sequence[float]]) -> "MethodSpec":
+        """Return it with scores on labelled probes as features. Those stay fixed, so it is cached."""
+        if self.dump()["head"] == "neural":
+            raise InputError(
+                f"'{self.title}': only its kernel head reads the probes' labels, so leave out 'head'."
+            )
+        cached = replace(self, name=self.name.removesuffix(CACHED) + CACHED, alias=self.title)
+        return cached.changed({"probe_labels": labels, "head": "kernel"})
+
     def suited_to(self, sizes: SplitSizes) -> "MethodSpec":
         return self.changed(self.settings.suited_to(sizes))
 
@@ -156,6 +169,8 @@ def resolve_method(
     for key in overrides:
         if key not in keys:
             raise InputError(f"{section}: {unknown('key', key, [*keys, 'size', 'defaults'])}")
+        if key == "probe_labels" and name == "hiddenprobe":
+            raise InputError(f"{section}.{key}: give them as 'probes.labels'.")
         if key in JOINT_ONLY and name.endswith(CACHED):
             raise InputError(
                 f"{section}.{key}: a cached method reads the bank that the 'probes' section sets."

@@ -43,6 +43,11 @@ class Architecture(Settings):
         return None
 
     @property
+    def predicts(self) -> Literal["likelihoods", "values"] | None:
+        """What its outputs are under `Capture.predictions`. None may be class scores or values."""
+        return None
+
+    @property
     def input_encoding(self) -> Hashable:
         """Whatever else than `input_shape` decides the probes that are made for it, such as a vocabulary."""
         return None

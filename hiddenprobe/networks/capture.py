@@ -26,6 +26,12 @@ class Capture(Settings):
     dtype: Literal["float16", "float32"] = Field(
         "float16", description="The type in which hidden responses are cached."
     )
+    predictions: bool = Field(
+        False,
+        exclude_if=lambda is_set: not is_set,
+        description="Whether outputs are a network's own predictions, which can be scored. No base is then "
+        "subtracted, and a causal language model gives each probe's log-likelihood and its number of tokens.",
+    )
 
     def keeps(self, depth: int, layer_count: int) -> bool:
         """Return whether the layer at `depth`, in a network of `layer_count` hidden layers, is kept."""

@@ -48,13 +48,23 @@ def with_groups(inventory: Inventory, labels: ZooLabels) -> tuple[ZooLabels, lis
 
 def _near_copies_of(networks: Sequence[NetworkFacts], rows: Sequence[LabelRow]) -> list[Hashable]:
     """Return a key for each row. The user's groups stand, unless a network without one is near them."""
-    distinct = {facts.sketch: facts.architecture for facts in networks}  # equal networks count once
+    numbers = near_copy_numbers(networks)
+    wanted = {number for number, row in zip(numbers, rows, strict=True) if not row.has_group}
+    return [
+        number if number in wanted else facts.name for number, facts in zip(numbers, networks, strict=True)
+    ]
+
+
+def near_copy_numbers(networks: Sequence[NetworkFacts]) -> list[int]:
+    """Return a number for each network, which its near copies share."""
+    distinct = {
+        facts.sketch: facts.architecture for facts in sorted(networks, key=lambda facts: facts.digest)
+    }  # equal networks count once
     sketches = np.frombuffer(b"".join(distinct), np.float32).reshape(len(distinct), -1)
     shape_of = {architecture: digest(architecture.tensors()) for architecture in set(distinct.values())}
     shapes = np.unique([shape_of[each] for each in distinct.values()], return_inverse=True)[1]
     number_of = dict(zip(distinct, near_copies(sketches, shapes).tolist(), strict=True))
-    wanted = {number_of[facts.sketch] for facts, row in zip(networks, rows, strict=True) if not row.has_group}
-    return [number if (number := number_of[facts.sketch]) in wanted else facts.name for facts in networks]
+    return [number_of[facts.sketch] for facts in networks]
 
 
 def _merged(rows: Sequence[LabelRow], keys: Sequence[Sequence[Hashable]]) -> list[str]:

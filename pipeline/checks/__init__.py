@@ -13,10 +13,18 @@ from hiddenprobe.zoo.checks import check_labels, interface_of
 from hiddenprobe.zoo.folder.index import FolderIndex, checked_folder
 from hiddenprobe.zoo.folder.sample import open_sample
 from hiddenprobe.zoo.predictions import open_table
-from pipeline.checks.files import check_archives, check_bank, check_ingested, check_sample, rehearse
+from pipeline.checks.files import (
+    check_archives,
+    check_bank,
+    check_ingested,
+    check_probe_labels,
+    check_sample,
+    rehearse,
+)
 from pipeline.checks.holdouts import check_holdout
 from pipeline.planning.nodes import Node, with_upstream
 from pipeline.store.index import ArtifactIndex
+from stages.external import ExternalSpec
 from stages.jobs.summaries import PadSummary, inventory_of
 
 
@@ -58,6 +66,13 @@ class _NodeChecker:
             return
         if node.labels and node.labels.folder.labels:
             yield from self.once(check_holdout, node.labels.folder.labels, node.labels.holdout)
+        if stage in ("rank", "sweep", "train") and "probes" in node.inputs:
+            probes = node.inputs["probes"].config.probes
+            task = config.config.task if stage == "rank" else None
+            if probes.labels:
+                yield from self.once(
+                    check_probe_labels, probes, self._known_architecture(node.inputs["pad"]), task
+                )
         if isinstance(config, BuildSettings) and config.data and self.dry_run:
             load_data.__wrapped__(config.data)  # without its cache, which would keep the images
         elif stage == "fetch" and self.dry_run:
@@ -72,7 +87,7 @@ class _NodeChecker:
             yield from self._check_fit(node, config.method)
         elif stage == "compare" and node.labels and node.labels.folder.zoo.architecture.import_path:
             yield from self.once(rehearse, node.labels.folder, Capture(), False)
-        elif stage == "external":
+        elif isinstance(config, ExternalSpec):
             open_table(config.file)
         elif stage == "transfer":
             trained_on = node.inputs["train"].inputs["pad"].config.forward

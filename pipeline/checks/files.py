@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from hiddenprobe.core.errors import InputError, warnings_about
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.folders.search import is_training_file
@@ -11,6 +13,7 @@ from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.probes.given import read_probes
+from hiddenprobe.probes.labels import ProbeTask, checked_labels
 from hiddenprobe.zoo.checks import TooManyRejected, check_networks
 from hiddenprobe.zoo.folder.index import FolderIndex, checked_folder
 from hiddenprobe.zoo.folder.sample import open_sample, sample_sources
@@ -71,3 +74,12 @@ def check_bank(config: ProbesConfig, architecture: Architecture | None) -> None:
         config.bank(architecture)
     elif config.file:
         read_probes(config.file, config.kind == "text")
+
+
+def check_probe_labels(
+    probes: ProbesConfig, architecture: Architecture | None, task: ProbeTask | None
+) -> list[str]:
+    assert probes.file
+    count = len(read_probes(probes.file, probes.kind == "text"))
+    checked_labels(np.array(probes.read_labels()), count, architecture, task, "probes.labels")
+    return []

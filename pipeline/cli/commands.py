@@ -103,8 +103,8 @@ def run(
 ) -> None:
     """Do what is missing or stale in an experiment.
 
-    The stages, in order: fetch, ingest, build, pad, probes, trace, compare, sweep, train, external, transfer,
-    explain, report. An experiment has only those that it needs.
+    The stages, in order: fetch, ingest, build, pad, probes, trace, compare, rank, sweep, train, external,
+    transfer, explain, report. An experiment has only those that it needs.
     """
     from pipeline.cli.run import run_experiment
     from pipeline.cluster.executors import ExecutorChoice
@@ -114,7 +114,7 @@ def run(
     from pipeline.store.selection import StageRange
 
     stages, executor_choice = StageRange(only, start, until), ExecutorChoice(executor, address)
-    config = load(experiment, overrides or (), "compare" in (only, start, until))
+    config = load(experiment, overrides or (), (only, start, until))
     run_experiment(
         config,
         ArtifactIndex(open_root(root), config.name, config.file),
@@ -232,6 +232,44 @@ def compare(
 
     settings = _parsed(overrides) | ({"factory": factory} if factory else {})
     run_compare(paths, parents or (), settings, probes, output, distributed)
+
+
+@app.command()
+def rank(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Checkpoints, or folders of them.")],
+    probes: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Real inputs: a .npy array, a .txt, or a folder of images."),
+    ] = None,
+    probe_labels: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Their class numbers or values, as a table or a .npy.")
+    ] = None,
+    scores: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Known results, beside a column 'file'.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="METRIC", help="Their column, or else a metric in the runs' logs.")
+    ] = None,
+    lower_is_better: Annotated[
+        bool, typer.Option("--lower-is-better", help="The scores are a loss.")
+    ] = False,
+    output: Annotated[str | None, typer.Option(metavar="DIR", help="Write the table and a report.")] = None,
+    overrides: ArchitectureSettings = None,
+    factory: Factory = None,
+    device: Annotated[
+        str | None,
+        typer.Option(metavar="cpu|cuda", help="Where to run. The default is a GPU if there is one."),
+    ] = None,
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="classification|regression", help="What the outputs are, if no labels say."),
+    ] = None,
+) -> None:
+    """Find the best checkpoints, from a few real inputs, their labels, or a few known scores."""
+    from pipeline.cli.rank import run_rank
+
+    settings = _parsed(overrides) | ({"factory": factory} if factory else {})
+    run_rank(paths, settings, probes, probe_labels, scores, target, lower_is_better, task, device, output)
 
 
 @app.command()

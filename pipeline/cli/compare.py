@@ -6,7 +6,7 @@ from typing import Any
 
 from hiddenprobe.comparison import tables
 from hiddenprobe.comparison.comparing import Compared, TooFewNetworks, compare_networks
-from hiddenprobe.comparison.prober import Prober
+from hiddenprobe.comparison.prober import ResponseProber
 from hiddenprobe.comparison.responses import Responses
 from hiddenprobe.core import outputs, user_code
 from hiddenprobe.core.devices import cuda_fault
@@ -43,7 +43,7 @@ def run_compare(
     networks, parents = find_networks(paths, config, log), find_networks(parent_paths, config, log)
     networks = distinct(networks, parents)
     count_or_file = int(probes) if probes and probes.isdecimal() else probes
-    prober = Prober(config, count_or_file, "cpu" if on_ray or cuda_fault() else "cuda")
+    prober = ResponseProber(config, count_or_file, "cpu" if on_ray or cuda_fault() else "cuda")
 
     work = None
     try:
@@ -67,7 +67,7 @@ def run_compare(
 def _compare_on_ray(
     networks: list[Source],
     parents: list[Source],
-    prober: Prober,
+    prober: ResponseProber,
     log: ReadingLog,
     work: Location,
     terminal: Terminal,
@@ -78,7 +78,9 @@ def _compare_on_ray(
         return compare_networks(networks, parents, prober, log)
     with distributed.on_ray(work, "compare", terminal, parents + networks) as context:
 
-        def respond(prober: Prober, sources: Iterable[Source], log: ReadingLog) -> Iterable[Responses]:
+        def respond(
+            prober: ResponseProber, sources: Iterable[Source], log: ReadingLog
+        ) -> Iterable[Responses]:
             sources = list(sources)
             folder = work / distributed.work_stamp(
                 sources, prober.config, digest(fixed.to_bytes(prober.bank))

@@ -24,7 +24,7 @@ from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.registry import get_family
-from hiddenprobe.zoo.folder.survey import Survey, likely_target, survey
+from hiddenprobe.zoo.folder.survey import FirstLook, likely_target, survey
 from hiddenprobe.zoo.near_copies import MIN_GROUPS
 from pipeline.terminal import shown
 from stages.rendering.csv_files import to_csv
@@ -119,7 +119,7 @@ def _about_runs(paths: Sequence[str], checkpoints: Sequence[Source]) -> list[str
     ]
 
 
-def _about_networks(found: Survey) -> list[str]:
+def _about_networks(found: FirstLook) -> list[str]:
     shapes = Counter(_shape_of(each.architecture) for each in found.opened if isinstance(each, LoadedNetwork))
     lines = [f"{count:>6,}  {shape}" for shape, count in shapes.most_common(MAX_SHOWN)]
     if len(shapes) > MAX_SHOWN:
@@ -152,7 +152,7 @@ def _shape_of(architecture: Architecture) -> str:
     return f"{kind}: {inputs} -> {hidden} -> {architecture.outputs}"
 
 
-def _warnings_of(found: Survey) -> list[str]:
+def _warnings_of(found: FirstLook) -> list[str]:
     counts = Counter(
         clause for each in found.opened if isinstance(each, LoadedNetwork) for clause in each.warnings
     )
@@ -160,7 +160,7 @@ def _warnings_of(found: Survey) -> list[str]:
 
 
 def _still_needed(
-    paths: Sequence[str], checkpoints: Sequence[Source], found: Survey, target: str | None
+    paths: Sequence[str], checkpoints: Sequence[Source], found: FirstLook, target: str | None
 ) -> Iterator[str]:
     networks = [each for each in found.opened if isinstance(each, LoadedNetwork)]
     if not networks and found.architecture["family"] in ("mlp", "cnn"):
@@ -181,7 +181,7 @@ def _still_needed(
         yield "one folder for an experiment. The one below reads only the first."
 
 
-def _experiment(path: str, found: Survey, target: str | None) -> str:
+def _experiment(path: str, found: FirstLook, target: str | None) -> str:
     source = path if "://" in path else str(absolute_path(path))
     source = os.path.dirname(source) if os.path.isfile(source) else source
     zoo: dict[str, Any] = {"name": "folder", "source": source} | ({"target": target} if target else {})

@@ -80,7 +80,9 @@ def experiments_under(root: Location) -> dict[str, Any]:
         index, written = ArtifactIndex(root, name), times.get(f"{name}.json")
         if index.record.is_foreign and name not in running:
             continue
-        report = index.last_artifact("report") or index.last_artifact("compare")
+        report = (
+            index.last_artifact("report") or index.last_artifact("rank") or index.last_artifact("compare")
+        )
         rows.append(
             {
                 "name": name,

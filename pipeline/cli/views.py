@@ -11,7 +11,7 @@ from pipeline.store.gc import GcReport
 from pipeline.store.index import ArtifactIndex
 from pipeline.terminal import Terminal
 from pipeline.tracking.tracker import Tracker
-from stages.jobs.summaries import CompareSummary, ReportSummary
+from stages.jobs.summaries import CompareSummary, RankSummary, ReportSummary
 
 
 def show_plan(
@@ -31,6 +31,11 @@ def show_results(terminal: Terminal, index: ArtifactIndex, nodes: Sequence[Node]
         if node.stage.name == "compare" and (compared := index[node].artifact):
             terminal.log("\n".join(["", *CompareSummary.of(compared).lines]))
             terminal.log(f"Comparison  {compared.folder / 'report.html'}")
+        if node.stage.name == "rank" and (ranked := index[node].artifact):
+            terminal.table(RankSummary.of(ranked).table)
+            terminal.log(
+                "\n".join([*RankSummary.of(ranked).lines, f"Ranking  {ranked.folder / 'report.html'}"])
+            )
     last = nodes[-1]
     artifact = index[last].artifact
     if artifact and last.stage.name == "report":

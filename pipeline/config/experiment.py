@@ -25,12 +25,13 @@ from pipeline.config.yaml_config import Document
 from stages.compare import CompareConfig
 from stages.pad import PadConfig
 from stages.probes import ProbesConfig
+from stages.rank import RankConfig
 from stages.sweep.config import Search, SweepConfig
 from stages.workers.resources import Resources
 
 # Keys that hold paths. In a file they are relative to it; after --set, to the current folder.
 PATH_KEYS = re.compile(
-    r"probes\.file|methods\.[^.]+\.predictions|(zoo|transfer\.[^.]+)\.(source|data|labels)"
+    r"probes\.(file|labels)|rank\.scores|methods\.[^.]+\.predictions|(zoo|transfer\.[^.]+)\.(source|data|labels)"
 )
 
 
@@ -71,6 +72,10 @@ class ExperimentFile(Settings):
         description="Also compares the networks with each other, as a zoo without labels always does. "
         "`compare: {}` is enough.",
     )
+    rank: RankConfig | None = Field(
+        None,
+        description="Also ranks the networks, by all that is known of them. `rank: {}` is enough.",
+    )
     explain: bool = Field(
         False,
         description="Also measures how much each layer and each probe matters, for each probing method's "
@@ -106,6 +111,8 @@ class Setup:
     external: Mapping[str, tuple[Path, ...]]  # tables of predictions, by name
     labels: Mapping[str, str]  # of methods, where they differ from the names
     explain: bool
+    rank: RankConfig | None
+    probe_labels: list[list[float]] | None
 
 
 @dataclass(frozen=True)
@@ -133,10 +140,10 @@ class Experiment:
             raise InputError(f"{self.origin}: {error}") from None
 
 
-def load(experiment: str, overrides: Sequence[str] = (), compares: bool = False) -> Experiment:
+def load(experiment: str, overrides: Sequence[str] = (), stages: Sequence[str | None] = ()) -> Experiment:
     """Read a packaged experiment or a YAML file, and apply `key=value` overrides.
 
-    `compares` adds the stage `compare`, even if the experiment does not ask for it.
+    If `compare` or `rank` is among the `stages`, it is added, even if the experiment does not ask for it.
     """
     file = yaml_config.find(experiment)
     user_code.search([file.parent, Path.cwd()])
@@ -155,8 +162,9 @@ def load(experiment: str, overrides: Sequence[str] = (), compares: bool = False)
         document = yaml_config.with_values(
             document, {name: str(absolute_path(path)) for name, path in paths.items()}
         )
-    if compares or "compare" in document:  # which YAML reads as null if it is empty
-        document["compare"] = document.get("compare") or {}
+    for stage in ("compare", "rank"):
+        if stage in stages or stage in document:  # which YAML reads as null if it is empty
+            document[stage] = document.get(stage) or {}
     try:
         sections = parse(ExperimentFile, document, base=file.parent)
         variants: dict[str | None, ExperimentFile] = {None: sections}
@@ -197,12 +205,16 @@ def _setup(
         probes = noise
     elif probes.kind == "random" and "smooth" not in probes.model_fields_set:
         # A comparison's thresholds were chosen on noise.
-        probes, compare_probes = (probes, noise) if zoo.has_labels else (noise, None)
+        probes, compare_probes = (probes, noise) if zoo.has_labels or sections.rank else (noise, None)
     shared = sections.train.model_dump(exclude_unset=True)
     if "count" in probes.model_fields_set:
         shared["probes"] = probes.count
     entries = read_methods(sections.methods if zoo.has_labels else {}, shared, properties, base)
-    methods = entries.fitted
+    methods, probe_labels = entries.fitted, probes.read_labels()
+    if probe_labels:
+        methods = [
+            each.with_probe_labels(probe_labels) if each.takes_probe_labels else each for each in methods
+        ]
     if sections.explain and all(method.mode == "weights" for method in methods):
         raise InputError("explain: only probing methods are explained, and this experiment has none.")
     bank_method = None
@@ -242,11 +254,13 @@ def _setup(
         searches,
         sections.holdout,
         transfer_zoos,
-        sections.compare or (None if zoo.has_labels else CompareConfig()),
+        sections.compare or (None if zoo.has_labels or sections.rank else CompareConfig()),
         compare_probes,
         entries.external,
         entries.labels,
         sections.explain,
+        sections.rank,
+        probe_labels,
     )
 
 

@@ -20,6 +20,7 @@ from pipeline.config.study import Study
 from stages.compare import CompareConfig
 from stages.pad import PadConfig
 from stages.probes import ProbesConfig
+from stages.rank import RankConfig
 from stages.sweep.config import SweepConfig
 from stages.workers.resources import Resources
 
@@ -35,6 +36,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "study": Study,
     "holdout": Holdout,
     "compare": CompareConfig,
+    "rank": RankConfig,
     "resources": Resources,
 }
 

@@ -16,7 +16,7 @@ from pipeline.planning.fingerprints import NO_FILES, Fingerprints
 from stages.jobs.stage import FolderLabels, Stage
 
 # In the order in which they run. Each is a module of the package `stages`.
-STAGE_NAMES = "fetch ingest build pad probes trace compare sweep train external transfer explain report"
+STAGE_NAMES = "fetch ingest build pad probes trace compare rank sweep train external transfer explain report"
 STAGES: dict[str, Stage] = {name: import_module(f"stages.{name}").STAGE for name in STAGE_NAMES.split()}
 
 

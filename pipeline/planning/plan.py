@@ -10,12 +10,16 @@ from hiddenprobe.core.keys import digest
 from hiddenprobe.methods.spec import MethodSpec
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.probes.given import read_probes
+from hiddenprobe.ranking.settings import capture_for
+from hiddenprobe.tasks.regression import Regression
 from hiddenprobe.zoo.folder.settings import FolderZoo
+from hiddenprobe.zoo.settings import ZooSettings
 from pipeline.config.experiment import Experiment, Setup
 from pipeline.planning.fingerprints import NO_FILES, Fingerprints, code_fingerprint
 from pipeline.planning.nodes import Node, with_upstream
+from pipeline.planning.ranking import rank_spec
 from pipeline.planning.zoos import Labelling, ZooNodes
-from stages import compare, explain, external, probes, report, sweep, trace, train, transfer
+from stages import compare, explain, external, probes, rank, report, sweep, trace, train, transfer
 from stages.report.config import Case, ReportConfig
 
 
@@ -40,7 +44,9 @@ def make_plan(experiment: Experiment, zoos: ZooNodes | None = None) -> Plan:
         for node in planner.nodes.values()
         if node.stage in (train.STAGE, external.STAGE, transfer.STAGE, explain.STAGE)
     )
-    compared = with_upstream(node for node in planner.nodes.values() if node.stage is compare.STAGE)
+    compared = with_upstream(
+        node for node in planner.nodes.values() if node.stage in (compare.STAGE, rank.STAGE)
+    )
     if not needed:
         return Plan(tuple(compared), frozenset())
     config = ReportConfig(title=experiment.name, studied=experiment.studied, cases=tuple(planner.cases))
@@ -85,6 +91,8 @@ class _Planner:
         traces = self._traces(setup, padded, bank)
         if setup.compare:
             self._comparison(setup, padded, bank, traces)
+        if setup.rank:
+            self._ranking(setup, padded, bank, traces[capture_for(bool(setup.probes.file))])
 
         factory = zoo.architecture.import_path if isinstance(zoo, FolderZoo) else None
         fits: dict[str, tuple[str, ...]] = {}
@@ -107,6 +115,10 @@ class _Planner:
                 self._external(name, file, seed, padded, labelling).name: ()
                 for seed, file in enumerate(files)
             }
+        if setup.probe_labels and setup.methods and _predicts_one_number(labelling, zoo):
+            fits[
+                self._probe_score(setup.probe_labels, padded, traces[capture_for(True)], labelling).name
+            ] = ()
         return Case(
             value=value,
             zoo=zoo.name,
@@ -145,6 +157,26 @@ class _Planner:
         config, tags = external.ExternalSpec(name, file, seed), {"method": name, "seed": seed}
         node = Node(external.STAGE, f"external {name} seed {seed}", config, settings, {"pad": padded}, tags)
         return self.add(labelling.apply(replace(node, reads=reads)))
+
+    def _probe_score(
+        self, labels: list[list[float]], padded: Node, traced: Node, labelling: Labelling
+    ) -> Node:
+        """Add the baseline that is each network's plain score on the labelled probes."""
+        config, name = external.ProbeScoreSpec(labels), external.PROBE_SCORE
+        settings, inputs = {"probes": {"labels": digest(labels)}}, {"pad": padded, "trace": traced}
+        node = Node(external.STAGE, f"external {name}", config, settings, inputs, {"method": name, "seed": 0})
+        return self.add(labelling.apply(node))
+
+    def _ranking(self, setup: Setup, padded: Node, bank: Node, traced: Node) -> None:
+        spec = rank_spec(setup, padded.labels.folder if padded.labels else None)
+        # As they were understood, so that saving a table another way changes nothing.
+        understood = {"scores": digest(spec.scores), "runs": digest(spec.runs)}
+        settings = {
+            "rank": spec.config.model_dump(mode="json", exclude={"scores"}) | understood,
+            "probes": {"labels": digest(spec.labels)},
+        }
+        inputs = {"trace": traced, "probes": bank, "pad": padded, "zoo": padded.inputs["zoo"]}
+        self.add(Node(rank.STAGE, "rank", spec, settings, inputs, labels=padded.labels))
 
     def _explanation(self, fit: Node, method: MethodSpec, labelling: Labelling) -> Node:
         node = Node(
@@ -196,10 +228,17 @@ class _Planner:
                 readers.setdefault(capture, method.title + (f" ({index + 1})" if index else ""))
         if setup.compare and setup.compare_probes is None:
             readers.setdefault(Capture(), "compare")
+        if setup.rank or (setup.probe_labels and setup.methods):
+            readers.setdefault(capture_for(bool(setup.probes.file)), "rank")
         return {
             capture: self.add(_trace(f"trace for {reader}" if index else "trace", capture, padded, bank))
             for index, (capture, reader) in enumerate((readers or {Capture(): ""}).items())
         }
+
+
+def _predicts_one_number(labelling: Labelling, zoo: ZooSettings) -> bool:
+    labels = labelling.labels.folder.labels if labelling.labels else None
+    return isinstance(labels.task, Regression) if labels else bool(zoo.label_range)
 
 
 def _trace(name: str, capture: Capture, padded: Node, bank: Node) -> Node:

@@ -16,10 +16,11 @@ from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.config import Patterns
 from hiddenprobe.probes import fixed
 from hiddenprobe.zoo import traces
+from stages.fitting.cached import cached_batches
 from stages.fitting.fits import BANK_FILE
 from stages.jobs.files import Artifact
 from stages.jobs.stage import Context, Job, Stage
-from stages.jobs.summaries import CompareSummary, PadSummary, TraceSummary, inventory_of
+from stages.jobs.summaries import CompareSummary, PadSummary, inventory_of
 
 if TYPE_CHECKING:
     from hiddenprobe.comparison.responses import Responses
@@ -33,7 +34,7 @@ class CompareConfig(Settings):
 
 def run(job: Job[CompareConfig], context: Context) -> CompareSummary:
     from hiddenprobe.comparison.comparing import MixedBases, compare_networks, compare_responses
-    from hiddenprobe.comparison.prober import Prober
+    from hiddenprobe.comparison.prober import ResponseProber
     from hiddenprobe.comparison.responses import check_probe_count
     from stages.compare import report, summary
 
@@ -44,7 +45,7 @@ def run(job: Job[CompareConfig], context: Context) -> CompareSummary:
     names = set(arrow.read(traced.locations(), traces.SCHEMA, ["model_id"])[0].to_pylist())
     sources = _comparable_sources(job, names)
     config = job.labels.folder.zoo.architecture if job.labels else zoo.config
-    prober = Prober(config, bank=bank, first=("the others", zoo.architecture))
+    prober = ResponseProber(config, bank=bank, first=("the others", zoo.architecture))
     uncached = list(prober.respond([source for source in sources if source.name not in names], log))
     for message in log.refusals:
         context.warn_once(f"This is not compared: {message}")
@@ -87,23 +88,12 @@ def _matching(names: Sequence[str], patterns: Sequence[str]) -> set[str]:
 
 
 def _responses(traced: Artifact, uncached: Sequence[Responses], wanted: set[str]) -> Iterator[Responses]:
-    import torch
-
-    from hiddenprobe.comparison.responses import BATCH_SIZE, responses_in
-    from hiddenprobe.networks.trace import Trace
-    from hiddenprobe.training.loading import load_traces
+    from hiddenprobe.comparison.responses import responses_in
 
     yield from (responses for responses in uncached if responses.name in wanted)
-    for file in traced.locations() if wanted else ():
-        dataset = load_traces([file], TraceSummary.of(traced).capture, torch.device("cpu"))
-        for rows in dataset.batch_rows(BATCH_SIZE):
-            batch, names = dataset.take(rows), dataset.rows["model_id"].take(rows).to_pylist()
-            assert isinstance(batch, Trace)
-            yield from (
-                responses
-                for responses in responses_in(batch, names, is_cached=True)
-                if responses.name in wanted
-            )
+    for batch, rows in cached_batches(traced) if wanted else ():
+        of_batch = responses_in(batch, rows["model_id"].to_pylist(), is_cached=True)
+        yield from (responses for responses in of_batch if responses.name in wanted)
 
 
 STAGE = Stage("compare", 2, run)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import safetensors.numpy
 
-from hiddenprobe.comparison.prober import Prober
+from hiddenprobe.comparison.prober import ResponseProber
 from hiddenprobe.comparison.responses import Responses
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.sources import Source, in_shards
@@ -21,7 +21,7 @@ SHARD_SIZE = 256  # checkpoints
 
 
 def respond_on_workers(
-    job: Job[Prober], context: Context, sources: Sequence[Source], log: ReadingLog
+    job: Job[ResponseProber], context: Context, sources: Sequence[Source], log: ReadingLog
 ) -> Iterator[Responses]:
     """Yield the responses, in order. A shard in the work folder is kept, unless it had a refusal."""
     items = {f"{index:06d}": shard for index, shard in enumerate(in_shards(sources, SHARD_SIZE))}
@@ -33,7 +33,9 @@ def respond_on_workers(
         yield from _stored_responses(receipt.output)
 
 
-def _respond(prober: Prober, worker: Worker, name: str, sources: list[Source], output: Output) -> Facts:
+def _respond(
+    prober: ResponseProber, worker: Worker, name: str, sources: list[Source], output: Output
+) -> Facts:
     log, arrays, rows = ReadingLog(), dict[str, np.ndarray](), []
     for row, responses in enumerate(replace(prober, device=worker.device).respond(sources, log)):
         fields = responses._asdict()

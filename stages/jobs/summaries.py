@@ -109,6 +109,11 @@ class CompareSummary(Summary):
     lines: list[str]
 
 
+class RankSummary(Summary):
+    table: list[list[str]]
+    lines: list[str]
+
+
 class ReportSummary(Summary):
     table: list[list[str]]
     notes: list[str]

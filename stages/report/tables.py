@@ -200,7 +200,13 @@ def caveats(config: ReportConfig, inputs: Mapping[str, Artifact], fits: Sequence
             "Validated by leaving out each group in turn, and trained on all but the test groups: "
             f"{', '.join(pooled)}."
         )
-    if external := dict.fromkeys(fit.label for fit in fits if fit.is_external):
+    if plain := [fit.label for fit in fits if fit.is_external and not fit.summary.settings]:
+        lines.append(
+            f"{plain[0]} is plain accuracy on the probes, or a regressor's R², through a fitted line."
+        )
+    if external := dict.fromkeys(
+        fit.label for fit in fits if fit.is_external and "predictions" in fit.summary.settings
+    ):
         lines.append(
             f"Predicted elsewhere, with no check of what they were trained on: {', '.join(external)}."
         )

@@ -28,7 +28,7 @@ def test_a_run_outlives_a_trace_actor_a_train_worker_and_a_whole_node(cluster, u
     flags = ["seeds=[0]", "probes.count=4096", "methods={hiddenprobe-cached: {size: small}}"]
     flags += [
         f"methods.hiddenprobe-cached.{setting}"
-        for setting in ("layers=[0]", "width=8", "epochs=30", "dropout=0.1")
+        for setting in ("head=neural", "layers=[0]", "width=8", "epochs=30", "dropout=0.1")
     ]
     disrupted, undisrupted = unbroken.copy_to(tmp_path / "harmed"), unbroken.copy_to(tmp_path / "whole")
     gpu_node = {"num_cpus": 1, "num_gpus": 1}

@@ -88,7 +88,7 @@ def test_one_worker_does_a_whole_run_and_loads_each_split_once(cluster, finished
     monkeypatch.setattr(WorkerJob, "watch", unreadable)  # progress is only shown, so no fit may fail of this
     flags = [
         *SWEPT,
-        "methods={statnn: {size: small}, hiddenprobe-cached: {size: small}}",
+        "methods={statnn: {size: small}, hiddenprobe-cached: {size: small, head: neural}}",
         "probes={kind: learned, count: 4, epochs: 1}",
         "transfer.other={name: build-wild-park, runs: 8, steps: 4, checkpoints: 2, seed: 1}",
     ]

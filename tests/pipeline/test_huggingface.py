@@ -7,10 +7,11 @@ import numpy as np
 import peft
 import polars as pl
 import pytest
+from tokenizers import Regex, normalizers
 
 import hiddenprobe as library
 from tests.support.commands import Project, hiddenprobe
-from tests.support.tiny_models import TEXTS, adapter_zoo, new_model, nudged, save, save_adapter
+from tests.support.tiny_models import TEXTS, adapter_zoo, new_model, nudged, save, save_adapter, tokenizer
 
 SMALL = {"size": "small", "epochs": 2}
 METHODS = {
@@ -96,7 +97,9 @@ def test_python_fits_on_texts_and_starts_soft_prompts_from_them(adapters):
     folders, arguments = sorted((adapters.folder / "adapters").iterdir())[:8], {"size": "small", "epochs": 1}
     family = {"family": "huggingface"}
     cached = library.fit(folders, range(8), family, method="hiddenprobe-cached", **arguments)
-    assert len(cached.probes["text"]) == 64  # all the built-in prompts, as a run takes
+    assert (
+        len(cached.probes["token_ids"]) == 128
+    )  # since this tokenizer has no words for the built-in prompts
     joint = library.fit(folders, range(8), family, probes=TEXTS, probe_lr=1e-3, head="neural", **arguments)
     start = new_model().get_input_embeddings().weight[2].detach()  # of "the"
     assert 0 < np.abs(joint.probes["embeddings"][0, 0] - start.numpy()).max() < 1e-3
@@ -104,8 +107,12 @@ def test_python_fits_on_texts_and_starts_soft_prompts_from_them(adapters):
 
 def test_an_unlabelled_model_without_a_tokenizer_does_not_change_the_probes(tmp_path):
     model = new_model("BertForSequenceClassification")
+    knows_every_word = tokenizer()
+    knows_every_word.backend_tokenizer.normalizer = normalizers.Replace(Regex(r"\S+"), "the")
     for number in range(4):
-        save(nudged(model, 0.1, number), tmp_path / f"zoo/{number}", with_tokenizer=number < 3)
+        folder = save(nudged(model, 0.1, number), tmp_path / f"zoo/{number}", with_tokenizer=False)
+        if number < 3:
+            knows_every_word.save_pretrained(folder)
     (tmp_path / "labels.csv").write_text("file,y,split\n0,0,train\n1,1,train\n2,2,val")
     zoo = {"name": "folder", "source": "zoo", "labels": "labels.csv", "target": "y"}
     zoo["architecture"] = {"family": "huggingface"}

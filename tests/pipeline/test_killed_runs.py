@@ -41,7 +41,7 @@ def test_a_run_killed_in_a_stage_keeps_its_shards_and_has_every_id_once(cluster,
 
 @pytest.mark.slow
 def test_training_killed_part_way_resumes_and_equals_an_unbroken_run(cluster, unbroken, tmp_path):
-    flags = ["seeds=[0]", "methods={hiddenprobe: {size: small, epochs: 60, dropout: 0.1}}"]
+    flags = ["seeds=[0]", "methods={hiddenprobe: {size: small, head: neural, epochs: 60, dropout: 0.1}}"]
     killed, uninterrupted = unbroken.copy_to(tmp_path / "killed"), unbroken.copy_to(tmp_path / "whole")
     title, epochs_seen = "train hiddenprobe seed 0", [60]
 
@@ -64,7 +64,7 @@ def test_a_driver_killed_in_a_sweep_redoes_no_trial_and_chooses_the_same(cluster
     flags = [
         "--until",
         "sweep",
-        "methods={hiddenprobe-cached: {size: small}}",
+        "methods={hiddenprobe-cached: {size: small, head: neural}}",
         f"sweep={{search: asha, trials: 12, epochs: 9, space: {space}}}",
     ]
     killed, uninterrupted = unbroken.copy_to(tmp_path / "killed"), unbroken.copy_to(tmp_path / "whole")

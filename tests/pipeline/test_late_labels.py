@@ -163,7 +163,8 @@ def test_an_unlabelled_file_that_cannot_be_used_is_listed_and_stops_nothing_unti
     for number in range(40):  # more than have a label
         torch.save(mlp(5, 4, 7).state_dict(), zoo / f"other-{number}.pt")
     out = project.run("--until=train").out
-    assert "cannot be used (3): cut.pt, dangling.pt, nan.pt" in out
+    assert "cannot be used (2): cut.pt, dangling.pt" in out
+    assert "NaN or infinite (1): nan.pt" in out
     assert "left out: cut.pt: corrupt" in out
     assert "tokenizer differ (40): other-0.pt" in out
     assert "overflow (1): huge.pt" in out

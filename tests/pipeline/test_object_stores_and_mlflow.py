@@ -203,7 +203,7 @@ def test_training_outlives_the_mlflow_server_and_the_next_run_sends_what_is_miss
     quiet = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     flags = [
         "seeds=[0]",
-        "methods={hiddenprobe: {size: small, epochs: 60}}",
+        "methods={hiddenprobe: {size: small, head: neural, epochs: 60}}",
         "sweep={epochs: 1, space: {lr: [0.001, 0.002]}}",
     ]
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)

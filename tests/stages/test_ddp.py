@@ -20,7 +20,7 @@ def test_two_workers_match_one_and_score_every_network_once(cluster, finished):
     # and the last, of one network, leaves a worker with nothing.
     flags = [
         "seeds=[3]",
-        "methods={statnn: {size: small}, hiddenprobe: {size: small}}",
+        "methods={statnn: {size: small}, hiddenprobe: {size: small, head: neural}}",
         "train={epochs: 2, batch_size: 7}",
     ]
     finished.run_on_ray("--until", "train", *flags, "resources.train={workers: 2, memory_mb: 0.01}")

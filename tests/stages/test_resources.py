@@ -46,7 +46,11 @@ def test_a_request_that_cannot_be_met_fails_before_any_work(cluster, project, ov
 def test_work_waits_for_a_gpu_node_if_asked_and_then_shares_its_gpu(cluster, finished):
     import ray
 
-    flags = ["probes.seed=3", "methods={hiddenprobe-cached: {size: small}}", "sweep.space.lr=[0.01, 0.02]"]
+    flags = [
+        "probes.seed=3",
+        "methods={hiddenprobe-cached: {size: small, head: neural}}",
+        "sweep.space.lr=[0.01, 0.02]",
+    ]
     resources = "{trace: {gpus: 1, parallel: 1}, train: {gpus: 0.5, parallel: 2}, wait_for_autoscaling: yes}"
     with finished.started(
         "--until", "sweep", *flags, f"resources={resources}", RAY_ADDRESS=cluster.address

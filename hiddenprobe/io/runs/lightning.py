@@ -31,7 +31,7 @@ LOGS = r"metrics\.csv|hparams\.yaml|events\.out\.tfevents\..*"
 MAX_YAML_NESTING = 5000  # brackets and dashes. The parser follows each with a call in C.
 
 
-class _Loader(yaml.CSafeLoader):
+class _HparamsLoader(yaml.CSafeLoader):
     """Takes a Python object for its fields or its name, and builds none."""
 
 
@@ -43,7 +43,7 @@ def _described(loader: Any, tag: str, node: yaml.Node) -> Any:
     return tag.rpartition(".")[2]
 
 
-_Loader.add_multi_constructor("tag:yaml.org,2002:python/", _described)
+_HparamsLoader.add_multi_constructor("tag:yaml.org,2002:python/", _described)
 
 
 class _Run(NamedTuple):
@@ -147,7 +147,7 @@ def _hparams(folder: Path, reader: LogReader) -> dict[str, Any]:
     try:
         if sum(map(content.count, (b"[", b"{", b"- ", b": "))) > MAX_YAML_NESTING:
             raise yaml.YAMLError
-        return hparams_in(mapping(yaml.load(content, _Loader)))
+        return hparams_in(mapping(yaml.load(content, _HparamsLoader)))
     except (yaml.YAMLError, ValueError, RecursionError):
         reader.problems.append(("hyperparameters that cannot be read", folder / "hparams.yaml"))
         return {}

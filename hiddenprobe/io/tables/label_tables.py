@@ -22,6 +22,7 @@ from hiddenprobe.core.paths import expand_home
 
 MAX_BYTES = 2**28
 MAX_HEADER_ROW = 50
+ONLY_NUMBERS = re.compile(r"[-+.\d][-+.,;\d\seE]*")
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 Row = dict[str, Any]
@@ -50,8 +51,11 @@ def column_name(text: object) -> str:
     return re.sub(r"[\s_-]+", "_", normalised.strip().casefold())
 
 
-def read_label_table(file: Path | str, required: Sequence[str]) -> LabelTable:
-    """Read a table that has the `required` columns. Its format is told by the content."""
+def read_label_table(file: Path | str, required: Sequence[str], may_lack_header: bool = False) -> LabelTable:
+    """Read a table that has the `required` columns. Its format is told by the content.
+
+    One that `may_lack_header` may also lack those columns. If it is only numbers, its columns are numbered.
+    """
     try:
         local = local_file(file) if is_in_bucket(file) else expand_home(file)
         if local.stat().st_size > MAX_BYTES:
@@ -67,9 +71,14 @@ def read_label_table(file: Path | str, required: Sequence[str]) -> LabelTable:
         table = _table_from_records(file, enumerate(_read_parquet(file, data), 1))
     elif (text := decode_text(file, data)).lstrip().startswith(("{", "[{", "[\n", "[\r")):
         table = _table_from_records(file, _parse_json_lines(file, text))
+    elif may_lack_header and ONLY_NUMBERS.fullmatch(text.strip()):
+        rows = enumerate((re.split(r"[,;\s]+", line.strip()) for line in text.splitlines()), 1)
+        table = _table_from_records(
+            file, ((line, {str(at): cell for at, cell in enumerate(cells) if cell}) for line, cells in rows)
+        )
     else:
         table = _read_delimited(file, text, required)
-    for name in required:
+    for name in () if may_lack_header else required:
         if column_name(name) not in table.columns:
             hint = unknown("column", name, table.columns) if table.columns else "it is empty."
             caveat = " (only its first sheet is read)" if table.other_sheets else ""
@@ -153,7 +162,8 @@ def _csv_rows(file: Path | str, text: str, delimiter: str) -> Iterator[tuple[int
 def _header_rank(line: int, cells: Sequence[Any], required: Sequence[str]) -> tuple[int, bool, int]:
     """Rank a row as the header: the first with the most `required` names wins. Titles lie above it."""
     matches = {*map(column_name, required)} & {*map(column_name, cells)}
-    return len(matches), sum(cell != "" for cell in cells) > 1, -line
+    # A title fills only the first cell. A header may leave that empty, above pandas's index.
+    return len(matches), any(cell != "" for cell in cells[1:]), -line
 
 
 def _read_delimited(file: Path | str, text: str, required: Sequence[str]) -> LabelTable:

@@ -6,7 +6,7 @@ Letters: V nodes, E edges, and the P positions of the zoo's largest kernel.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, cast, get_args
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.methods.weights.inputs import Standardise
 from hiddenprobe.methods.weights.space import check_layered
-from hiddenprobe.networks.architecture import Activation, Architecture
+from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.architecture_table import describe_each
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.families.cnn.architecture import CnnArchitecture
@@ -23,7 +23,9 @@ from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.layout import Layout
 from hiddenprobe.zoo.info import ZooInfo
 
-ACTIVATIONS = get_args(Activation)
+# Saved predictors have an embedding for each of these, in this order. The others share the nearest one's.
+ACTIVATIONS = ("relu", "gelu", "sine", "tanh", "sigmoid", "leaky_relu", "none")
+NEAREST = {"elu": "leaky_relu", "selu": "leaky_relu", "silu": "gelu", "softplus": "gelu"}
 
 
 class Wiring(NamedTuple):
@@ -66,7 +68,8 @@ def _wiring(layout: Layout, depth: int, side: int) -> Wiring:
 
 def node_activations(network: MlpArchitecture | CnnArchitecture) -> np.ndarray:
     """Return each node's 1-based index into ACTIVATIONS, or 0 for an input or an output."""
-    indices = [0, *(1 + ACTIVATIONS.index(layer.activation) for layer in network.layers), 0]
+    names = [NEAREST.get(layer.activation, layer.activation) for layer in network.layers]
+    indices = [0, *(1 + ACTIVATIONS.index(name) for name in names), 0]
     return np.repeat(indices, [network.input_shape[0], *network.widths, network.outputs])
 
 

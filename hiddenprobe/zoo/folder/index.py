@@ -70,7 +70,7 @@ def index_folder(zoo: FolderZoo, is_excluded: Callable[[Path], bool] = lambda pa
     ]
     names = {path: _name_of(path, place) for path in (*checkpoints, *added)}
     # A split of the user's own is kept, even if it parts a run.
-    needs_runs = zoo.has_labels and not (table and {"group", "split"} & set(table.columns))
+    needs_runs = not (table and {"group", "split"} & set(table.columns))
     by_path = dict(zip(names, sources_in(place, names, zoo.architecture, log, needs_runs), strict=True))
     sources, labels = {source.name: source for source in by_path.values()}, None
     if zoo.has_labels:

@@ -35,7 +35,7 @@ TARGETS = (r"(val|eval|test).*acc", r"acc", r"^score$", r"(val|eval|test).*(f1|a
 NO_QUALITY = re.compile(r"epoch|iteration|time|per_second|learning_rate|^lr\b|grad_norm")
 
 
-class Survey(NamedTuple):
+class FirstLook(NamedTuple):
     architecture: dict[str, Any]  # settings to start from
     assumed: list[str]  # the keys of those that are only stand-ins
     opened: list[LoadedNetwork | Rejected]  # as many as there was time for, without their weights
@@ -44,7 +44,7 @@ class Survey(NamedTuple):
 
 def survey(
     paths: Sequence[str], checkpoints: Sequence[Source], settings: Mapping[str, Any], log: ReadingLog
-) -> Survey:
+) -> FirstLook:
     """Choose settings under which most of the checkpoints can be read, and open them for a few seconds."""
     guessed = guess_config(paths, settings).family
     best, most = ({"family": guessed, **settings}, list[str]()), 0
@@ -61,7 +61,7 @@ def survey(
             break
     config = parse_config(best[0], "--set")
     sources = find_networks(paths, config, log)
-    return Survey(*best, _open_for_a_while(sources, config), len(sources))
+    return FirstLook(*best, _open_for_a_while(sources, config), len(sources))
 
 
 def _candidates(

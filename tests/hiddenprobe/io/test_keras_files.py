@@ -193,7 +193,7 @@ def test_weights_alone_keep_their_order_and_state_only_the_family(tmp_path, kind
         (layer("ReLU") | {"module": "mine"}, "mine.ReLU layer"),
         (dense("own", 4, 4) | {"module": None}, "custom.Dense layer"),
         (layer("MaxPooling2D"), "MaxPooling2D.*global average"),
-        (layer("Activation", activation="swish"), "activation, swish"),
+        (layer("Activation", activation="softsign"), "activation, softsign"),
         (layer("Activation", activation="leaky_relu"), "slope is 0.2"),
         (layer("ReLU", max_value=6), "max_value"),
     ],

@@ -85,6 +85,8 @@ def batch_norm(channels):
 RELU, TANH, FLATTEN, POOL = ("Relu",), ("Tanh",), ("Flatten",), ("GlobalAveragePool",)
 HEAD, IMAGE, PADDED = (POOL, FLATTEN, dense(4, 3)), ["N", 2, 7, 9], {"pads": [1] * 4}
 RUNNABLE = {
+    "no hidden layer": graph([1, 3], dense(3, 4), RELU),
+    "exponential units": graph([1, 3], dense(3, 4), ("Elu",), dense(4, 4), ("Selu",)),
     "scaled Gemm": graph(
         [1, 3], ("Gemm", normal(3, 4), normal(1, 4), {"alpha": 0.5, "beta": 2.0}), RELU, dense(4, 2)
     ),
@@ -167,13 +169,13 @@ REFUSED = {
     "Add.*residual": graph(IMAGE, conv(2, 4), RELU, conv(4, 4, 1), ("Add", "1", "3"), *HEAD),
     "several linear layers": graph(IMAGE, conv(2, 4), *HEAD, RELU, dense(3, 2)),
     "LeakyRelu.*0.2": graph([1, 3], dense(3, 4), ("LeakyRelu", {"alpha": 0.2}), dense(4, 2)),
-    "operator Elu": graph([1, 3], dense(3, 4), ("Elu",), dense(4, 4), ("Selu",)),
+    "operator Softsign": graph([1, 3], dense(3, 4), ("Softsign",), dense(4, 4)),
+    "Elu.*alpha": graph([1, 3], dense(3, 4), ("Elu", {"alpha": 0.5}), dense(4, 4)),
     "operator custom.Relu": graph([1, 3], dense(3, 4), ("Relu", {"domain": "custom"}), dense(4, 2)),
     "operator Erf": graph([1, 3], dense(3, 4), ("Erf",), ("Add", 1.0), ("Mul", "1", "3"), ("Mul", 0.5)),
     "Tanh.*directly follow": graph([1, 3], dense(3, 4), RELU, TANH, dense(4, 2)),
     "softmax is not its last": graph([1, 3], dense(3, 4), ("Softmax",), dense(4, 2)),
     "MatMul.*only a part": graph([1, 5, 3], ("MatMul", normal(3, 4))),
-    "no hidden layer": graph([1, 3], dense(3, 4), RELU),
     "needs float64": graph(
         [1, 1], ("Gemm", [[1.0]], [1e9]), RELU, ("Gemm", [[1.0]], [-1e9]), dtype=np.float64
     ),

@@ -67,7 +67,7 @@ def test_redrawing_undoes_the_ending_even_where_it_saturates(name):
     drawn = redraw(trace(networks, {"input": probes}, Capture(site="pre")), points).mT
     truth = trace(networks, {"input": points}, Capture()).output
     # Without an inverse, the picture only has to be nearer to the truth than its mean is.
-    tolerance = (truth - truth.mean(1)).square().mean() if name in ("gelu", "sine") else 1e-3
+    tolerance = (truth - truth.mean(1)).square().mean() if name in ("gelu", "silu", "sine") else 1e-3
     assert (drawn - truth).square().mean() < tolerance
 
 

@@ -135,7 +135,7 @@ PLAIN_CNN = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Linear(3, 2))
         (mlp(2, 3, 4), TANH | {"activation": ["tanh", "relu"]}, "2 values, for 1 hidden"),
         (mlp(2, 3, 4), TANH | {"stride": 1}, "takes no 'stride'"),
         (mlp(2, 3, 4), TANH | {"input_shape": [5]}, "takes 2 inputs"),
-        (mlp(2, 3), TANH, "two or more linear layers"),
+        (mlp(2, 4097), TANH, "4,096"),
         (PLAIN_CNN, TANH, "no place for '0.bias', '0.weight'"),
         (ResNet(), CNN, "no place for 'norm.bias'.*'family: module'"),
         (nn.Sequential(nn.Conv2d(2, 3, 3), nn.Linear(108, 2)), CNN, "do not follow one another"),

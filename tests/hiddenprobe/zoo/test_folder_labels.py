@@ -116,7 +116,7 @@ def with_labels(*cells, delimiter=","):
         (CLEAN.replace("split", "Accuracy"), "2 columns called 'accuracy'"),
         (CLEAN.replace(".pt", ""), "names no checkpoint.*It has 'a.pt', and the table 'a'"),
         ("file,accuracy\n../labels,1", "names no checkpoint"),
-        ("file,accuracy,activation\na.pt,1,swish", "line 2: activation"),
+        ("file,accuracy,activation\na.pt,1,softsign", "line 2: activation"),
         ('{"file": "a.pt",\n"accuracy": 1}', "line 1: JSON Lines"),
         (b"PK\3\4", "workbook"),
         (workbook(["notes"], more_sheets=["labels"]), "only its first sheet is read"),

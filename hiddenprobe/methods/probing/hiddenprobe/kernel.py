@@ -12,10 +12,13 @@ from torch import Tensor, nn
 
 from hiddenprobe.kernels.chunking import in_chunks
 from hiddenprobe.methods.base import Model, Shapes
-from hiddenprobe.methods.probing.hiddenprobe import novelty, ranks, summaries
+from hiddenprobe.methods.probing.hiddenprobe import novelty, ranks
+from hiddenprobe.methods.probing.hiddenprobe.blocks import LAYERS_BLOCK, picture_blocks, size_columns
 from hiddenprobe.methods.probing.hiddenprobe.inputs import ExtendedTrace
 from hiddenprobe.methods.probing.hiddenprobe.redraw import Redrawer
 from hiddenprobe.methods.probing.hiddenprobe.settings import HiddenProbeSettings
+from hiddenprobe.networks import summaries
+from hiddenprobe.probes.labels import checked_labels, label_scores
 
 MAX_COLUMNS = 1024  # of a block; a wider one is sampled
 MAX_DEVIATIONS = 6  # from the examples' mean, at which a summary is cut off
@@ -42,8 +45,13 @@ class KernelReadout(Model):
     def __init__(self, settings: HiddenProbeSettings, shapes: Shapes) -> None:
         super().__init__()
         self.layer_count = len(shapes.layers)
-        self.size_columns = summaries.size_columns(self.layer_count * shapes.numbers, MAX_COLUMNS)
+        self.size_columns = size_columns(self.layer_count * shapes.numbers, MAX_COLUMNS)
         self.redrawer = Redrawer(settings.picture, shapes.zoo) if settings.redraws else None
+        self.probe_labels = None
+        if settings.probe_labels:
+            self.probe_labels = checked_labels(
+                np.array(settings.probe_labels), shapes.probes, shapes.zoo.architecture
+            )
         for name in ("examples", "mean", "std", "mean_distance", "mixture", "knots", "limits"):
             self.register_buffer(name, torch.empty(0))
         self.head = nn.Linear(1, shapes.targets)
@@ -57,9 +65,13 @@ class KernelReadout(Model):
         if self.layer_count:
             blocks += summaries.hidden_blocks(trace, self.layer_count)
         if self.redrawer:
-            blocks += summaries.picture_blocks(self.redrawer(trace))
+            blocks += picture_blocks(self.redrawer(trace))
         if trace.weight_statistics is not None:
             blocks.append(trace.weight_statistics)
+        if self.probe_labels is not None:
+            scores = [label_scores(output, self.probe_labels) for output in trace.output.cpu().numpy()]
+            means = np.array([[by_probe.mean() for by_probe in each.values()] for each in scores])
+            blocks.append(summaries.signed_log(torch.from_numpy(means).to(trace.output.device)))
         return [_narrowed(block).to(self.head.weight.dtype) for block in blocks]
 
     def set_examples(self, blocks: list[Tensor], groups: np.ndarray) -> None:
@@ -105,7 +117,7 @@ class KernelReadout(Model):
 
     def _with_sizes(self, blocks: Sequence[Tensor]) -> list[Tensor]:
         """Return the blocks, after one with the hidden layers' sizes, which may have no columns."""
-        return [blocks[summaries.LAYERS_BLOCK if self.layer_count else 0][:, self.size_columns], *blocks]
+        return [blocks[LAYERS_BLOCK if self.layer_count else 0][:, self.size_columns], *blocks]
 
     def _standardised(self, blocks: list[Tensor]) -> tuple[Tensor, ...]:
         columns = ((torch.cat(blocks, 1) - self.mean) / self.std).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hiddenprobe.methods.base import Batch, Examples, HeldOut, Model, Objective, Precomputed
 from hiddenprobe.methods.probing.hiddenprobe import kernel_fit
+from hiddenprobe.methods.probing.hiddenprobe.blocks import weight_block
 from hiddenprobe.methods.probing.hiddenprobe.inputs import ExtendedTrace
 from hiddenprobe.methods.probing.hiddenprobe.kernel import KernelReadout
 from hiddenprobe.methods.probing.hiddenprobe.neural import NeuralReadout
@@ -17,7 +18,6 @@ from hiddenprobe.methods.probing.hiddenprobe.settings import (
     MIN_COMPARED_GROUPS,
     HiddenProbeSettings,
 )
-from hiddenprobe.methods.probing.hiddenprobe.summaries import weight_block
 from hiddenprobe.methods.probing.model import ProbingModel
 from hiddenprobe.methods.settings import Defaults
 from hiddenprobe.networks.batch import NetworkBatch

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from hiddenprobe.kernels.dropout import Dropout
 from hiddenprobe.methods.base import Model, Shapes
-from hiddenprobe.methods.layers import mlp, signed_log
+from hiddenprobe.methods.layers import mlp
 from hiddenprobe.methods.probing.hiddenprobe.redraw import Redrawer
 from hiddenprobe.methods.probing.hiddenprobe.settings import HiddenProbeSettings
-from hiddenprobe.methods.probing.hiddenprobe.summaries import sampled_columns
 from hiddenprobe.methods.probing.picture import PictureReader, orientations
 from hiddenprobe.networks.reductions import EPSILON
+from hiddenprobe.networks.summaries import sampled_columns, signed_log
 from hiddenprobe.networks.trace import Trace
 
 BANDS = 4  # frequencies in a layer's position code

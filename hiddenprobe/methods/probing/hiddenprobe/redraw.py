@@ -23,6 +23,7 @@ from hiddenprobe.zoo.info import ZooInfo
 RIDGE = 1e-6  # of a neuron's own energy: about what rounding responses to half precision adds to it
 MIN_NORM = 1e-3  # a neuron that answers the probes more faintly is not scaled up to the others
 MARGIN = 1e-6  # how near to the end of an activation's range an output can still be inverted
+SELU_SCALE, SELU_FLOOR = 1.0507009873554805, 1.7580993408473766
 CPU_NUMBERS, GPU_NUMBERS = 2**21, 2**27  # of one layer's values, over the networks that are drawn at once
 
 
@@ -104,6 +105,10 @@ def _invert(activation: str, output: Tensor) -> tuple[Tensor, Tensor] | None:
         return output, output > MARGIN
     if activation == "leaky_relu":
         return functional.leaky_relu(output, 100), everywhere
+    if activation in ("elu", "selu"):
+        scale, floor = (1, 1) if activation == "elu" else (SELU_SCALE, SELU_FLOOR)
+        below = (output / floor).clamp(MARGIN - 1, 0).log1p()
+        return (output / scale).clamp(min=0) + below, output / floor > 1e3 * MARGIN - 1
     if activation == "softplus":
         positive = output.clamp(min=MARGIN)
         return positive + (-torch.expm1(-positive)).log(), output > MARGIN

@@ -52,6 +52,11 @@ class HiddenProbeSettings(HiddenLayerSettings):
         description="Whether a joint fit's kernel head also reads statistics of the weights. A cached fit "
         "has only traces.",
     )
+    probe_labels: tuple[tuple[float, ...], ...] | None = Field(
+        None,
+        exclude_if=lambda labels: labels is None,
+        description="Where a predictor keeps `probes.labels`. Give them there, and not here.",
+    )
     width: PositiveInt = Field(128, description="The width of a neuron's token and of the readout.")
     depth: PositiveInt = Field(
         1, description="Linear layers that a token passes once it has its layer's position."
@@ -118,7 +123,11 @@ class HiddenProbeSettings(HiddenLayerSettings):
         return "it has the kernel head" if self.head == "kernel" else None
 
     def capture(self) -> Capture:
-        return Capture(layers=self.layers, site="pre" if self.picture else "post")
+        return Capture(
+            layers=self.layers,
+            site="pre" if self.picture else "post",
+            predictions=self.probe_labels is not None,
+        )
 
 
 def _is_small(sizes: SplitSizes) -> bool:

@@ -17,7 +17,6 @@ from hiddenprobe.networks.architecture_table import upload
 from hiddenprobe.networks.batch import NetworkBatch
 from hiddenprobe.networks.layered.family import LayeredFamily
 from hiddenprobe.networks.reference_batch import without_repeats
-from hiddenprobe.networks.registry import get_family
 from hiddenprobe.zoo.info import ZooInfo
 
 STATISTICS = 7
@@ -40,11 +39,12 @@ def statistics(tensors: Tensor) -> Tensor:
 class Statistics(nn.Module):
     """A reader of (B, size) statistics: those of each tensor in turn, then zeros for a network with fewer.
 
-    A chain of layers that is deeper than the zoo's deepest has its last hidden layers passed over.
+    If it `takes_deeper` chains of layers than the zoo's deepest, it passes over their last hidden layers.
     """
 
-    def __init__(self, zoo: ZooInfo) -> None:
+    def __init__(self, zoo: ZooInfo, takes_deeper: bool = False) -> None:
         super().__init__()
+        self.takes_deeper = takes_deeper and isinstance(zoo.family, LayeredFamily)
         self.tensors = len(zoo.architecture.tensors())
         self.size = STATISTICS * self.tensors
 
@@ -53,8 +53,7 @@ class Statistics(nn.Module):
         return "statistics", self.tensors
 
     def check_compatible(self, architecture: Architecture) -> None:
-        is_chain = isinstance(get_family(architecture.family), LayeredFamily)
-        if (count := len(architecture.tensors())) > self.tensors and not is_chain:
+        if (count := len(architecture.tensors())) > self.tensors and not self.takes_deeper:
             raise InputError(f"it has {count} tensors, where the zoo's largest has {self.tensors}")
 
     def forward(self, networks: NetworkBatch) -> Tensor:
@@ -72,7 +71,7 @@ class StatNN(WeightModel):
 
     def __init__(self, settings: StatNNSettings, zoo: ZooInfo) -> None:
         super().__init__()
-        self.statistics, width = Statistics(zoo), settings.width
+        self.statistics, width = Statistics(zoo, takes_deeper=True), settings.width
         if sections := zoo.family.tensor_sections(zoo.architecture):
             branch_slots, self.raw_slots = [sections.blocks, sections.head], sections.embedding
         else:

@@ -41,7 +41,7 @@ class Trees(Model):
                 "steps, such as 'statnn'."
             )
         self.settings, self.objective, self.targets = settings, task.objective, task.outputs
-        self.reader = Statistics(zoo) if settings.features == "statistics" else Stack(zoo)
+        self.reader = Statistics(zoo, takes_deeper=True) if settings.features == "statistics" else Stack(zoo)
         self.slots = tuple(range(len(zoo.envelope)))
         if sections := zoo.family.tensor_sections(zoo.architecture):
             self.slots = tuple(slot for section in sections for slot in section)

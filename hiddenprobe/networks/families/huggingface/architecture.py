@@ -72,6 +72,12 @@ class HuggingFaceArchitecture(Architecture):
         return self.base.digest if self.base and self.subtracts_base else None
 
     @property
+    def predicts(self) -> Literal["likelihoods", "values"] | None:
+        if self.head == "causal" and self.vocabulary:
+            return "likelihoods"
+        return None if self.head in ("classes", "choice") else "values"
+
+    @property
     def input_encoding(self) -> tuple[int, bool, bool, str | None]:
         return self.vocabulary, self.has_tokenizer, self.knows_prompts, self.image_processor
 

@@ -15,7 +15,7 @@ from hiddenprobe.networks.families.huggingface.architecture import HuggingFaceAr
 from hiddenprobe.networks.families.huggingface.config import HuggingFaceConfig
 from hiddenprobe.networks.families.huggingface.inputs import input_facts
 from hiddenprobe.networks.families.huggingface.libraries import refusing
-from hiddenprobe.networks.families.huggingface.responses import Inputs, Output, respond
+from hiddenprobe.networks.families.huggingface.responses import Inputs, OutputRule, respond
 from hiddenprobe.networks.family import OpenedFolder
 from hiddenprobe.networks.references import digest_of
 
@@ -35,9 +35,9 @@ def describe(name: str, config: HuggingFaceConfig) -> OpenedFolder:
         places = [path, *([os.path.dirname(path)] if folder.name.startswith("checkpoint-") else [])]
         places += [fields["base"].path] if "base" in fields else []
         facts = input_facts(model, places, config)
-        output = Output(heads.head_of(type(model).__name__, model.config))
+        output = OutputRule(heads.head_of(type(model).__name__, model.config))
         if is_sentence_model:
-            output = Output("sentence", sentences.SentenceHead(folder))
+            output = OutputRule("sentence", sentences.SentenceHead(folder))
         has_more_blocks = is_adapter and adapters.base_blocks(folder)
         outputs, widths = _sizes(
             adapters.with_adapter(model, folder) if has_more_blocks else model, output, facts.blank
@@ -73,7 +73,7 @@ def describe(name: str, config: HuggingFaceConfig) -> OpenedFolder:
     return OpenedFolder(architecture, hub.reference_to(folder, path, **settings), tuple(warnings))
 
 
-def _sizes(model: Any, output: Output, blank: Tensor) -> tuple[int, tuple[int, ...]]:
+def _sizes(model: Any, output: OutputRule, blank: Tensor) -> tuple[int, tuple[int, ...]]:
     """Return the model's number of outputs and its blocks' widths. A base runs once for all its adapters."""
     known = {} if output.sentence_head else vars(model).setdefault("_hiddenprobe_sizes", {})
     key = type(model), blank.shape
@@ -88,7 +88,7 @@ def _sizes(model: Any, output: Output, blank: Tensor) -> tuple[int, tuple[int, .
     return known[key]
 
 
-def _can_take_soft_prompts(model: Any, output: Output, width: int) -> bool:
+def _can_take_soft_prompts(model: Any, output: OutputRule, width: int) -> bool:
     if type(model) not in _takes_soft_prompts:
         _takes_soft_prompts[type(model)] = False
         with suppress(Unreadable), refusing("it"):

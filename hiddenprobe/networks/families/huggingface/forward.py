@@ -28,7 +28,7 @@ from hiddenprobe.networks.families.huggingface.lora import LoraBatch, NotBatchab
 from hiddenprobe.networks.families.huggingface.responses import (
     BlockResponses,
     Inputs,
-    Output,
+    OutputRule,
     max_tokens,
     respond,
 )
@@ -62,7 +62,7 @@ def run(networks: ReferenceBatch, routes: Routes, capture: Capture) -> tuple[Ten
     for (key, *_), rows in grouped(range(len(networks)), settings.__getitem__).items():
         first, groups = architectures[rows[0]], inputs[key]
         base = None
-        if first.subtracts_base:
+        if first.subtracts_base and not capture.predictions:
             with _naming(networks.references[rows[0]]):
                 base = _respond_as_base(first, groups, learns)
             if not learns and not any(architecture.adapter for architecture in architectures):
@@ -70,7 +70,7 @@ def run(networks: ReferenceBatch, routes: Routes, capture: Capture) -> tuple[Ten
         chunks = list(_chunks(rows, networks, groups, learns))
         for chunk in chunks:
             references = [networks.references[row] for row in chunk]
-            respond_chunk = partial(_respond, architectures[chunk[0]], references, groups, learns)
+            respond_chunk = partial(_respond, architectures[chunk[0]], references, groups, learns, capture)
             # Running a chunk again in the backward pass keeps only one chunk's models and states in memory.
             output, blocks = (
                 checkpoint(lambda _, function=respond_chunk: function(), probes, use_reentrant=False)
@@ -116,12 +116,17 @@ def _chunks(
 
 
 def _respond(
-    architecture: HuggingFaceArchitecture, references: list[Reference], groups: list[Inputs], learns: bool
+    architecture: HuggingFaceArchitecture,
+    references: list[Reference],
+    groups: list[Inputs],
+    learns: bool,
+    capture: Capture,
 ) -> BlockResponses:
     kind, device = resident.kind_of(architecture), groups[0].values.device
     with _naming(references[0]):
         folders = list(map(folder_of, references))
-        output = _output_of(architecture, folders[0])
+        scores_probe = capture.predictions and architecture.predicts == "likelihoods"
+        output = _output_of(architecture, folders[0])._replace(scores_probe=scores_probe)
         if not architecture.adapter:
             return respond(
                 resident.whole_model(references[0], kind, device, keep=learns).model, output, groups
@@ -144,13 +149,13 @@ def _respond(
         )
 
 
-def _output_of(architecture: HuggingFaceArchitecture, folder: Path) -> Output:
+def _output_of(architecture: HuggingFaceArchitecture, folder: Path) -> OutputRule:
     if architecture.head != "sentence":
-        return Output(architecture.head)
+        return OutputRule(architecture.head)
     return (
-        Output("sentence", sentences.SentenceHead(folder))
+        OutputRule("sentence", sentences.SentenceHead(folder))
         if sentences.is_sentence_model(folder)
-        else Output("none")
+        else OutputRule("none")
     )
 
 

@@ -43,12 +43,13 @@ class Inputs(NamedTuple):
         return max(1, self.values.shape[-2 if self.values.ndim > 2 else -1 :].numel() // 256)
 
 
-class Output(NamedTuple):
+class OutputRule(NamedTuple):
     """How a model's result becomes its output."""
 
     head: Head
     sentence_head: Callable[[Any, int], Tensor] | None = None
     vocabulary: int | None = None  # the logits that count. A base may have been given room for more.
+    scores_probe: bool = False  # whether a causal model gives the likelihood of the probe itself
 
 
 class BlockResponses(NamedTuple):
@@ -61,7 +62,7 @@ def max_tokens(device: torch.device) -> int:
 
 
 def respond(
-    model: Any, output: Output, groups: Sequence[Inputs], adapters: LoraBatch | None = None
+    model: Any, output: OutputRule, groups: Sequence[Inputs], adapters: LoraBatch | None = None
 ) -> BlockResponses:
     """Return the responses of `model`, or of each of the `adapters` on it."""
     copies, parts = adapters.size if adapters else 1, []
@@ -78,7 +79,7 @@ def respond(
     return BlockResponses(outputs, blocks)
 
 
-def _run(model: Any, output: Output, inputs: Inputs) -> list[Tensor]:
+def _run(model: Any, output: OutputRule, inputs: Inputs) -> list[Tensor]:
     """Return the output and each block's mean, with a row for each of the inputs."""
     plain = model.get_base_model() if isinstance(model, peft.PeftModel) else model
     arguments = _arguments(plain, output.head, inputs)
@@ -91,7 +92,8 @@ def _run(model: Any, output: Output, inputs: Inputs) -> list[Tensor]:
 
     with ExitStack() as context:
         context.enter_context(Float32Arithmetic())
-        if output.head in ("causal", "masked") and (decoder := plain.get_output_embeddings()) is not None:
+        reads_one_position = output.head in ("causal", "masked") and not output.scores_probe
+        if reads_one_position and (decoder := plain.get_output_embeddings()) is not None:
             # The product with the vocabulary is linear, and costs too much to compute at every position.
             hook = decoder.register_forward_pre_hook(lambda _, given: (one_position(given[0]), *given[1:]))
             context.enter_context(hook)
@@ -99,6 +101,8 @@ def _run(model: Any, output: Output, inputs: Inputs) -> list[Tensor]:
         result = (model if is_text else plain)(**arguments, output_hidden_states=True)
 
     blocks = list(_block_means(result, own))
+    if output.scores_probe:
+        return [_likelihoods(result.logits[:, own], inputs.values), *blocks]
     if output.head in ("causal", "masked", "seq2seq"):
         logits = result.logits if output.head == "seq2seq" else one_position(result.logits)
         return [summarise_logits(logits[:, 0, : output.vocabulary]), *blocks]
@@ -123,6 +127,17 @@ def _run(model: Any, output: Output, inputs: Inputs) -> list[Tensor]:
         for each in predictions
     ]
     return [torch.cat(summaries, 1), *blocks]
+
+
+def _likelihoods(logits: Tensor, ids: Tensor) -> Tensor:
+    """Return (N, 2): the log-likelihood of each probe's tokens after its first, and their number."""
+    losses = torch.stack(
+        [
+            functional.cross_entropy(own[:-1], tokens[1:], reduction="sum")
+            for own, tokens in zip(logits, ids, strict=True)
+        ]
+    )
+    return torch.stack([-losses, torch.full_like(losses, ids.shape[1] - 1)], 1)
 
 
 def _arguments(model: Any, head: Head, inputs: Inputs) -> dict[str, Tensor]:

@@ -10,21 +10,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hiddenprobe.methods.layers import signed_log
-from hiddenprobe.methods.probing.hiddenprobe.level_sets import minkowski_functionals
-from hiddenprobe.methods.weights.statnn.model import STATISTICS, statistics
 from hiddenprobe.networks.architecture import Architecture
-from hiddenprobe.networks.architecture_table import map_architectures, upload
-from hiddenprobe.networks.batch import NetworkBatch
+from hiddenprobe.networks.architecture_table import map_architectures
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.trace import Trace
 
 FLOOR = 1e-4  # sizes below it count as equal
-WEIGHT_UNIT = 1e-3  # weights' statistics are logarithmic above it
 DIRECTIONS = 4  # the principal components of a layer whose share of the variance is kept
 LAYER_STATISTICS = 5 * 7 + DIRECTIONS
-LAYERS_BLOCK = 3  # the first of `hidden_blocks`, which follow `output_blocks`
-SIZES = (1, 2)  # among a layer's statistics: its units' mean logarithms of spread and of size
+
+
+def signed_log(values: Tensor) -> Tensor:
+    """Return sign(x) log(1 + |x|). Responses span orders of magnitude, and this needs no other network."""
+    return values.abs().log1p() * values.detach().sign()
 
 
 def output_blocks(output: Tensor) -> list[Tensor]:
@@ -51,29 +49,6 @@ def hidden_blocks(trace: Trace, layer_count: int) -> list[Tensor]:
     return [layers[..., :LAYER_STATISTICS].flatten(1), layers[..., LAYER_STATISTICS:].flatten(1)]
 
 
-def picture_blocks(pictures: Tensor) -> list[Tensor]:
-    """Given (B, C, side, ...), return the picture, and the topology and the size of its level sets."""
-    functionals = signed_log(minkowski_functionals(pictures.mean(1)))
-    return [signed_log(pictures).flatten(1), functionals[:, 0], functionals[:, 1:].flatten(1)]
-
-
-def weight_block(networks: NetworkBatch, largest: Architecture) -> Tensor:
-    """Return StatNN's statistics, for as many matrices and then vectors as the zoo's `largest` has."""
-    wanted = _matrices_and_vectors(largest)
-    block = torch.zeros(len(networks), sum(map(len, wanted)), STATISTICS, device=networks.values.device)
-    for rows, architecture, tensors in networks.by_architecture():
-        by_tensor = torch.stack([statistics(tensor.float()) for tensor in tensors], 1)
-        by_tensor = functional.pad(by_tensor, (0, 0, 0, 1))  # slot -1 stands for a kind that it lacks
-        slots = [
-            (own or [-1])[position]
-            for own, theirs in zip(_matrices_and_vectors(architecture), wanted, strict=True)
-            for position in _spread(len(own), len(theirs))
-        ]
-        block[upload(rows, block.device)] = by_tensor[:, slots]
-    block[:, :, 1].sqrt_()  # the variance
-    return signed_log(block / WEIGHT_UNIT).flatten(1)
-
-
 def sampled_columns(width: int, most: int) -> Tensor:
     """Return up to `most` of `width` indices. Steps of the golden ratio fall in with no period of a block."""
     if width <= most:
@@ -82,18 +57,7 @@ def sampled_columns(width: int, most: int) -> Tensor:
     return torch.from_numpy(np.unique((positions * width).astype(int)))
 
 
-def size_columns(layer_count: int, most: int) -> list[int]:
-    """Return where the layers' sizes lie in their block, once that is sampled down to `most` columns."""
-    kept = sampled_columns(layer_count * LAYER_STATISTICS, most).tolist()
-    return [position for position, column in enumerate(kept) if column % LAYER_STATISTICS in SIZES]
-
-
-def _matrices_and_vectors(architecture: Architecture) -> tuple[list[int], list[int]]:
-    ranks = list(enumerate(map(len, architecture.tensors().values())))
-    return [slot for slot, rank in ranks if rank > 1], [slot for slot, rank in ranks if rank <= 1]
-
-
-def _spread(available: int, count: int) -> list[int]:
+def spread(available: int, count: int) -> list[int]:
     """Return `count` evenly spaced indices, from the first to the last of those available."""
     return np.linspace(0, max(0, available - 1), count).round().astype(int).tolist()
 
@@ -108,7 +72,7 @@ def _layers(architecture: Architecture, hidden: Tensor, capture: Capture, layer_
         else [hidden.new_zeros(len(hidden), 1, *hidden.shape[2:])]
     )
     described = torch.stack([_layer(layer.double().movedim(3, 1)) for layer in layers], 1)
-    return described[:, _spread(len(layers), layer_count)]
+    return described[:, spread(len(layers), layer_count)]
 
 
 def _layer(units: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""How well `rank` orders sweeps on Fashion-MNIST."""

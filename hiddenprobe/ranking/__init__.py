@@ -1,0 +1,1 @@
+"""Which networks are best, from their outputs on a few inputs, and from any scores that are known."""

@@ -1,0 +1,162 @@
+"""What a ranking keeps of each network, from this process or from the cache."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from hiddenprobe.core.errors import InputError
+from hiddenprobe.io.checkpoint import LoadedNetwork
+from hiddenprobe.io.find import runs_of
+from hiddenprobe.io.log import ReadingLog
+from hiddenprobe.io.sources import Source
+from hiddenprobe.networks import summaries
+from hiddenprobe.networks.architecture import Architecture
+from hiddenprobe.networks.capture import Capture
+from hiddenprobe.networks.config import ArchitectureConfig
+from hiddenprobe.networks.family import Bank
+from hiddenprobe.networks.trace import Trace
+from hiddenprobe.probes.banks import make_bank
+from hiddenprobe.probes.labels import ProbeTask, checked_labels
+from hiddenprobe.ranking.settings import capture_for
+from hiddenprobe.zoo.groups import near_copy_numbers
+from hiddenprobe.zoo.inventory import Inventory, NetworkFacts
+from hiddenprobe.zoo.prober import Prober
+
+MAX_OUTPUTS = 2**28  # of all networks on all probes
+FEW_OTHERS = 4
+LAYERS, MAX_COLUMNS = 3, 512  # that a network's summaries stand for, and of each of their blocks
+
+
+class Candidate(NamedTuple):
+    """A network to rank. One that diverged has only a name."""
+
+    name: str
+    architecture: Architecture | None = None
+    output: np.ndarray | None = None  # (N, C)
+    hidden_summaries: tuple[np.ndarray, ...] = ()  # only on random probes
+    run: str = ""
+
+
+class Ran(NamedTuple):
+    networks: list[Candidate]
+    has_real_inputs: bool
+    warnings: list[str]
+
+
+def candidates_in(trace: Trace, names: Sequence[str]) -> Iterator[Candidate]:
+    blocks = []
+    if trace.capture.layers is None:
+        blocks = [
+            block[:, summaries.sampled_columns(block.shape[1], MAX_COLUMNS)].float().numpy()
+            for block in map(torch.Tensor.cpu, summaries.hidden_blocks(trace, LAYERS))
+        ]
+    outputs = trace.output.float().cpu().numpy()
+    for row, (name, architecture) in enumerate(zip(names, trace.architectures, strict=True)):
+        hidden = tuple(block[row] for block in blocks)
+        is_finite = all(np.isfinite(each).all() for each in (outputs[row], *hidden))
+        yield Candidate(name, architecture, outputs[row], hidden) if is_finite else Candidate(name)
+
+
+def collected(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Return them all, but refuse at once networks that answer different questions, or too many outputs."""
+    kept, first, size = [], None, 0
+    for each in candidates:
+        kept.append(each)
+        if each.output is None or each.architecture is None:
+            continue
+        first = first or (each.name, each.output.shape[1], each.architecture.predicts)
+        if first[1:] != (each.output.shape[1], each.architecture.predicts):
+            raise InputError(
+                f"{each.name} has {each.output.shape[1]} outputs and {first[0]} has {first[1]}, or they "
+                "are of different kinds. Only networks for one task can be ranked together."
+            )
+        if (size := size + each.output.size) > MAX_OUTPUTS:
+            raise InputError(
+                f"the networks' outputs on the probes are over {MAX_OUTPUTS:,} numbers, which is the limit. "
+                "Give fewer probes."
+            )
+    return kept
+
+
+def with_runs(
+    candidates: list[Candidate], logged: Mapping[str, str | None], facts: Sequence[NetworkFacts]
+) -> list[Candidate]:
+    """Give each its training run: the one that its logs name, or else that of its near copies."""
+    others = [each for each in facts if not logged.get(each.name)]
+    numbers: Any = np.where(_crowd(others), -1, near_copy_numbers(others)) if others else []
+    found = {each.name: f"near copies {number}" for each, number in zip(others, numbers, strict=True)}
+    return [
+        each._replace(run=logged.get(each.name) or found.get(each.name, each.name)) for each in candidates
+    ]
+
+
+def _crowd(facts: Sequence[NetworkFacts]) -> np.ndarray:
+    """Return which networks are in a majority of almost equal ones.
+
+    Near copies are judged by the median distance, which such a majority sets itself. The others must lie far
+    from it, so that the fine-tunes of one base are not taken for one run.
+    """
+    sketches = np.array([np.frombuffer(each.sketch, np.float32) for each in facts], np.float64)
+    centre = np.median(sketches, 0)
+    distances = np.linalg.norm(sketches - centre, axis=1)
+    of_others = np.sort(distances)[-FEW_OTHERS:].min()
+    is_near = distances < min(0.1 * of_others, 0.2 * np.linalg.norm(centre))
+    return is_near & (is_near.mean() > 0.5)
+
+
+@dataclass
+class CandidateProber(Prober[Candidate]):
+    labels: np.ndarray | None = None
+    task: ProbeTask | None = None
+    inventory: Inventory = field(default_factory=Inventory)
+
+    @property
+    def has_real_inputs(self) -> bool:
+        return self.probes is not None and not isinstance(self.probes, Integral)
+
+    @property
+    def capture(self) -> Capture:
+        return capture_for(self.has_real_inputs)
+
+    def bank_for(self, architecture: Architecture) -> tuple[Bank, list[str]]:
+        bank, warnings = make_bank(self.probes, architecture, self.config.input_range)
+        if self.labels is not None:  # now, and not after every network has run
+            checked_labels(self.labels, sum(map(len, bank.values())), architecture, self.task)
+        return bank, warnings
+
+    def keep(self, trace: Trace, networks: list[LoadedNetwork]) -> Iterable[Candidate]:
+        for network in networks:
+            self.inventory.add(network)
+        return candidates_in(trace, [network.name for network in networks])
+
+    def diverged(self, name: str) -> Candidate:
+        return Candidate(name)
+
+
+def run_networks(
+    sources: Iterable[Source],
+    config: ArchitectureConfig,
+    probes: Any,
+    device: torch.device | str,
+    log: ReadingLog,
+    labels: np.ndarray | None = None,
+    task: ProbeTask | None = None,
+) -> Ran:
+    """Run each network once, in the order of the sources."""
+    prober, locations = CandidateProber(config, probes, device, labels=labels, task=task), dict[str, Any]()
+
+    def noted() -> Iterator[Source]:
+        for source in sources:
+            locations[source.name] = source.location if source.files() or source.objects else None
+            yield source
+
+    candidates = collected(prober.respond(noted(), log))
+    runs = runs_of(list(filter(None, locations.values())))
+    logged = {name: runs.get(location) for name, location in locations.items()}
+    return Ran(
+        with_runs(candidates, logged, prober.inventory.networks), prober.has_real_inputs, prober.warnings
+    )
