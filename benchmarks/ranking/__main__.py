@@ -12,10 +12,13 @@ import torch
 
 import hiddenprobe
 from benchmarks.ranking.sweeps import SHIFTS, TEST_IMAGES, mlp, outputs_of
+from hiddenprobe.io.find import find_networks
+from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
+from hiddenprobe.networks.registry import parse_config
 from hiddenprobe.ranking.evidence import Evidence
 from hiddenprobe.ranking.result import Ranking
-from hiddenprobe.ranking.running import Candidate
+from hiddenprobe.ranking.running import Candidate, run_networks
 from hiddenprobe.tasks.metrics import kendall_tau
 from hiddenprobe.zoo.builders.data import load_data
 
@@ -86,6 +89,21 @@ def one_draw(
     yield "stand-out is first, accuracy", (seen.argmax(2) == labels[given]).mean(1).argmax() == len(runs)
 
 
+def without_inputs(public: Path, truth: np.ndarray, draws: int) -> None:
+    """Print what known scores alone give, with the hidden responses to random probes and without them."""
+    config = parse_config({"family": "mlp", "activation": "relu", "input_range": [0, 1]})
+    networks = run_networks(
+        find_networks([str(public)], config, ReadingLog()), config, None, "cpu", ReadingLog()
+    ).networks
+    outputs_only = [each._replace(hidden_summaries=()) for each in networks]
+    for title, candidates in (("hidden responses too", networks), ("outputs alone", outputs_only)):
+        ranking, figures = Ranking(Evidence(candidates, False), {}, False), defaultdict(list)
+        for seed in range(draws):
+            for name, value in evaluations(title, ranking, truth, np.random.default_rng(seed)):
+                figures[name].append(value)
+        print(*(f"{name:70} {np.mean(values):.3f}" for name, values in sorted(figures.items())), sep="\n")
+
+
 def speed(width: int, count: int = 100) -> None:
     probes, labels = torch.rand(128, 784), torch.randint(10, (128,))
     with tempfile.TemporaryDirectory() as folder:
@@ -119,7 +137,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--public", type=Path, help="a Keras Tuner sweep of ReLU MLPs on the same data")
     parser.add_argument("--folder", type=Path, default="runs/ranking", help="keeps the networks' outputs")
-    parser.add_argument("--inputs", type=int, nargs="+", default=[32, 128, 512])
+    parser.add_argument("--inputs", type=int, nargs="*", default=[32, 128, 512])
     parser.add_argument("--draws", type=int, default=20)
     parser.add_argument(
         "--development", action="store_true", help="use the images that constants are chosen on"
@@ -140,6 +158,9 @@ def main() -> None:
     sweeps = {
         name: outputs_of(name, data, arguments.folder, arguments.public) for name in [*names, "stand-out"]
     }
+    if arguments.public:
+        truth = (sweeps["public"]["same"][:, pool].argmax(2) == data.y_test[pool]).mean(1)
+        without_inputs(arguments.public, truth, arguments.draws)
     for count in arguments.inputs:
         figures = defaultdict[str, dict[tuple[str, str], list[float]]](lambda: defaultdict(list))
         for shift, name in ((shift, name) for shift in SHIFTS for name in names):

@@ -114,10 +114,10 @@ def label_scores(output: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray
     """Return (N,) scores of one network's (N, C) outputs. Higher is better. The first is the usual one."""
     if labels.ndim == 2:
         errors, variance = output - labels, labels.var(0).mean() or 1
-        return {
-            "r2": 1 - np.square(errors).mean(1) / variance,
-            "closeness": -np.abs(errors).mean(1) / variance**0.5,
-        }
+        squares, spreads = (np.square(each).mean(1) / variance for each in (errors, labels - labels.mean(0)))
+        # The last term has a mean of 0. It carries the luck in the labels' own variance into the intervals.
+        r2 = 1 - squares + squares.mean() * (spreads - spreads.mean())
+        return {"r2": r2, "closeness": -np.abs(errors).mean(1) / variance**0.5}
     logits, rows = as_logits(output), np.arange(len(labels))
     scores = {"accuracy": (logits.argmax(1) == labels).astype(float)}
     for prefix, probabilities in (("", softmax(logits)), ("scaled_", scaled_softmax(logits))):

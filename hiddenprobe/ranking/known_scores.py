@@ -66,15 +66,16 @@ def from_features(blocks: Sequence[np.ndarray], rows: np.ndarray, scores: np.nda
     processes = [_process(nothing, kernel, rows, ranks) for kernel in _kernels(blocks, rows)]
     knots, first = np.unique(ranks, return_index=True)
     values, third = scores[first], max(1, len(knots) // 3)
+    # Beyond the known scores, the line goes on as steeply as over their last third. Those that were chosen
+    # for being good lie close together, so it is never flat.
+    below, above = (
+        max((values[end] - values[inner]) / (knots[end] - knots[inner]), scores.std() / 4)
+        for end, inner in ((0, third), (-1, -1 - third))
+    )
 
-    def as_scores(estimates: np.ndarray) -> np.ndarray:
-        below = (values[third] - values[0]) / (knots[third] - knots[0]) * (estimates - knots[0]).clip(max=0)
-        above = (
-            (values[-1] - values[-1 - third])
-            / (knots[-1] - knots[-1 - third])
-            * (estimates - knots[-1]).clip(min=0)
-        )
-        return np.interp(estimates, knots, values) + below + above
+    def as_scores(ranks: np.ndarray) -> np.ndarray:
+        beyond = below * (ranks - knots[0]).clip(max=0) + above * (ranks - knots[-1]).clip(min=0)
+        return np.interp(ranks, knots, values) + beyond
 
     return Estimates(*map(as_scores, _averaged(processes)))
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from hiddenprobe.core.storage import Location
-from hiddenprobe.training import trainer
+from hiddenprobe.training import steps, trainer
 from hiddenprobe.training.loading import load_networks
 from hiddenprobe.zoo.info import ZooInfo
 from pipeline.config.experiment import load
@@ -41,4 +41,4 @@ def test_two_workers_match_one_and_score_every_network_once(cluster, finished):
         assert curve == [pytest.approx(row, rel=1e-3) for row in expected]
         rows = finished.table(title, *flags).filter(split="test")
         assert rows["model_id"].to_list() == test.rows["model_id"].to_pylist()
-        np.testing.assert_allclose(rows["prediction"], trainer.predict(alone, test), atol=1e-4)
+        np.testing.assert_allclose(rows["prediction"], steps.predict(alone, test), atol=1e-4)

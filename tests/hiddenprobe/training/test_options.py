@@ -17,7 +17,7 @@ from torch.testing import assert_close
 from hiddenprobe.methods.spec import resolve_method
 from hiddenprobe.methods.train_settings import Loss, Precision, Schedule, TrainSettings
 from hiddenprobe.methods.weights.inputs import observing
-from hiddenprobe.training import evaluation, trainer
+from hiddenprobe.training import steps, trainer
 from hiddenprobe.training.data import SplitDataset
 from tests.support.zoos import alike, batch_of, info_of
 
@@ -303,7 +303,7 @@ def test_compile_runs_inductors_code_in_steps_and_not_in_predictions(tmp_path, m
         assert_a_fit_equals_the_plain_loop(predictor)
         assert len(calls) == 2 * 4  # both graphs in each step, and neither in an evaluation
         calls.clear()
-        evaluation.evaluate(predictor, examples(VAL, torch.float64), "val")
+        steps.predict(predictor, examples(VAL, torch.float64))
         assert not calls
 
 
