@@ -18,7 +18,7 @@ from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.registry import parse_config
 from hiddenprobe.ranking.evidence import Evidence
 from hiddenprobe.ranking.result import Ranking
-from hiddenprobe.ranking.running import Candidate, run_networks
+from hiddenprobe.ranking.running import Contender, run_networks
 from hiddenprobe.tasks.metrics import kendall_tau
 from hiddenprobe.zoo.builders.data import load_data
 
@@ -30,7 +30,7 @@ Figures = Iterator[tuple[str, float]]
 
 def ranked(outputs: np.ndarray, runs: np.ndarray, labels: np.ndarray | None) -> Ranking:
     networks = [
-        Candidate(f"{row:03}", ANY_CLASSIFIER, output, (), str(run))
+        Contender(f"{row:03}", ANY_CLASSIFIER, output, (), str(run))
         for row, (output, run) in enumerate(zip(outputs, runs, strict=True))
     ]
     return Ranking(Evidence(networks, True, None if labels is None else labels[:, None]), {}, False)
@@ -96,8 +96,8 @@ def without_inputs(public: Path, truth: np.ndarray, draws: int) -> None:
         find_networks([str(public)], config, ReadingLog()), config, None, "cpu", ReadingLog()
     ).networks
     outputs_only = [each._replace(hidden_summaries=()) for each in networks]
-    for title, candidates in (("hidden responses too", networks), ("outputs alone", outputs_only)):
-        ranking, figures = Ranking(Evidence(candidates, False), {}, False), defaultdict(list)
+    for title, contenders in (("hidden responses too", networks), ("outputs alone", outputs_only)):
+        ranking, figures = Ranking(Evidence(contenders, False), {}, False), defaultdict(list)
         for seed in range(draws):
             for name, value in evaluations(title, ranking, truth, np.random.default_rng(seed)):
                 figures[name].append(value)

@@ -7,13 +7,15 @@ T = TypeVar("T")
 BATCH_BYTES = 64 * 2**20
 
 
-def in_batches(items: Iterable[T], bytes_of: Callable[[T], int], max_count: int) -> Iterator[list[T]]:
-    """Yield lists of at most `max_count` items. One ends early once it holds BATCH_BYTES."""
+def in_batches(
+    items: Iterable[T], bytes_of: Callable[[T], int], max_count: int, max_bytes: int | None = None
+) -> Iterator[list[T]]:
+    """Yield lists of at most `max_count` items. One ends once it holds `max_bytes`, or BATCH_BYTES."""
     batch, size = list[T](), 0
     for item in items:
         batch.append(item)
         size += bytes_of(item)
-        if len(batch) == max_count or size >= BATCH_BYTES:
+        if len(batch) == max_count or size >= (max_bytes or BATCH_BYTES):
             yield batch
             batch, size = [], 0
     if batch:

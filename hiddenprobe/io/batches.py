@@ -16,8 +16,10 @@ from hiddenprobe.networks.reference_batch import ReferenceBatch
 from hiddenprobe.networks.registry import get_family
 
 
-def batched(networks: Iterable[LoadedNetwork], max_count: int) -> Iterator[list[LoadedNetwork]]:
-    return in_batches(networks, lambda network: network.weights.nbytes, max_count)
+def batched(
+    networks: Iterable[LoadedNetwork], max_count: int, max_bytes: int | None = None
+) -> Iterator[list[LoadedNetwork]]:
+    return in_batches(networks, lambda network: network.weights.nbytes, max_count, max_bytes)
 
 
 def batch_of(loaded: Sequence[LoadedNetwork]) -> NetworkBatch:

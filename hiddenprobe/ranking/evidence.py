@@ -11,7 +11,7 @@ from hiddenprobe.core.errors import InputError
 from hiddenprobe.networks import summaries
 from hiddenprobe.probes.labels import ProbeTask, checked_labels
 from hiddenprobe.ranking.belief import belief_from, normal_scores
-from hiddenprobe.ranking.running import MAX_COLUMNS, Candidate
+from hiddenprobe.ranking.running import MAX_COLUMNS, Contender
 from hiddenprobe.ranking.signals import kind_of, signals_of
 
 
@@ -19,7 +19,7 @@ from hiddenprobe.ranking.signals import kind_of, signals_of
 class Evidence:
     """Its arrays have a row for each network that has not diverged, and `rows` has their indices."""
 
-    networks: Sequence[Candidate]
+    networks: Sequence[Contender]
     has_real_inputs: bool
     labels: np.ndarray | None = None  # as `given_labels` returns them
     task: ProbeTask | None = None

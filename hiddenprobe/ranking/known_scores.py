@@ -6,6 +6,7 @@ B counts networks, and K those whose scores are known.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from hiddenprobe.ranking.belief import Belief, normal_scores
 LEVEL, DRAWS = 0.9, 1000
 MAX_FITTED = 512  # known scores; more are sampled
 RESIDUAL_SIZES = (0.03, 0.15, 0.6, 3, 15)  # as fractions of a network's distance from the best
+LUCK_SHARES = (1, 0.15)  # of the belief's variance, which is that of the plain score, and so may be too large
+LEVEL_ODDS = 100  # that scores measure what the belief does, if they lie where it expects them
 NOISE = 0.1  # the share of the residual's variance that no feature explains
 SLOPES = np.logspace(-1.5, 1.5, 31)
 TEMPER = 0.5  # of the evidence among kernels, since the lead of one is partly luck
@@ -45,17 +48,19 @@ class _Process(NamedTuple):
 def with_belief(
     belief: Belief, blocks: Sequence[np.ndarray], rows: np.ndarray, scores: np.ndarray, same_units: float
 ) -> Estimates:
-    """`same_units` is the slope if the scores measure what the belief does. Half of the prior goes to it."""
+    """`same_units` is the slope if the scores measure what the belief does."""
     rows, scores = _sampled(rows, scores)
     usual_gap = max(belief.mean.max() - np.median(belief.mean), np.median(belief.own), 1e-9)
     gaps = belief.mean.max() - belief.mean + usual_gap
     of_belief, variances = belief.covariance(rows), belief.deviation() ** 2
-    processes = []
+    level_error = np.sqrt(of_belief[rows].mean())  # which must be small, or any scores would lie within it
+    is_level = abs((scores / same_units - belief.mean[rows]).mean()) < 3 * level_error < 0.75
+    processes, odds = [], LEVEL_ODDS if is_level else 1
     for similarity, own in _kernels(blocks, rows):
-        for size in RESIDUAL_SIZES:
-            covariance = of_belief + size**2 * np.outer(gaps, gaps[rows]) * similarity
-            kernel = covariance, variances + (size * gaps) ** 2 * own
-            processes.append(_process(belief.mean, kernel, rows, scores, same_units))
+        for size, luck in product(RESIDUAL_SIZES, LUCK_SHARES):
+            covariance = luck * of_belief + size**2 * np.outer(gaps, gaps[rows]) * similarity
+            kernel = covariance, luck * variances + (size * gaps) ** 2 * own
+            processes.append(_process(belief.mean, kernel, rows, scores, (same_units, odds)))
     return _averaged(processes)
 
 
@@ -99,17 +104,24 @@ def _kernels(blocks: Sequence[np.ndarray], rows: np.ndarray) -> Iterator[Kernel]
         squares.append(np.square(columns).mean(1))
     noise = np.zeros_like(distances[0])
     noise[rows, np.arange(len(rows))] = NOISE
-    for distance, product, square in zip(
+    for distance, inner, square in zip(
         *([*by_block, np.mean(by_block, 0)] for by_block in (distances, products, squares)), strict=True
     ):
         yield np.exp(-distance / 2) + noise / 2, np.full(len(noise), 1 + NOISE / 2)
-        yield product + noise, square + NOISE
+        yield inner + noise, square + NOISE
 
 
 def _process(
-    quality: np.ndarray, kernel: Kernel, rows: np.ndarray, scores: np.ndarray, same_units: float | None = None
+    quality: np.ndarray,
+    kernel: Kernel,
+    rows: np.ndarray,
+    scores: np.ndarray,
+    likeliest: tuple[float, float] | None = None,
 ) -> _Process:
-    """Condition on the scores, with a flat prior for the constant. That is ordinary kriging."""
+    """Condition on the scores, with a flat prior for the constant. That is ordinary kriging.
+
+    `likeliest` is one more slope, and its prior odds against all the others.
+    """
     covariance, variances = kernel
     factor = cho_factor(covariance[rows] + 1e-9 * np.diag(variances[rows]))
     inverse = cho_solve(factor, np.eye(len(rows)))
@@ -122,8 +134,8 @@ def _process(
     spread = scores.std() or 0.03 * abs(scores[0]) or 1
     slopes = SLOPES * spread / np.sqrt(quality[rows].var() + variances[rows].mean())
     prior = np.full(len(slopes), 1 / len(slopes))
-    if same_units:
-        slopes, prior = np.r_[slopes, same_units], np.r_[prior, 1]
+    if likeliest:
+        slopes, prior = np.r_[slopes, likeliest[0]], np.r_[prior, likeliest[1]]
     residuals = scores - slopes[:, None] * quality[rows]
     residuals -= (residuals @ to_constant)[:, None]
     log_evidence = np.log(prior) - (len(rows) - 1) * np.log(slopes) - np.log(factor[0].diagonal()).sum()

@@ -23,15 +23,16 @@ from hiddenprobe.probes.banks import make_bank
 from hiddenprobe.probes.labels import ProbeTask, checked_labels
 from hiddenprobe.ranking.settings import capture_for
 from hiddenprobe.zoo.groups import near_copy_numbers
-from hiddenprobe.zoo.inventory import Inventory, NetworkFacts
+from hiddenprobe.zoo.inventory import NetworkFacts
 from hiddenprobe.zoo.prober import Prober
+from hiddenprobe.zoo.sketches import sketch_of
 
 MAX_OUTPUTS = 2**28  # of all networks on all probes
 FEW_OTHERS = 4
 LAYERS, MAX_COLUMNS = 3, 512  # that a network's summaries stand for, and of each of their blocks
 
 
-class Candidate(NamedTuple):
+class Contender(NamedTuple):
     """A network to rank. One that diverged has only a name."""
 
     name: str
@@ -42,12 +43,12 @@ class Candidate(NamedTuple):
 
 
 class Ran(NamedTuple):
-    networks: list[Candidate]
+    networks: list[Contender]
     has_real_inputs: bool
     warnings: list[str]
 
 
-def candidates_in(trace: Trace, names: Sequence[str]) -> Iterator[Candidate]:
+def contenders_in(trace: Trace, names: Sequence[str]) -> Iterator[Contender]:
     blocks = []
     if trace.capture.layers is None:
         blocks = [
@@ -58,13 +59,13 @@ def candidates_in(trace: Trace, names: Sequence[str]) -> Iterator[Candidate]:
     for row, (name, architecture) in enumerate(zip(names, trace.architectures, strict=True)):
         hidden = tuple(block[row] for block in blocks)
         is_finite = all(np.isfinite(each).all() for each in (outputs[row], *hidden))
-        yield Candidate(name, architecture, outputs[row], hidden) if is_finite else Candidate(name)
+        yield Contender(name, architecture, outputs[row], hidden) if is_finite else Contender(name)
 
 
-def collected(candidates: Iterable[Candidate]) -> list[Candidate]:
+def collected(contenders: Iterable[Contender]) -> list[Contender]:
     """Return them all, but refuse at once networks that answer different questions, or too many outputs."""
     kept, first, size = [], None, 0
-    for each in candidates:
+    for each in contenders:
         kept.append(each)
         if each.output is None or each.architecture is None:
             continue
@@ -83,14 +84,14 @@ def collected(candidates: Iterable[Candidate]) -> list[Candidate]:
 
 
 def with_runs(
-    candidates: list[Candidate], logged: Mapping[str, str | None], facts: Sequence[NetworkFacts]
-) -> list[Candidate]:
+    contenders: list[Contender], logged: Mapping[str, str | None], facts: Sequence[NetworkFacts]
+) -> list[Contender]:
     """Give each its training run: the one that its logs name, or else that of its near copies."""
     others = [each for each in facts if not logged.get(each.name)]
     numbers: Any = np.where(_crowd(others), -1, near_copy_numbers(others)) if others else []
     found = {each.name: f"near copies {number}" for each, number in zip(others, numbers, strict=True)}
     return [
-        each._replace(run=logged.get(each.name) or found.get(each.name, each.name)) for each in candidates
+        each._replace(run=logged.get(each.name) or found.get(each.name, each.name)) for each in contenders
     ]
 
 
@@ -109,10 +110,10 @@ def _crowd(facts: Sequence[NetworkFacts]) -> np.ndarray:
 
 
 @dataclass
-class CandidateProber(Prober[Candidate]):
+class ContenderProber(Prober[Contender]):
     labels: np.ndarray | None = None
     task: ProbeTask | None = None
-    inventory: Inventory = field(default_factory=Inventory)
+    facts: list[NetworkFacts] = field(default_factory=list)
 
     @property
     def has_real_inputs(self) -> bool:
@@ -128,13 +129,16 @@ class CandidateProber(Prober[Candidate]):
             checked_labels(self.labels, sum(map(len, bank.values())), architecture, self.task)
         return bank, warnings
 
-    def keep(self, trace: Trace, networks: list[LoadedNetwork]) -> Iterable[Candidate]:
+    def keep(self, trace: Trace, networks: list[LoadedNetwork]) -> Iterable[Contender]:
         for network in networks:
-            self.inventory.add(network)
-        return candidates_in(trace, [network.name for network in networks])
+            sketch = sketch_of(network).tobytes()  # which also serves as its digest, since hashing is slow
+            self.facts.append(
+                NetworkFacts(network.name, network.architecture, self.config, sketch.hex(), 0, (), sketch)
+            )
+        return contenders_in(trace, [network.name for network in networks])
 
-    def diverged(self, name: str) -> Candidate:
-        return Candidate(name)
+    def diverged(self, name: str) -> Contender:
+        return Contender(name)
 
 
 def run_networks(
@@ -147,16 +151,14 @@ def run_networks(
     task: ProbeTask | None = None,
 ) -> Ran:
     """Run each network once, in the order of the sources."""
-    prober, locations = CandidateProber(config, probes, device, labels=labels, task=task), dict[str, Any]()
+    prober, locations = ContenderProber(config, probes, device, labels=labels, task=task), dict[str, Any]()
 
     def noted() -> Iterator[Source]:
         for source in sources:
             locations[source.name] = source.location if source.files() or source.objects else None
             yield source
 
-    candidates = collected(prober.respond(noted(), log))
+    contenders = collected(prober.respond(noted(), log))
     runs = runs_of(list(filter(None, locations.values())))
     logged = {name: runs.get(location) for name, location in locations.items()}
-    return Ran(
-        with_runs(candidates, logged, prober.inventory.networks), prober.has_real_inputs, prober.warnings
-    )
+    return Ran(with_runs(contenders, logged, prober.facts), prober.has_real_inputs, prober.warnings)

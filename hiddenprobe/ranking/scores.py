@@ -124,6 +124,8 @@ def _table_scores(
         name = file_name(table.rows[line].get("file", f"line {line}"))
         if scores.setdefault(name, score) != score:
             raise rows_differ(table, line, name)
+    if not scores:
+        raise InputError(f"{file} has no score under '{columns[0]}'.")
     log.warn(OTHER_SHEETS, table.other_sheets)
     return scores
 

@@ -42,3 +42,15 @@ class Resamples:
             return None
         low, high = np.nanquantile(values, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
         return float(low), float(high)
+
+    def score_interval(self, scores: np.ndarray, task: Task) -> tuple[float, float] | None:
+        """Return that of a score. A few groups may show no error by luck, and then no draw of them has one.
+
+        So the low end is at most the exact binomial bound for no error among all groups, or all their pairs.
+        """
+        if not (interval := self.interval(scores)):
+            return None
+        is_tau = "tau" in task.metric
+        trials = self.groups * (self.groups - 1) / 2 if is_tau else self.groups
+        share_right = ((1 - LEVEL) / 2) ** (1 / trials)
+        return min(interval[0], 2 * share_right - 1 if is_tau else share_right), interval[1]

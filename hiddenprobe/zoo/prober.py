@@ -24,6 +24,7 @@ from hiddenprobe.networks.trace import Trace
 from hiddenprobe.zoo.tracer import Tracer, routes_on
 
 BATCH_SIZE = 64
+CPU_BATCH_BYTES = 2**21  # of weights, so that their copies stay in the cache
 Kept = TypeVar("Kept")
 
 
@@ -70,13 +71,14 @@ class Prober(ABC, Generic[Kept]):
 
     def respond(self, sources: Iterable[Source], log: ReadingLog) -> Iterator[Kept]:
         """Yield what is kept of each network, in order."""
+        max_bytes = CPU_BATCH_BYTES if torch.device(self.device).type == "cpu" else None
         results = map(self._admit, read_networks(sources, self.config))
         for have_diverged, stretch in groupby(results, _has_diverged):
             if have_diverged:
                 yield from (self.diverged(result.name) for result in stretch)
                 continue
             for _, alike in groupby(usable(stretch, log), lambda network: network.architecture.outputs):
-                for batch in batched(alike, BATCH_SIZE):
+                for batch in batched(alike, BATCH_SIZE, max_bytes):
                     yield from self._run_those_that_can(batch, log)
 
     def _run_those_that_can(self, networks: list[LoadedNetwork], log: ReadingLog) -> list[Kept]:

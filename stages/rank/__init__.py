@@ -40,33 +40,33 @@ class RankSpec:
 def run(job: Job[RankSpec], context: Context) -> RankSummary:
     from hiddenprobe.ranking.evidence import Evidence
     from hiddenprobe.ranking.result import Ranking
-    from hiddenprobe.ranking.running import Candidate, candidates_in, collected, with_runs
+    from hiddenprobe.ranking.running import Contender, collected, contenders_in, with_runs
     from hiddenprobe.ranking.scores import among, scores_by_row
     from stages.rank import report
 
     spec, log, runs = job.config, ReadingLog(), dict(job.config.runs)
     context.progress(job, 0, "ranking")
 
-    def cached() -> Iterator[Candidate]:
+    def cached() -> Iterator[Contender]:
         for batch, rows in cached_batches(job.inputs["trace"]):
             names = rows["model_id"].to_pylist()
             if not job.labels:
                 runs.update(zip(names, rows["group"].to_pylist(), strict=True))
-            yield from candidates_in(batch, names)
+            yield from contenders_in(batch, names)
 
     inventory = inventory_of(job.inputs["zoo"]) if job.labels else Inventory()
-    candidates = collected(cached()) + [
-        Candidate(each.name) for each in inventory.unusable if each.has_diverged
+    contenders = collected(cached()) + [
+        Contender(each.name) for each in inventory.unusable if each.has_diverged
     ]
-    names = {each.name for each in candidates}
+    names = {each.name for each in contenders}
     if others := [facts.name for facts in inventory.networks if facts.name not in names]:
         raise InputError(
             f"rank: {listed(others, 3)} have other inputs, outputs or bases than the rest. Only networks "
             "for one task can be ranked together, so move those out."
         )
-    candidates = with_runs(sorted(candidates, key=lambda each: each.name), runs, inventory.networks)
+    contenders = with_runs(sorted(contenders, key=lambda each: each.name), runs, inventory.networks)
     labels = None if spec.labels is None else np.array(spec.labels)
-    evidence = Evidence(candidates, spec.has_real_inputs, labels, spec.config.task)
+    evidence = Evidence(contenders, spec.has_real_inputs, labels, spec.config.task)
     scores = scores_by_row(among(spec.scores, evidence.names, log), evidence.names)
     ranking = Ranking(evidence, scores, spec.config.lower_is_better)
     for warning in spec.warnings + log.warnings() + ranking.warnings:
@@ -76,7 +76,7 @@ def run(job: Job[RankSpec], context: Context) -> RankSummary:
     return RankSummary(
         table=report.leaders(ranking, report.SHOWN),
         lines=report.findings(ranking),
-        note=f"{len(candidates):,} networks",
+        note=f"{len(contenders):,} networks",
     )
 
 

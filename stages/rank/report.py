@@ -87,6 +87,13 @@ def _intervals(ranking: Ranking) -> Figure:
         if np.isfinite([row["low"], row["high"]]).all():
             axes.hlines(place, row["low"], row["high"], colour, alpha=0.6)
         axes.plot(row["estimate"], place, "o" if row["score"] is None else "D", color=colour, markersize=5)
-    axes.set_yticks(range(len(rows)), pages.short_names([row["file"] for row in rows], 60), fontsize=8)
+    axes.set_yticks(range(len(rows)), _labels(rows), fontsize=8)
     axes.set(xlabel="estimate (a diamond is a known score)", ylim=(len(rows) - 0.4, -0.6))
     return figure
+
+
+def _labels(rows: list[dict[str, Any]]) -> list[str]:
+    """Cut long names in the middle, since a run is named at their start and a step at their end."""
+    names = pages.short_names([row["file"] for row in rows], 2**16)
+    cut = [name if len(name) <= 60 else f"{name[:29]}…{name[-30:]}" for name in names]
+    return [f"{name}  {row['rank']}" for name, row in zip(cut, rows, strict=True)]

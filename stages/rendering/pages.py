@@ -82,6 +82,8 @@ def contact_sheet(route: np.ndarray) -> np.ndarray:
     """Tile probes as pictures, eight to a row, on one scale from 0 to 1."""
     if route.ndim == 4:
         pictures = route.transpose(0, 2, 3, 1) if route.shape[1] == 3 else route.mean(1)
+    elif route.ndim == 2:  # vectors are the rows of one picture
+        return (route - route.min()) / (np.ptp(route) or 1)
     else:
         pictures = route.reshape(len(route), -1, route.shape[-1])
     pictures = (pictures - pictures.min()) / (np.ptp(pictures) or 1)

@@ -47,7 +47,7 @@ class MethodScores:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        return self.resamples.interval(self.draws)
+        return self.resamples.score_interval(self.draws, self.fits[0].task)
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,9 @@ def sweeps(inputs: Mapping[str, Artifact]) -> Figure | None:
 
 
 def curves(methods: Methods) -> Figure | None:
-    if not methods:
+    """There is nothing to draw if every method was fitted in one step."""
+    every_fit = (fit for fits in methods.values() for fit in fits)
+    if all(len((fit.artifact.folder / "curve.json").read_json()["curve"]) < 2 for fit in every_fit):
         return None
     figure, (loss_axes, score_axes) = pages.panels(2, 2, 3.6)
     for index, (method, fits) in enumerate(methods.items()):
@@ -150,7 +152,8 @@ def probes(methods: Methods) -> Figure | None:
 
 def _origin(fit: ReportedFit) -> str:
     # The summary lists only the settings that took effect, and a cached fit has no generator.
-    return "learned" if "generator" in fit.summary.settings else "fixed"
+    was_trained = fit.summary.best_step > 1  # a kernel head is fitted in one step
+    return "learned" if "generator" in fit.summary.settings and was_trained else "fixed"
 
 
 def stage_times(artifacts: Iterable[Artifact]) -> Figure:

@@ -28,6 +28,7 @@ def predictions(methods: Methods, units: Mapping[str, str | None]) -> Figure | N
         return None
     targets, classes = len(cases) // len(methods), len(cases[0][2].task.classes or ())
     columns = 2 if classes > 5 else 3 if targets == 3 else 4
+    columns = min(columns, max(2, len(cases)))
     figure, panels = pages.panels(len(cases), columns, 11.5 / columns)
     for axes, (index, method, target) in zip(panels, cases, strict=True):
         name = target.name or next(iter(units))

@@ -47,6 +47,7 @@ def test_a_zoo_gets_the_range_of_its_counts(unbroken):
     assert "no algorithm for this family" in out
 
 
+@pytest.mark.slow
 def test_the_figures_are_drawn_from_ray_tasks(cluster, tmp_path, monkeypatch):
     few = {"tanh": (4, 8), "relu": (64,), "attention": (5,)}
     for name, counts in few.items():

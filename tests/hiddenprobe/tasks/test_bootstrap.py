@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.stats import bootstrap, kendalltau
+from scipy.stats import binomtest, bootstrap, kendalltau
 
 from hiddenprobe.tasks.bootstrap import Resamples
 from hiddenprobe.tasks.classification import Classification
@@ -65,3 +65,10 @@ def test_there_is_no_interval_for_one_group_or_an_undefined_score(groups, predic
     resamples = Resamples(np.array(groups))
     drawn = resamples.scores(np.arange(len(predictions)), np.array(predictions), Regression())
     assert resamples.interval(drawn) is None
+
+
+def test_a_few_groups_without_an_error_do_not_give_a_certain_score():
+    labels, resamples = np.arange(12.0), Resamples(np.arange(12) // 2)
+    low, high = resamples.score_interval(resamples.scores(labels, labels, Regression()), Regression())
+    no_pair_wrong = binomtest(15, 15).proportion_ci().low
+    assert (low, high) == pytest.approx((2 * no_pair_wrong - 1, 1))
