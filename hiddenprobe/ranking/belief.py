@@ -64,8 +64,8 @@ def belief_from(signals: Signals) -> Belief:
     mean = _in_units_of(plain, _with_leads(stacked.mean(2)) @ weights)
     luck = (first - plain[:, None]) / np.sqrt(probes * max(1, probes - 1))
     # A few probes may all be easy, or all hard, and then their spread says too little.
-    unseen = 1 if signals.kind == "classes" else np.abs(first - first.mean()).mean()
-    own, common = np.full(len(plain), unseen / probes), np.zeros(len(plain))
+    unseen = 1 if signals.kind == "classes" else np.abs(first - np.median(first, 0)).mean(1) + 1e-9
+    own, common = np.ones(len(plain)) * unseen / probes, np.zeros(len(plain))
     if signals.has_truth:
         # The other signals favour networks that are like the rest, which one that is far better is not.
         leash = LEASH * np.sqrt(np.square(luck - np.median(luck, 0)).sum(1) + own**2)

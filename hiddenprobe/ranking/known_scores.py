@@ -17,7 +17,7 @@ from scipy.special import ndtri
 from hiddenprobe.probes.labels import softmax
 from hiddenprobe.ranking.belief import Belief, normal_scores
 
-LEVEL, DRAWS = 0.9, 1000
+LEVEL, HOPE, DRAWS = 0.9, 0.7, 1000
 MAX_FITTED = 512  # known scores; more are sampled
 RESIDUAL_SIZES = (0.03, 0.15, 0.6, 3, 15)  # as fractions of a network's distance from the best
 LUCK_SHARES = (1, 0.15)  # of the belief's variance, which is that of the plain score, and so may be too large
@@ -33,6 +33,7 @@ class Estimates(NamedTuple):
     middle: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    hope: np.ndarray  # the quantile HOPE, by which networks are suggested
 
 
 class _Process(NamedTuple):
@@ -55,11 +56,12 @@ def with_belief(
     of_belief, variances = belief.covariance(rows), belief.deviation() ** 2
     level_error = np.sqrt(of_belief[rows].mean())  # which must be small, or any scores would lie within it
     is_level = abs((scores / same_units - belief.mean[rows]).mean()) < 3 * level_error < 0.75
-    processes, odds = [], LEVEL_ODDS if is_level else 1
+    processes = []
     for similarity, own in _kernels(blocks, rows):
         for size, luck in product(RESIDUAL_SIZES, LUCK_SHARES):
             covariance = luck * of_belief + size**2 * np.outer(gaps, gaps[rows]) * similarity
             kernel = covariance, luck * variances + (size * gaps) ** 2 * own
+            odds = LEVEL_ODDS if is_level and size < 1 else 1
             processes.append(_process(belief.mean, kernel, rows, scores, (same_units, odds)))
     return _averaged(processes)
 
@@ -157,8 +159,8 @@ def _averaged(processes: list[_Process]) -> Estimates:
     process, column = np.unravel_index(np.searchsorted(chances.cumsum(), evenly), chances.shape)
     slope, normal = slopes[process, column][:, None], ndtri(np.random.default_rng(0).permutation(evenly))
     means = fitted[process] + slope * surprise[process]
-    low, high = np.quantile(
-        means + slope * deviation[process] * normal[:, None], [0.5 - LEVEL / 2, 0.5 + LEVEL / 2], 0
+    low, high, hope = np.quantile(
+        means + slope * deviation[process] * normal[:, None], [0.5 - LEVEL / 2, 0.5 + LEVEL / 2, HOPE], 0
     )
     middle = np.sort(means, 0)[DRAWS // 4 : -DRAWS // 4].mean(0)
-    return Estimates(middle, np.minimum(low, middle), np.maximum(high, middle))
+    return Estimates(middle, np.minimum(low, middle), np.maximum(high, middle), hope)

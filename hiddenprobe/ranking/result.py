@@ -15,7 +15,7 @@ from hiddenprobe.core.errors import InputError, warning_about
 from hiddenprobe.core.paths import printable
 from hiddenprobe.ranking import known_scores
 from hiddenprobe.ranking.evidence import Evidence
-from hiddenprobe.ranking.known_scores import LEVEL, Estimates
+from hiddenprobe.ranking.known_scores import HOPE, LEVEL, Estimates
 from hiddenprobe.ranking.scores import scores_by_row
 
 RANKING = arrow.versioned(
@@ -30,7 +30,7 @@ RANKING = arrow.versioned(
     ],
 )
 Z = ndtri(0.5 + LEVEL / 2)
-TOLD_APART, OPTIMISM = 1.5, 0.5  # in standard deviations of a network's difference from the first
+TOLD_APART = 1.5  # in standard deviations of a network's difference from the first
 LITTLE_AGREEMENT, FEW_RUNS = 0.5, 3
 FEW_SCORES = 3  # different ones, below which random probes give no interval
 UNITS = {"classes": "accuracy", "values": "R²", "likelihoods": "log-likelihood per token"}
@@ -83,17 +83,16 @@ class Ranking:
         if np.isinf(self._deviations[places]).any():
             chosen = places[np.linspace(0, len(places) - 1, min(count, len(places))).round().astype(int)]
         else:
-            hopes = self._estimates.middle + OPTIMISM * self._deviations
-            chosen = places[np.argsort(-hopes[places], kind="stable")[:count]]
+            chosen = places[np.argsort(-self._estimates.hope[places], kind="stable")[:count]]
         return self._evidence.rows[chosen]
 
     @cached_property
     def _deviations(self) -> np.ndarray:
         """Those of each network's difference from the first. The luck that two share cancels."""
-        (middle, _, high), first = self._estimates, self._places[0]
+        (middle, low, high, _), first = self._estimates, self._places[0]
         if self._evidence.has_real_inputs and not self._is_known.any():
             return self._evidence.belief.deviation_from(first)
-        return np.hypot(high - middle, middle[first] - self._estimates.low[first]) / Z
+        return np.hypot(high - middle, middle[first] - low[first]) / Z
 
     @cached_property
     def table(self) -> pa.Table:
@@ -107,7 +106,7 @@ class Ranking:
         middle, may_be_best = self._estimates.middle, np.zeros(count, bool)
         may_be_best[evidence.rows] = middle.max() - middle <= TOLD_APART * self._deviations
         sign = self._sign if self._is_known.any() else 1
-        estimate, *ends = (np.clip(sign * values, *self._bounds()) for values in self._estimates)
+        estimate, *ends = (np.clip(sign * values, *self._bounds()) for values in self._estimates[:3])
         columns = [
             list(map(printable, evidence.names)),
             np.argsort(self.order) + 1,
@@ -203,7 +202,7 @@ def _estimates(evidence: Evidence, scores: np.ndarray) -> Estimates:
     belief, rows = evidence.belief, np.flatnonzero(~np.isnan(scores))
     known, endless = scores[rows], np.full(len(scores), np.inf)
     if len(rows) == len(scores):
-        return Estimates(scores, scores, scores)
+        return Estimates(scores, scores, scores, scores)
     if evidence.has_real_inputs and not len(rows):
         return _from_belief(evidence)
     if evidence.has_real_inputs:
@@ -215,11 +214,12 @@ def _estimates(evidence: Evidence, scores: np.ndarray) -> Estimates:
         estimates = known_scores.from_features(evidence.blocks, rows, known)
     else:
         estimates = Estimates(
-            np.full(len(scores), known.mean()) if len(rows) else belief.mean, -endless, endless
+            np.full(len(scores), known.mean()) if len(rows) else belief.mean, -endless, endless, endless
         )
     return Estimates(*(np.where(np.isnan(scores), values, scores) for values in estimates))
 
 
 def _from_belief(evidence: Evidence) -> Estimates:
     mean, margin = evidence.belief.mean, Z * evidence.belief.deviation()
-    return Estimates(mean, mean - margin, mean + margin)
+    hope = mean + ndtri(HOPE) * evidence.belief.deviation_from(int(mean.argmax()))
+    return Estimates(mean, mean - margin, mean + margin, hope)

@@ -60,7 +60,10 @@ def signals_of(
     if kind == "likelihoods":
         totals, tokens = np.array(outputs, np.float64).transpose(2, 0, 1)
         # One count of tokens serves all, so that models with different tokenizers can be compared.
-        return Signals(kind, {"log_likelihood": totals / (tokens.mean() or 1)}, True, None, len(sizes))
+        usual = tokens.mean() or 1
+        # The second term has a mean of 0. It keeps the texts' mere lengths out of the intervals.
+        by_text = totals / usual - totals.mean(1, keepdims=True) * (tokens.mean(0) - usual) / usual**2
+        return Signals(kind, {"log_likelihood": by_text}, True, None, len(sizes))
     by_name, agreement = (_class_agreement if kind == "classes" else _value_agreement)(outputs, votes)
     if labels is not None:
         scores = [label_scores(output, labels) for output in outputs]

@@ -108,7 +108,7 @@ def test_a_network_that_is_far_better_than_a_crowd_with_one_fault_is_first():
 def test_scores_give_estimates_in_their_units_and_no_network_runs_again(slope, constant, monkeypatch):
     truth = slope * TRUTH + constant
     ranking = first = rank(MODELS, TANH, probes=X, scores={0: truth[0]}, lower_is_better=slope < 0)
-    monkeypatch.setattr(torch, "tanh", None)
+    assert TRUTH[first.suggest(3)].min() > np.median(TRUTH)
     monkeypatch.setattr("hiddenprobe.zoo.tracer.trace", None)
     for _ in range(3):
         suggested = ranking.suggest(3)
