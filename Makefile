@@ -3,6 +3,8 @@ BIN := .venv/bin
 READY := .venv/.installed
 SUITES := test-library test-pipeline test-faults test-deployment
 BUFFERED := $(addprefix buffered-,$(SUITES))
+# About half of the quick tests' time.
+LIBRARY := tests/hiddenprobe tests/golden tests/test_benchmarks.py tests/test_clusters.py tests/stages/test_fetch.py
 # About half of the slow tests' time.
 DEPLOYMENT := tests/hiddenprobe tests/stages tests/test_install.py tests/pipeline/test_ray_jobs.py
 
@@ -32,10 +34,10 @@ $(BUFFERED): buffered-%:
 		&& $(MAKE) $* >"$$log" 2>&1
 
 test-library: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' tests/hiddenprobe tests/golden
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' $(LIBRARY)
 
 test-pipeline: $(READY)
-	$(BIN)/pytest -m 'not slow' --ignore=tests/hiddenprobe --ignore=tests/golden
+	$(BIN)/pytest -m 'not slow' $(addprefix --ignore=,$(LIBRARY))
 
 test-faults: $(READY)
 	$(BIN)/pytest -m slow $(addprefix --ignore=,$(DEPLOYMENT))

@@ -88,7 +88,8 @@ class LayeredFamily(Family[A, C]):
         """Return one linear layer as two: its logits are the hidden layer, and a head copies them."""
         outputs = len(layer[0])
         if self.name != "mlp" or outputs > MAX_COPIED_OUTPUTS:
-            raise self.not_plain(f"it is a single linear layer, with {outputs:,} outputs")
+            limit = f", where the limit is {MAX_COPIED_OUTPUTS:,}" if self.name == "mlp" else ""
+            raise self.not_plain(f"it is a single linear layer, with {outputs:,} outputs{limit}")
         head = np.eye(outputs, dtype=np.float32), np.zeros(outputs, np.float32)
         return [layer, head], config.model_copy(update={"activation": ("none",), "frequency": None})
 
