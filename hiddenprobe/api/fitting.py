@@ -109,7 +109,7 @@ def fit(
     seed, device, config = int(seed), usable_device(device), architecture_config(architecture)
 
     given = _GivenNetworks(networks, config)
-    if groups is None and split is None and any(runs := given.runs()):
+    if groups is None and split is None and any(runs := runs_of(given.locations)):
         groups = runs
     rows = zoo_labels(given.inventory, given.names, labels, task, groups, split)
     if len({row.group for row in rows.rows}) < 2:
@@ -188,14 +188,6 @@ class _GivenNetworks:
         if self.noun == "files":  # warnings then name them as those of a run do
             self.inventory.networks.sort(key=lambda facts: facts.name)
             self.inventory.unusable.sort(key=lambda entry: entry.name)
-
-    def runs(self) -> list[str | None]:
-        """Return the training run of each of the names, where a trainer's logs tell it."""
-        runs = runs_of(self.locations)
-        return [
-            runs.get(location) if isinstance(location, Path | Location) else None
-            for location in self.locations
-        ]
 
 
 def _load_split(

@@ -98,8 +98,8 @@ def with_its_run(
     return replace(found, location=location, in_folder=source.in_folder)
 
 
-def runs_of(locations: Sequence[object]) -> dict[Path | Location, str]:
-    """Return the run of each checkpoint that lies in one, among any that the user has named."""
+def runs_of(locations: Sequence[object]) -> list[str | None]:
+    """Return the run of each, or None unless it is a checkpoint that lies in one."""
     paths: dict[Path, Path | Location] = {
         each: each for each in locations if isinstance(each, Path) and each.is_absolute()
     }
@@ -107,11 +107,12 @@ def runs_of(locations: Sequence[object]) -> dict[Path | Location, str]:
     if objects and (prefix := posixpath.commonpath([each.parent.path for each in objects])):
         place = Place.of(f"{objects[0].scheme}://{prefix}")
         paths |= {place.top / each.path[len(prefix) + 1 :]: each for each in objects}
-    return {
+    runs = {
         paths[path]: str(logged.run)
         for path, logged in place.logs_of(paths, ReadingLog()).items()
         if logged.run
     }
+    return [runs.get(each) if isinstance(each, Path | Location) else None for each in locations]
 
 
 def hub_source(name: str, family: Family[Any, Any]) -> Source | None:

@@ -56,10 +56,10 @@ def with_belief(
     of_belief, variances = belief.covariance(rows), belief.deviation() ** 2
     level_error = np.sqrt(of_belief[rows].mean())  # which must be small, or any scores would lie within it
     is_level = abs((scores / same_units - belief.mean[rows]).mean()) < 3 * level_error < 0.75
-    processes = []
+    gap_products, processes = np.outer(gaps, gaps[rows]), []
     for similarity, own in _kernels(blocks, rows):
         for size, luck in product(RESIDUAL_SIZES, LUCK_SHARES):
-            covariance = luck * of_belief + size**2 * np.outer(gaps, gaps[rows]) * similarity
+            covariance = luck * of_belief + size**2 * gap_products * similarity
             kernel = covariance, luck * variances + (size * gaps) ** 2 * own
             odds = LEVEL_ODDS if is_level and size < 1 else 1
             processes.append(_process(belief.mean, kernel, rows, scores, (same_units, odds)))

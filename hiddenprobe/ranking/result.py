@@ -47,10 +47,10 @@ class Ranking:
     """
 
     @cpu_by_default()
-    def __init__(self, evidence: Evidence, scores: Mapping[int, float | None], lower_is_better: bool) -> None:
+    def __init__(self, evidence: Evidence, scores: Mapping[int, float], lower_is_better: bool) -> None:
         self._evidence, self._sign = evidence, -1 if lower_is_better else 1
         self._scores = np.full(len(evidence.names), np.nan)
-        self._scores[list(scores)] = np.array(list(scores.values()), float)
+        self._scores[list(scores)] = list(scores.values())
         known = self._sign * self._scores[evidence.rows]
         self._is_known = ~np.isnan(known)
         self._estimates = _estimates(evidence, known)
@@ -65,11 +65,7 @@ class Ranking:
         Args:
             scores: A dict by index or file, or a list with None where a score is unknown.
         """
-        added = {
-            row: score
-            for row, score in scores_by_row(scores, self._evidence.names).items()
-            if score is not None
-        }
+        added = scores_by_row(scores, self._evidence.names)
         return Ranking(self._evidence, dict(enumerate(self._scores)) | added, self._sign < 0)
 
     def suggest(self, count: int) -> np.ndarray:

@@ -159,6 +159,5 @@ def run_networks(
             yield source
 
     contenders = collected(prober.respond(noted(), log))
-    runs = runs_of(list(filter(None, locations.values())))
-    logged = {name: runs.get(location) for name, location in locations.items()}
+    logged = dict(zip(locations, runs_of(list(locations.values())), strict=True))
     return Ran(with_runs(contenders, logged, prober.facts), prober.has_real_inputs, prober.warnings)

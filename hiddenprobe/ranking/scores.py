@@ -18,7 +18,7 @@ from hiddenprobe.io.tables.numbers import numbers
 LOSSES = re.compile(r"^(?!neg).*(?<![a-z])(loss|error|r?mse|mae|nll|perplexity)(?![a-z])", re.IGNORECASE)
 
 
-def scores_by_row(scores: Any, names: Sequence[str]) -> dict[int, float | None]:
+def scores_by_row(scores: Any, names: Sequence[str]) -> dict[int, float]:
     """Take a score or None for each network, or a mapping from indices or files to those."""
     if hasattr(scores, "items"):
         finder = _RowFinder(names)
@@ -35,7 +35,7 @@ def scores_by_row(scores: Any, names: Sequence[str]) -> dict[int, float | None]:
     for row, score in pairs:
         if by_row.setdefault(row, value := _number(score, names[row])) != value:
             raise InputError(f"scores: {names[row]} has two different ones.")
-    return by_row
+    return {row: score for row, score in by_row.items() if score is not None}
 
 
 def _number(score: Any, name: str) -> float | None:
@@ -139,8 +139,8 @@ def _logged_scores(sources: Sequence[Source], target: str) -> dict[str, float]:
     return scores
 
 
-def among(scores: Mapping[str, float], names: Sequence[str], log: ReadingLog) -> dict[str, float]:
-    """Return the scores that name one of the networks. The log is told of the others."""
+def matched_scores(scores: Mapping[str, float], names: Sequence[str], log: ReadingLog) -> dict[int, float]:
+    """Return by row the scores that name one of the networks. The log is told of the others."""
     finder = _RowFinder(names)
     found = {file: score for file, score in scores.items() if finder.rows_of(file)}
     if scores and not found:
@@ -148,4 +148,4 @@ def among(scores: Mapping[str, float], names: Sequence[str], log: ReadingLog) ->
             f"scores: none names a network. One is for '{next(iter(scores))}', and one is '{names[0]}'."
         )
     log.warn("scores without a network", [file for file in scores if file not in found])
-    return found
+    return scores_by_row(found, names)

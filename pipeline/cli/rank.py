@@ -14,7 +14,7 @@ from hiddenprobe.probes.labels import checked_task, given_labels
 from hiddenprobe.ranking.evidence import Evidence
 from hiddenprobe.ranking.result import RANKING, Ranking
 from hiddenprobe.ranking.running import run_networks
-from hiddenprobe.ranking.scores import among, known_scores, scores_by_row
+from hiddenprobe.ranking.scores import known_scores, matched_scores
 from hiddenprobe.ranking.signals import SIGNALS
 from pipeline.terminal import Terminal, warn_on_stderr
 from stages.rank import report
@@ -49,9 +49,7 @@ def run_rank(
         warn_on_stderr(log.warnings())
         log.raise_refusals("ranked")
         raise
-    ranking = Ranking(
-        evidence, scores_by_row(among(scores, evidence.names, log), evidence.names), lower_is_better
-    )
+    ranking = Ranking(evidence, matched_scores(scores, evidence.names, log), lower_is_better)
     warn_on_stderr(log.warnings() + ran.warnings + ranking.warnings)
     terminal = Terminal()
     terminal.table(report.leaders(ranking, report.SHOWN))

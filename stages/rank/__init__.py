@@ -41,7 +41,7 @@ def run(job: Job[RankSpec], context: Context) -> RankSummary:
     from hiddenprobe.ranking.evidence import Evidence
     from hiddenprobe.ranking.result import Ranking
     from hiddenprobe.ranking.running import Contender, collected, contenders_in, with_runs
-    from hiddenprobe.ranking.scores import among, scores_by_row
+    from hiddenprobe.ranking.scores import matched_scores
     from stages.rank import report
 
     spec, log, runs = job.config, ReadingLog(), dict(job.config.runs)
@@ -67,7 +67,7 @@ def run(job: Job[RankSpec], context: Context) -> RankSummary:
     contenders = with_runs(sorted(contenders, key=lambda each: each.name), runs, inventory.networks)
     labels = None if spec.labels is None else np.array(spec.labels)
     evidence = Evidence(contenders, spec.has_real_inputs, labels, spec.config.task)
-    scores = scores_by_row(among(spec.scores, evidence.names, log), evidence.names)
+    scores = matched_scores(spec.scores, evidence.names, log)
     ranking = Ranking(evidence, scores, spec.config.lower_is_better)
     for warning in spec.warnings + log.warnings() + ranking.warnings:
         context.warn_once(warning)
