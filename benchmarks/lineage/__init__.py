@@ -1,1 +1,1 @@
-"""How well `hiddenprobe.compare` finds parents and outliers, in zoos whose answers are known."""
+"""How well `hiddenprobe.compare` finds relatives, outliers and jumps, where the answers are known."""

@@ -1,31 +1,20 @@
-"""Find parents and outliers in zoos whose answers are known, beside two simpler measures."""
+"""Find relatives and outliers in zoos that are built here, and count the false alarms among strangers."""
 
 import argparse
 import random
 import tempfile
+from collections import Counter
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import torch
-from sklearn.metrics import roc_auc_score
 
 import hiddenprobe
-from benchmarks.lineage.zoos import CHILDREN, HARD_CASES, ODD, RECIPES
-from hiddenprobe.api.networks import read
+from benchmarks.lineage.zoos import CHILDREN, HARD_CASES, ODD, RECIPES, Recipe
+from hiddenprobe.comparison.neighbours import measure_pairs
 from hiddenprobe.comparison.result import findings_of
-from hiddenprobe.comparison.similarity import measure
-from hiddenprobe.io.batches import batch_of
-from hiddenprobe.networks.registry import parse_config
-
-
-def weight_vectors(files: list[Path], architecture: dict[str, object]) -> np.ndarray:
-    """Return each network's weights, or an adapter's changes to its base, at length 1."""
-    networks = batch_of([read(file, file.name, parse_config(architecture)) for file in files])
-    rows = []
-    for row, network in enumerate(networks.architectures):
-        tensors = networks.tensors(row)
-        rows.append(torch.cat([tensors[slot].flatten() for slot in network.changed_tensors]))
-    return torch.nn.functional.normalize(torch.stack(rows)).numpy()
+from hiddenprobe.comparison.thresholds import Strangers
 
 
 def report(folder: Path, architecture: dict[str, object]) -> None:
@@ -36,39 +25,57 @@ def report(folder: Path, architecture: dict[str, object]) -> None:
     kinds, families = np.array([file.stem.rsplit("-", 1) for file in networks]).T
     truth = np.array([[file.stem for file in parents].index(f"parent-{family}") for family in families])
     truth[kinds == "stranger"] = -1
-    is_child, is_judged = np.isin(kinds, CHILDREN), ~np.isin(kinds, HARD_CASES)
-
-    comparison = hiddenprobe.compare(networks, architecture, parents=parents)
-    findings = findings_of(comparison)
-    measures = [
-        measure([network] * len(parents), findings.parents)._asdict() for network in findings.networks
-    ]
-    scores = {
-        name: np.stack([row[name] for row in measures]) for name in ("kinship", "cka", "output_agreement")
-    }
-    scores["weight cosine"] = weight_vectors(networks, architecture) @ weight_vectors(parents, architecture).T
-    is_kin = truth[:, None] == np.arange(len(parents))
-    for name, score in scores.items():
-        auc = roc_auc_score(is_kin[is_judged].ravel(), score[is_judged].ravel())
-        ranked_first = (score.argmax(1) == truth)[is_child].mean()
-        print(f"  {name:17} ranks the parent first {ranked_first:6.1%}, AUC {auc:.4f}")
-    for kind in dict.fromkeys(kinds):
-        rows = kinds == kind
-        kinship = (
-            scores["kinship"][rows].max(1)
-            if kind == "stranger"
-            else scores["kinship"][is_kin & rows[:, None]]
-        )
-        right = (comparison.parent == truth)[rows].sum()
-        print(f"  {kind:17} right {right}/{rows.sum()}, kinship {kinship.min():.2f} to {kinship.max():.2f}")
+    for witnesses, settings in (("both", architecture), ("weights", None)):
+        comparison = hiddenprobe.compare(networks, settings, parents=parents)
+        relations = np.array(comparison.networks["relation"].to_pylist())
+        for kind in dict.fromkeys(kinds):
+            right, claims = (comparison.parent == truth)[kinds == kind], Counter(relations[kinds == kind])
+            print(f"  {witnesses:8} {kind:11} right {right.sum()}/{len(right)}, {dict(claims)}")
 
     odd = of_kinds(*ODD)
-    table = hiddenprobe.compare([*odd, *of_kinds("parent", "stranger")], architecture).networks.to_pylist()
-    for kind, row in zip(ODD, table, strict=False):
-        print(f"  {kind:17} outlier score {row['outlier_score']:.1f}, at {row['outlier_layer']}")
+    comparison = hiddenprobe.compare([*odd, *of_kinds("parent", "stranger")], architecture)
+    for kind, row in zip(ODD, comparison.networks.to_pylist(), strict=False):
+        print(f"  {kind:11} outlier score {row['outlier_score']:.1f}, at {row['outlier_layer']}")
+    print(f"  {'healthy':11} outlier score at most {comparison.outlier_scores[len(odd) :].max():.1f}")
+
+    strangers = findings_of(comparison).members[len(odd) :]
+    every_pair = np.array(list(combinations(range(len(strangers)), 2)))
+    pairs = measure_pairs(strangers, every_pair, Strangers.among(strangers[:2]))
     print(
-        f"  {'healthy':17} outlier score at most {max(row['outlier_score'] for row in table[len(odd) :]):.1f}"
+        f"  strangers, two at a time: {(pairs.by_weights | pairs.by_responses).sum()} false alarms in "
+        f"{len(every_pair)}; kinship {pairs.kinship.mean():.2f} ± {pairs.kinship.std():.2f}, at most "
+        f"{pairs.kinship.max():.2f}; weights at most {pairs.weight_correlation.max():.2f}"
     )
+
+
+def third_relative(recipe: Recipe) -> None:
+    """Print whether the angle between two relatives' changes tells a parent from a child."""
+
+    def cosine(at: torch.nn.Module, *others: torch.nn.Module) -> float:
+        origin, first, second = (
+            torch.nn.utils.parameters_to_vector(each.parameters()) for each in (at, *others)
+        )
+        return torch.cosine_similarity(first - origin, second - origin, 0).item()
+
+    cosines = []
+    for _ in range(6):
+        parent = recipe.trained(recipe.new(), recipe.steps, recipe.lr)
+        child, sibling = (recipe.trained(parent, recipe.steps // 2, recipe.lr) for _ in range(2))
+        grandchild = recipe.trained(child, recipe.steps // 2, recipe.lr)
+        cosines.append(
+            [
+                cosine(parent, child, sibling),
+                cosine(child, parent, sibling),
+                cosine(child, parent, grandchild),
+            ]
+        )
+    places = (
+        "a parent, to two children",
+        "a child, to its parent and sibling",
+        "a child, to its parent and child",
+    )
+    for place, values in zip(places, np.transpose(cosines), strict=True):
+        print(f"  cosine at {place}: {values.min():.2f} to {values.max():.2f}")
 
 
 def main() -> None:
@@ -85,6 +92,8 @@ def main() -> None:
             recipe.write(folder, options.families)
             print(name)
             report(folder, recipe.architecture)
+            if not options.keep:
+                third_relative(recipe)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from hiddenprobe.networks.registry import get_family
 PathName = str | os.PathLike[str]
 Network = nn.Module | Mapping[str, Any] | list[Any] | tuple[Any, ...] | PathName
 Networks = Iterable[Network] | PathName  # a path is that of a folder
+Finder = Callable[[list[str], ArchitectureConfig, ReadingLog], list[Source]]
 
 
 def is_folder(networks: object) -> bool:
@@ -44,26 +45,30 @@ def check_several(networks: object, message: str) -> None:
 
 
 def sources_of(
-    networks: Networks, config: ArchitectureConfig, log: ReadingLog, noun: str = "network"
+    networks: Networks,
+    config: ArchitectureConfig,
+    log: ReadingLog,
+    noun: str = "network",
+    find: Finder = find_networks,
 ) -> Iterator[Source]:
     """Yield a source for each network as the caller's iterable gives it, and for each one in a folder."""
     if isinstance(networks, str | os.PathLike):
-        yield from find_networks([os.fsdecode(networks)], config, log)
+        yield from find([os.fsdecode(networks)], config, log)
         return
     for index, network in enumerate(networks):
-        yield from _found_in(network, config, log) or [
+        yield from _found_in(network, config, log, find) or [
             with_its_run(source_of(network, f"{noun} {index}"), config, log)
         ]
 
 
-def _found_in(item: Network, config: ArchitectureConfig, log: ReadingLog) -> list[Source]:
+def _found_in(item: Network, config: ArchitectureConfig, log: ReadingLog, find: Finder) -> list[Source]:
     """Return what a folder in a list holds. One that is itself a checkpoint is just that one."""
     if not isinstance(item, str | os.PathLike) or not is_folder(item):
         return []
     if "://" not in str(item) and checkpoint_at(expand_home(item), get_family(config.family)):
         return []
     try:
-        found = find_networks([os.fsdecode(item)], config, log)
+        found = find([os.fsdecode(item)], config, log)
     except NothingFound:
         found = []
     found = [each for each in found if each.name == str(item).rstrip("/")] or found

@@ -1,18 +1,26 @@
-"""The one comparison, over responses from any tracer: in this process, on a cluster, or from the cache."""
+"""The one comparison, over observations from anywhere: this process, a cluster, or the cache."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from operator import attrgetter
+from operator import length_hint
+from pathlib import Path
 from typing import NamedTuple
 
+from hiddenprobe.comparison.members import Member
+from hiddenprobe.comparison.neighbours import Progress
+from hiddenprobe.comparison.observing import Observation, observe
+from hiddenprobe.comparison.origins import origins_of
 from hiddenprobe.comparison.prober import ResponseProber
 from hiddenprobe.comparison.responses import Responses
 from hiddenprobe.comparison.result import Comparison
 from hiddenprobe.comparison.signatures import signatures_of
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.storage import Location
+from hiddenprobe.io.find import logs_of
 from hiddenprobe.io.log import ReadingLog
+from hiddenprobe.io.runs.logs import Logged
 from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.family import Bank
 from hiddenprobe.networks.registry import get_family
@@ -21,7 +29,7 @@ from hiddenprobe.networks.trace import SAME_RESPONSE
 RAW_TRACES = (
     "The networks have different bases, so their own responses are compared, and not their differences."
 )
-Respond = Callable[[ResponseProber, Iterable[Source], ReadingLog], Iterable[Responses]]
+Observe = Callable[[ResponseProber, Iterable[Source], ReadingLog], Iterable[Observation]]
 
 
 class MixedBases(InputError):
@@ -39,35 +47,66 @@ class Compared(NamedTuple):
 
 
 @exact_float32()
-def compare_responses(
-    networks: Iterable[Responses], parents: Iterable[Responses], by_name: bool = False
+def compare_observations(
+    networks: Iterable[Observation],
+    parents: Iterable[Observation],
+    sources: Sequence[Source],
+    log: ReadingLog,
+    progress: Progress,
+    by_name: bool = False,
 ) -> tuple[Comparison, list[str]]:
     """Return the comparison, and any warnings. Only a small signature of each network is kept in memory.
 
-    Its rows are in the order of the responses, or with `by_name` in that of the names.
+    Args:
+        networks: Those to compare. The rows are in their order.
+        parents: The candidates for their parents.
+        sources: Where their runs' logs are found. It need only be complete once both have been read.
+        log: It is told of logs that are damaged.
+        progress: It is told how far the work is.
+        by_name: Whether the rows are in the order of the names instead.
     """
-    bases, ignore_probes = set(), []
+    bases, ignore_probes, observed = set(), [], list[tuple[Observation, bool]]()
 
-    def checked(all_responses: Iterable[Responses]) -> Iterator[Responses]:
-        for responses in all_responses:
-            if responses.widths:  # it has not diverged
+    def responses_of(observations: Iterable[Observation]) -> Iterator[Responses]:
+        for observation in observations:
+            responses = observation.responses
+            observed.append((observation._replace(responses=None), responses is not None))
+            if responses and responses.widths:  # it has not diverged
                 bases.add(responses.base)
                 ignore_probes.append(responses.ignores_probes)
             if len(bases) > 1:
                 raise MixedBases(
                     "the networks have different bases. Name their folders, and not a zoo table."
                 )
-            yield responses
+            yield responses or Responses.diverged(observation.name)
 
-    of_parents = list(signatures_of(checked(parents)))  # first, since a base among them shows at once
-    of_networks = list(signatures_of(checked(networks)))
-    if by_name:
-        of_parents.sort(key=attrgetter("name"))
-        of_networks.sort(key=attrgetter("name"))
-    if not of_networks or len(of_networks) + len(of_parents) < 2:
+    signatures = list(signatures_of(responses_of(parents)))  # first, since a base among them shows at once
+    candidates = len(signatures)
+    signatures += signatures_of(responses_of(networks))
+    if len(signatures) < 2 or len(signatures) == candidates:
         raise TooFewNetworks("compare needs at least two networks, or one and a parent.")
+
+    names, logs = [observation.name for observation, _ in observed], _logs_by_name(sources, log)
+    origins = origins_of(names, [each.statements for each, _ in observed], list(map(logs.get, names)))
+    members = [
+        Member(observation.fingerprint, signature, origin, has_run)
+        for (observation, has_run), signature, origin in zip(observed, signatures, origins, strict=True)
+    ]
+    sides = [members[candidates:], members[:candidates]]
+    for side in sides if by_name else ():
+        side.sort(key=lambda member: member.name)
     warnings = [SAME_RESPONSE] if ignore_probes and all(ignore_probes) else []
-    return Comparison(of_networks, of_parents), warnings
+    return Comparison(sides[0] + sides[1], len(sides[0]), progress), warnings
+
+
+def _logs_by_name(sources: Sequence[Source], log: ReadingLog) -> dict[str, Logged | None]:
+    """Those that were found in a folder may have their logs already."""
+    has_logs = any(source.logged for source in sources)
+    unread = [each for each in sources if not (each.logged or (has_logs and each.in_folder))]
+    logs = logs_of([source.location for source in unread], log)
+    return {source.name: source.logged for source in sources} | {
+        source.name: logged for source, logged in zip(unread, logs, strict=True)
+    }
 
 
 def compare_networks(
@@ -75,22 +114,33 @@ def compare_networks(
     parents: Iterable[Source],
     prober: ResponseProber,
     log: ReadingLog,
-    respond: Respond = ResponseProber.respond,
+    progress: Progress,
+    observe: Observe = observe,
 ) -> Compared:
-    """Run the networks and compare them. If they have different bases, their own responses are compared.
+    """Read the networks, run those that can, and compare them.
 
     Args:
         networks: Those to compare.
         parents: Those that they may have come from. They are read first.
         prober: Their settings, probes and device.
-        log: It is told of the files that were skipped or refused.
-        respond: What runs them, if not this process.
+        log: It is told of the files that were skipped or refused, and of the networks that did not run.
+        progress: It is told how far the work is.
+        observe: What reads and runs them, if not this process.
     """
 
     def compare_with(prober: ResponseProber) -> Compared:
-        comparison, warnings = compare_responses(
-            respond(prober, networks, log), respond(prober, parents, log)
-        )
+        files: list[Source] = []
+
+        def counted(sources: Iterable[Source], noun: str) -> Iterator[Source]:
+            for done, source in enumerate(sources):
+                progress(f"reading {noun}", done, length_hint(sources) or None)
+                if isinstance(source.location, Path | Location):
+                    files.append(source)
+                yield source
+
+        of_networks = observe(prober, counted(networks, "networks"), log)
+        of_parents = observe(prober, counted(parents, "candidates"), log)
+        comparison, warnings = compare_observations(of_networks, of_parents, files, log, progress)
         return Compared(comparison, prober.bank, prober.warnings + warnings)
 
     raw_config = get_family(prober.config.family).without_base(prober.config)

@@ -7,39 +7,41 @@ import numpy as np
 import pyarrow as pa
 
 from hiddenprobe.comparison import tables
-from hiddenprobe.comparison.lineage import find_families, find_parents
-from hiddenprobe.comparison.neighbours import nearest_pairs, similarity_matrix
-from hiddenprobe.comparison.outliers import find_duplicates, find_outliers
-from hiddenprobe.comparison.signatures import Signature
+from hiddenprobe.comparison.lineage import trace_lineage
+from hiddenprobe.comparison.members import Member
+from hiddenprobe.comparison.neighbours import Progress, similarity_matrix
+from hiddenprobe.comparison.outliers import find_outliers
+from hiddenprobe.comparison.thresholds import Strangers
 from hiddenprobe.core.devices import exact_float32
 
 
 class Comparison:
-    """What is alike among n networks, what is odd, and what came from what. `compare` makes one.
+    """What is alike among n networks, what is odd, and how they are related. `compare` makes one.
 
     Attributes:
-        outlier_scores: (n,): higher is odder, and above 5 is worth a look.
-        parent: (n,): the index of each network's parent in `parents`, or -1 for none.
+        outlier_scores: (n,): higher is odder, and above 5 is worth a look. NaN for one that did not run.
+        parent: (n,): the index of each network's likeliest relative in `parents`, or -1 for none. Only the
+            relation "derived" in `networks` says that it came from that one.
     """
 
     @exact_float32()
-    def __init__(self, networks: Sequence[Signature], parents: Sequence[Signature] = ()) -> None:
-        pairs, outliers = nearest_pairs(networks), find_outliers(networks)
-        lineage = find_parents(len(networks), nearest_pairs(networks, parents))
-        duplicate_of, families = find_duplicates(networks, pairs), find_families(len(networks), pairs)
-        self._findings = tables.Findings(networks, parents, pairs, outliers, duplicate_of, lineage, families)
+    def __init__(self, members: Sequence[Member], count: int, progress: Progress) -> None:
+        strangers = Strangers.among(members)
+        lineage = trace_lineage(members, count, strangers, progress)
+        outliers = find_outliers(members[:count], lineage.families.family)
+        self._findings = findings = tables.Findings(members, count, strangers, lineage, outliers)
         self.outlier_scores: np.ndarray = outliers.scores
-        self.parent: np.ndarray = lineage.parent
+        self.parent: np.ndarray = (findings.others(findings.parent) - count).clip(min=-1)
 
     @cached_property
     @exact_float32()
     def similarity(self) -> np.ndarray:
         """(n, n) in [0, 1]. Every pair is measured when this is first read, which `pairs` does not need."""
-        return similarity_matrix(self._findings.networks)
+        return similarity_matrix(self._findings.networks, self._findings.strangers)
 
     @cached_property
     def networks(self) -> pa.Table:
-        """A row for each network: its nearest other, its oddest layer, its duplicate, parent and family."""
+        """A row for each network: its nearest other, its parent, its family, and the evidence."""
         return tables.networks(self._findings)
 
     @cached_property
@@ -58,6 +60,11 @@ class Comparison:
     def probes(self) -> pa.Table:
         """For exactly two networks: the probes, from that on which they differ most. Otherwise none."""
         return tables.probes(self._findings)
+
+    @cached_property
+    def timeline(self) -> pa.Table:
+        """For each checkpoint of a run: how far each layer moved, and whether it settled or jumped."""
+        return tables.timeline(self._findings)
 
 
 def findings_of(comparison: Comparison) -> tables.Findings:

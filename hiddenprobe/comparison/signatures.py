@@ -52,6 +52,11 @@ class Signature(NamedTuple):
     output_change: Tensor  # how it changes from probe to probe, as one vector of length 1
     # The inner product of two sketches is high if the networks have units in common.
     sketch: Tensor
+    has_base: bool  # whether the responses are differences from a base's
+    # Sums over the layers.
+    live_units: float
+    chance: float
+    chance_variance: float
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -117,24 +122,39 @@ def signatures_of(networks: Iterable[Responses]) -> Iterator[Signature]:
 
 def _signatures(batch: list[Responses], dtype: torch.dtype) -> Iterator[Signature]:
     layers, sketches = [], torch.zeros(len(batch), SKETCH_SIZE, dtype=torch.float32)
+    sums = torch.zeros(len(batch), 3, dtype=torch.float32)
     if widths := batch[0].widths:
         hidden = standardised(torch.from_numpy(np.stack([network.hidden for network in batch])))
         for units in hidden.split(list(widths), 1):
-            layer = _layer(units)
+            layer, variance = _layer(units)
             sketches += _sketch(layer.whitened, layer.is_live)
             chance = layer.chance * (SHARED_BASE_CHANCE if batch[0].base else 1)
             layer = layer._replace(chance=chance.maximum(MIN_CHANCE * layer.live))
+            sums += torch.stack([layer.live, layer.chance, variance], 1)
             layers.append(layer._replace(units=units.to(dtype), whitened=layer.whitened.to(dtype)))
     for row, (network, sketch) in enumerate(zip(batch, functional.normalize(sketches), strict=True)):
         own_layers = tuple(LayerSignature(*(field[row] for field in layer)) for layer in layers)
         output = torch.from_numpy(network.output)
         centred = output.double() - output.double().mean(0)
         change = functional.normalize(centred.flatten(), dim=0, eps=1e-300)
-        yield Signature(network.name, network.layer_names, own_layers, output, change.float(), sketch)
+        yield Signature(
+            network.name,
+            network.layer_names,
+            own_layers,
+            output,
+            change.float(),
+            sketch,
+            bool(network.base),
+            *sums[row].tolist(),
+        )
 
 
-def _layer(units: Tensor) -> LayerSignature:
-    """Whiten (B, W, N) units. What every network trained on the data has in common then counts for less."""
+def _layer(units: Tensor) -> tuple[LayerSignature, Tensor]:
+    """Whiten (B, W, N) units. What every network trained on the data has in common then counts for less.
+
+    Returns:
+        The layer, and the variance of its `chance` from one stranger to another.
+    """
     width, probes = units.shape[1:]
     gram = units @ units.mT if width < probes else units.mT @ units  # the smaller, with the same spectrum
     variances, vectors = torch.linalg.eigh(gram)
@@ -151,20 +171,21 @@ def _layer(units: Tensor) -> LayerSignature:
     as_many = torch.arange(width) < is_live.sum(1, keepdim=True)
     strangers = functional.normalize(strangers, dim=-1) * as_many[..., None]
     chance = mismatch(best_matches(whitened, strangers)[0], is_live)
-    chance = chance.minimum(_sibling_mismatch(whitened, is_live))
+    siblings, variance = _sibling_mismatch(whitened, is_live)
+    chance = chance.minimum(siblings - variance.sqrt())
     diagonal = units.square().sum(1).double()
     own_hsic = hsic(gram.square().sum((1, 2)), diagonal, diagonal)
-    return LayerSignature(units, whitened, is_live.float(), diagonal, own_hsic, chance)
+    return LayerSignature(units, whitened, is_live.float(), diagonal, own_hsic, chance), variance
 
 
-def _sibling_mismatch(whitened: Tensor, is_live: Tensor) -> Tensor:
-    """Return the summed mismatch of units with the others of their own layer, less its standard error.
+def _sibling_mismatch(whitened: Tensor, is_live: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the summed mismatch of units with the others of their own layer, and its variance.
 
     With few inputs, units crowd into a small part of their span, and a stranger's come as near as these do.
     """
     gaps = (1 - best_matches(whitened, whitened, skips_own=True)[0]).clamp(min=0) * is_live
     total, live = gaps.sum(-1), is_live.sum(-1).clamp(min=1)
-    return total - (gaps.square().sum(-1) - total.square() / live).clamp(min=0).sqrt()
+    return total, (gaps.square().sum(-1) - total.square() / live).clamp(min=0)
 
 
 def _sketch(whitened: Tensor, is_live: Tensor) -> Tensor:

@@ -1,37 +1,50 @@
 """A comparison's findings as Arrow tables."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from hiddenprobe.comparison.lineage import Families, Parents
+from hiddenprobe.comparison.evidence import NOT_FINITE, evidence
+from hiddenprobe.comparison.lineage import Lineage, Relation
+from hiddenprobe.comparison.members import Member
 from hiddenprobe.comparison.neighbours import Pairs
 from hiddenprobe.comparison.outliers import Outliers
 from hiddenprobe.comparison.signatures import Signature
-from hiddenprobe.comparison.similarity import Measures, PairBatch, pair_batches
+from hiddenprobe.comparison.similarity import PairBatch, pair_batches
+from hiddenprobe.comparison.thresholds import Strangers
+from hiddenprobe.comparison.timeline import timelines
 from hiddenprobe.core import arrow
+from hiddenprobe.core.paths import printable
 
-TEXT, NUMBER = pa.string(), pa.float64()
+TEXT, NUMBER, COUNT, FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
+METRIC = "metrics."
 NETWORKS = arrow.versioned(
     "compared networks",
-    1,
+    2,
     [
         *[("file", TEXT), ("nearest", TEXT), ("similarity", NUMBER)],
         *[("outlier_score", NUMBER), ("outlier_layer", TEXT), ("duplicate_of", TEXT)],
-        *[
-            ("parent", TEXT),
-            ("kinship", NUMBER),
-            ("margin", NUMBER),
-            ("family", pa.int64()),
-            ("joined_to", TEXT),
-        ],
+        *[("parent", TEXT), ("kinship", NUMBER), ("margin", NUMBER), ("family", COUNT), ("joined_to", TEXT)],
+        *[("relation", TEXT), ("evidence", TEXT), ("witnesses", TEXT)],
     ],
 )
 PAIRS = arrow.versioned(
-    "compared pairs", 1, [("file", TEXT), ("other", TEXT), *((name, NUMBER) for name in Measures._fields)]
+    "compared pairs",
+    2,
+    [("file", TEXT), ("other", TEXT), *((name, NUMBER) for name in Pairs._fields[2:]), ("relation", TEXT)],
+)
+# A column follows for each metric that was logged.
+TIMELINE = arrow.versioned(
+    "timeline",
+    1,
+    [
+        *[("run", TEXT), ("file", TEXT), ("step", COUNT), ("layer", TEXT)],
+        *[("from_last", NUMBER), ("from_first", NUMBER), ("settled", FLAG), ("jumped", FLAG)],
+    ],
 )
 LAYERS = arrow.versioned(
     "compared layers",
@@ -46,35 +59,55 @@ LAYERS = arrow.versioned(
 PROBES = arrow.versioned(
     "compared probes", 1, [("probe", pa.int64()), ("output_change", NUMBER), ("hidden_change", NUMBER)]
 )
+SCHEMAS = {"networks": NETWORKS, "pairs": PAIRS, "layers": LAYERS, "probes": PROBES, "timeline": TIMELINE}
 
 
-class Findings(NamedTuple):
-    networks: Sequence[Signature]
-    parents: Sequence[Signature]
-    pairs: Pairs
+@dataclass(frozen=True)
+class Findings:
+    members: Sequence[Member]  # the networks, and then the candidates for their parents
+    count: int  # of the networks
+    strangers: Strangers
+    lineage: Lineage
     outliers: Outliers
-    duplicate_of: np.ndarray
-    lineage: Parents
-    families: Families
+
+    @property
+    def networks(self) -> Sequence[Member]:
+        return self.members[: self.count]
+
+    @property
+    def has_candidates(self) -> bool:
+        return len(self.members) > self.count
 
     @property
     def two(self) -> tuple[Signature, Signature] | None:
-        """The networks, if there are exactly two and both run. A parent counts as one."""
-        both = [*self.networks, *self.parents]
-        return (both[0], both[1]) if len(both) == 2 and all(network.layers for network in both) else None
+        """The networks, if there are exactly two and both run. A candidate counts as one."""
+        if len(self.members) != 2 or not all(member.has_responses for member in self.members):
+            return None
+        return self.members[0].signature, self.members[1].signature
 
-    def nearest(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each network's nearest other or -1, and their similarity."""
-        nearest, similarity = np.full(len(self.networks), -1), np.full(len(self.networks), np.nan)
-        for network, span in self.pairs.by_first():
-            if self.networks[network].layers:
-                nearest[network] = self.pairs.second[span.start]
-                similarity[network] = self.pairs.measures.similarity[span.start]
-        return nearest, similarity
+    @property
+    def parent(self) -> np.ndarray:
+        """Each network's pair with its likeliest candidate, or -1 if no candidate is its relative."""
+        candidate = self.lineage.candidate
+        return np.where(_of(self.lineage.relations, candidate, 0) > 0, candidate, -1)
+
+    def others(self, pairs: np.ndarray) -> np.ndarray:
+        """Given a pair or -1 for each network, return the other member of each, or -1."""
+        ends = _of(self.lineage.pairs.first, pairs, 0) + _of(self.lineage.pairs.second, pairs, 0)
+        return np.where(pairs < 0, -1, ends - np.arange(self.count))
+
+    def names(self, indices: np.ndarray) -> list[str | None]:
+        return [self.members[index].name if index >= 0 else None for index in indices]
+
+    def claim(self, pair: int) -> tuple[str | None, str]:
+        """Return the relation of a pair's first member to its second, and the evidence."""
+        first, second = (self.members[side[pair]] for side in self.lineage.pairs[:2])
+        return Relation(self.lineage.relations[pair]).word, evidence(first, second, self.lineage, pair)
 
 
-def _names(networks: Sequence[Signature], indices: np.ndarray) -> list[str | None]:
-    return [networks[index].name if index >= 0 else None for index in indices]
+def _of(values: np.ndarray, pairs: np.ndarray, missing: float = np.nan) -> np.ndarray:
+    """Return the values of these pairs, where -1 stands for none."""
+    return np.append(values, missing)[pairs]
 
 
 def _table(schema: pa.Schema, *columns: Any) -> pa.Table:
@@ -86,38 +119,79 @@ def _table(schema: pa.Schema, *columns: Any) -> pa.Table:
 
 
 def networks(findings: Findings) -> pa.Table:
-    everyone, lineage, families = findings.networks, findings.lineage, findings.families
-    nearest, similarity = findings.nearest()
-    no_parents = [None] * len(everyone)
+    lineage, pairs = findings.lineage, findings.lineage.pairs
+    claimed = lineage.candidate if findings.has_candidates else lineage.nearest
+    claims = [findings.claim(pair) if pair >= 0 else (None, NOT_FINITE) for pair in claimed]
     return _table(
         NETWORKS,
-        [network.name for network in everyone],
-        _names(everyone, nearest),
-        similarity,
+        [network.name for network in findings.networks],
+        findings.names(findings.others(lineage.nearest)),
+        _of(pairs.similarity, lineage.nearest),
         *findings.outliers,
-        _names(everyone, findings.duplicate_of),
-        _names(findings.parents, lineage.parent),
-        lineage.kinship if findings.parents else no_parents,
-        lineage.margin if findings.parents else no_parents,
-        [int(number) if number >= 0 else None for number in families.family],
-        _names(everyone, families.joined_to),
+        findings.names(findings.others(lineage.duplicate)),
+        findings.names(findings.others(findings.parent)),
+        _of(pairs.kinship, lineage.candidate),
+        _margins(findings),
+        [int(number) if number >= 0 else None for number in lineage.families.family],
+        findings.names(findings.others(lineage.families.joined_by)),
+        *zip(*claims, strict=True),
+        [network.witnesses for network in findings.networks],
     )
 
 
+def _margins(findings: Findings) -> np.ndarray:
+    """Return each parent's lead over the runner-up or over strangers. With none, how far those are missed."""
+    lineage, pairs = findings.lineage, findings.lineage.pairs
+    leads = [
+        _of(values, lineage.candidate)
+        - np.fmax(_of(limits, lineage.candidate), _of(values, lineage.runner_up))
+        for values, limits in (
+            (pairs.kinship, pairs.kinship_limit),
+            (pairs.weight_correlation, pairs.weight_limit),
+        )
+    ]
+    by_kinship, by_weights = leads
+    has_parent = findings.parent >= 0
+    lead = np.where(np.isnan(by_kinship) | (has_parent & (by_kinship < 0)), by_weights, by_kinship)
+    return np.where(has_parent, lead, -lead)
+
+
 def pairs(findings: Findings) -> pa.Table:
-    first, second, measures = findings.pairs
-    return _table(PAIRS, _names(findings.networks, first), _names(findings.networks, second), *measures)
+    measured, relations = findings.lineage.pairs, findings.lineage.relations
+    rows = np.flatnonzero(measured.second < findings.count)
+    rows = rows[np.lexsort([-measured.similarity[rows], measured.first[rows]])]
+    first, second, *measures = measured.take(rows)
+    words = [Relation(relation).word for relation in relations[rows]]
+    return _table(PAIRS, findings.names(first), findings.names(second), *measures, words)
+
+
+def timeline(findings: Findings) -> pa.Table:
+    rows = []
+    for run in timelines(findings.networks, findings.lineage.families.family):
+        for index, member in enumerate(findings.members[row] for row in run.members):
+            moves = zip(run.layers, *(values[index].tolist() for values in run[3:]), strict=True)
+            rows += [
+                (member.origin.metrics, run.run, member.name, member.origin.step, *move) for move in moves
+            ]
+    if not rows:
+        return TIMELINE.empty_table()
+    metrics, *columns = zip(*rows, strict=True)
+    table = _table(TIMELINE, *columns)
+    for name in sorted(set().union(*metrics)):
+        table = table.append_column(
+            METRIC + printable(name), pa.array([own.get(name) for own in metrics], NUMBER)
+        )
+    return table
 
 
 def layers(findings: Findings) -> pa.Table:
-    firsts, seconds = [], []
-    for network, nearest, parent in zip(
-        findings.networks, findings.nearest()[0], findings.lineage.parent, strict=True
-    ):
-        has_parent = parent >= 0 or (findings.two and findings.parents)
-        if has_parent or nearest >= 0:
-            firsts.append(network)
-            seconds.append(findings.parents[parent] if has_parent else findings.networks[nearest])
+    lineage = findings.lineage
+    compared = np.where(findings.parent >= 0, findings.parent, lineage.nearest)
+    others = findings.others(np.maximum(compared, lineage.candidate) if findings.two else compared)
+    firsts = [
+        network.signature for network, other in zip(findings.networks, others, strict=True) if other >= 0
+    ]
+    seconds = [findings.members[other].signature for other in others if other >= 0]
     rows = {}
     for batch in pair_batches(firsts, seconds):
         for depth in range(len(batch.first)):

@@ -14,9 +14,12 @@ from hiddenprobe.core.storage import Location
 Recogniser = Callable[[Location], bool]
 
 
-def table_of(schema: pa.Schema) -> Recogniser:
-    """Recognise a table of this format, to which the user has added no column."""
-    return lambda file: arrow.has_format(file, schema) and arrow.column_names(file) == schema.names
+def table_of(schema: pa.Schema, is_optional: Callable[[str], bool] = lambda name: False) -> Recogniser:
+    """Recognise a table in any version of this format, to which the user has added no column."""
+    return lambda file: (
+        arrow.has_format(file, schema)
+        and all(name in schema.names or is_optional(name) for name in arrow.column_names(file))
+    )
 
 
 def json_with(*keys: str) -> Recogniser:

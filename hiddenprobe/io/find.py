@@ -18,10 +18,12 @@ from hiddenprobe.io.folders.search import (
     SUFFIXES,
     checkpoint_noun,
     is_training_file,
+    not_of,
 )
 from hiddenprobe.io.formats.zoo_table import ZooRows, is_zoo_table
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.places import Place
+from hiddenprobe.io.runs.logs import Logged
 from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.family import Family
@@ -42,12 +44,31 @@ def find_networks(
     paths: Iterable[str], config: ArchitectureConfig, log: ReadingLog, with_logs: bool = False
 ) -> list[Source]:
     """Return the checkpoints and zoo tables at these paths. Whatever else a folder holds goes to the log."""
-    sources = [source for path in paths for source in _sources_at(path, config, log, with_logs)]
-    # A shell's `*` names an index's shards as well as the index.
+    return _without_shards([source for path in paths for source in _sources_at(path, config, log, with_logs)])
+
+
+def _without_shards(sources: list[Source]) -> list[Source]:
+    """A shell's `*` names an index's shards as well as the index."""
     named = [source.location for source in sources if not source.in_folder]
     files = [location for location in named if isinstance(location, Path)]
     parts = set(files) - set(without_parts(files))
     return [source for source in sources if source.location not in parts]
+
+
+def find_any_networks(paths: Iterable[str], config: ArchitectureConfig, log: ReadingLog) -> list[Source]:
+    """Return the same with their logs, and also the checkpoints of other families than the config's."""
+    sources = []
+    for path in paths:
+        own_config = config
+        if not os.path.isfile(path) and (guessed := guess_config([path], {})).family == "huggingface":
+            own_config = config if config.family == guessed.family else guessed
+        own_log = ReadingLog()
+        found = find_networks([path], own_config, own_log, with_logs=not os.path.isfile(path))
+        for name in own_log.names_by_clause.pop(not_of(get_family(own_config.family)), []):
+            found += [replace(each, in_folder=True) for each in find_networks([name], config, own_log)]
+        sources += sorted(found, key=lambda source: source.name)
+        log.extend(own_log)
+    return _without_shards(sources)
 
 
 def named_source(path: Path) -> Source:
@@ -98,8 +119,8 @@ def with_its_run(
     return replace(found, location=location, in_folder=source.in_folder)
 
 
-def runs_of(locations: Sequence[object]) -> list[str | None]:
-    """Return the run of each, or None unless it is a checkpoint that lies in one."""
+def logs_of(locations: Sequence[object], log: ReadingLog) -> list[Logged | None]:
+    """Return what its run's logs say of each, or None unless it is a checkpoint that lies in a run."""
     paths: dict[Path, Path | Location] = {
         each: each for each in locations if isinstance(each, Path) and each.is_absolute()
     }
@@ -107,12 +128,13 @@ def runs_of(locations: Sequence[object]) -> list[str | None]:
     if objects and (prefix := posixpath.commonpath([each.parent.path for each in objects])):
         place = Place.of(f"{objects[0].scheme}://{prefix}")
         paths |= {place.top / each.path[len(prefix) + 1 :]: each for each in objects}
-    runs = {
-        paths[path]: str(logged.run)
-        for path, logged in place.logs_of(paths, ReadingLog()).items()
-        if logged.run
-    }
-    return [runs.get(each) if isinstance(each, Path | Location) else None for each in locations]
+    logs = {paths[path]: logged for path, logged in place.logs_of(paths, log).items()}
+    return [logs.get(each) if isinstance(each, Path | Location) else None for each in locations]
+
+
+def runs_of(locations: Sequence[object]) -> list[str | None]:
+    """Return the run of each, or None."""
+    return [str(each.run) if each and each.run else None for each in logs_of(locations, ReadingLog())]
 
 
 def hub_source(name: str, family: Family[Any, Any]) -> Source | None:

@@ -75,7 +75,7 @@ def read_networks(
             else:
                 yield _read_checkpoint(source, config, int(max_megabytes * 2**20), rules)
         except InputError as error:
-            yield Rejected(source.name, error.with_traceback(None), _skip_reason(source, error))
+            yield rejected(source, error)
 
 
 def checked_against(bank: Bank, result: LoadedNetwork | Rejected) -> LoadedNetwork | Rejected:
@@ -101,6 +101,22 @@ def usable(results: Iterable[LoadedNetwork | Rejected], log: ReadingLog) -> Iter
             log.warn(result.skip_reason, [result.name])
         else:
             log.refuse(result.message)
+
+
+def rejected(source: Source, error: InputError) -> Rejected:
+    return Rejected(source.name, error.with_traceback(None), _skip_reason(source, error))
+
+
+def check_unchanged(source: Source) -> None:
+    """Refuse a checkpoint in a bucket that may have been read half old and half new."""
+    if any(buckets.stamp_of(file) != stamp for file, stamp in source.objects.items()):
+        raise Changed("it has been written since it was listed. Run again")
+
+
+def lacks_settings(source: Source, config: ArchitectureConfig) -> bool:
+    """Return whether it is plain, without reading it, that the source cannot be run."""
+    has_own = source.settings or isinstance(source.location, ZooRow) or _may_state_settings(source.location)
+    return bool(config.missing()) and not has_own
 
 
 def _skip_reason(source: Source, error: InputError) -> str | None:
@@ -130,8 +146,7 @@ def _read_checkpoint(
         _check_given(rules.varying, source.settings, name)
     inherited = shared.given().keys() - source.settings.keys() if rules else ()
     network = load_network(location, name, config, limit, inherited)
-    if any(buckets.stamp_of(file) != stamp for file, stamp in source.objects.items()):
-        raise Changed("it has been written since it was listed. Run again")
+    check_unchanged(source)
     if not rules:
         return network
     _check_given(rules.varying, {*source.settings, *network.stated}, name)

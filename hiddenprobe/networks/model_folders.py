@@ -16,6 +16,7 @@ from hiddenprobe.networks.references import digest_of
 from hiddenprobe.networks.shard_index import is_index, shards_of
 
 CONFIG, ADAPTER_CONFIG, SENTENCE_MODULES = "config.json", "adapter_config.json", "modules.json"
+CARD = "README.md"
 # Of each kind, only the first that exists is loaded.
 MODEL_WEIGHTS = (
     "model.safetensors",

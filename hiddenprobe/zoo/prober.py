@@ -63,6 +63,10 @@ class Prober(ABC, Generic[Kept]):
     def diverged(self, name: str) -> Kept:
         """Return what stands for a network whose weights are not finite."""
 
+    def rehearse(self, network: LoadedNetwork) -> list[str]:
+        """Try the first network. Return warnings, or raise if it cannot run."""
+        return get_family(self.config.family).rehearse(batch_of([network]), self.config, Capture(), False)
+
     def prepare(self, sources: Iterable[Source]) -> None:
         """Make the bank, by reading as far as the first usable network."""
         network = next(usable(read_networks(sources, self.config), ReadingLog()), None)
@@ -117,8 +121,7 @@ class Prober(ABC, Generic[Kept]):
     def _make_bank(self, network: LoadedNetwork) -> tuple[str, Architecture]:
         self.bank, self.warnings = self.bank_for(network.architecture)
         if self.config.family == network.architecture.family:  # a zoo table's may be another
-            family = get_family(self.config.family)
-            self.warnings += family.rehearse(batch_of([network]), self.config, Capture(), False)
+            self.warnings += self.rehearse(network)
         self.first = network.name, network.architecture
         return self.first
 

@@ -216,18 +216,22 @@ def compare(
     ],
     parents: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATH", help="What they may have come from. It can be repeated."),
+        typer.Option(metavar="PATH", help="Candidates for their parents. It can be repeated."),
     ] = None,
     overrides: ArchitectureSettings = None,
     factory: Factory = None,
     probes: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="A .npy array, a .txt of prompts, a folder of images, or a count."),
+        typer.Option(
+            metavar="FILE",
+            help="A .npy array, a .txt of prompts, a folder of images, or a count. With 0, only weights "
+            "are compared.",
+        ),
     ] = None,
     output: Annotated[str | None, typer.Option(metavar="DIR", help="Write the tables and a report.")] = None,
     distributed: Annotated[bool, typer.Option("--distributed", help="Run the networks on Ray.")] = False,
 ) -> None:
-    """Find what is alike among checkpoints, what is odd, and what came from what. No labels are needed."""
+    """Find what is alike among checkpoints, what is odd, and how they are related. No labels are needed."""
     from pipeline.cli.compare import run_compare
 
     settings = _parsed(overrides) | ({"factory": factory} if factory else {})

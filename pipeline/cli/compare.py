@@ -1,20 +1,24 @@
 """The `compare` command."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
+from hiddenprobe.api.progress import counting_bar
 from hiddenprobe.comparison import tables
 from hiddenprobe.comparison.comparing import Compared, TooFewNetworks, compare_networks
+from hiddenprobe.comparison.neighbours import MEASURING
+from hiddenprobe.comparison.observing import Observation
 from hiddenprobe.comparison.prober import ResponseProber
-from hiddenprobe.comparison.responses import Responses
 from hiddenprobe.core import outputs, user_code
 from hiddenprobe.core.devices import cuda_fault
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.find import distinct, find_networks, guess_config
+from hiddenprobe.io.find import distinct, find_any_networks, guess_config
 from hiddenprobe.io.log import ReadingLog
+from hiddenprobe.io.read import lacks_settings
 from hiddenprobe.io.sources import Source
 from hiddenprobe.probes import fixed
 from pipeline.cluster import distributed
@@ -22,7 +26,7 @@ from pipeline.planning.fingerprints import code_fingerprint
 from pipeline.store.roots import open_root
 from pipeline.terminal import Terminal, warn_on_stderr
 from stages.compare import report, summary
-from stages.compare.shards import respond_on_workers
+from stages.compare.shards import observe_on_workers
 from stages.jobs.files import Output
 from stages.jobs.stage import Job
 from stages.rendering.pages import GENERATOR
@@ -40,7 +44,7 @@ def run_compare(
     terminal, output = Terminal(), _checked_output(output_name, on_ray)
     user_code.search([Path.cwd()])
     config, log = guess_config([*paths, *parent_paths], settings), ReadingLog()
-    networks, parents = find_networks(paths, config, log), find_networks(parent_paths, config, log)
+    networks, parents = (find_any_networks(each, config, log) for each in (paths, parent_paths))
     networks = distinct(networks, parents)
     count_or_file = int(probes) if probes and probes.isdecimal() else probes
     prober = ResponseProber(config, count_or_file, "cpu" if on_ray or cuda_fault() else "cuda")
@@ -52,7 +56,8 @@ def run_compare(
             work = open_root(str(output / f"work-{distributed.work_stamp(parents + networks, config, code)}"))
             compared = _compare_on_ray(networks, parents, prober, log, work, terminal)
         else:
-            compared = compare_networks(networks, parents, prober, log)
+            with counting_bar(prints_lines=True) as progress:
+                compared = compare_networks(networks, parents, prober, log, progress)
     except TooFewNetworks:
         warn_on_stderr(log.warnings())
         log.raise_refusals("compared")
@@ -73,23 +78,25 @@ def _compare_on_ray(
     terminal: Terminal,
 ) -> Compared:
     """Finished shards wait in the folder `work`, so the same command resumes after a crash."""
-    prober.prepare(parents + networks)
-    if not prober.bank:  # none can be read, and this process can say why
-        return compare_networks(networks, parents, prober, log)
+    if prober.runs_networks:  # so that every worker has the same probes
+        prober.prepare([source for source in parents + networks if not lacks_settings(source, prober.config)])
     with distributed.on_ray(work, "compare", terminal, parents + networks) as context:
 
-        def respond(
+        def observe(
             prober: ResponseProber, sources: Iterable[Source], log: ReadingLog
-        ) -> Iterable[Responses]:
+        ) -> Iterable[Observation]:
             sources = list(sources)
             folder = work / distributed.work_stamp(
                 sources, prober.config, digest(fixed.to_bytes(prober.bank))
             )
-            return respond_on_workers(
-                Job("compare", prober, {}, Output(folder), folder), context, sources, log
-            )
+            job = Job("compare", prober, {}, Output(folder), folder)
+            return observe_on_workers(job, context, prober, sources, log)
 
-        return compare_networks(networks, parents, prober, log, respond)
+        def progress(activity: str, done: int, total: int | None) -> None:
+            if activity == MEASURING:  # the shards have their own
+                terminal.progress("compare", done / (total or 1), activity)
+
+        return compare_networks(networks, parents, prober, log, progress, observe)
 
 
 def _checked_output(name: str | None, on_ray: bool) -> Location | None:
@@ -100,8 +107,9 @@ def _checked_output(name: str | None, on_ray: bool) -> Location | None:
         return None
     output = Location.of(name)
     recognisers = {"report.html": outputs.text_with(GENERATOR, report.TITLE)}
-    for table in ("networks", "pairs", "layers", "probes"):
-        recognisers[f"{table}.parquet"] = outputs.table_of(getattr(tables, table.upper()))
+    for table, schema in tables.SCHEMAS.items():
+        is_metric = methodcaller("startswith", tables.METRIC if schema is tables.TIMELINE else ())
+        recognisers[f"{table}.parquet"] = outputs.table_of(schema, is_metric)
     outputs.check_replaceable(output, recognisers, "'compare' did not write it so. Choose another folder.")
     return output
 

@@ -71,8 +71,7 @@ def _checked_output(name: str | None) -> Location | None:
         return None
     output = Location.of(name)
 
-    def is_table(file: Location) -> bool:
-        return arrow.has_format(file, RANKING) and set(arrow.column_names(file)) <= {*RANKING.names, *SIGNALS}
+    is_table = outputs.table_of(RANKING, SIGNALS.__contains__)
 
     def is_its_csv(file: Location) -> bool:
         table = output / "ranking.parquet"

@@ -1,16 +1,17 @@
-"""Compare a zoo's networks by their cached traces: what is alike, what is odd, and what came from what."""
+"""Compare a zoo's networks by their weights and cached traces: what is alike, odd and related."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.settings import Settings
+from hiddenprobe.io.formats.zoo_table import ZooRows
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.config import Patterns
@@ -18,64 +19,72 @@ from hiddenprobe.probes import fixed
 from hiddenprobe.zoo import traces
 from stages.fitting.cached import cached_batches
 from stages.fitting.fits import BANK_FILE
-from stages.jobs.files import Artifact
 from stages.jobs.stage import Context, Job, Stage
-from stages.jobs.summaries import CompareSummary, PadSummary, inventory_of
-
-if TYPE_CHECKING:
-    from hiddenprobe.comparison.responses import Responses
+from stages.jobs.summaries import CompareSummary, PadSummary
 
 
 class CompareConfig(Settings):
     parents: Patterns | None = Field(
-        None, description="The networks of the zoo that the others may have come from, by name or by pattern."
+        None,
+        description="The zoo's candidates for the other networks' parents, by name or by pattern.",
     )
 
 
 def run(job: Job[CompareConfig], context: Context) -> CompareSummary:
-    from hiddenprobe.comparison.comparing import MixedBases, compare_networks, compare_responses
+    from hiddenprobe.comparison.comparing import MixedBases, compare_networks, compare_observations
+    from hiddenprobe.comparison.observing import NO_WEIGHTS, ONLY_WEIGHTS, Observation, observe
     from hiddenprobe.comparison.prober import ResponseProber
-    from hiddenprobe.comparison.responses import check_probe_count
+    from hiddenprobe.comparison.responses import check_probe_count, responses_in
     from stages.compare import report, summary
+    from stages.compare.shards import observe_on_workers
 
     bank = fixed.from_bytes((job.inputs["probes"].folder / BANK_FILE).read())
     check_probe_count(sum(map(len, bank.values())))
-    context.progress(job, 0, "comparing")
     traced, zoo, log = job.inputs["trace"], PadSummary.of(job.inputs["pad"]).zoo, ReadingLog()
-    names = set(arrow.read(traced.locations(), traces.SCHEMA, ["model_id"])[0].to_pylist())
-    sources = _comparable_sources(job, names)
+    cached = set(arrow.read(traced.locations(), traces.SCHEMA, ["model_id"])[0].to_pylist())
     config = job.labels.folder.zoo.architecture if job.labels else zoo.config
     prober = ResponseProber(config, bank=bank, first=("the others", zoo.architecture))
-    uncached = list(prober.respond([source for source in sources if source.name not in names], log))
-    for message in log.refusals:
-        context.warn_once(f"This is not compared: {message}")
-    names |= {responses.name for responses in uncached}
+    if job.labels:  # those that diverged, or have other outputs or bases, are not cached
+        sources = list(job.labels.folder.sources)
+        uncached = [source for source in sources if source.name not in cached]
+        stored = [source for source in sources if source.name in cached]
+    else:
+        sources, uncached = [], []
+        stored = [Source(str(file), ZooRows(file)) for file in job.inputs["zoo"].locations("zoo-")]
+    weighed = {
+        each.name: each for each in observe_on_workers(job, context, replace(prober, probes=0), stored, log)
+    }
+    others = list(observe(prober, uncached, log))
+    names = cached | {observation.name for observation in others}
     parents = _matching(sorted(names), job.config.parents or ())
     networks = names - parents
+
+    def observations(wanted: set[str]) -> Iterator[Observation]:
+        yield from (observation for observation in others if observation.name in wanted)
+        for batch, rows in cached_batches(traced) if wanted else ():
+            for responses in responses_in(batch, rows["model_id"].to_pylist(), is_cached=True):
+                if responses.name in wanted:
+                    unweighed = Observation(responses.name, NO_WEIGHTS)
+                    yield weighed.get(responses.name, unweighed)._replace(responses=responses)
+
+    def progress(activity: str, done: int, total: int | None) -> None:
+        context.progress(job, done / (total or 1), activity)
+
     try:
-        comparison, warnings = compare_responses(
-            _responses(traced, uncached, networks), _responses(traced, uncached, parents), by_name=True
+        comparison, warnings = compare_observations(
+            observations(networks), observations(parents), sources, log, progress, by_name=True
         )
     except MixedBases:  # the cache holds differences from one base, and so is of no use
         of_networks = [source for source in sources if source.name in networks]
         of_parents = [source for source in sources if source.name in parents]
-        comparison, _, warnings = compare_networks(of_networks, of_parents, prober, log)
+        comparison, _, warnings = compare_networks(of_networks, of_parents, prober, ReadingLog(), progress)
+    warnings += [f"This is not compared: {message}" for message in log.refusals]
+    warnings += [warning for warning in log.warnings() if ONLY_WEIGHTS in warning.lower()]
     for warning in warnings:
         context.warn_once(warning)
     for name, content in report.files(comparison, bank).items():
         job.output.write(name, content)
     return CompareSummary(lines=summary.lines(comparison, bank), note=f"{len(networks):,} networks")
-
-
-def _comparable_sources(job: Job[CompareConfig], cached: set[str]) -> list[Source]:
-    """Return a folder's networks. Those that diverged, or have other outputs or bases, are not cached."""
-    if not job.labels:
-        return []
-    inventory = inventory_of(job.inputs["zoo"])
-    encodings = {facts.architecture.input_encoding for facts in inventory.networks if facts.name in cached}
-    names = {facts.name for facts in inventory.networks if facts.architecture.input_encoding in encodings}
-    names |= {entry.name for entry in inventory.unusable if entry.has_diverged}
-    return [source for source in job.labels.folder.sources if source.name in names]
 
 
 def _matching(names: Sequence[str], patterns: Sequence[str]) -> set[str]:
@@ -87,13 +96,4 @@ def _matching(names: Sequence[str], patterns: Sequence[str]) -> set[str]:
     return matched
 
 
-def _responses(traced: Artifact, uncached: Sequence[Responses], wanted: set[str]) -> Iterator[Responses]:
-    from hiddenprobe.comparison.responses import responses_in
-
-    yield from (responses for responses in uncached if responses.name in wanted)
-    for batch, rows in cached_batches(traced) if wanted else ():
-        of_batch = responses_in(batch, rows["model_id"].to_pylist(), is_cached=True)
-        yield from (responses for responses in of_batch if responses.name in wanted)
-
-
-STAGE = Stage("compare", 2, run)
+STAGE = Stage("compare", 3, run, lambda config: "trace")

@@ -1,6 +1,7 @@
 """The figures of a comparison's report."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,18 +10,18 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 from sklearn.manifold import TSNE
 
-from hiddenprobe.comparison.neighbours import ALL_PAIRS_UP_TO, similarity_matrix
+from hiddenprobe.comparison.neighbours import ALL_PAIRS_UP_TO, similarity_matrix, sketches_of
 from hiddenprobe.comparison.outliers import ODD
-from hiddenprobe.comparison.tables import Findings
+from hiddenprobe.comparison.tables import METRIC, Findings
 from hiddenprobe.networks.family import Bank
-from stages.rendering.pages import WIDTH, contact_sheet, short_names
+from stages.rendering.pages import WIDTH, contact_sheet, panels, short_names
 
 MAX_POINTS, MAX_TREE_ROWS, MAX_FAMILY_ROWS = 500, 60, 20
 
 
 def _sample(findings: Findings, count: int) -> np.ndarray:
     """Return at most `count` networks: the oddest, a part of the largest families, and others at random."""
-    scores, family = findings.outliers.scores, findings.families.family
+    scores, family = np.nan_to_num(findings.outliers.scores), findings.lineage.families.family
     odd = np.argsort(-scores)[: min(count // 8, int((scores > ODD).sum()))]
     in_families = [row for number in range(count // 8) for row in np.flatnonzero(family == number)[:4]]
     shuffled = np.random.default_rng(0).permutation(len(scores))
@@ -29,8 +30,8 @@ def _sample(findings: Findings, count: int) -> np.ndarray:
 
 def heat_map(findings: Findings) -> Figure:
     networks = [findings.networks[row] for row in _sample(findings, ALL_PAIRS_UP_TO)]
-    networks += findings.parents[: ALL_PAIRS_UP_TO - len(networks)]
-    matrix = similarity_matrix(networks)
+    networks += findings.members[findings.count :][: ALL_PAIRS_UP_TO - len(networks)]
+    matrix = similarity_matrix(networks, findings.strangers)
     order = hierarchy.leaves_list(hierarchy.linkage(squareform(1 - matrix, checks=False), "average"))
     names = np.array(short_names([network.name for network in networks]))[order]
     figure = Figure(figsize=(WIDTH, min(WIDTH - 1, 3 + 0.25 * len(names))), layout="constrained")
@@ -46,11 +47,11 @@ def zoo_map(findings: Findings) -> Figure | None:
     rows = _sample(findings, MAX_POINTS)
     if len(rows) < 4:
         return None
-    sketches = torch.stack([findings.networks[row].sketch for row in rows]).numpy()
+    sketches = torch.cat(sketches_of([findings.networks[row] for row in rows]), 1).numpy()
     points = TSNE(
         perplexity=min(20, (len(rows) - 1) / 3), init="random", max_iter=500, random_state=0
     ).fit_transform(sketches)
-    family, is_odd = findings.families.family[rows], findings.outliers.scores[rows] > ODD
+    family, is_odd = findings.lineage.families.family[rows], findings.outliers.scores[rows] > ODD
     figure = Figure(figsize=(WIDTH, 5.5), layout="constrained")
     axes = figure.add_subplot(xticks=[], yticks=[])
     colours = ["0.75" if number < 0 else f"C{number % 10}" for number in family]
@@ -67,11 +68,8 @@ def zoo_map(findings: Findings) -> Figure | None:
 
 def family_trees(findings: Findings) -> Figure | None:
     """Draw the largest families as indented trees, with the kinship along each edge."""
-    family, joined_to = findings.families
-    kinship = {
-        frozenset(pair): value
-        for *pair, value in zip(*findings.pairs[:2], findings.pairs.measures.kinship, strict=True)
-    }
+    family, joined_by = findings.lineage.families
+    joined_to, closeness = findings.others(joined_by), findings.lineage.pairs.closeness
     below = defaultdict(list)
     for network in np.flatnonzero(joined_to >= 0).tolist():
         below[joined_to[network]].append(network)
@@ -92,7 +90,7 @@ def family_trees(findings: Findings) -> Figure | None:
         axes.plot(depth, row, "o", color=colour)
         if above >= 0:
             axes.plot([depth - 1, depth - 1, depth], [rows[above], row, row], color=colour, linewidth=1)
-            name += f"   {kinship[frozenset((network, above))]:.2f}"
+            name += f"   {closeness[joined_by[network]]:.2f}"
         axes.text(depth + 0.25, row, name, va="center", fontsize=9)
     axes.set(xlim=(-0.5, 1.6 * max(depths.values()) + 14), ylim=(len(depths) - 0.3, -0.7))
     axes.set_axis_off()
@@ -114,4 +112,18 @@ def probe_pictures(bank: Bank, probes: list[int]) -> Figure | None:
     axes = figure.add_subplot()
     axes.imshow(contact_sheet(bank["input"][probes]), cmap="gray", interpolation="nearest")
     axes.set_axis_off()
+    return figure
+
+
+def timeline(rows: list[dict[str, Any]]) -> Figure:
+    """Draw one run's moves above its metrics."""
+    metrics = [name for name in rows[0] if name.startswith(METRIC) and any(row[name] for row in rows)][:2]
+    figure, axes = panels(2 + len(metrics), 2, 2.6)
+    for panel, column in zip(axes, ["from_last", "from_first", *metrics], strict=True):
+        for layer in dict.fromkeys(row["layer"] for row in (rows[:1] if column in metrics else rows)):
+            own = [row for row in rows if row["layer"] == layer and row[column] is not None]
+            panel.plot([row["step"] for row in own], [row[column] for row in own], ".-")
+        for step in {row["step"] for row in rows if row["jumped"]}:
+            panel.axvline(step, color="black", linestyle=":")
+        panel.set(xlabel="step", ylabel=column.removeprefix(METRIC))
     return figure

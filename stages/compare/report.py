@@ -1,14 +1,15 @@
 """A comparison's files: its tables, and one self-contained page."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from hiddenprobe.comparison.lineage import KIN
 from hiddenprobe.comparison.neighbours import ALL_PAIRS_UP_TO
 from hiddenprobe.comparison.outliers import ODD
 from hiddenprobe.comparison.result import Comparison, findings_of
+from hiddenprobe.comparison.tables import SCHEMAS
 from hiddenprobe.networks.family import Bank
 from stages.compare import plots, summary
 from stages.rendering import pages
@@ -21,9 +22,7 @@ MAX_ROWS = 100
 def files(comparison: Comparison, bank: Bank) -> dict[str, pa.Table | bytes]:
     with pages.plain_text_figures():
         page = pages.render(TITLE, _sections(comparison, bank))
-    tables = {
-        f"{name}.parquet": getattr(comparison, name) for name in ("networks", "pairs", "layers", "probes")
-    }
+    tables = {f"{name}.parquet": getattr(comparison, name) for name in SCHEMAS}
     return tables | {"report.html": page.encode()}
 
 
@@ -45,7 +44,7 @@ def _sections(comparison: Comparison, bank: Bank) -> list[Section]:
             ),
         ]
     sampled = f" It shows {ALL_PAIRS_UP_TO} of the networks." if len(rows) > ALL_PAIRS_UP_TO else ""
-    oddest = sorted(rows, key=lambda row: -row["outlier_score"])[:10]
+    oddest = sorted(rows, key=lambda row: -(row["outlier_score"] or 0))[:10]
     sections += [
         Section(
             "Similarity",
@@ -68,19 +67,27 @@ def _sections(comparison: Comparison, bank: Bank) -> list[Section]:
             else [],
         ),
         Section(
-            "Parents",
-            [f"A parent has a kinship of at least {KIN}. Up to {MAX_ROWS} networks are listed."],
-            _grid(rows[:MAX_ROWS], ["file", "parent", "kinship", "margin"]) if findings.parents else [],
+            "Relations",
+            [f"Up to {MAX_ROWS} networks are listed."],
+            _grid(
+                rows[:MAX_ROWS],
+                ["file", "relation", "parent" if findings.has_candidates else "nearest", "evidence"],
+            ),
         ),
         Section(
             "Families",
             [
                 "The largest families, each as the tree of highest kinship, drawn from its most central "
-                "network. That is often the ancestor, but traces do not tell which of two networks is older."
+                "network. The tree does not say which of two networks is older."
             ],
             figure=plots.family_trees(findings),
         ),
     ]
+    moves = comparison.timeline.to_pylist()
+    for run, _ in Counter(row["run"] for row in moves).most_common(3):
+        sections.append(
+            Section(f"Timeline of {run}", figure=plots.timeline([row for row in moves if row["run"] == run]))
+        )
     return [section for section in sections if section.text or section.table or section.figure]
 
 

@@ -1,13 +1,17 @@
-"""Run the networks that a command line names on a pool of actors, and bring back their responses."""
+"""Read and run networks on the workers, and bring back what is compared of them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
+from hiddenprobe.comparison.fingerprints import Fingerprint
+from hiddenprobe.comparison.observing import Observation, observe
+from hiddenprobe.comparison.origins import Statements
 from hiddenprobe.comparison.prober import ResponseProber
 from hiddenprobe.comparison.responses import Responses
 from hiddenprobe.io.log import ReadingLog
@@ -18,36 +22,52 @@ from stages.jobs.stage import Context, Job
 from stages.workers.worker import Worker
 
 SHARD_SIZE = 256  # checkpoints
+PARTS = {"fingerprint": Fingerprint, "statements": Statements, "responses": Responses}
 
 
-def respond_on_workers(
-    job: Job[ResponseProber], context: Context, sources: Sequence[Source], log: ReadingLog
-) -> Iterator[Responses]:
-    """Yield the responses, in order. A shard in the work folder is kept, unless it had a refusal."""
-    items = {f"{index:06d}": shard for index, shard in enumerate(in_shards(sources, SHARD_SIZE))}
-    function = WithDevice(partial(_respond, job.config))
-    for receipt in run_shards(
-        job, context, function, items, "trace", publish=False, redo_if="refusals"
-    ).values():
-        log.extend(ReadingLog(**receipt.facts))
-        yield from _stored_responses(receipt.output)
+def observe_on_workers(
+    job: Job[Any], context: Context, prober: ResponseProber, sources: Sequence[Source], log: ReadingLog
+) -> Iterator[Observation]:
+    """Yield the observations, in order. A shard in the work folder is kept, unless it lacks a witness."""
+    items = {f"observed-{index:06d}": shard for index, shard in enumerate(in_shards(sources, SHARD_SIZE))}
+    function = WithDevice(partial(_observe, prober))
+    for receipt in run_shards(job, context, function, items, "trace", False, "is_incomplete").values():
+        log.extend(ReadingLog(**receipt.facts["log"]))
+        yield from _stored_observations(receipt.output)
 
 
-def _respond(
+def _observe(
     prober: ResponseProber, worker: Worker, name: str, sources: list[Source], output: Output
 ) -> Facts:
     log, arrays, rows = ReadingLog(), dict[str, np.ndarray](), []
-    for row, responses in enumerate(replace(prober, device=worker.device).respond(sources, log)):
-        fields = responses._asdict()
-        arrays |= {f"{key} {row}": np.ascontiguousarray(fields.pop(key)) for key in ("output", "hidden")}
-        rows.append(fields)
-    output.write("responses.safetensors", safetensors.numpy.save(arrays))
-    output.write("responses.json", json.dumps({"format_version": 2, "networks": rows}).encode())
-    return asdict(log)
+    for row, observation in enumerate(observe(replace(prober, device=worker.device), sources, log)):
+        plain: dict[str, Any] = {"name": observation.name}
+        for part in PARTS:
+            fields = value._asdict() if (value := getattr(observation, part)) else {}
+            for key in [key for key in fields if isinstance(fields[key], np.ndarray)]:
+                arrays[f"{row} {part} {key}"] = np.ascontiguousarray(fields.pop(key))
+            plain[part] = fields
+        rows.append(plain)
+    output.write("observations.safetensors", safetensors.numpy.save(arrays))
+    output.write("observations.json", json.dumps({"format_version": 1, "networks": rows}).encode())
+    did_not_run = bool(prober.bank) and not all(row["responses"] for row in rows)
+    return {"log": asdict(log), "is_incomplete": bool(log.refusals) or did_not_run}
 
 
-def _stored_responses(shard: Output) -> Iterator[Responses]:
-    arrays = safetensors.numpy.load((shard.folder / "responses.safetensors").read())
-    for row, fields in enumerate((shard.folder / "responses.json").read_json()["networks"]):
-        fields |= {key: tuple(fields[key]) for key in ("layer_names", "widths")}
-        yield Responses(**fields, output=arrays[f"output {row}"].copy(), hidden=arrays[f"hidden {row}"])
+def _stored_observations(shard: Output) -> Iterator[Observation]:
+    arrays = safetensors.numpy.load((shard.folder / "observations.safetensors").read())
+    for row, plain in enumerate((shard.folder / "observations.json").read_json()["networks"]):
+        parts = {part: _restored(kind, plain[part], arrays, f"{row} {part}") for part, kind in PARTS.items()}
+        yield Observation(plain["name"], **parts)
+
+
+def _restored(kind: Any, fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray], prefix: str) -> Any:
+    if not fields:
+        return None
+    return kind(
+        *(_tuples(fields[key]) if key in fields else arrays[f"{prefix} {key}"].copy() for key in kind._fields)
+    )
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -145,7 +145,5 @@ def test_load_zoo_gives_the_recorded_items_before_and_after_a_new_run(old_projec
 def test_a_comparison_is_known_as_one_and_is_made_again_with_the_same_numbers(old_project):
     expected = pl.read_parquet("comparison/pairs.parquet")
     hiddenprobe("compare", "mlps", "--set=activation=tanh", "--output=comparison")
-    assert_frame_equal(
-        *(table.sort("file", "other") for table in (pl.read_parquet("comparison/pairs.parquet"), expected)),
-        abs_tol=1e-4,
-    )
+    made = pl.read_parquet("comparison/pairs.parquet", columns=expected.columns)
+    assert_frame_equal(*(table.sort("file", "other") for table in (made, expected)), abs_tol=1e-4)

@@ -92,7 +92,8 @@ def test_reordering_rescaling_and_flipping_units_changes_nothing(activation, arc
     np.testing.assert_allclose(reversed_order[::-1, ::-1], before.similarity, atol=1e-4)
     twins = hiddenprobe.compare([*models, twin], architecture)
     assert twins.similarity[0, -1] == pytest.approx(1, abs=1e-4)
-    assert twins.networks["duplicate_of"].to_pylist() == ["network 5", *[None] * 4, "network 0"]
+    assert twins.networks["relation"][5].as_py() == "same_responses"  # its weights are other numbers
+    assert twins.networks["duplicate_of"].null_count == 6
 
 
 @pytest.mark.filterwarnings("error")
@@ -200,10 +201,7 @@ def test_adapters_are_told_apart_by_their_changes_and_traced_to_their_base(tmp_p
         ({"networks": [mlp(0)]}, "at least two"),
         ({"networks": mlp(0)}, "a list of networks"),
         ({"parents": mlp(0)}, "parents must be a list"),
-        (
-            {"parents": [nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 3))]},
-            "network 0 takes other inputs than parent 0",
-        ),
+        ({"architecture": None, "probes": 8}, "probes need an architecture"),
         ({"probes": 2}, "takes 4 to 2,048"),
         ({"probes": np.zeros((8, 5))}, r"these networks take \(N, 6\)"),
         ({"probes": ["some", "text"]}, "takes no texts"),

@@ -10,7 +10,7 @@ from torch import nn
 
 from tests.support.commands import Project, hiddenprobe
 from tests.support.models import mlp
-from tests.support.tiny_models import TEXTS, adapter_zoo
+from tests.support.tiny_models import TEXTS, adapter_zoo, new_model, save
 
 RELU = "--set=activation=relu"
 ODD_NAME = "<b>$x$.pt"
@@ -22,6 +22,10 @@ class Noisy(nn.Sequential):
 
     def forward(self, inputs):
         return nn.functional.dropout(super().forward(inputs))
+
+
+def of_the_zoo():
+    return nn.Sequential(nn.Linear(8, 24), nn.ReLU(), nn.Linear(24, 3))
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +60,7 @@ def test_it_prints_a_summary_and_writes_the_tables_and_a_page(folder, tmp_path):
         "compare", folder / "zoo", "--parents", folder / "zoo/parents", RELU, "--output", tmp_path
     )
     assert parents_in(tmp_path) == EXPECTED
-    assert "a2.pt = " in result.out
+    assert "a2.pt is identical to " in result.out
     assert "optimizer.pt" in result.err
     assert len(pl.read_parquet(tmp_path / "pairs.parquet")) == 4 * 3
     page = (tmp_path / "report.html").read_text()
@@ -83,10 +87,35 @@ def test_it_replaces_no_file_of_the_users(folder, tmp_path, name):
 def test_what_cannot_be_read_is_named_and_the_rest_is_compared(folder, tmp_path):
     (tmp_path / "broken.pt").write_bytes((folder / "zoo/a1.pt").read_bytes()[:99])
     result = hiddenprobe("compare", tmp_path, folder / "zoo", RELU, expect=2)
-    assert "Families: 2. Without kin: 1." in result.out
+    assert "Families: 2. Without relatives: 1." in result.out
     assert f"1 could not be compared:\n{tmp_path / 'broken.pt'}" in result.err
-    assert "Give the setting 'activation'" in hiddenprobe("compare", folder / "zoo", expect=2).err
     assert hiddenprobe("compare", folder / "zoo", RELU, "--probes=no.npy", expect=2).err.count("no.npy") == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ([], "Give the setting 'activation'"),
+        (["--factory=torch.nn:Identity", "--set=input_shape=[8]"], "cannot run"),
+        (["--factory=no_such_module:model", "--set=input_shape=[8]"], "no_such_module"),
+        ([f"--factory={__name__}:of_the_zoo", "--set=input_shape=[5]"], "cannot run"),
+        ([RELU, "--probes=0"], ""),
+    ],
+)
+def test_networks_that_do_not_run_are_compared_by_their_weights(folder, flags, reason):
+    result = hiddenprobe("compare", folder / "zoo", *flags)
+    assert "Compared 6 networks by their weights alone." in result.out
+    assert "Families: 2. Without relatives: 1." in result.out
+    assert "Identical: 1." in result.out
+    assert "derived" not in result.out.lower()
+    assert reason in result.err
+
+
+def test_a_folder_may_hold_hugging_face_models_and_plain_files(tmp_path):
+    model = new_model()
+    save(model, tmp_path / "model")
+    torch.save(model.state_dict(), tmp_path / "copy.pt")
+    assert "Identical: 1." in hiddenprobe("compare", tmp_path).out
 
 
 def test_hugging_face_folders_need_no_setting_and_a_diff_quotes_the_prompts(tmp_path):
@@ -103,7 +132,7 @@ def test_a_folder_without_labels_is_compared_and_keeps_its_traces_when_labels_co
         "architecture": {"family": "mlp", "activation": "relu"},
     }
     project = Project(tmp_path, {"zoo": zoo, "compare": {"parents": "parents/*"}})
-    assert "Parents: found for 3 of 4." in project.run().out
+    assert "With a relative among the candidates: 3 of 4." in project.run().out
     assert list(project.rows()) == ["ingest", "pad", "probes", "trace", "compare"]
     assert parents_in(project.paths()["compare"]) == EXPECTED
     assert "methods needs labels" in project.run("methods=[statnn]", expect=2).err
@@ -165,7 +194,7 @@ def test_the_stage_warns_of_a_model_that_is_not_repeatable(tmp_path):
 
 def test_any_experiment_can_be_compared_by_naming_the_stage(finished):
     out = finished.run("--only=compare").out
-    assert "Compared 32 networks on 4 probes." in out
+    assert "Compared 32 networks by their weights, and their responses to 4 probes." in out
     assert "compare" not in finished.rows()
 
 

@@ -43,6 +43,11 @@ def checkpoint_noun(family: Family[Any, Any]) -> str:
     return family.folder_noun or f"{', '.join(SUFFIXES)} file"
 
 
+def not_of(family: Family[Any, Any]) -> str:
+    """Return the reason for skipping weights that are no checkpoint of this family."""
+    return f"files skipped, since they belong to no {checkpoint_noun(family)}"
+
+
 def search_folder(
     top: Path, family: Family[Any, Any], is_excluded: Callable[[Path], bool] = lambda path: False
 ) -> FolderContents:
@@ -81,7 +86,7 @@ def search_folder(
             else:
                 skipped[OTHER_FILES].append(path)
     checkpoints = without_parts(family.checkpoints_among(weight_files, skipped[OTHER_FILES]))
-    skipped[f"files skipped, since they belong to no {checkpoint_noun(family)}"] = weight_files
+    skipped[not_of(family)] = weight_files
     by_reason = defaultdict(list)
     for reason, paths in without_parts_of(checkpoints, skipped).items():
         for path in paths:

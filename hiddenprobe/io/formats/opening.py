@@ -170,8 +170,12 @@ def _open_shards(index: Path, limit: int) -> SavedObject:
 
 
 def _read_shard(shard: Path, names: list[str], limit: int) -> StateDict:
-    saved = _open_file(shard, limit)
+    return {name: tensor.read() for name, tensor in shard_tensors(_open_file(shard, limit), names).items()}
+
+
+def shard_tensors(saved: SavedObject | CheckpointContents, names: list[str]) -> LazyTensors:
+    """Return a shard's tensors, which must include the `names` that its index puts there."""
     tensors = find_state_dict(saved, (), saved.root)[0].tensors if isinstance(saved, SavedObject) else {}
     if absent := [ascii(name)[1:-1] for name in names if name not in tensors]:
         raise WrongTensors(f"it lacks {quoted(absent)}, which the index puts there")
-    return {name: tensor.read() for name, tensor in tensors.items()}
+    return tensors

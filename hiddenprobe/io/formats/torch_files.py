@@ -4,8 +4,9 @@ import io
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
@@ -61,22 +62,27 @@ class TorchCheckpoint:
     """A file from `torch.save`, or a plain pickle, opened without running its pickle.
 
     `root` is the saved object as plain data. Its tensors are only descriptions until `array` reads them.
-    `limit` bounds the unpacked bytes, and also those of all the arrays read.
+    `limit` bounds the unpacked bytes, and also those of all the arrays read. Given the path of a zip file in
+    place of its bytes, it holds no more than one tensor's storage at a time.
     """
 
-    def __init__(self, data: bytes, limit: int) -> None:
+    def __init__(self, data: bytes | Path, limit: int) -> None:
         self.limit, self.budget = limit, ByteBudget(limit)
         self.read_storage: Callable[[str], bytes]
         self.scripts: dict[str, bytes] = {}  # the source files of a TorchScript archive, by path
         self._inner_files: dict[int, TorchCheckpoint] = {}
         self._inner_bytes = ByteBudget(limit)
         with corrupt_on_error():
-            self.root = self._open_zip(data) if data.startswith(b"PK") else self._open_legacy(data)
+            if isinstance(data, Path):
+                self.root = self._open_zip(lambda: data.open("rb"), kept_storages=1)
+            elif data.startswith(b"PK"):
+                self.root = self._open_zip(partial(io.BytesIO, data), kept_storages=None)
+            else:
+                self.root = self._open_legacy(data)
 
-    def _open_zip(self, data: bytes) -> Any:
-        members = {
-            info.filename.partition("/")[2]: info for info in zipfile.ZipFile(io.BytesIO(data)).infolist()
-        }
+    def _open_zip(self, open_file: Callable[[], IO[bytes]], kept_storages: int | None) -> Any:
+        with open_file() as file:
+            members = {info.filename.partition("/")[2]: info for info in zipfile.ZipFile(file).infolist()}
         check_size(sum(info.file_size for info in members.values()), self.limit)
 
         def read(name: str) -> bytes:
@@ -84,11 +90,12 @@ class TorchCheckpoint:
             # PyTorch can be told to leave checksums out, and then writes zeros.
             crc = info.CRC or None
             sizes = info.compress_size, info.file_size
-            return inflate(io.BytesIO(data), info.header_offset, *sizes, info.compress_type, crc)
+            with open_file() as file:
+                return inflate(file, info.header_offset, *sizes, info.compress_type, crc)
 
         if "byteorder" in members and read("byteorder") != b"little":
             raise Unreadable("other format", "it was saved on a big-endian machine")
-        self.read_storage = cache(lambda key: read(f"data/{key}"))
+        self.read_storage = lru_cache(kept_storages)(lambda key: read(f"data/{key}"))
         self.scripts = {
             name: read(name) for name in members if name.startswith("code/") and name.endswith(".py")
         }

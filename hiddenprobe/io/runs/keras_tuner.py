@@ -43,9 +43,8 @@ def read(runs: Runs, reader: LogReader) -> Iterator[tuple[Path, Logged]]:
         has_ended = trials[run].get("status") == "COMPLETED" and best_step is not None
         step = (whole(values.get("tuner/initial_epoch")) or 0) + (best_step or 0) if has_ended else None
         hparams = hparams_in(_input_shape(run, reader) | values)
-        logged = Logged(
-            NAME, lineage[-1], step, _metrics(trials[run], best_step) if has_ended else {}, hparams
-        )
+        metrics = _metrics(trials[run], best_step) if has_ended else {}
+        logged = Logged(NAME, lineage[-1], step, metrics, hparams, resumed_from=next(iter(lineage[1:]), None))
         for checkpoint in checkpoints:  # any other was saved by the user's own code, at an unknown time
             is_best = checkpoint.name.startswith("checkpoint")
             yield checkpoint, logged if is_best else logged._replace(step=None, metrics={})

@@ -65,5 +65,7 @@ def read_logs(checkpoints: Iterable[Path], reader: LogReader) -> dict[Path, Logg
             ):
                 logged[checkpoint] = own
     for layout, runs in by_layout.items():
-        logged.update(layout.read(runs, reader))
+        own_runs = {checkpoint: run for run, in_run in runs.items() for checkpoint in in_run}
+        for checkpoint, own in layout.read(runs, reader):
+            logged[checkpoint] = own._replace(own_run=own_runs[checkpoint])
     return logged

@@ -32,6 +32,8 @@ class Logged(NamedTuple):
     step: int | None = None
     metrics: Mapping[str, float] = {}  # only those of that very step
     hparams: Mapping[str, Any] = {}
+    own_run: Path | None = None  # its own run's folder, even if that run was resumed from another
+    resumed_from: Path | None = None  # the run that its own says it continues
 
 
 # The checkpoints in each run's folder.

@@ -4,11 +4,14 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+import numpy as np
+
 from hiddenprobe.core.errors import Unreadable, WrongTensors, listed
+from hiddenprobe.io.state_dicts.arrays import LazyTensor
 from hiddenprobe.io.state_dicts.contents import CheckpointContents
 from hiddenprobe.io.state_dicts.saved_objects import LazyTensors, SavedObject
 from hiddenprobe.io.state_dicts.search import Candidate, find_candidates, find_state_dict, follow_key
-from hiddenprobe.networks.state_dicts import StateDict, quoted, unwrapped_names
+from hiddenprobe.networks.state_dicts import quoted, unwrapped_names
 
 
 class TensorSelection(NamedTuple):
@@ -22,6 +25,14 @@ class TensorSelection(NamedTuple):
 def select(saved: SavedObject, selection: TensorSelection) -> CheckpointContents:
     """Read the chosen tensors, and no others."""
     warnings: list[str] = []
+    tensors = choose(saved, selection, warnings)
+    return CheckpointContents(
+        {name: read_tensor(name, tensors[name]) for name in tensors}, {}, tuple(warnings)
+    )
+
+
+def choose(saved: SavedObject, selection: TensorSelection, warnings: list[str]) -> LazyTensors:
+    """Return the chosen tensors unread, and add to `warnings`."""
     tensors = _choose_state_dict(saved, selection, warnings).tensors
     # A pattern may spell a name as it is in the file, or as it is once its prefix is gone.
     spellings = dict(zip(tensors, unwrapped_names(tensors), strict=True))
@@ -39,19 +50,16 @@ def select(saved: SavedObject, selection: TensorSelection) -> CheckpointContents
         raise Unreadable(
             "wrong settings", f"'ignore' leaves none of its tensors, {quoted(list(names.values()))}"
         )
-    return CheckpointContents(_read_tensors(chosen), {}, tuple(warnings))
+    return chosen
 
 
-def _read_tensors(tensors: LazyTensors) -> StateDict:
-    state_dict = {}
-    for name, tensor in tensors.items():
-        try:
-            state_dict[name] = tensor.read()
-        except WrongTensors as error:
-            raise WrongTensors(
-                f"cannot read '{name}' ({error.detail}). The setting 'ignore' can leave it out"
-            ) from None
-    return state_dict
+def read_tensor(name: str, tensor: LazyTensor) -> np.ndarray:
+    try:
+        return tensor.read()
+    except WrongTensors as error:
+        raise WrongTensors(
+            f"cannot read '{name}' ({error.detail}). The setting 'ignore' can leave it out"
+        ) from None
 
 
 def _choose_state_dict(saved: SavedObject, selection: TensorSelection, warnings: list[str]) -> Candidate:

@@ -124,7 +124,7 @@ def test_a_prompt_gets_one_start_token_whether_or_not_it_has_its_own(base, tmp_p
 
 def test_unknown_words_are_refused_and_the_default_bank_falls_back_on_ids(tmp_path):
     folders = [save(new_model(seed=seed), tmp_path / str(seed)) for seed in (0, 1)]
-    with pytest.raises(hiddenprobe.InputError, match="unknown to its tokenizer"):
+    with pytest.warns(UserWarning, match="weights alone.*unknown to its tokenizer"):
         hiddenprobe.compare(folders, FAMILY, probes=["zebra " * count for count in range(1, 9)])
     with pytest.warns(UserWarning, match="random token ids"):
         assert hiddenprobe.compare(folders, FAMILY).pairs["cka"][0].as_py() < 0.9

@@ -201,8 +201,9 @@ def test_a_model_that_cannot_read_the_probes_stops_no_other(tmp_path):
         save(new_model(seed=len(name) + ord(name[0]), n_positions=positions), tmp_path / "runs" / name)
     (tmp_path / "p.txt").write_text("\n".join(TEXTS))
     flags = [f"--probes={tmp_path}/p.txt", f"--output={tmp_path}/out"]
-    assert "short takes 1 to 4" in command("compare", tmp_path / "runs", *flags, expect=2).err
-    assert len(pl.read_parquet(tmp_path / "out/networks.parquet")) == 2
+    assert "short takes 1 to 4" in command("compare", tmp_path / "runs", *flags).err
+    witnesses = pl.read_parquet(tmp_path / "out/networks.parquet")["witnesses"].to_list()
+    assert witnesses == ["weights and responses"] * 2 + ["weights"]
 
 
 def poison(layer):

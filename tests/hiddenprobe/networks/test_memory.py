@@ -65,5 +65,5 @@ def test_wide_layers_are_compared_in_chunks_up_to_a_stated_limit(monkeypatch):
     for name in ("cka", "unit_correlation", "kinship"):
         np.testing.assert_allclose(chunked[name], whole[name], atol=1e-5)
     monkeypatch.setattr(responses, "MAX_WIDTH", 39)
-    with pytest.raises(hiddenprobe.InputError, match=r"a layer of 40 units.*the limit is 39"):
+    with pytest.warns(UserWarning, match=r"weights alone.*a layer of 40 units.*the limit is 39"):
         hiddenprobe.compare(networks, TANH)

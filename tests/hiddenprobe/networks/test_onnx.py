@@ -177,5 +177,5 @@ def test_a_graph_that_never_ends_is_refused(tmp_path, monkeypatch):
 
 
 def test_the_families_of_plain_networks_point_to_this_one(tmp_path):
-    with pytest.raises(InputError, match=r"MaxPool.*The family onnx runs any graph"):
+    with pytest.warns(UserWarning, match=r"weights alone.*MaxPool.*The family onnx runs any graph"):
         hiddenprobe.compare([export(Residual(), tmp_path / "a.onnx")] * 2, {"family": "cnn"})

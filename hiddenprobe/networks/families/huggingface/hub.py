@@ -119,7 +119,7 @@ def _fetch(repository: str, revision: str | None, with_weights: bool) -> Path:
                 return
 
     small_files = (*CONFIGS, *files.SENTENCE_SETTINGS, *files.TOKENIZER_FILES, *files.PROCESSOR_FILES)
-    folder = fetch(*small_files)
+    folder = fetch(*small_files, files.CARD)
     revision, parts = folder.name, [part for _, part in files.sentence_modules(folder) if part != folder]
     if parts:
         fetch(*(f"{part.relative_to(folder).as_posix()}/{name}" for part in parts for name in small_files))
