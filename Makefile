@@ -3,12 +3,13 @@ BIN := .venv/bin
 READY := .venv/.installed
 SUITES := test-library test-pipeline test-faults test-deployment
 BUFFERED := $(addprefix buffered-,$(SUITES))
+QUICK := not slow and not pages
 # About half of the quick tests' time.
 LIBRARY := tests/hiddenprobe tests/golden tests/test_benchmarks.py tests/test_clusters.py tests/stages/test_fetch.py
 # About half of the slow tests' time.
 DEPLOYMENT := tests/hiddenprobe tests/stages tests/test_install.py tests/pipeline/test_ray_jobs.py
 
-.PHONY: install quickstart test test-slow bench reference lint format $(SUITES) $(BUFFERED)
+.PHONY: install quickstart test test-slow test-pages bench reference lint format $(SUITES) $(BUFFERED)
 
 install: $(READY)
 
@@ -28,16 +29,22 @@ test: $(READY)
 test-slow: $(READY)
 	$(MAKE) --jobs=2 --keep-going buffered-test-faults buffered-test-deployment
 
+# As root, or through sudo, it installs Debian's Chromium if there is none.
+test-pages: $(READY)
+	command -v chromium-headless-shell || command -v chromium || \
+		 tests/support/apt-install chromium-headless-shell
+	$(BIN)/pytest -m pages tests/test_pages.py
+
 # A suite's output is shown in one piece when it ends. The make that macOS has, 3.81, cannot do that itself.
 $(BUFFERED): buffered-%:
 	@log=$$(mktemp) && trap 'cat "$$log"; rm -f "$$log"' EXIT && trap 'exit 130' INT TERM \
 		&& $(MAKE) $* >"$$log" 2>&1
 
 test-library: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' $(LIBRARY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m '$(QUICK)' $(LIBRARY)
 
 test-pipeline: $(READY)
-	$(BIN)/pytest -m 'not slow' $(addprefix --ignore=,$(LIBRARY))
+	$(BIN)/pytest -m '$(QUICK)' $(addprefix --ignore=,$(LIBRARY))
 
 test-faults: $(READY)
 	$(BIN)/pytest -m slow $(addprefix --ignore=,$(DEPLOYMENT))

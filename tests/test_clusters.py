@@ -418,4 +418,4 @@ def test_make_test_runs_both_suites_at_once_shows_each_whole_and_fails_with_eith
         ("library", " ".join(f"tests/{path}" for path in library)),
         ("pipeline", " ".join(f"--ignore=tests/{path}" for path in library)),
     ):
-        assert f"{suite} began -m not slow {folders}\n{suite} ended\n" in result.stdout
+        assert f"{suite} began -m not slow and not pages {folders}\n{suite} ended\n" in result.stdout

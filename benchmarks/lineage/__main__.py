@@ -13,7 +13,6 @@ import torch
 import hiddenprobe
 from benchmarks.lineage.zoos import CHILDREN, HARD_CASES, ODD, RECIPES, Recipe
 from hiddenprobe.comparison.neighbours import measure_pairs
-from hiddenprobe.comparison.result import findings_of
 from hiddenprobe.comparison.thresholds import Strangers
 
 
@@ -38,7 +37,7 @@ def report(folder: Path, architecture: dict[str, object]) -> None:
         print(f"  {kind:11} outlier score {row['outlier_score']:.1f}, at {row['outlier_layer']}")
     print(f"  {'healthy':11} outlier score at most {comparison.outlier_scores[len(odd) :].max():.1f}")
 
-    strangers = findings_of(comparison).members[len(odd) :]
+    strangers = comparison.findings.members[len(odd) :]
     every_pair = np.array(list(combinations(range(len(strangers)), 2)))
     pairs = measure_pairs(strangers, every_pair, Strangers.among(strangers[:2]))
     print(

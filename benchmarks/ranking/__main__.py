@@ -33,7 +33,7 @@ def ranked(outputs: np.ndarray, runs: np.ndarray, labels: np.ndarray | None) -> 
         Contender(f"{row:03}", ANY_CLASSIFIER, output, (), str(run))
         for row, (output, run) in enumerate(zip(outputs, runs, strict=True))
     ]
-    return Ranking(Evidence(networks, True, None if labels is None else labels[:, None]), {}, False)
+    return Ranking(Evidence(networks, {}, True, None if labels is None else labels[:, None]), {}, False)
 
 
 def judged(title: str, ranking: Ranking, truth: np.ndarray) -> Figures:
@@ -97,7 +97,7 @@ def without_inputs(public: Path, truth: np.ndarray, draws: int) -> None:
     ).networks
     outputs_only = [each._replace(hidden_summaries=()) for each in networks]
     for title, contenders in (("hidden responses too", networks), ("outputs alone", outputs_only)):
-        ranking, figures = Ranking(Evidence(contenders, False), {}, False), defaultdict(list)
+        ranking, figures = Ranking(Evidence(contenders, {}, False), {}, False), defaultdict(list)
         for seed in range(draws):
             for name, value in evaluations(title, ranking, truth, np.random.default_rng(seed)):
                 figures[name].append(value)

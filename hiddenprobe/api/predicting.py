@@ -105,6 +105,12 @@ class TrainedPredictor:
         warn(log.warnings())
         return explanation
 
+    def _repr_html_(self) -> str:
+        from hiddenprobe.predictor.report import page_of
+        from hiddenprobe.reports.pages import in_notebook
+
+        return in_notebook(page_of(self._ensemble.members))
+
     def _read(
         self, networks: Networks, settings: Mapping[str, Any], log: ReadingLog
     ) -> Iterator[LoadedNetwork]:

@@ -58,7 +58,7 @@ def rank(
     ran = run_networks(
         sources_of(networks, config, log), config, probes, usable_device(device), log, labels, task
     )
-    evidence = Evidence(ran.networks, ran.has_real_inputs, labels, task)
+    evidence = Evidence(ran.networks, ran.bank, ran.has_real_inputs, labels, task)
     ranking = Ranking(
         evidence, {} if scores is None else scores_by_row(scores, evidence.names), lower_is_better
     )

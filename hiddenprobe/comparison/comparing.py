@@ -18,11 +18,9 @@ from hiddenprobe.comparison.signatures import signatures_of
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
-from hiddenprobe.io.find import logs_of
+from hiddenprobe.io.find import logs_by_name
 from hiddenprobe.io.log import ReadingLog
-from hiddenprobe.io.runs.logs import Logged
 from hiddenprobe.io.sources import Source
-from hiddenprobe.networks.family import Bank
 from hiddenprobe.networks.registry import get_family
 from hiddenprobe.networks.trace import SAME_RESPONSE
 
@@ -42,7 +40,6 @@ class TooFewNetworks(InputError):
 
 class Compared(NamedTuple):
     comparison: Comparison
-    bank: Bank
     warnings: list[str]
 
 
@@ -53,9 +50,10 @@ def compare_observations(
     sources: Sequence[Source],
     log: ReadingLog,
     progress: Progress,
+    prober: ResponseProber,
     by_name: bool = False,
-) -> tuple[Comparison, list[str]]:
-    """Return the comparison, and any warnings. Only a small signature of each network is kept in memory.
+) -> Compared:
+    """Compare them. Only a small signature of each network is kept in memory.
 
     Args:
         networks: Those to compare. The rows are in their order.
@@ -63,6 +61,7 @@ def compare_observations(
         sources: Where their runs' logs are found. It need only be complete once both have been read.
         log: It is told of logs that are damaged.
         progress: It is told how far the work is.
+        prober: What the networks were run by. Its bank too need only be there by then.
         by_name: Whether the rows are in the order of the names instead.
     """
     bases, ignore_probes, observed = set(), [], list[tuple[Observation, bool]]()
@@ -86,7 +85,7 @@ def compare_observations(
     if len(signatures) < 2 or len(signatures) == candidates:
         raise TooFewNetworks("compare needs at least two networks, or one and a parent.")
 
-    names, logs = [observation.name for observation, _ in observed], _logs_by_name(sources, log)
+    names, logs = [observation.name for observation, _ in observed], logs_by_name(sources, log)
     origins = origins_of(names, [each.statements for each, _ in observed], list(map(logs.get, names)))
     members = [
         Member(observation.fingerprint, signature, origin, has_run)
@@ -96,17 +95,8 @@ def compare_observations(
     for side in sides if by_name else ():
         side.sort(key=lambda member: member.name)
     warnings = [SAME_RESPONSE] if ignore_probes and all(ignore_probes) else []
-    return Comparison(sides[0] + sides[1], len(sides[0]), progress), warnings
-
-
-def _logs_by_name(sources: Sequence[Source], log: ReadingLog) -> dict[str, Logged | None]:
-    """Those that were found in a folder may have their logs already."""
-    has_logs = any(source.logged for source in sources)
-    unread = [each for each in sources if not (each.logged or (has_logs and each.in_folder))]
-    logs = logs_of([source.location for source in unread], log)
-    return {source.name: source.logged for source in sources} | {
-        source.name: logged for source, logged in zip(unread, logs, strict=True)
-    }
+    comparison = Comparison(sides[0] + sides[1], len(sides[0]), progress, prober.bank, prober.has_real_inputs)
+    return Compared(comparison, prober.warnings + warnings)
 
 
 def compare_networks(
@@ -140,8 +130,7 @@ def compare_networks(
 
         of_networks = observe(prober, counted(networks, "networks"), log)
         of_parents = observe(prober, counted(parents, "candidates"), log)
-        comparison, warnings = compare_observations(of_networks, of_parents, files, log, progress)
-        return Compared(comparison, prober.bank, prober.warnings + warnings)
+        return compare_observations(of_networks, of_parents, files, log, progress, prober)
 
     raw_config = get_family(prober.config.family).without_base(prober.config)
     if raw_config is None:
@@ -152,5 +141,5 @@ def compare_networks(
         return compare_with(prober)
     except MixedBases:
         log.names_by_clause, log.refusals = log_before.names_by_clause, log_before.refusals
-    comparison, bank, warnings = compare_with(replace(prober, config=raw_config))
-    return Compared(comparison, bank, [RAW_TRACES, *warnings])
+    comparison, warnings = compare_with(replace(prober, config=raw_config))
+    return Compared(comparison, [RAW_TRACES, *warnings])

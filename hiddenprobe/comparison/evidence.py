@@ -15,6 +15,7 @@ VERBS = {
     "related": "is related to",
 }
 NOT_FINITE = "Its weights or responses are not finite, so nothing was measured."
+POWERLESS = 0.995  # a limit above which a witness cannot tell
 DISAGREE = "The witnesses disagree"
 
 
@@ -53,17 +54,21 @@ def evidence(first: Member, second: Member, lineage: Lineage, pair: int) -> str:
 
 
 def _measures(lineage: Lineage, pair: int) -> list[str]:
-    pairs, sentences = lineage.pairs, []
-    by_weights = pairs.weight_correlation[pair], pairs.weight_limit[pair]
-    by_responses = pairs.kinship[pair], pairs.kinship_limit[pair]
-    for subject, (value, limit) in (
-        ("Weights correlate at", by_weights),
-        ("Responses have a kinship of", by_responses),
+    pairs, sentences, shows_kinship = lineage.pairs, [], {}
+    for witness, words, value, limit in (
+        ("weights", "correlate at", pairs.weight_correlation[pair], pairs.weight_limit[pair]),
+        ("responses", "have a kinship of", pairs.kinship[pair], pairs.kinship_limit[pair]),
     ):
-        if not math.isnan(limit):
-            digits = 2 if abs(value - limit) > 0.01 else 4
-            sentences.append(f"{subject} {value:.{digits}f}, where strangers get up to {limit:.{digits}f}.")
-    if len(sentences) == 2 and (by_weights[0] > by_weights[1]) != (by_responses[0] > by_responses[1]):
-        only = "weights" if by_weights[0] > by_weights[1] else "responses"
+        if math.isnan(limit):
+            continue
+        digits = 2 if abs(value - limit) > 0.01 else 4
+        measured = f"{witness.capitalize()} {words} {value:.{digits}f}"
+        if value <= limit and limit > POWERLESS:
+            sentences.append(f"{measured}, which says nothing, since strangers so small can get any value.")
+        else:
+            sentences.append(f"{measured}, where strangers get up to {limit:.{digits}f}.")
+            shows_kinship[witness] = value > limit
+    if len(set(shows_kinship.values())) > 1:
+        only = "weights" if shows_kinship["weights"] else "responses"
         sentences.append(f"{DISAGREE}: only the {only} show a common origin.")
     return sentences or ["The two have no witness in common."]

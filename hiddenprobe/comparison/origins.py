@@ -3,7 +3,6 @@
 None of it makes two networks relatives. It only gives a direction to a kinship that was measured.
 """
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,8 +12,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from hiddenprobe.core.paths import printable
-from hiddenprobe.io.runs.logs import Logged
+from hiddenprobe.io.runs.logs import Logged, run_names
 from hiddenprobe.networks import model_folders
 
 MAX_CARD_BYTES = 2**16
@@ -96,17 +94,15 @@ def origins_of(
     names: Sequence[str], statements: Sequence[Statements], logs: Sequence[Logged | None]
 ) -> list[Origin]:
     """Return each checkpoint's origin. Those without logs are one run if only a step parts their names."""
-    folders = {run for each in logs if each for run in (each.run, each.own_run, each.resumed_from) if run}
-    top = os.path.commonpath([folder.parent for folder in folders]) if folders else ""
-
-    def named(folder: Path | None) -> str | None:
-        return printable(folder.relative_to(top).as_posix()) if folder else None
-
-    origins, by_pattern = [], defaultdict(list)
+    runs_named, origins, by_pattern = run_names(logs), [], defaultdict(list)
     for index, (name, stated, logged) in enumerate(zip(names, statements, logs, strict=True)):
         origin = Origin(stated)
         if logged:
-            runs = named(logged.run), named(logged.own_run), named(logged.resumed_from)
+            runs = (
+                runs_named.get(logged.run),
+                runs_named.get(logged.own_run),
+                runs_named.get(logged.resumed_from),
+            )
             origin = Origin(stated, *runs, logged.step, True, logged.metrics, logged.hparams)
         if not origin.run and (counted := _counted(name)):
             pattern, step, is_certain = counted

@@ -19,9 +19,10 @@ from hiddenprobe.comparison.thresholds import Strangers
 from hiddenprobe.comparison.timeline import timelines
 from hiddenprobe.core import arrow
 from hiddenprobe.core.paths import printable
+from hiddenprobe.networks.family import Bank
+from hiddenprobe.reports.networks import METRIC
 
 TEXT, NUMBER, COUNT, FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
-METRIC = "metrics."
 NETWORKS = arrow.versioned(
     "compared networks",
     2,
@@ -69,6 +70,8 @@ class Findings:
     strangers: Strangers
     lineage: Lineage
     outliers: Outliers
+    bank: Bank
+    has_real_inputs: bool
 
     @property
     def networks(self) -> Sequence[Member]:

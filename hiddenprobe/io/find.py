@@ -132,6 +132,14 @@ def logs_of(locations: Sequence[object], log: ReadingLog) -> list[Logged | None]
     return [logs.get(each) if isinstance(each, Path | Location) else None for each in locations]
 
 
+def logs_by_name(sources: Sequence[Source], log: ReadingLog) -> dict[str, Logged | None]:
+    """Return the same for sources. Those that were found in a folder may have their logs already."""
+    has_logs = any(source.logged for source in sources)
+    unread = [each for each in sources if not (each.logged or (has_logs and each.in_folder))]
+    logs = zip(unread, logs_of([source.location for source in unread], log), strict=True)
+    return {source.name: source.logged for source in sources} | {source.name: each for source, each in logs}
+
+
 def runs_of(locations: Sequence[object]) -> list[str | None]:
     """Return the run of each, or None."""
     return [str(each.run) if each and each.run else None for each in logs_of(locations, ReadingLog())]

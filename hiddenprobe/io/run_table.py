@@ -16,14 +16,13 @@ from hiddenprobe.io.find import sources_in
 from hiddenprobe.io.folders.search import is_training_file
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.places import Place
-from hiddenprobe.io.runs.logs import Logged
+from hiddenprobe.io.runs.logs import NOTHING
 from hiddenprobe.io.sources import Source
 from hiddenprobe.networks import hparams, model_folders
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.registry import get_family
 
 RUNS = arrow.versioned("runs", 1, [("file", pa.string()), ("group", pa.string()), ("step", pa.int64())])
-NOTHING = Logged("", None)
 
 
 def read_runs(source: str | os.PathLike[str]) -> pa.Table:

@@ -9,6 +9,7 @@ import torch
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.networks import summaries
+from hiddenprobe.networks.family import Bank
 from hiddenprobe.probes.labels import ProbeTask, checked_labels
 from hiddenprobe.ranking.belief import belief_from, normal_scores
 from hiddenprobe.ranking.running import MAX_COLUMNS, Contender
@@ -20,6 +21,7 @@ class Evidence:
     """Its arrays have a row for each network that has not diverged, and `rows` has their indices."""
 
     networks: Sequence[Contender]
+    bank: Bank
     has_real_inputs: bool
     labels: np.ndarray | None = None  # as `given_labels` returns them
     task: ProbeTask | None = None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +9,9 @@ import torch
 
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.io.checkpoint import LoadedNetwork
-from hiddenprobe.io.find import runs_of
+from hiddenprobe.io.find import logs_by_name
 from hiddenprobe.io.log import ReadingLog
+from hiddenprobe.io.runs.logs import Logged
 from hiddenprobe.io.sources import Source
 from hiddenprobe.networks import summaries
 from hiddenprobe.networks.architecture import Architecture
@@ -40,10 +40,12 @@ class Contender(NamedTuple):
     output: np.ndarray | None = None  # (N, C)
     hidden_summaries: tuple[np.ndarray, ...] = ()  # only on random probes
     run: str = ""
+    logged: Logged | None = None
 
 
 class Ran(NamedTuple):
     networks: list[Contender]
+    bank: Bank
     has_real_inputs: bool
     warnings: list[str]
 
@@ -84,14 +86,18 @@ def collected(contenders: Iterable[Contender]) -> list[Contender]:
 
 
 def with_runs(
-    contenders: list[Contender], logged: Mapping[str, str | None], facts: Sequence[NetworkFacts]
+    contenders: list[Contender],
+    runs: Mapping[str, str | None],
+    facts: Sequence[NetworkFacts],
+    logs: Mapping[str, Logged | None],
 ) -> list[Contender]:
     """Give each its training run: the one that its logs name, or else that of its near copies."""
-    others = [each for each in facts if not logged.get(each.name)]
+    others = [each for each in facts if not runs.get(each.name)]
     numbers: Any = np.where(_crowd(others), -1, near_copy_numbers(others)) if others else []
     found = {each.name: f"near copies {number}" for each, number in zip(others, numbers, strict=True)}
     return [
-        each._replace(run=logged.get(each.name) or found.get(each.name, each.name)) for each in contenders
+        each._replace(run=runs.get(each.name) or found.get(each.name, each.name), logged=logs.get(each.name))
+        for each in contenders
     ]
 
 
@@ -114,10 +120,6 @@ class ContenderProber(Prober[Contender]):
     labels: np.ndarray | None = None
     task: ProbeTask | None = None
     facts: list[NetworkFacts] = field(default_factory=list)
-
-    @property
-    def has_real_inputs(self) -> bool:
-        return self.probes is not None and not isinstance(self.probes, Integral)
 
     @property
     def capture(self) -> Capture:
@@ -151,13 +153,16 @@ def run_networks(
     task: ProbeTask | None = None,
 ) -> Ran:
     """Run each network once, in the order of the sources."""
-    prober, locations = ContenderProber(config, probes, device, labels=labels, task=task), dict[str, Any]()
+    prober, files = ContenderProber(config, probes, device, labels=labels, task=task), list[Source]()
 
     def noted() -> Iterator[Source]:
         for source in sources:
-            locations[source.name] = source.location if source.files() or source.objects else None
+            files.extend([source] if source.files() or source.objects else [])
             yield source
 
     contenders = collected(prober.respond(noted(), log))
-    logged = dict(zip(locations, runs_of(list(locations.values())), strict=True))
-    return Ran(with_runs(contenders, logged, prober.facts), prober.has_real_inputs, prober.warnings)
+    logs = logs_by_name(files, ReadingLog())
+    runs = {name: str(logged.run) for name, logged in logs.items() if logged and logged.run}
+    return Ran(
+        with_runs(contenders, runs, prober.facts, logs), prober.bank, prober.has_real_inputs, prober.warnings
+    )

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
+from numbers import Integral
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -46,6 +47,10 @@ class Prober(ABC, Generic[Kept]):
     bank: Bank = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     first: tuple[str, Architecture] | None = None
+
+    @property
+    def has_real_inputs(self) -> bool:
+        return self.probes is not None and not isinstance(self.probes, Integral)
 
     @property
     def capture(self) -> Capture:

@@ -10,6 +10,7 @@ import typer
 from hiddenprobe import __version__
 from hiddenprobe.core.errors import InputError, RunError, as_text
 from hiddenprobe.core.paths import SCHEMES, printable
+from hiddenprobe.reports import command_line
 
 # Commands import what they need, so that --help loads next to nothing.
 app = typer.Typer(
@@ -343,7 +344,8 @@ def list_catalog(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="hiddenprobe")
+        with command_line.typed(sys.argv[1:] if arguments is None else arguments):
+            app(arguments, prog_name="hiddenprobe")
     except (InputError, RunError, OSError) as error:
         print(f"error: {as_text(printable(str(error)))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hiddenprobe.api.progress import counting_bar
-from hiddenprobe.comparison import tables
+from hiddenprobe.comparison import report, summary, tables
 from hiddenprobe.comparison.comparing import Compared, TooFewNetworks, compare_networks
 from hiddenprobe.comparison.neighbours import MEASURING
 from hiddenprobe.comparison.observing import Observation
@@ -21,15 +21,15 @@ from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.read import lacks_settings
 from hiddenprobe.io.sources import Source
 from hiddenprobe.probes import fixed
+from hiddenprobe.reports.audit import Audit, digests_of
+from hiddenprobe.reports.pages import GENERATOR
 from pipeline.cluster import distributed
 from pipeline.planning.fingerprints import code_fingerprint
 from pipeline.store.roots import open_root
 from pipeline.terminal import Terminal, warn_on_stderr
-from stages.compare import report, summary
 from stages.compare.shards import observe_on_workers
 from stages.jobs.files import Output
 from stages.jobs.stage import Job
-from stages.rendering.pages import GENERATOR
 
 
 def run_compare(
@@ -63,7 +63,18 @@ def run_compare(
         log.raise_refusals("compared")
         raise
     warn_on_stderr(log.warnings() + compared.warnings)
-    _show(compared, output, terminal)
+    for line in summary.lines(compared.comparison):
+        terminal.log(line)
+    if output:
+        sources = parents + networks
+        record = Audit(config.given() | {"probes": probes or "default"}, digests_of(sources, [probes]))
+        used = {member.name for member in compared.comparison.findings.members}
+        record.add_log(log, (source.name for source in sources), used)
+        record.warnings += compared.warnings
+        outputs.write_together(output, report.files(compared.comparison, record))
+    terminal.log(
+        f"Report  {output / 'report.html'}" if output else "Add --output DIR for the tables and a report."
+    )
     if work:
         work.delete()
     log.raise_refusals("compared")
@@ -112,14 +123,3 @@ def _checked_output(name: str | None, on_ray: bool) -> Location | None:
         recognisers[f"{table}.parquet"] = outputs.table_of(schema, is_metric)
     outputs.check_replaceable(output, recognisers, "'compare' did not write it so. Choose another folder.")
     return output
-
-
-def _show(compared: Compared, output: Location | None, terminal: Terminal) -> None:
-    comparison, bank, _ = compared
-    for line in summary.lines(comparison, bank):
-        terminal.log(line)
-    if not output:
-        terminal.log("Add --output DIR for the tables and a report.")
-        return
-    outputs.write_together(output, report.files(comparison, bank))
-    terminal.log(f"Report  {output / 'report.html'}")

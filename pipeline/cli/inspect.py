@@ -24,10 +24,10 @@ from hiddenprobe.io.sources import Source
 from hiddenprobe.networks.architecture import Architecture
 from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.registry import get_family
+from hiddenprobe.reports.csv_files import to_csv
 from hiddenprobe.zoo.folder.survey import FirstLook, likely_target, survey
 from hiddenprobe.zoo.near_copies import MIN_GROUPS
 from pipeline.terminal import shown
-from stages.rendering.csv_files import to_csv
 
 MAX_SHOWN = 8  # architectures, and reasons why files cannot be read
 WIDTH = 110

@@ -11,14 +11,16 @@ from hiddenprobe.core.storage import Location
 from hiddenprobe.io.find import distinct, find_networks, guess_config
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.probes.labels import checked_task, given_labels
+from hiddenprobe.ranking import report
 from hiddenprobe.ranking.evidence import Evidence
-from hiddenprobe.ranking.result import RANKING, Ranking
+from hiddenprobe.ranking.ranked import RANKING
+from hiddenprobe.ranking.result import Ranking
 from hiddenprobe.ranking.running import run_networks
 from hiddenprobe.ranking.scores import known_scores, matched_scores
 from hiddenprobe.ranking.signals import SIGNALS
+from hiddenprobe.reports.audit import Audit, digests_of
+from hiddenprobe.reports.pages import GENERATOR
 from pipeline.terminal import Terminal, warn_on_stderr
-from stages.rank import report
-from stages.rendering.pages import GENERATOR
 
 
 def run_rank(
@@ -44,7 +46,7 @@ def run_rank(
 
     ran = run_networks(sources, config, probes, device, log, labels, task)
     try:
-        evidence = Evidence(ran.networks, ran.has_real_inputs, labels, task)
+        evidence = Evidence(ran.networks, ran.bank, ran.has_real_inputs, labels, task)
     except InputError:
         warn_on_stderr(log.warnings())
         log.raise_refusals("ranked")
@@ -56,7 +58,12 @@ def run_rank(
     for line in report.findings(ranking):
         terminal.log(line)
     if output:
-        outputs.write_together(output, report.files(ranking))
+        options = {"probes": probes or "random", "target": target, "lower_is_better": lower_is_better}
+        options |= {"task": task, "device": str(device)}
+        record = Audit(config.given() | options, digests_of(sources, [probes, labels_file, scores_file]))
+        record.add_log(log, (source.name for source in sources), set(evidence.names))
+        record.warnings += ran.warnings
+        outputs.write_together(output, report.files(ranking, record))
     terminal.log(
         f"Report  {output / 'report.html'}"
         if output

@@ -9,7 +9,7 @@ from hiddenprobe.core import arrow, outputs
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.storage import Location
 from hiddenprobe.predictor.score_table import SCORE_COLUMN, SCORES
-from stages.rendering.csv_files import to_csv
+from hiddenprobe.reports.csv_files import to_csv
 
 MAX_HEADER_BYTES = 2**22
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,9 +12,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from hiddenprobe.reports.audit import digests_of, stamps_of
+from hiddenprobe.zoo.folder.index import FolderIndex
 from pipeline.config.yaml_config import flatten
 from pipeline.planning.fingerprints import NO_FILES, Fingerprints
-from stages.jobs.stage import FolderLabels, Stage
+from stages.jobs.stage import FolderLabels, Provenance, Stage
 
 # In the order in which they run. Each is a module of the package `stages`.
 STAGE_NAMES = "fetch ingest build pad probes trace compare rank sweep train external transfer explain report"
@@ -93,3 +96,23 @@ def with_upstream(nodes: Iterable[Node]) -> list[Node]:
     for node in nodes:
         visit(node)
     return sorted(visited, key=lambda node: list(STAGES).index(node.stage.name))
+
+
+def provenance_of(node: Node) -> Provenance:
+    nodes, settings, digests = with_upstream([node]), dict[str, Any](), dict[str, str]()
+    for each in nodes:
+        own = {"key": each.key} | (
+            flatten(each.settings) if each.stage.name not in ("train", "report") else {}
+        )
+        settings |= {f"{each.name}: {key}": value for key, value in own.items() if value is not None}
+        if each.reads.digests:
+            top = os.path.commonpath([file.parent for file in each.reads.digests])
+            digests |= {
+                os.path.relpath(file, top): str(digest) for file, digest in each.reads.digests.items()
+            }
+    folders = {each.name: each.config for each in nodes if isinstance(each.config, FolderIndex)}
+    for folder in folders.values():
+        digests |= stamps_of(folder.sources)
+        digests |= {Path(name).name: value for name, value in digests_of([], [folder.zoo.labels]).items()}
+    has_own_probes = any(each.stage.name == "probes" and each.reads.digests for each in nodes)
+    return Provenance(settings, digests, folders, has_own_probes)

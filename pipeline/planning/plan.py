@@ -125,6 +125,7 @@ class _Planner:
             forward=zoo.forward,
             threshold=getattr(zoo, "threshold", None),
             source=padded.inputs["zoo"].name,
+            pad=padded.name,
             fits=fits,
             labels=dict(setup.labels),
             explanations=explanations,

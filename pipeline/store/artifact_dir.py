@@ -16,7 +16,7 @@ from typing import Any
 
 from hiddenprobe.core.errors import check_version
 from hiddenprobe.core.storage import Location
-from pipeline.planning.nodes import Node
+from pipeline.planning.nodes import Node, provenance_of
 from stages.jobs.files import Artifact, Output, StoredFile
 from stages.jobs.stage import Job, Success
 from stages.workers.failures import Failure
@@ -91,9 +91,11 @@ class ArtifactDir:
             work = {"folder": f"work-{_new_id()}", "inputs": reads}
             (self.folder / "work.json").write_json(work)
         output = Output(self.folder / f"attempt-{_new_id()}")
-        return Job(
-            node.name, node.config, inputs, output, self.folder / work["folder"], node.labels, node.zoo_source
+        folder, provenance = (
+            self.folder / work["folder"],
+            provenance_of(node) if node.stage.makes_page else None,
         )
+        return Job(node.name, node.config, inputs, output, folder, node.labels, node.zoo_source, provenance)
 
     def commit(self, node: Node, job: Job[Any], success: Success, force: bool) -> Artifact:
         node.reads.check_untouched()

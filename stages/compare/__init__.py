@@ -19,6 +19,7 @@ from hiddenprobe.probes import fixed
 from hiddenprobe.zoo import traces
 from stages.fitting.cached import cached_batches
 from stages.fitting.fits import BANK_FILE
+from stages.fitting.records import record_of
 from stages.jobs.stage import Context, Job, Stage
 from stages.jobs.summaries import CompareSummary, PadSummary
 
@@ -31,11 +32,11 @@ class CompareConfig(Settings):
 
 
 def run(job: Job[CompareConfig], context: Context) -> CompareSummary:
+    from hiddenprobe.comparison import report, summary
     from hiddenprobe.comparison.comparing import MixedBases, compare_networks, compare_observations
     from hiddenprobe.comparison.observing import NO_WEIGHTS, ONLY_WEIGHTS, Observation, observe
     from hiddenprobe.comparison.prober import ResponseProber
     from hiddenprobe.comparison.responses import check_probe_count, responses_in
-    from stages.compare import report, summary
     from stages.compare.shards import observe_on_workers
 
     bank = fixed.from_bytes((job.inputs["probes"].folder / BANK_FILE).read())
@@ -43,7 +44,13 @@ def run(job: Job[CompareConfig], context: Context) -> CompareSummary:
     traced, zoo, log = job.inputs["trace"], PadSummary.of(job.inputs["pad"]).zoo, ReadingLog()
     cached = set(arrow.read(traced.locations(), traces.SCHEMA, ["model_id"])[0].to_pylist())
     config = job.labels.folder.zoo.architecture if job.labels else zoo.config
-    prober = ResponseProber(config, bank=bank, first=("the others", zoo.architecture))
+    assert job.provenance
+    prober = ResponseProber(
+        config,
+        bank if job.provenance.has_own_probes else None,
+        bank=bank,
+        first=("the others", zoo.architecture),
+    )
     if job.labels:  # those that diverged, or have other outputs or bases, are not cached
         sources = list(job.labels.folder.sources)
         uncached = [source for source in sources if source.name not in cached]
@@ -72,19 +79,21 @@ def run(job: Job[CompareConfig], context: Context) -> CompareSummary:
 
     try:
         comparison, warnings = compare_observations(
-            observations(networks), observations(parents), sources, log, progress, by_name=True
+            observations(networks), observations(parents), sources, log, progress, prober, by_name=True
         )
     except MixedBases:  # the cache holds differences from one base, and so is of no use
         of_networks = [source for source in sources if source.name in networks]
         of_parents = [source for source in sources if source.name in parents]
-        comparison, _, warnings = compare_networks(of_networks, of_parents, prober, ReadingLog(), progress)
+        comparison, warnings = compare_networks(of_networks, of_parents, prober, ReadingLog(), progress)
     warnings += [f"This is not compared: {message}" for message in log.refusals]
     warnings += [warning for warning in log.warnings() if ONLY_WEIGHTS in warning.lower()]
     for warning in warnings:
         context.warn_once(warning)
-    for name, content in report.files(comparison, bank).items():
+    record = record_of(job, {"zoo": job.inputs["zoo"]}, names)
+    record.warnings += warnings
+    for name, content in report.files(comparison, record).items():
         job.output.write(name, content)
-    return CompareSummary(lines=summary.lines(comparison, bank), note=f"{len(networks):,} networks")
+    return CompareSummary(lines=summary.lines(comparison), note=f"{len(networks):,} networks")
 
 
 def _matching(names: Sequence[str], patterns: Sequence[str]) -> set[str]:
@@ -96,4 +105,4 @@ def _matching(names: Sequence[str], patterns: Sequence[str]) -> set[str]:
     return matched
 
 
-STAGE = Stage("compare", 3, run, lambda config: "trace")
+STAGE = Stage("compare", 4, run, lambda config: "trace", makes_page=True)

@@ -1,57 +1,68 @@
 """Draw one of the recovery figures."""
 
-import io
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
+import altair as alt
 import numpy as np
-from matplotlib.figure import Figure
+import vl_convert
 
+from hiddenprobe.reports import charts
 from stages.figures.specs import RECOVERED, FigureSpec, TrialKey
 
-STYLES = {"hidden": ("C0", "hidden responses"), "outputs": ("C1", "outputs alone")}
+LABELS = {"hidden": "hidden responses", "outputs": "outputs alone"}
 FLOOR = 1e-30  # so that an error of exactly 0 shows on a logarithmic axis
 
 
 def draw(name: str, spec: FigureSpec, seeds: int, results: Mapping[TrialKey, Any]) -> bytes:
-    figure = Figure(figsize=(10 if spec.drawn_at else 6.5, 3.6), layout="constrained")
-    axes = figure.add_subplot(1, 2 if spec.drawn_at else 1, 1)
-    for sees, (colour, label) in STYLES.items():
-        errors = [
-            [results[TrialKey(name, sees, count, seed)]["error"] for seed in range(seeds)]
-            for count in spec.counts
-        ]
-        axes.plot(spec.counts, np.maximum(errors, FLOOR), ".", color=colour, alpha=0.4)
-        axes.plot(
-            spec.counts, np.median(np.maximum(errors, FLOOR), 1), color=colour, label=f"{label} (median)"
-        )
-    axes.axhline(RECOVERED, color="0.6", linewidth=0.8, linestyle=":")
-    axes.set(yscale="log", xlabel="probes", ylabel="relative squared error, off the probes", title=spec.title)
+    rows = [
+        {
+            "method": LABELS[sees],
+            "probes": count,
+            "error": max(FLOOR, results[TrialKey(name, sees, count, seed)]["error"]),
+        }
+        for sees, count, seed in product(LABELS, spec.counts, range(seeds))
+    ]
+    scale = alt.Scale(type="log" if spec.drawn_at else "linear", nice=False, padding=10)
+    x = alt.X("probes:Q", scale=scale, axis=alt.Axis(values=list(spec.counts)))
+    y = {
+        "title": "relative squared error, off the probes",
+        "scale": alt.Scale(type="log"),
+        "axis": alt.Axis(format=".0e"),
+    }
+    errors = alt.Chart({"values": rows}).encode(x, **charts.by_series(list(LABELS.values())))
+    exact = alt.Chart({"values": [{"error": RECOVERED}]}).mark_rule(color=charts.GREY, strokeDash=[2, 3])
+    layers = [
+        exact.encode(alt.Y("error:Q", **y)),
+        errors.mark_point(opacity=0.4).encode(alt.Y("error:Q", **y)),
+        errors.mark_line().encode(alt.Y("median(error):Q", **y)),
+    ]
+    panels = [alt.layer(*layers).properties(title=f"{spec.title}: each seed, and their median")]
     if spec.drawn_at:
-        axes.set_xscale("log")
-        axes.minorticks_off()
-        _draw_functions(
-            figure.add_subplot(1, 2, 2),
-            {sees: results[TrialKey(name, sees, spec.drawn_at, 0)] for sees in STYLES},
-        )
-    axes.set_xticks(spec.counts, map(str, spec.counts))
-    figure.legend(*axes.get_legend_handles_labels(), frameon=False, ncols=2, loc="outside lower left")
-    figure.savefig(image := io.BytesIO(), format="png", dpi=100)
-    return image.getvalue()
+        panels.append(_functions({sees: results[TrialKey(name, sees, spec.drawn_at, 0)] for sees in LABELS}))
+    return vl_convert.vegalite_to_png(charts.for_print(panels), scale=1.5, allowed_base_urls=[])
 
 
-def _draw_functions(axes: Any, trials: Mapping[str, Any]) -> None:
+def _functions(trials: Mapping[str, Any]) -> Any:
     (points, truth, _), probes = trials["hidden"]["curves"], trials["hidden"]["probes"]
-    axes.plot(points, truth, color="0.8", linewidth=5, label="the network")
-    for sees, (colour, label) in STYLES.items():
-        axes.plot(points, trials[sees]["curves"][2], color=colour, linewidth=1.2, label=f"from {label}")
-    axes.plot(probes, np.interp(probes, points, truth), "k.", markersize=4, label="probes")
     # Scaled to the probed range, or a sawtooth's teeth would vanish beside its tail.
     probed = np.array(truth)[np.abs(points) <= 1]
-    low, high = probed.min(), probed.max()
-    axes.set(
-        xlabel="input",
-        ylim=(low - 0.6 * (high - low), high + 0.8 * (high - low)),
-        title=f"{len(probes)} probes",
+    margin = 0.6 * float(np.ptp(probed))
+    y = alt.Y(
+        "output:Q", scale=alt.Scale(domain=[float(probed.min()) - margin, float(probed.max()) + margin])
     )
-    axes.legend(frameon=False, ncols=2, loc="upper center", fontsize=9)
+
+    def chart(inputs: Any, outputs: Any) -> alt.Chart:
+        rows = [{"input": float(x), "output": float(value)} for x, value in zip(inputs, outputs, strict=True)]
+        return alt.Chart({"values": [row for row in rows if np.isfinite(row["output"])]}).encode(
+            alt.X("input:Q"), y
+        )
+
+    layers = [chart(points, truth).mark_line(color=charts.PALE, strokeWidth=6, clip=True)]
+    for sees, colour in zip(LABELS, charts.COLOURS, strict=False):
+        layers.append(
+            chart(points, trials[sees]["curves"][2]).mark_line(color=colour, strokeWidth=1.3, clip=True)
+        )
+    layers.append(chart(probes, np.interp(probes, points, truth)).mark_point(color="black", size=14))
+    return alt.layer(*layers).properties(title=f"The network in grey, and what {len(probes)} probes recover")

@@ -26,6 +26,16 @@ class FolderLabels:
     holdout: Holdout | None
 
 
+@dataclass(frozen=True)
+class Provenance:
+    """What the planner knows of all that a job is made from, for its page."""
+
+    settings: Mapping[str, Any]  # by each artifact's name and a dotted key
+    digests: Mapping[str, str]  # of the user's files
+    folders: Mapping[str, FolderIndex]  # by the name of each `ingest` that reads one
+    has_own_probes: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Job(Generic[Config]):
     """One artifact to make. What `work` holds survives a crash, so a stage resumes from it."""
@@ -37,6 +47,7 @@ class Job(Generic[Config]):
     work: Location
     labels: FolderLabels | None = None  # for a folder zoo, whose `ingest` is then the input "zoo"
     zoo_source: Path | None = None  # where its checkpoints now are
+    provenance: Provenance | None = None  # for a stage that makes a page
 
 
 @dataclass(frozen=True)
@@ -103,3 +114,4 @@ class Stage:
     needs: Callable[[Any], str | None] = lambda config: None
     # Whether the work folder outlives the commit.
     keeps_work: bool = False
+    makes_page: bool = False

@@ -20,6 +20,7 @@ def run(job: Job[ReportConfig], context: Context) -> ReportSummary:
         notes=tables.notes(config, inputs, fits),
         targets=tables.target_table(config, fits),
         differences=differences.table(config, scores),
+        by_method=scores[0],
     )
     output.write("results.parquet", tables.results(config, fits))
     output.write("differences.parquet", differences.stored(differences.every_pair(scores)))
@@ -36,9 +37,9 @@ def run(job: Job[ReportConfig], context: Context) -> ReportSummary:
     output.write(
         "results.tex", exports.latex([*filter(None, [content.scores, content.targets])], caption).encode()
     )
-    for name, data in page.files(config, inputs, fits, content).items():
+    for name, data in page.files(job, fits, content).items():
         output.write(name, data)
     return ReportSummary(table=content.scores, notes=notes, target_table=content.targets)
 
 
-STAGE = Stage("report", 2, run)
+STAGE = Stage("report", 3, run, makes_page=True)

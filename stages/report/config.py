@@ -6,13 +6,14 @@ from hiddenprobe.core.settings import Settings
 
 
 class Case(Settings):
-    """The experiment at one value of its study. `source` and `fits` name the report's inputs."""
+    """The experiment at one value of its study. `source`, `pad` and `fits` name the report's inputs."""
 
     value: str | None
     zoo: str
     forward: str
     threshold: float | None
     source: str
+    pad: str = Field(exclude=True)
     # Each fit, with its transfers to other zoos.
     fits: dict[str, tuple[str, ...]]
     labels: dict[str, str] = Field(default_factory=dict)  # of methods, where they are not the names

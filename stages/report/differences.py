@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from hiddenprobe.core import arrow
+from hiddenprobe.reports.pages import TextTable
 from hiddenprobe.tasks.bootstrap import LEVEL, RESAMPLES, Resamples
-from stages.rendering.pages import TextTable
 from stages.report.config import ReportConfig
 from stages.report.fits import ReportedFit, by_method, mean_and_error
 

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from stages.rendering.csv_files import to_csv
-from stages.rendering.pages import TextTable
+from hiddenprobe.reports.csv_files import to_csv
+from hiddenprobe.reports.pages import TextTable
 from stages.report.config import ReportConfig
 from stages.report.fits import ReportedFit, by_method, mean_and_error
 from stages.report.tables import Intervals

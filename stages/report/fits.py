@@ -64,6 +64,9 @@ class ReportedFit:
         return self.scores.get(split, {}).get(metric or self.summary.metric)
 
 
+Methods = Mapping[str, Sequence[ReportedFit]]  # by label
+
+
 def fits_of(config: ReportConfig, inputs: Mapping[str, Artifact]) -> list[ReportedFit]:
     def scores(*names: str) -> dict[str, Any]:
         return {

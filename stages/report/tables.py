@@ -3,17 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pyarrow as pa
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.errors import listed
 from hiddenprobe.core.units import format_duration
+from hiddenprobe.reports.pages import TextTable
 from hiddenprobe.tasks.bootstrap import LEVEL
 from hiddenprobe.tasks.calibration import COVERAGE
 from stages.jobs.files import Artifact
 from stages.jobs.summaries import ZooSummary
-from stages.rendering.pages import TextTable
 from stages.report import paper
 from stages.report.config import ReportConfig
 from stages.report.fits import ReportedFit, by_method, mean_and_error
@@ -36,7 +35,6 @@ FORWARDS = {"trained": "the function that was trained", "probegen": "as ProbeGen
 
 # The test metrics that have a column beside the headline one, where the task has them.
 FURTHER_METRICS = {"roc_auc": "test ROC AUC", "spearman": "Spearman", "r2": "R²", "coverage": "coverage"}
-WORST = 5  # errors that are named for each method
 INTERVAL = f"{LEVEL:.0%} interval"
 
 # The bootstrap interval of each method's test score, by the study's value and the method's name.
@@ -123,30 +121,6 @@ def _filled_columns(rows: Sequence[Mapping[str, str | None]]) -> TextTable:
     filled = {name for row in rows for name, cell in row.items() if cell}
     header = list(dict.fromkeys(name for row in rows for name in row if name in filled))
     return [header, *([row.get(name) or "" for name in header] for row in rows)]
-
-
-def worst_errors(methods: Mapping[str, Sequence[ReportedFit]]) -> TextTable:
-    """Return the test networks on which each method's first seed is furthest off, or most surely wrong."""
-    rows = []
-    for method, (fit, *_) in methods.items():
-        mistakes = []
-        for target in fit.test_targets():
-            task, labels = target.task, target.labels
-            predicted = task.predicted_labels(target.predictions)
-            if task.categorical:
-                sizes = (1 - target.predictions[np.arange(len(labels)), labels.astype(int)]) * (
-                    predicted != labels
-                )
-            else:
-                sizes = np.abs(predicted - labels) / (labels.std() or 1)
-            for row in np.argsort(-sizes, kind="stable")[: min(WORST, np.count_nonzero(sizes))]:
-                shown = task.label_values(np.array([labels[row], predicted[row]])).tolist()
-                true, guess = (cell if isinstance(cell, str) else f"{cell:.6g}" for cell in shown)
-                network = fit.test_rows["model_id"][int(target.rows[row])]
-                cells = {"method": method, "network": network, "target": target.name}
-                mistakes.append((sizes[row], cells | {"true": true, "predicted": guess}))
-        rows += [cells for _, cells in sorted(mistakes, key=lambda mistake: -mistake[0])[:WORST]]
-    return _filled_columns(rows) if rows else []
 
 
 def subject(config: ReportConfig, fits: Sequence[ReportedFit]) -> list[str]:

@@ -21,6 +21,7 @@ import hiddenprobe
 from stages.report.exports import latex
 from tests.support import commands
 from tests.support.commands import REPOSITORY
+from tests.support.pages import sections_of
 
 RIDGE = "--set=methods.ridge={predictions: ridge.csv, label: Ridge}"
 LABELS = ["Moments (ours)", "Moments (ours, wide)", "HiddenProbe", "Ridge"]
@@ -93,10 +94,11 @@ def test_the_page_names_the_worst_error_and_each_figure_is_a_pdf(followed):
     labels = rows["label"].to_numpy()
     errors = np.abs(rows["prediction"].to_numpy() - labels) / np.nanstd(labels, 0)
     worst = rows["model_id"][int(np.nanargmax(errors)) // 2]
-    page = (report / "report.html").read_text().partition("Worst errors")[2]
-    assert re.search(r"<td>Ridge</td><td>(.*?)</td>", page)[1] == worst
+    sections = sections_of(report / "report.html")
+    errors = sections["Worst errors"][1]
+    assert errors["network"][errors["method"].index("Ridge")] == worst
     figures = list((report / "figures").iterdir())
-    assert len(figures) == (report / "report.html").read_text().count("<img")
+    assert len(figures) == sum(bool(plots) for plots, _ in sections.values())
     assert {"what-mattered.pdf", "predicted-against-true.pdf"} <= {file.name for file in figures}
     assert all(file.read_bytes().startswith(b"%PDF") for file in figures)
 

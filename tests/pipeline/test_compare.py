@@ -10,6 +10,7 @@ from torch import nn
 
 from tests.support.commands import Project, hiddenprobe
 from tests.support.models import mlp
+from tests.support.pages import sections_of
 from tests.support.tiny_models import TEXTS, adapter_zoo, new_model, save
 
 RELU = "--set=activation=relu"
@@ -64,7 +65,9 @@ def test_it_prints_a_summary_and_writes_the_tables_and_a_page(folder, tmp_path):
     assert "optimizer.pt" in result.err
     assert len(pl.read_parquet(tmp_path / "pairs.parquet")) == 4 * 3
     page = (tmp_path / "report.html").read_text()
-    assert page.count("data:image/png") == 3
+    assert {"Left out", "Map", "Families", "Nearest neighbours"} <= sections_of(
+        tmp_path / "report.html"
+    ).keys()
     assert "&lt;b&gt;$x$.pt" in page
     assert "<b>" not in page
 

@@ -1,6 +1,5 @@
 """The whole pipeline on real Ray, real MLflow and real files."""
 
-import base64
 import re
 from itertools import combinations
 from pathlib import Path
@@ -15,6 +14,7 @@ from scipy.stats import kendalltau, sem
 from hiddenprobe.networks.registry import parse_architecture
 from tests.support import plain
 from tests.support.commands import TINY
+from tests.support.pages import sections_of
 
 
 def test_status_lists_exactly_the_committed_files(ran_on_ray):
@@ -83,15 +83,15 @@ def test_differences_are_of_means_over_seeds_and_shown_with_their_intervals(ran_
 
 def test_the_page_holds_its_figures_and_says_the_zoo_was_built_here(ran_on_ray):
     page = Path(ran_on_ray.paths()["report"], "report.html").read_text()
-    figures = dict(re.findall(r'<img alt="([^"]+)" src="data:image/png;base64,([^"]+)"', page))
-    assert list(figures) == [
-        "Predicted against true",
-        "Score against cost",
-        "Learning curves",
-        "Probes",
-        "Time per stage",
-    ]
-    assert all(base64.b64decode(png).startswith(b"\x89PNG") for png in figures.values())
+    sections = sections_of(Path(ran_on_ray.paths()["report"], "report.html"))
+    assert {heading: plots for heading, (plots, _) in sections.items() if plots} == {
+        "Scores": 1,
+        "Predicted against true": 4,
+        "Learning curves": 2,
+        "Score against cost": 2,
+        "Probes": 3,
+        "Time per stage": 1,
+    }
     assert not re.search(r'(src|href)="(?!data:)', page)
     assert "was trained here" in page
 

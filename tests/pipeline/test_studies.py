@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import kendalltau
 
 from tests.support.commands import TINY
+from tests.support.pages import sections_of
 
 STUDY = "study={setting: probes.count, values: [4, 6]}"
 
@@ -40,7 +41,7 @@ def test_a_study_with_a_holdout_and_a_further_zoo_reports_all_three(finished):
     score = results.filter(split="transfer:other", seed=1, study_value="6")["value"].item()
     assert score == pytest.approx(kendalltau(transferred["label"], transferred["prediction"]).statistic)
     assert all(heading in out for heading in ("holdout", "transfer:other", "probes.count"))
-    assert 'alt="Study"' in Path(finished.paths(*flags)["report"], "report.html").read_text()
+    assert sections_of(Path(finished.paths(*flags)["report"], "report.html"))["Study"][0] == 1
 
 
 def test_a_study_of_probes_compares_each_count_with_probegen_at_the_next(finished):

@@ -3,8 +3,9 @@
 import io
 import json
 import math
+import os
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.paths import printable
 from hiddenprobe.io.archives import DAMAGED_FILE_ERRORS
 from hiddenprobe.io.formats import pickles
 
@@ -34,6 +36,16 @@ class Logged(NamedTuple):
     hparams: Mapping[str, Any] = {}
     own_run: Path | None = None  # its own run's folder, even if that run was resumed from another
     resumed_from: Path | None = None  # the run that its own says it continues
+
+
+NOTHING = Logged("", None)
+
+
+def run_names(logs: Sequence[Logged | None]) -> dict[Path | None, str]:
+    """Return a name for each run that the logs mention: its path within the folder that holds them all."""
+    folders = {run for each in logs if each for run in (each.run, each.own_run, each.resumed_from) if run}
+    top = os.path.commonpath([folder.parent for folder in folders]) if folders else ""
+    return {folder: printable(folder.relative_to(top).as_posix()) for folder in folders}
 
 
 # The checkpoints in each run's folder.

@@ -8,10 +8,14 @@ from pydantic import Field
 
 from hiddenprobe.core.errors import InputError, listed
 from hiddenprobe.core.settings import Settings, UserPath
+from hiddenprobe.io.find import logs_by_name
 from hiddenprobe.io.log import ReadingLog
+from hiddenprobe.probes import fixed
 from hiddenprobe.probes.labels import ProbeTask
 from hiddenprobe.zoo.inventory import Inventory
 from stages.fitting.cached import cached_batches
+from stages.fitting.fits import BANK_FILE
+from stages.fitting.records import record_of
 from stages.jobs.stage import Context, Job, Stage
 from stages.jobs.summaries import RankSummary, inventory_of
 
@@ -38,11 +42,11 @@ class RankSpec:
 
 
 def run(job: Job[RankSpec], context: Context) -> RankSummary:
+    from hiddenprobe.ranking import report
     from hiddenprobe.ranking.evidence import Evidence
     from hiddenprobe.ranking.result import Ranking
     from hiddenprobe.ranking.running import Contender, collected, contenders_in, with_runs
     from hiddenprobe.ranking.scores import matched_scores
-    from stages.rank import report
 
     spec, log, runs = job.config, ReadingLog(), dict(job.config.runs)
     context.progress(job, 0, "ranking")
@@ -64,14 +68,18 @@ def run(job: Job[RankSpec], context: Context) -> RankSummary:
             f"rank: {listed(others, 3)} have other inputs, outputs or bases than the rest. Only networks "
             "for one task can be ranked together, so move those out."
         )
-    contenders = with_runs(sorted(contenders, key=lambda each: each.name), runs, inventory.networks)
+    logs = logs_by_name(job.labels.folder.sources, ReadingLog()) if job.labels else {}
+    contenders = with_runs(sorted(contenders, key=lambda each: each.name), runs, inventory.networks, logs)
     labels = None if spec.labels is None else np.array(spec.labels)
-    evidence = Evidence(contenders, spec.has_real_inputs, labels, spec.config.task)
+    bank = fixed.from_bytes((job.inputs["probes"].folder / BANK_FILE).read())
+    evidence = Evidence(contenders, bank, spec.has_real_inputs, labels, spec.config.task)
     scores = matched_scores(spec.scores, evidence.names, log)
     ranking = Ranking(evidence, scores, spec.config.lower_is_better)
     for warning in spec.warnings + log.warnings() + ranking.warnings:
         context.warn_once(warning)
-    for name, content in report.files(ranking).items():
+    record = record_of(job, {"zoo": job.inputs["zoo"]}, names)
+    record.warnings += spec.warnings + log.warnings()
+    for name, content in report.files(ranking, record).items():
         job.output.write(name, content)
     return RankSummary(
         table=report.leaders(ranking, report.SHOWN),
@@ -80,4 +88,4 @@ def run(job: Job[RankSpec], context: Context) -> RankSummary:
     )
 
 
-STAGE = Stage("rank", 1, run)
+STAGE = Stage("rank", 2, run, makes_page=True)

@@ -1,14 +1,17 @@
 """A comparison in a few lines."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from hiddenprobe.comparison.compared import ComparedNetworks
 from hiddenprobe.comparison.evidence import DISAGREE, VERBS
 from hiddenprobe.comparison.outliers import ODD
-from hiddenprobe.comparison.result import Comparison, findings_of
+from hiddenprobe.comparison.tables import Findings
+from hiddenprobe.comparison.thresholds import FALSE_ALARM
 from hiddenprobe.core.errors import listed
 from hiddenprobe.networks.families.huggingface.probes import texts_of
 from hiddenprobe.networks.family import Bank
@@ -16,27 +19,72 @@ from hiddenprobe.networks.family import Bank
 SHOWN = 5
 
 
-def lines(comparison: Comparison, bank: Bank) -> list[str]:
-    findings, rows = findings_of(comparison), comparison.networks.to_pylist()
-    ran = sum(member.has_run for member in findings.members)
-    witnesses = "their weights alone"
-    if ran:
-        whose = "their responses" if ran == len(findings.members) else f"the responses of {ran:,}"
-        witnesses = f"their weights, and {whose} to {sum(map(len, bank.values())):,} probes"
+def lines(comparison: ComparedNetworks) -> list[str]:
+    findings, rows = comparison.findings, comparison.networks.to_pylist()
     return [
-        f"Compared {len(findings.members):,} networks by {witnesses}.",
-        *(_diff(comparison, bank) if findings.two else _outliers(rows)),
+        heading(findings),
+        *(_diff(comparison, findings.bank) if findings.two else _outliers(rows)),
         *(_candidates(rows) if findings.has_candidates else _families(rows)),
         *_relations(rows, "parent" if findings.has_candidates else "nearest"),
-        *_timelines(comparison.timeline.to_pylist()),
+        *_timelines(comparison),
     ]
+
+
+def heading(findings: Findings) -> str:
+    ran, witnesses = sum(member.has_run for member in findings.members), "their weights alone"
+    if ran:
+        whose = "their responses" if ran == len(findings.members) else f"the responses of {ran:,}"
+        witnesses = f"their weights, and {whose} to {sum(map(len, findings.bank.values())):,} probes"
+    return f"Compared {len(findings.members):,} networks by {witnesses}."
+
+
+def verdict(comparison: ComparedNetworks) -> list[str]:
+    """Return the answer, how sure it is, and what to do next."""
+    findings, rows = comparison.findings, comparison.networks.to_pylist()
+    counts, family = Counter(row["relation"] for row in rows), findings.lineage.families.family
+    answer = next(_candidates(rows))
+    if not findings.has_candidates:
+        families = f"{family.max() + 1:,} {'family' if family.max() == 0 else 'families'}"
+        answer = f"{(family >= 0).sum():,} of {len(rows):,} networks have relatives, in {families}."
+        answer = (
+            answer if family.max() >= 0 else f"No two of these {len(rows):,} networks show a common origin."
+        )
+    claims = [
+        f"{relation.replace('_', ' ')} ({counts[relation]:,})" for relation in VERBS if counts[relation]
+    ]
+    odd = sorted(
+        (row for row in rows if (row["outlier_score"] or 0) > ODD), key=lambda row: -row["outlier_score"]
+    )
+    other = "parent" if findings.has_candidates else "nearest"
+    disputed = sum(DISAGREE in row["evidence"] for row in rows)
+    sentences = [
+        answer,
+        f"Each one's relation to its {other}: {', '.join(claims)}." if claims else "",
+        f"{heading(findings)} The limits allow a {FALSE_ALARM:.0%} chance of any false relation, "
+        "by a model of strangers. A common origin may be only a seed."
+        + (f" {DISAGREE} on {disputed:,}." if disputed else ""),
+        " ".join(line.strip().rstrip(".") + "." for line in islice(_timelines(comparison), 2)),
+    ]
+    if odd:
+        sentences.append(f"Next, look at the outliers ({len(odd):,}), and first at {odd[0]['file']}.")
+    elif counts["same_responses"]:
+        sentences.append(
+            "Next, give real inputs as the probes, which may tell apart those that respond alike."
+        )
+    elif not any(member.has_run for member in findings.members):
+        sentences.append(
+            "Next, give an architecture, so that responses can find outliers and reordered copies."
+        )
+    else:
+        sentences.append("No network is an outlier. Read a link's evidence before you rely on it.")
+    return list(filter(None, sentences))
 
 
 def probe_name(bank: Bank, index: int) -> str:
     return repr(texts_of(bank["text"])[index][:80]) if "text" in bank else f"probe {index}"
 
 
-def _diff(comparison: Comparison, bank: Bank) -> Iterator[str]:
+def _diff(comparison: ComparedNetworks, bank: Bank) -> Iterator[str]:
     first = comparison.layers["file"][0].as_py()
     layers = [row for row in comparison.layers.to_pylist() if row["file"] == first]
     yield f"How far each layer of {first} lies from {layers[0]['other']}, where 0 is the same units:"
@@ -87,13 +135,12 @@ def _relations(rows: list[dict[str, Any]], other: str) -> Iterator[str]:
         yield f"{DISAGREE} on {len(disputed):,}: {listed(disputed, 3)}."
 
 
-def _timelines(rows: list[dict[str, Any]]) -> Iterator[str]:
-    jumps = defaultdict(list)
-    for row in rows:
-        if row["jumped"]:
-            jumps[row["run"], row["step"]].append(row["layer"])
-    if rows:
-        yield f"Timelines: {len({row['run'] for row in rows}):,}. Jumps: {len(jumps) or 'none'}."
+def _timelines(comparison: ComparedNetworks) -> Iterator[str]:
+    table, jumps = comparison.timeline, defaultdict(list)
+    for row in table.filter(table["jumped"]).to_pylist():
+        jumps[row["run"], row["step"]].append(row["layer"])
+    if len(table):
+        yield f"Timelines: {len(table['run'].unique()):,}. Jumps: {len(jumps) or 'none'}."
     for (run, step), layers in list(jumps.items())[:SHOWN]:
         yield f"  {run} jumps at step {step:,}, in the layer{'s' * (len(layers) > 1)} {listed(layers, 3)}"
 

@@ -1,1 +1,0 @@
-"""The HTML, figures and CSV that reports share."""
