@@ -3,13 +3,13 @@ BIN := .venv/bin
 READY := .venv/.installed
 SUITES := test-library test-pipeline test-faults test-deployment
 BUFFERED := $(addprefix buffered-,$(SUITES))
-QUICK := not slow and not pages
+QUICK := not (slow or pages or cluster)
 # About half of the quick tests' time.
 LIBRARY := tests/hiddenprobe tests/golden tests/test_benchmarks.py tests/test_clusters.py tests/stages/test_fetch.py
 # About half of the slow tests' time.
 DEPLOYMENT := tests/hiddenprobe tests/stages tests/test_install.py tests/pipeline/test_ray_jobs.py
 
-.PHONY: install quickstart test test-slow test-pages bench reference lint format $(SUITES) $(BUFFERED)
+.PHONY: install quickstart test test-slow test-pages test-cluster bench reference lint format $(SUITES) $(BUFFERED)
 
 install: $(READY)
 
@@ -34,6 +34,13 @@ test-pages: $(READY)
 	command -v chromium-headless-shell || command -v chromium || \
 		 tests/support/apt-install chromium-headless-shell
 	$(BIN)/pytest -m pages tests/test_pages.py
+
+# Real Slurm, and a real S3 server, on hosts in a sealed network. It needs root.
+test-cluster: $(READY)
+	tests/cluster/sealed true
+	tests/support/apt-install iproute2 procps munge slurmctld slurmd slurm-client
+	test -x .venv/seaweedfs/bin/weed || tests/support/conda-install .venv/seaweedfs seaweedfs
+	tests/cluster/sealed $(BIN)/pytest --confcutdir=tests/cluster -m cluster tests/cluster
 
 # A suite's output is shown in one piece when it ends. The make that macOS has, 3.81, cannot do that itself.
 $(BUFFERED): buffered-%:

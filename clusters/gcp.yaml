@@ -1,6 +1,6 @@
 # A CPU head node with autoscaling GPU workers. Replace each CHANGE-ME, build the image from
 # clusters/Dockerfile, and run: ray up clusters/gcp.yaml
-# runbooks/submit-a-job.md has the command that submits a job of the right size for these workers.
+# runbooks/run-on-a-cluster.md has the command that submits a job of the right size for these workers.
 cluster_name: hiddenprobe
 max_workers: 8
 idle_timeout_minutes: 5

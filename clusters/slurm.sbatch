@@ -7,11 +7,13 @@
 #SBATCH --gpus-per-node=1
 #SBATCH --time=24:00:00
 #SBATCH --requeue
+#SBATCH --open-mode=append
 #
 # With hiddenprobe on the path:
 #   HIDDENPROBE_ROOT=/shared/runs MLFLOW_TRACKING_URI=http://host:5000 \
 #     sbatch clusters/slurm.sbatch cifar10-wp --set sweep.preset=paper
 # A job that is requeued or submitted again resumes where it stopped.
+# On a cluster without GPUs, give sbatch --gpus-per-node=0.
 # To use --mem-per-cpu or --mem-per-gpu, remove --mem above.
 set -euo pipefail
 
@@ -44,35 +46,56 @@ elif [ "$memory_mb" -gt 0 ]; then # --mem=0 is the whole node
 fi
 
 # This script runs on the first node, which becomes the head.
-nodes=()
-for node in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
-  nodes+=("$node")
-done
-port=$((20000 + SLURM_JOB_ID % 10000))
-address=${nodes[0]}:$port
-start() {
-  # In some versions of Slurm, such as 22.05, srun does not inherit --cpus-per-task from sbatch.
-  srun --nodes=1 --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --nodelist="$1" \
-    ray start --block "${share[@]}" "${@:2}" &
-}
-joined() {
-  python -c 'import sys, ray; ray.init(sys.argv[1]); sys.exit(len(ray.nodes()) < int(sys.argv[2]))' \
-    "$address" "$1" >/dev/null 2>&1
-}
-await() {
-  for _ in $(seq 60); do
-    if joined "$1"; then return; fi
-    sleep 5
+head=$SLURMD_NODENAME port=$((20000 + SLURM_JOB_ID % 10000))
+
+# Runs on every node, until its input ends or Slurm stops it. Ray is then killed, since all results are in the
+# root by then, and a node that is asked to stop drains for up to 30 s.
+ray_node() {
+  head=$1 port=$2
+  shift 2
+  if [ "$SLURMD_NODENAME" = "$head" ]; then
+    set -- "$@" --head --port="$port" --dashboard-host=127.0.0.1 --disable-usage-stats
+  else
+    until (: <"/dev/tcp/$head/$port") 2>/dev/null; do
+      read -r _ || return 0
+    done
+    set -- "$@" --address="$head:$port"
+  fi
+  setsid ray start --block "$@" </dev/null &
+  ray=$!
+  disown
+  trap 'kill -KILL -- "-$ray" 2>/dev/null || true' EXIT
+  while read -r _; do
+    kill -0 "$ray" 2>/dev/null || return 1
   done
-  echo "Fewer than $1 Ray nodes started." >&2
-  exit 1
 }
 
-start "${nodes[0]}" --head --port="$port" --dashboard-host=127.0.0.1 --disable-usage-stats
-await 1
-for node in "${nodes[@]:1}"; do
-  start "$node" --address="$address"
-done
-await "${#nodes[@]}"
+have_joined() {
+  python - "$head:$port" "$SLURM_JOB_NUM_NODES" 2>/dev/null <<'PYTHON'
+import sys, ray
+ray.init(sys.argv[1])
+if len(ray.nodes()) < int(sys.argv[2]):
+    sys.exit(1)
+total = ray.cluster_resources()
+megabytes = (total["memory"] + total["object_store_memory"]) / 2**20
+print(f"Ray has {total['CPU']:.0f} CPUs, {total.get('GPU', 0):.0f} GPUs and {megabytes:.0f} MB.")
+PYTHON
+}
 
-hiddenprobe run "$@" --address "$address"
+# Its output is the nodes' input. A line tells them to look at Ray, and the end tells them to stop.
+run_experiment() {
+  exec 4>&1 # so that it stays open while the run writes to the log
+  until (: <"/dev/tcp/$head/$port") 2>/dev/null && have_joined >&3; do
+    if [ "$SECONDS" -gt 300 ]; then
+      echo "Fewer than $SLURM_JOB_NUM_NODES Ray nodes started." >&2
+      return 1
+    fi
+    echo && sleep 1
+  done
+  hiddenprobe run "$@" --address "$head:$port" >&3
+}
+
+# In some versions of Slurm, such as 22.05, srun does not inherit --cpus-per-task from sbatch.
+exec 3>&1
+run_experiment "$@" | srun --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit \
+  bash -c "$(declare -f ray_node); ray_node \"\$@\"" ray_node "$head" "$port" "${share[@]}"

@@ -1,9 +1,9 @@
 """The cluster definitions and the Makefile, through Ray's own code or against stand-in programs.
 
-Nothing here starts Ray or reaches a cloud. The tests of jobs run the local script for real.
+Nothing here starts Ray or reaches a cloud. The tests of jobs run the local script for real, and
+`tests/cluster` the Slurm script.
 """
 
-import json
 import os
 import re
 import shlex
@@ -18,9 +18,9 @@ import yaml
 
 from stages.workers.resources import Machine, Resources, fit_request
 from tests.support.commands import REPOSITORY, background, hiddenprobe
+from tests.support.manual import command_in
 
 CLUSTERS = REPOSITORY / "clusters"
-RUNBOOK = REPOSITORY / "runbooks/submit-a-job.md"
 GIB = 2**30
 
 
@@ -67,12 +67,6 @@ def docker_run_command(config, as_head):
     runner.run_init(as_head=as_head, file_mounts={}, sync_run_yet=True)
     (command,) = [command for command in commands if command.startswith("docker run")]
     return command
-
-
-def runbook_command(containing):
-    blocks = re.findall(r"```sh\n(.*?)```", RUNBOOK.read_text(), re.DOTALL)
-    (line,) = [line for line in "".join(blocks).replace("\\\n", "").splitlines() if containing in line]
-    return shlex.split(line)
 
 
 def stand_ins(folder, **scripts):
@@ -165,9 +159,8 @@ def command_and_worker(platform):
         return shlex.split(job["spec"]["entrypoint"]), worker
     machines = {"g5.2xlarge": Machine(8, 1, 32 * GIB), "g2-standard-8": Machine(8, 1, 32 * GIB)}
     config = node_config(launcher_config(platform), "gpu")
-    return runbook_command("wait_for_autoscaling"), machines[
-        config.get("InstanceType") or config["machineType"]
-    ]
+    command = shlex.split(command_in("runbooks/run-on-a-cluster.md", "wait_for_autoscaling"))
+    return command, machines[config.get("InstanceType") or config["machineType"]]
 
 
 @pytest.mark.parametrize("platform", ["aws", "gcp", "kubernetes"])
@@ -188,88 +181,9 @@ def test_a_job_that_starts_with_no_gpu_node_plans_and_asks_for_most_of_one(platf
     assert worker.memory / 4 <= train.memory <= worker.memory / 2
 
 
-def test_the_runbooks_mlflow_server_accepts_the_name_that_its_clients_use():
-    from mlflow.server.security_utils import get_default_allowed_hosts, is_allowed_host_header
-
-    command = runbook_command("mlflow server")
-    allowed = command[command.index("--allowed-hosts") + 1].split(",")
-    assert not is_allowed_host_header(get_default_allowed_hosts(), "mlflow.example.org:5000")
-    assert is_allowed_host_header(allowed, "mlflow.example.org:5000")
-    assert is_allowed_host_header(allowed, "localhost:5000")
-
-
 def test_the_slurm_script_refuses_to_start_without_a_shared_root():
     result = subprocess.run(["bash", CLUSTERS / "slurm.sbatch"], capture_output=True, text=True)
     assert "HIDDENPROBE_ROOT: must be a folder" in result.stderr
-
-
-def run_slurm_script(folder, nodes=("node1", "node2", "node3"), **environment):
-    """`srun` only records its arguments, and a node counts as joined once it has."""
-    calls = folder / "calls"
-    calls.mkdir()
-    prelude = f"calls = pathlib.Path({str(calls)!r})\n"
-    path = stand_ins(
-        folder / "bin",
-        scontrol=f"print(*{nodes!r}, sep='\\n')",
-        srun=prelude + "(calls / f'{os.getpid()}.part').write_text(json.dumps(sys.argv[1:]))\n"
-        "(calls / f'{os.getpid()}.part').rename(calls / f'{os.getpid()}.json')",
-        python=prelude + "sys.exit(len(list(calls.glob('*.json'))) < int(sys.argv[-1]))",
-        sleep="time.sleep(0.1)",
-        hiddenprobe="print(json.dumps(sys.argv[1:])); sys.exit(7)",
-    )
-    job = {"SLURM_JOB_ID": "12", "SLURM_JOB_NODELIST": "nodes", "SLURM_CPUS_PER_TASK": "8"}
-    user = {"PATH": path, "HOME": str(folder), "HIDDENPROBE_ROOT": "/shared", "MLFLOW_TRACKING_URI": "unused"}
-    result = subprocess.run(
-        ["bash", CLUSTERS / "slurm.sbatch", "quickstart", "--set", "seeds=[0, 1]"],
-        env=job | user | {"SLURM_GPUS_ON_NODE": "2"} | environment,
-        capture_output=True,
-        text=True,
-    )
-    return result, [json.loads(file.read_text()) for file in calls.glob("*.json")]
-
-
-def ray_start_options(srun_arguments):
-    """Return the options of `ray start`, as Ray's own command line parses them."""
-    from ray.scripts.scripts import start
-
-    arguments = srun_arguments[srun_arguments.index("start") + 1 :]
-    return SimpleNamespace(**start.make_context("start", arguments).params)
-
-
-@pytest.mark.parametrize(
-    "memory", [{"SLURM_MEM_PER_NODE": "32768"}, {"SLURM_MEM_PER_CPU": "4096"}, {"SLURM_MEM_PER_GPU": "16384"}]
-)
-def test_under_slurm_every_ray_node_is_told_the_jobs_share_of_it(memory, tmp_path):
-    assert "\n#SBATCH --mem=" in (CLUSTERS / "slurm.sbatch").read_text()
-    _, steps = run_slurm_script(tmp_path, **memory)
-    assert len(steps) == 3
-    for step in steps:
-        assert "--cpus-per-task=8" in step[: step.index("ray")]
-        options = ray_start_options(step)
-        assert (options.num_cpus, options.num_gpus) == (8, 2)
-        assert options.memory > 30 * GIB
-        assert options.memory + options.object_store_memory == 32 * GIB
-
-
-@pytest.mark.parametrize("nodes", [("node1",), ("node1", "node2")])
-def test_a_slurm_job_runs_on_its_first_node_and_ends_as_the_run_does(nodes, tmp_path):
-    result, steps = run_slurm_script(tmp_path, nodes, SLURM_MEM_PER_NODE="0")
-    assert result.returncode == 7, result.stderr
-    *arguments, address = json.loads(result.stdout)
-    assert arguments == ["run", "quickstart", "--set", "seeds=[0, 1]", "--address"]
-    assert len(steps) == len(nodes)
-    for step in steps:
-        options = ray_start_options(step)
-        assert options.memory is None  # the job has the whole node, which Ray measures
-        assert options.head == ("--nodelist=node1" in step)
-        assert address == (f"node1:{options.port}" if options.head else options.address)
-    assert not list(tmp_path.glob(".hiddenprobe-token*"))
-
-
-def test_a_slurm_job_with_too_little_memory_starts_nothing(tmp_path):
-    result, steps = run_slurm_script(tmp_path, SLURM_MEM_PER_NODE="32")
-    assert (result.returncode, steps) == (2, [])
-    assert "Raise --mem" in result.stderr
 
 
 # Runs until a file named after the program appears beside it.
@@ -418,4 +332,4 @@ def test_make_test_runs_both_suites_at_once_shows_each_whole_and_fails_with_eith
         ("library", " ".join(f"tests/{path}" for path in library)),
         ("pipeline", " ".join(f"--ignore=tests/{path}" for path in library)),
     ):
-        assert f"{suite} began -m not slow and not pages {folders}\n{suite} ended\n" in result.stdout
+        assert f"{suite} began -m not (slow or pages or cluster) {folders}\n{suite} ended\n" in result.stdout

@@ -1,0 +1,22 @@
+"""The manual's blocks of code, so that tests run what users read."""
+
+import re
+
+from tests.support.commands import REPOSITORY
+
+
+def blocks(page):
+    """Return the language and the text of each, with continued lines joined."""
+    found = re.findall(r"^```(\w*)\n(.*?)^```", (REPOSITORY / page).read_text(), re.DOTALL | re.MULTILINE)
+    return [(language, re.sub(r"\\\n\s*", "", text)) for language, text in found]
+
+
+def block_in(page, containing):
+    (text,) = [text for _, text in blocks(page) if containing in text]
+    return text
+
+
+def command_in(page, containing):
+    lines = [line for language, text in blocks(page) if language == "sh" for line in text.splitlines()]
+    (line,) = [line for line in lines if containing in line]
+    return line
