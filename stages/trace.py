@@ -30,7 +30,7 @@ from stages.workers.worker import Worker
 
 # These count a network's weights and its trace together. A small zoo is still cut into about MIN_SHARDS.
 SHARD_BYTES, MIN_SHARD_BYTES, MIN_SHARDS = 32 * 2**20, 2**17, 32
-CPU_BATCH_BYTES = 2**20
+CPU_BATCH_BYTES = 2**21
 
 
 class RowSpan(NamedTuple):

@@ -68,12 +68,14 @@ def to_parquet(table: pa.Table) -> pa.Buffer:
         if not pa.types.is_nested(field.type) and not pa.types.is_large_binary(field.type)
     ]
     rows_per_group = max(1, table.num_rows * ROW_GROUP_BYTES // max(table.nbytes, 1))
+    has_blobs = any(pa.types.is_large_binary(field.type) for field in table.schema)  # which hardly shrink
     sink = pa.BufferOutputStream()
     # Tensors neither repeat nor sort, so dictionaries and statistics would only slow them down.
     pq.write_table(
         table,
         sink,
         row_group_size=rows_per_group,
+        compression=dict.fromkeys(scalar_columns, "snappy") if has_blobs else "snappy",
         use_dictionary=scalar_columns,
         write_statistics=scalar_columns,
         write_page_checksum=True,

@@ -43,6 +43,8 @@ def _within_memory(
 ) -> tuple[Tensor, Tensor]:
     """Run the batch whole if its maps fit, and otherwise one network on a few probes at a time."""
     name, probes = next(iter(routes.items()))
+    if not family.activations_per_probe(networks.layouts[0].architecture, probes.shape[1:]):
+        return family.forward_batch(networks, routes, capture, path)
     probe_bytes = [
         4 * family.activations_per_probe(each, probes.shape[1:]) for each in networks.architectures
     ]

@@ -100,8 +100,18 @@ class Trace:
     def fits_stored_type(self) -> Tensor:
         """(B,): whether `capture.dtype` holds a network's responses, neither too large nor all too small."""
         limits = torch.finfo(getattr(torch, self.capture.dtype))
-        largest = functional.pad(self.hidden.detach().abs().flatten(1), (0, 1)).amax(1)
+        largest = self.largest_response
         return (largest <= limits.max) & ((largest >= limits.tiny) | (largest == 0))
+
+    @cached_property
+    def largest_response(self) -> Tensor:
+        """(B,): in absolute value. It is NaN if any is."""
+        hidden = self.hidden.detach().flatten(1)
+        return (
+            torch.maximum(hidden.amax(1), -hidden.amin(1))
+            if hidden.shape[1]
+            else hidden.new_zeros(len(hidden))
+        )
 
     def stored(self) -> Trace:
         """Return this trace with the values that a cache holds: rounded to `capture.dtype`, if they fit."""

@@ -84,7 +84,7 @@ def _adam_state(optimiser: Optimiser) -> dict[str, dict[str, Tensor]]:
         f"adam{group_index}": {
             f"{ADAM_NAMES.get(name, name)}{index}": tensor
             for index, parameter in enumerate(group.parameters)
-            for name, tensor in optimiser.adamw.state[parameter].items()
+            for name, tensor in optimiser.state[parameter].items()
         }
         for group_index, group in enumerate(optimiser.groups)
     }

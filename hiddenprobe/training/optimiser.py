@@ -4,11 +4,14 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from hiddenprobe.methods.base import ParameterGroup
 from hiddenprobe.predictor.model import Predictor
 from hiddenprobe.training.compiling import compile_parts
 
@@ -33,35 +36,16 @@ class Optimiser:
         self.scheduler = SchedulerState()
         self.parameters, self.buffers = list(predictor.parameters()), list(predictor.buffers())
         self.groups = predictor.model.parameter_groups(settings)
-        self.adamw = torch.optim.AdamW(
-            [
-                {
-                    "params": group.parameters,
-                    "lr": group.lr,
-                    "weight_decay": group.weight_decay,
-                    "amsgrad": group.amsgrad,
-                }
-                for group in self.groups
-            ],
-            fused=True,
-        )
-        self._create_state()
+        self.state: dict[Tensor, dict[str, Tensor]] = {
+            parameter: _new_state(parameter, group.amsgrad)
+            for group in self.groups
+            for parameter in group.parameters
+        }
         self.last_lr = self.groups[0].lr  # the first group's learning rate in the latest step
         # The predictor that is evaluated and kept.
         self.averaged = copy.deepcopy(predictor) if settings.ema else predictor
         if settings.compile:  # after the copy, which could not share compiled parts
             compile_parts(predictor)
-
-    def _create_state(self) -> None:
-        """Give every parameter its state now. AdamW waits for a gradient, but a state file holds them all."""
-        for group in self.groups:
-            for parameter in group.parameters:
-                state = self.adamw.state[parameter]
-                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
-                state["exp_avg"] = torch.zeros_like(parameter)
-                state["exp_avg_sq"] = torch.zeros_like(parameter)
-                if group.amsgrad:
-                    state["max_exp_avg_sq"] = torch.zeros_like(parameter)
 
     @property
     def pretraining(self) -> bool:
@@ -98,25 +82,48 @@ class Optimiser:
         if self.settings.clip:
             torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
         is_capturing = self.parameters[0].is_cuda and torch.cuda.is_current_stream_capturing()
-        for rate, options in zip(rates, self.adamw.param_groups, strict=True):
-            options["lr"], options["capturable"] = rate, is_capturing
-        self.adamw.step()
-        self.adamw.zero_grad()
+        for rate, group in zip(rates, self.groups, strict=True):
+            self._update(group, rate, is_capturing)
         if self.settings.ema:
             update_average = get_ema_multi_avg_fn(self.settings.ema)
             update_average(list(self.averaged.parameters()), list(self.parameters), None)
             for averaged, current in zip(self.averaged.buffers(), self.buffers, strict=True):
                 averaged.copy_(current)
 
+    @torch.no_grad()
+    def _update(self, group: ParameterGroup, rate: float | Tensor, is_capturing: bool) -> None:
+        """The class `AdamW` calls the same function, with bookkeeping that takes 5% of a small step."""
+        parameters: list[Tensor] = [parameter for parameter in group.parameters if parameter.grad is not None]
+        states = [self.state[parameter] for parameter in parameters]
+        adamw(
+            parameters,
+            [cast(Tensor, parameter.grad) for parameter in parameters],
+            [state["exp_avg"] for state in states],
+            [state["exp_avg_sq"] for state in states],
+            [state["max_exp_avg_sq"] for state in states if group.amsgrad],
+            [state["step"] for state in states],
+            capturable=is_capturing,
+            fused=True,
+            amsgrad=group.amsgrad,
+            beta1=0.9,
+            beta2=0.999,
+            lr=rate,
+            weight_decay=group.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
+        for parameter in parameters:
+            parameter.grad = None
+
     def changing_tensors(self) -> list[Tensor]:
         """Return every tensor that a step may change."""
-        state = [tensor for tensors in self.adamw.state.values() for tensor in tensors.values()]
+        state = [tensor for tensors in self.state.values() for tensor in tensors.values()]
         averages = [*self.averaged.parameters(), *self.averaged.buffers()] if self.settings.ema else []
         return [*self.parameters, *self.buffers, *state, *averages]
 
     def mean_gradients(self) -> list[Tensor]:
         """Return Adam's moving average of each parameter's gradient."""
-        return [tensors["exp_avg"] for tensors in self.adamw.state.values()]
+        return [tensors["exp_avg"] for tensors in self.state.values()]
 
     def observe(self, score: float) -> None:
         """Tell the plateau schedule a validation score. Higher is better."""
@@ -130,3 +137,9 @@ class Optimiser:
             if scheduler.bad_evaluations > self.settings.plateau_patience:
                 scheduler.lr_reductions += 1
                 scheduler.bad_evaluations = 0
+
+
+def _new_state(parameter: Tensor, amsgrad: bool) -> dict[str, Tensor]:
+    names = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * amsgrad]
+    step = torch.zeros((), dtype=torch.float32, device=parameter.device)
+    return {"step": step} | {name: torch.zeros_like(parameter) for name in names}

@@ -60,7 +60,8 @@ class Tracer:
         output = hidden = None
         is_finite = np.ones(len(rows), bool)
         for batch, result in self.run(self._batches_of(rows), len(rows)):
-            is_finite[batch.start : batch.stop] = _is_finite(result.output) & _is_finite(result.hidden)
+            are_finite = result.output.isfinite().flatten(1).all(1) & result.largest_response.isfinite()
+            is_finite[batch.start : batch.stop] = are_finite.cpu().numpy()
             if output is None or hidden is None:
                 output = torch.empty(len(rows), *result.output.shape[1:], dtype=torch.float32)
                 dtype = getattr(torch, self.capture.dtype)
@@ -103,8 +104,3 @@ class Tracer:
                     raise
                 self.fast, self.fallback = False, fall_back(error)
         return trace(batch, self.routes, self.capture)
-
-
-def _is_finite(values: torch.Tensor) -> np.ndarray:
-    """Return (B,): whether all of a network's values are. A sum in float64 tells in one pass."""
-    return values.flatten(1).sum(1, dtype=torch.float64).isfinite().cpu().numpy()
