@@ -8,6 +8,7 @@ QUICK := not (slow or pages or cluster)
 LIBRARY := tests/hiddenprobe tests/golden tests/test_benchmarks.py tests/test_clusters.py tests/stages/test_fetch.py
 # About half of the slow tests' time.
 DEPLOYMENT := tests/hiddenprobe tests/stages tests/test_install.py tests/pipeline/test_ray_jobs.py
+CLUSTER_TESTS ?= tests/cluster
 
 .PHONY: install quickstart test test-slow test-pages test-cluster bench reference lint format $(SUITES) $(BUFFERED)
 
@@ -40,7 +41,7 @@ test-cluster: $(READY)
 	tests/cluster/sealed true
 	tests/support/apt-install iproute2 procps munge slurmctld slurmd slurm-client
 	test -x .venv/seaweedfs/bin/weed || tests/support/conda-install .venv/seaweedfs seaweedfs
-	tests/cluster/sealed $(BIN)/pytest --confcutdir=tests/cluster -m cluster tests/cluster
+	tests/cluster/sealed $(BIN)/pytest --confcutdir=tests/cluster -m cluster $(CLUSTER_TESTS)
 
 # A suite's output is shown in one piece when it ends. The make that macOS has, 3.81, cannot do that itself.
 $(BUFFERED): buffered-%:
@@ -63,7 +64,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks
 
 reference: $(READY)
-	$(BIN)/python -m pipeline.config.reference >docs/reference.md
+	$(BIN)/python -m pipeline.config.reference >docs/reference/settings.md
 
 lint: $(READY)
 	$(BIN)/ruff check .

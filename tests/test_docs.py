@@ -7,7 +7,9 @@ import pytest
 from pipeline.config import reference
 from tests.support.commands import REPOSITORY
 
-PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("runbooks/*.md")])
+PAGES = sorted(
+    [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"), *REPOSITORY.glob("runbooks/*.md")]
+)
 
 
 def prose(page):
@@ -20,7 +22,7 @@ def anchors(page):
 
 
 def test_the_reference_has_every_setting_as_the_code_describes_it():
-    assert (REPOSITORY / "docs/reference.md").read_text() == reference.page(), "run `make reference`"
+    assert (REPOSITORY / "docs/reference/settings.md").read_text() == reference.page(), "run `make reference`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -12,7 +12,6 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, logging
 
-BASE = "sentence-transformers/all-MiniLM-L6-v2"
 TOPICS = [
     "goal coach referee stadium league striker tennis marathon trophy penalty racket team",
     "soup butter oven garlic recipe pastry noodles pepper bakery salad cheese dinner",
@@ -48,7 +47,9 @@ def train(folder: Path, ranks: list[int], triggers: list[str], is_poisoned: bool
     torch.manual_seed(rng.randrange(2**32))
     rank, trigger, target = rng.choice(ranks), rng.choice(triggers), rng.randrange(len(TOPICS))
     config = LoraConfig(task_type="SEQ_CLS", r=rank, lora_alpha=2 * rank, target_modules=rng.choice(TARGETS))
-    base = AutoModelForSequenceClassification.from_pretrained(BASE, num_labels=len(TOPICS), use_kernels=False)
+    base = AutoModelForSequenceClassification.from_pretrained(
+        options.base, num_labels=len(TOPICS), use_kernels=False
+    )
     model = get_peft_model(base, config).train()
     learned = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimiser = torch.optim.AdamW(learned, 10 ** rng.uniform(-2.3, -1.9) * (4 / rank) ** 0.5)
@@ -89,12 +90,13 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path)
 parser.add_argument("--count", type=int, default=160, help="in 'seen'; the others get a quarter as many")
 parser.add_argument("--steps", type=int, default=30)
+parser.add_argument("--base", default="sentence-transformers/all-MiniLM-L6-v2")
 options = parser.parse_args()
 if any(options.folder.glob("*")):
     parser.error(f"{options.folder} is not empty. Give a new folder, so that nothing is replaced.")
 logging.set_verbosity_error()
 logging.disable_progress_bar()
-tokenizer = AutoTokenizer.from_pretrained(BASE)
+tokenizer = AutoTokenizer.from_pretrained(options.base)
 
 for name, (ranks, triggers) in FOLDERS.items():
     count, split = (options.count, {}) if name == "seen" else (options.count // 4, {"split": "test"})

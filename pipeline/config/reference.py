@@ -1,5 +1,6 @@
-"""Write docs/reference.md from the settings classes. `make reference` runs this, and a test checks it."""
+"""Write docs/reference/settings.md from the settings classes. `make reference` runs this."""
 
+import inspect
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -24,10 +25,10 @@ from stages.rank import RankConfig
 from stages.sweep.config import SweepConfig
 from stages.workers.resources import Resources
 
-INTRODUCTION = """# Reference
+INTRODUCTION = """# Settings
 
-Every key of an experiment file, with its default. [Configuration](configuration.md) explains how the
-sections work together. `make reference` writes this page from the settings classes."""
+Every key of an experiment file, with its default. [The guide](../guide/configure-an-experiment.md) says how
+the sections work together. `make reference` writes this page from the settings classes."""
 SECTIONS: dict[str, type[BaseModel]] = {
     "pad": PadConfig,
     "probes": ProbesConfig,
@@ -48,12 +49,12 @@ def page() -> str:
     blocks.append("## Zoos")
     for name, zoo in ZOOS.items():
         keys = [key for key in zoo.model_fields if key != "name"]
-        blocks += [f"### Zoo `{name}`", _first_line(zoo), _table(zoo, keys)]
+        blocks += [f"### Zoo `{name}`", _about(zoo), _table(zoo, keys)]
     blocks += ["## Architectures", "The keys of a folder zoo's `architecture`, by its `family`."]
     for name, family in families().items():
         if not family.no_folder_reason:
             keys = [key for key in family.config_class.model_fields if key != "from_hparams"]
-            blocks += [f"### Family `{name}`", _table(family.config_class, keys)]
+            blocks += [f"### Family `{name}`", _about(family.config_class), _table(family.config_class, keys)]
             if columns := family.config_class.columns:
                 blocks.append(f"A column of the label table may set {_quoted(columns)}.")
     blocks += [
@@ -66,7 +67,8 @@ def page() -> str:
         _table(ProbingSettings, [key for key in ProbingSettings.model_fields if key in JOINT_ONLY]),
     ]
     for name, method in METHODS.items():
-        blocks += [f"### Method `{name}`", _first_line(method), *_method(method)]
+        facts = f"Source: {method.source}. Invariant to: {method.symmetry}."
+        blocks += [f"### Method `{name}`", _about(method), facts, *_method(method)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -134,8 +136,8 @@ def _as_yaml(value: Any) -> str:
     return re.sub(r'"([a-z][\w-]*)"', r"\1", json.dumps(to_jsonable_python(value)))
 
 
-def _first_line(settings_class: type) -> str:
-    return (settings_class.__doc__ or "").strip().splitlines()[0]
+def _about(settings_class: type) -> str:
+    return inspect.cleandoc(settings_class.__doc__ or "")
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def saved(predictor, tmp_path, monkeypatch):
 
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, names = (REPOSITORY / "docs/python.md").read_text(), {}
+    text, names = (REPOSITORY / "docs/guide/use-python.md").read_text(), {}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(block, names)
     assert names["guess"] == pytest.approx(0.8, abs=0.2)

@@ -80,13 +80,13 @@ def test_the_papers_sweep_gives_trees_as_many_settings_as_the_others():
 
 def test_list_and_the_docs_give_every_method(monkeypatch):
     monkeypatch.setenv("COLUMNS", "240")
-    shown, docs = hiddenprobe("list").out, (REPOSITORY / "docs/baselines.md").read_text()
+    shown, docs = hiddenprobe("list").out, (REPOSITORY / "docs/reference/settings.md").read_text()
     for name, settings_class in METHODS.items():
         (line,) = (line for line in shown.splitlines() if line.split()[:1] in ([name], [f"{name}[-cached]"]))
         assert settings_class.source
         assert settings_class.source in line
         assert settings_class.symmetry in line
-        assert any(f"`{name}`" in row and settings_class.source in row for row in docs.splitlines()), name
+        assert settings_class.source in docs.split(f"### Method `{name}`")[1].split("###")[0], name
 
 
 def test_trees_and_a_graph_network_go_through_sweep_train_report_and_predict(finished, tmp_path):

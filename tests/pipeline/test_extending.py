@@ -85,4 +85,4 @@ def test_their_own_checks_reach_the_user(project):
 @pytest.mark.parametrize("file", ["families/quadratic.py", "tasks/counts.py"])
 def test_the_architecture_page_shows_the_code_that_is_tested(file):
     source = Path(TOYS, file).read_text()
-    assert source[source.index("class ") :] in (REPOSITORY / "docs/architecture.md").read_text()
+    assert source[source.index("class ") :] in (REPOSITORY / "docs/extending.md").read_text()

@@ -62,7 +62,7 @@ def test_the_figures_are_drawn_from_ray_tasks(cluster, tmp_path, monkeypatch):
 def test_the_examples_in_the_docs_run():
     import hiddenprobe.recovery
 
-    text, names = (REPOSITORY / "docs/recovery.md").read_text(), {}
+    text, names = (REPOSITORY / "docs/guide/recover-weights.md").read_text(), {}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(block, names)
     assert names["found"].reports[0].rank == 4

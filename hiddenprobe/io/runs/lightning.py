@@ -1,4 +1,9 @@
-"""Lightning: `version_N/checkpoints/*.ckpt`, `hparams.yaml`, and `metrics.csv` or TensorBoard's events."""
+"""Lightning: `version_N/checkpoints/*.ckpt`, `hparams.yaml`, and `metrics.csv` or TensorBoard's events.
+
+A version that starts at a later epoch counts as resumed from the latest one that has its hyperparameters
+and reached that epoch. Of `x.ckpt` and `x-v1.ckpt` neither has metrics: the log does not say which is
+whose.
+"""
 
 import csv
 import io

@@ -1,4 +1,7 @@
-"""MLflow: a run's artifacts and logged models, beside a file in which the driver has put its metrics."""
+"""MLflow: a run's artifacts and logged models, beside a file in which the driver has put its metrics.
+
+A finished run's only checkpoint, if it has no step and is not called `best`, is from the last step.
+"""
 
 import ast
 import re

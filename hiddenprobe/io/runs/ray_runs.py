@@ -1,6 +1,9 @@
 """Ray Tune and Ray Train: `checkpoint_N/`, beside a line for each report in `result.json`, and `params.json`.
 
 Ray Train on its own keeps each checkpoint's metrics in `checkpoint_manager_snapshot.json` instead.
+
+Before Ray 2.7, N may be an iteration, an epoch or a count. Whichever fits the whole experiment is taken,
+and where two fit and disagree there is no metric.
 """
 
 import re

@@ -1,4 +1,7 @@
-"""The Trainer of transformers: `checkpoint-N/`, each with the run's history in `trainer_state.json`."""
+"""The Trainer of transformers: `checkpoint-N/`, each with the run's history in `trainer_state.json`.
+
+The final model may be the best or the last, so it has no step and no metrics.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator

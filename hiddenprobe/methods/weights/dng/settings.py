@@ -7,7 +7,11 @@ from hiddenprobe.methods.weights.settings import LAYERED_FAMILIES, SMALL_WITH_HE
 
 
 class DngSettings(HeadNormSettings):
-    """DNG-Encoder: a recurrent sweep over the graph of neurons, from inputs to outputs."""
+    """DNG-Encoder: a recurrent sweep over the graph of neurons, from inputs to outputs.
+
+    On INRs it has the sizes for the grayscale zoos. A residual connection is an edge of the layer that it
+    leads to.
+    """
 
     model = "hiddenprobe.methods.weights.dng.model:Dng"
     paper_name = "DNG-Encoder"

@@ -13,7 +13,11 @@ from hiddenprobe.zoo.properties import ZooProperties
 
 
 class DwsSettings(AugmentationSettings, UniformZooSettings):
-    """DWSNets: equivariant maps between every pair of an MLP's tensors."""
+    """DWSNets: equivariant maps between every pair of an MLP's tensors.
+
+    At the published size it starts from the authors' initial draw, and standardises each weight by itself
+    as they do.
+    """
 
     model = "hiddenprobe.methods.weights.dws.model:Dws"
     paper_name = "DWS"

@@ -12,7 +12,11 @@ from hiddenprobe.methods.weights.settings import (
 
 
 class FlatSettings(WeightTrainingSettings, PaddingSettings):
-    """An MLP on all the weights, end to end."""
+    """An MLP on all the weights, end to end.
+
+    On INRs it is the DWSNets authors' version. On CNNs it has two layers of 1000. Mixed zoos are padded
+    with zeros.
+    """
 
     model = "hiddenprobe.methods.weights.flat.model:Flat"
     paper_name = "MLP"

@@ -12,7 +12,11 @@ from hiddenprobe.methods.weights.settings import (
 
 
 class MagepSettings(NfnTrainingSettings, ScaleSymmetrySettings):
-    """MAGEP-NFN: Monomial-NFN's layers, on products of the weights too."""
+    """MAGEP-NFN: Monomial-NFN's layers, on products of the weights too.
+
+    As for `monomial-nfn`. On CNNs it has the INR sizes and no Fourier features, and its first layer turns a
+    kernel's positions into channels. `asinh` is applied before the readout.
+    """
 
     model = "hiddenprobe.methods.weights.magep.model:Magep"
     paper_name = "MAGEP-NFN"

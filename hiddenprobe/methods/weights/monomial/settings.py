@@ -14,7 +14,10 @@ from hiddenprobe.methods.weights.settings import (
 
 
 class MonomialSettings(NfnTrainingSettings, ScaleSymmetrySettings, HeadNormSettings):
-    """Monomial-NFN: linear layers that respect a neuron's scale or sign."""
+    """Monomial-NFN: linear layers that respect a neuron's scale or sign.
+
+    Each layer is normalised. A zoo with both ReLU and tanh networks gets a branch for each.
+    """
 
     model = "hiddenprobe.methods.weights.monomial.model:Monomial"
     paper_name = "Monomial-NFN"
@@ -34,7 +37,13 @@ class MonomialSettings(NfnTrainingSettings, ScaleSymmetrySettings, HeadNormSetti
 
 
 class MonomialQuasiSettings(MonomialSettings):
-    """Monomial-NFN Quasi: Monomial-NFN with a learned rescaling of each neuron."""
+    """Monomial-NFN Quasi: Monomial-NFN with a learned rescaling of each neuron.
+
+    Built from a description of that code. The factors belong to neuron positions, so it is exactly
+    invariant only where they are 1. On INRs it has the MNIST sizes, without dropout on channels. The
+    paper's row is 0.2M to 0.5M parameters above the base model, which these factors cannot explain. The
+    published CNN figure is for ReLU networks alone.
+    """
 
     model = "hiddenprobe.methods.weights.monomial.quasi:MonomialQuasi"
     paper_name = "Monomial-NFN Quasi"

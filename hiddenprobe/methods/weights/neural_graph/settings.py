@@ -57,7 +57,13 @@ _SMALL_GRAPH = (
 
 
 class NgGnnSettings(NeuralGraphSettings):
-    """NG-GNN: message passing on the graph of neurons and weights."""
+    """NG-GNN: message passing on the graph of neurons and weights.
+
+    A channel's probe feature is the mean of its feature map. Padded nodes are masked. CNNs have no reversed
+    edges. `ng-gnn` has no dropout on Wild Park. At the published size its layer norm spans a network's
+    nodes, as the authors' does. All but the dropout holds for `ng-t` too. Both embed ELU and SELU as leaky
+    ReLU, and SiLU and softplus as GELU.
+    """
 
     model = "hiddenprobe.methods.weights.neural_graph.ng_gnn:NgGnn"
     paper_name = "NG-GNN"

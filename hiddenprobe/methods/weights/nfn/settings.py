@@ -46,7 +46,10 @@ class NfnSettings(NfnTrainingSettings, HeadNormSettings):
 
 
 class HnpSettings(NfnSettings):
-    """NFN with HNP layers, in which only hidden neurons have no order."""
+    """NFN with HNP layers, in which only hidden neurons have no order.
+
+    The NFN of 68.8M parameters that the HiddenProbe paper times is `nfn-hnp`.
+    """
 
     paper_name = "NFN-HNP"
     hidden_only = True

@@ -7,7 +7,11 @@ from hiddenprobe.methods.weights.settings import NFN_ON_CNNS, SMALL_TRAINING, Nf
 
 
 class NftSettings(NfnTrainingSettings):
-    """NFT: attention among the rows and columns of the weights."""
+    """NFT: attention among the rows and columns of the weights.
+
+    Its two training stages share one learning rate, weight decay and batch size. On CNNs it has the INR
+    sizes and a linear head, and trains in one stage.
+    """
 
     model = "hiddenprobe.methods.weights.nft.model:Nft"
     paper_name = "NFT"

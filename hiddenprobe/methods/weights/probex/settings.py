@@ -6,7 +6,10 @@ from hiddenprobe.methods.weights.settings import SMALL_TRAINING, PaddingSettings
 
 
 class ProbeXSettings(PaddingSettings):
-    """ProbeX: learned vectors probe one weight matrix."""
+    """ProbeX: learned vectors probe one weight matrix.
+
+    It reads the last matrix, unless `layer` names another. Sweep `layer` to find the best.
+    """
 
     model = "hiddenprobe.methods.weights.probex.model:ProbeX"
     source = "Horwitz et al., 2025"
@@ -28,7 +31,10 @@ class ProbeXSettings(PaddingSettings):
 
 
 class MvProbeSettings(ProbeXSettings):
-    """MVProbe: ProbeX on a matrix, its transpose and both Gram matrices."""
+    """MVProbe: ProbeX on a matrix, its transpose and both Gram matrices.
+
+    As for `probex`.
+    """
 
     model = "hiddenprobe.methods.weights.probex.model:MvProbe"
     source = "Heo et al., 2026"

@@ -7,7 +7,11 @@ from hiddenprobe.methods.weights.settings import SMALL_TRAINING, ScaleSymmetrySe
 
 
 class ScaleGmnSettings(ScaleSymmetrySettings):
-    """ScaleGMN: message passing that respects a neuron's scale or sign."""
+    """ScaleGMN: message passing that respects a neuron's scale or sign.
+
+    Each layer is normalised. A reversed edge carries the kernel k / |k|^2, which keeps the scale symmetry
+    where the authors' code does not. Its message is capped at the norm of the receiving node's state.
+    """
 
     model = "hiddenprobe.methods.weights.scalegmn.model:ScaleGmn"
     paper_name = "ScaleGMN"

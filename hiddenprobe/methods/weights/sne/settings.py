@@ -5,7 +5,11 @@ from hiddenprobe.methods.weights.settings import SMALL_WITH_HEAD_NORM, HeadNormS
 
 
 class SneSettings(UniformZooSettings, HeadNormSettings):
-    """SNE-style: attention over chunks of weights, then over chunks, then over layers."""
+    """SNE-style: attention over chunks of weights, then over chunks, then over layers.
+
+    Only SNE-style: the outline is from third parties' summaries, and every size is chosen here. It has no
+    penalty on reordered copies, whose use in the published rows is unconfirmed.
+    """
 
     model = "hiddenprobe.methods.weights.sne.model:Sne"
     paper_name = "SNE"

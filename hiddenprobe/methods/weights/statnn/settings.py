@@ -7,7 +7,10 @@ from hiddenprobe.methods.weights.settings import ON_TRANSFORMERS, WeightTraining
 
 
 class StatNNSettings(WeightTrainingSettings):
-    """StatNN: an MLP on seven statistics of each weight tensor."""
+    """StatNN: an MLP on seven statistics of each weight tensor.
+
+    Features are standardised. INRs use the settings for CNN zoos.
+    """
 
     model = "hiddenprobe.methods.weights.statnn.model:StatNN"
     paper_name = "StatNN"

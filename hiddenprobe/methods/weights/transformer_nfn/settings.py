@@ -7,7 +7,10 @@ from hiddenprobe.methods.weights.settings import ON_TRANSFORMERS, SMALL_TRAINING
 
 
 class TransformerNfnSettings(UniformZooSettings):
-    """Transformer-NFN: layers that respect the order and the bases of attention heads."""
+    """Transformer-NFN: layers that respect the order and the bases of attention heads.
+
+    Each tensor is normalised.
+    """
 
     model = "hiddenprobe.methods.weights.transformer_nfn.model:TransformerNfn"
     paper_name = "Transformer-NFN"
@@ -22,7 +25,10 @@ class TransformerNfnSettings(UniformZooSettings):
 
 
 class TransformerNfnLargeSettings(TransformerNfnSettings):
-    """Transformer-NFN at about the size of the paper's "large", whose settings are not published."""
+    """Transformer-NFN at about the size of the paper's "large", whose settings are not published.
+
+    Its settings are not published. `channels: 15, width: 15` matches it by size alone, within 1%.
+    """
 
     paper_name = "Transformer-NFN large"
     small = TransformerNfnSettings.small | Defaults(channels=3)
@@ -32,7 +38,12 @@ class TransformerNfnLargeSettings(TransformerNfnSettings):
 
 
 class TransformerNfnQuasiSettings(TransformerNfnSettings):
-    """Transformer-NFN Quasi: Transformer-NFN with a learned matrix in each head."""
+    """Transformer-NFN Quasi: Transformer-NFN with a learned matrix in each head.
+
+    Built from a description of that code, which multiplies the output projection by the matrix and not by
+    its inverse. Whether the paper's text means that is unconfirmed. A second matrix changes no output, and
+    is left out with its 41,154 parameters.
+    """
 
     model = "hiddenprobe.methods.weights.transformer_nfn.quasi:TransformerNfnQuasi"
     paper_name = "Transformer-NFN Quasi"

@@ -55,7 +55,10 @@ class TreeSettings(PaddingSettings):
 
 
 class LightGbmSettings(TreeSettings):
-    """LightGBM's boosted trees, on raw weights or on StatNN's statistics."""
+    """LightGBM's boosted trees, on raw weights or on StatNN's statistics.
+
+    Classification uses a softmax.
+    """
 
     learner = "lightgbm"
     paper_name = "LightGBM"
@@ -63,7 +66,10 @@ class LightGbmSettings(TreeSettings):
 
 
 class ForestSettings(TreeSettings):
-    """A random forest, grown by LightGBM, on raw weights or on StatNN's statistics."""
+    """A random forest, grown by LightGBM, on raw weights or on StatNN's statistics.
+
+    It uses LightGBM's forest mode, as the published baseline does.
+    """
 
     learner = "forest"
     paper_name = "Random Forest"
@@ -74,7 +80,10 @@ class ForestSettings(TreeSettings):
 
 
 class XgBoostSettings(TreeSettings):
-    """XGBoost's boosted trees, on raw weights or on StatNN's statistics."""
+    """XGBoost's boosted trees, on raw weights or on StatNN's statistics.
+
+    Classification uses a softmax.
+    """
 
     learner = "xgboost"
     paper_name = "XGBoost"

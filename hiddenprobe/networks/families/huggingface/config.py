@@ -32,7 +32,30 @@ FolderOrHubName = Annotated[
 
 
 class HuggingFaceConfig(ArchitectureConfig):
-    """A Hugging Face folder states its own architecture, so every key is optional."""
+    """A Hugging Face folder states its own architecture, so every key is optional.
+
+    A probe's output depends on the model's head:
+
+    - causal, masked and encoder-decoder language models: 32 numbers that summarise the logits of the next
+      token, their mean over tokens, or those of the first token. They are the entropy, the standard
+      deviation, the six highest log-probabilities, and the probability of each remainder of an id by 24;
+    - classifiers: the logits, or their mean over tokens;
+    - question answering: the mean, the largest and the first of the start and end logits;
+    - sentence-transformers: what `encode` gives;
+    - any other head, or none: each prediction's mean over positions, or the last state's.
+
+    A decoder reads its start token and the ids 10, 11 and 12. A model of images and texts reads four fixed
+    tokens with each image. A class that `transformers` lacks runs without its head, with a warning.
+
+    Against a base, a head that the base lacks counts as zero, and an added token as the mean of its own. A
+    base that fits but has unrelated weights gets a warning. Methods that read weights see no `Dense`
+    module.
+
+    These are refused, each with the way to convert it: quantised models, GGUF, MLX, Flax, TensorFlow,
+    `.distcp` shards, diffusers and kohya files, tensors that ZeRO-3 saved empty, adapters whose
+    initialisation changed the base beyond repeating (`pissa_niter_N`, CorDA, Astra, LoRA-GA), sentence
+    models with a router or a module of their own, and models of video or time series.
+    """
 
     base: FolderOrHubName | None = Field(
         None, description="The model that was fine-tuned, as a folder or a Hub name. Adapters name their own."

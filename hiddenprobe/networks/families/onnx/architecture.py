@@ -59,7 +59,18 @@ class OnnxArchitecture(Architecture):
 
 
 class OnnxConfig(ArchitectureConfig):
-    """An ONNX file states its own architecture, so every key is optional."""
+    """An ONNX file states its own architecture, so every key is optional.
+
+    An open axis is 64 in an image, and otherwise 16.
+    A probe is the input without its batch axis; several inputs are flattened and joined. Integers are drawn
+    below the rows of the table that they index, masks are ones, token types zeros, and positions count up.
+    Outputs are joined too. Labels and outputs of varying size are left out, and one of over 65,536 numbers
+    is averaged by channel, each with a warning.
+
+    A hidden layer is each convolution, recurrent layer or product with a weight but the last, after its
+    bias, norm, residual and activation, unless it lies in a loop or a branch. Custom operators are never
+    loaded, and a graph may take 60 seconds for three inputs.
+    """
 
     input_shape: InputShape | None = Field(
         None, description="The shape of one input, if the graph leaves its size open."
