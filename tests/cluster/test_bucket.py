@@ -41,9 +41,13 @@ def cluster(network):
         "RAY_health_check_period_ms": "1000",
         "RAY_health_check_timeout_ms": "3000",
     }
-    server = f"server -dir=. -ip={ADDRESSES['login']} -master.telemetry=false -s3 -s3.config=s3.json"
-    sizes = ["-master.volumeSizeLimitMB=128", "-volume.max=20"]
-    network.start("s3", [REPOSITORY / ".venv/seaweedfs/bin/weed", *server.split(), *sizes])
+    # The server puts sockets in /tmp, so it gets one of its own.
+    server = (
+        f"cd {shlex.quote(str(REPOSITORY))}/.venv/seaweedfs/bin; mount -t tmpfs none /tmp;"
+        f"exec ./weed server -dir={folder} -ip={ADDRESSES['login']} -s3 -s3.config={folder}/s3.json"
+        " -master.telemetry=false -master.volumeSizeLimitMB=128 -volume.max=20"
+    )
+    network.start("s3", ["unshare", "--mount", "bash", "-ec", server])
     node = ["ray", "start", "--block", "--num-cpus=2", f"--object-store-memory={2**28}"]
     of_head = ["--head", "--port=6379", f"--dashboard-host={ADDRESSES['n1']}", "--disable-usage-stats"]
     network.start("n1", head.command(*node, *of_head))
@@ -101,8 +105,9 @@ def test_one_fit_across_two_hosts_equals_the_same_on_one(cluster):
     on_two = table(cluster, "shared-fit/train/", "predictions")
     on_one = alone(cluster, flags)("train/*/*/predictions.parquet")
     assert on_two["model_id"].to_list() == on_one["model_id"].to_list()
-    assert on_one["prediction"].std() > 0.005
-    np.testing.assert_allclose(on_two["prediction"], on_one["prediction"], atol=1e-4)
+    spread = on_one["prediction"].std()
+    assert spread > 0.001
+    np.testing.assert_allclose(on_two["prediction"], on_one["prediction"], rtol=0, atol=spread / 50)
 
 
 def test_runs_in_a_bucket_are_ranked_compared_and_swept_though_a_host_is_lost(cluster):

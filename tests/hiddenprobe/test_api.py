@@ -248,3 +248,10 @@ def test_the_callers_precision_and_modes_change_no_number_and_are_left_as_they_w
 )
 def test_a_mistake_on_the_command_line_is_named(saved, arguments, message):
     assert message in command("predict", *arguments, expect=2).err
+
+
+@pytest.mark.filterwarnings("error:std")
+def test_outputs_alone_fit_without_a_warning_from_pytorch():
+    models, labels = shifted_mlps(20)
+    trained = hiddenprobe.fit(models, labels, TANH, cached=True, size="small", layers=[])
+    assert np.isfinite(trained.predict(models).values).all()

@@ -22,6 +22,9 @@ def novelty(own: Sequence[Tensor], examples: Sequence[Tensor]) -> Tensor:
     """Return (B, blocks) measures, given standardised blocks of which the first holds the sizes."""
     measures = []
     for index, (block, known) in enumerate(zip(own, examples, strict=True)):
+        if not known.shape[1]:  # as when no hidden layer is observed
+            measures.append(block.new_zeros(len(block)))
+            continue
         mean, std = known.mean(0), known.std(0, correction=0) + MIN_STD
         block, known = ((block - mean) / std).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS), (known - mean) / std
         if index:
