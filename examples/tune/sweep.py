@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import ray
 import torch
 from ray import tune
 from sklearn.datasets import load_digits
@@ -47,6 +48,7 @@ def train(config: dict[str, Any]) -> None:
 
 if __name__ == "__main__":
     output, trials = Path(sys.argv[1]).absolute(), int(sys.argv[2]) if sys.argv[2:] else 60
+    ray.init(address="local")  # not a cluster that happens to be running, whose nodes lack this folder
     tune.Tuner(
         train,
         param_space=SPACE,
