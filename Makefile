@@ -7,7 +7,7 @@ QUICK := not (slow or pages or cluster)
 # About half of the quick tests' time.
 LIBRARY := tests/hiddenprobe tests/golden tests/test_benchmarks.py tests/test_clusters.py tests/stages/test_fetch.py
 # About half of the slow tests' time.
-DEPLOYMENT := tests/hiddenprobe tests/stages tests/test_install.py tests/pipeline/test_ray_jobs.py
+DEPLOYMENT := tests/hiddenprobe tests/stages tests/test_install.py tests/pipeline/test_ray_jobs.py tests/test_manual.py
 CLUSTER_TESTS ?= tests/cluster
 
 .PHONY: install quickstart test test-slow test-pages test-cluster bench reference lint format $(SUITES) $(BUFFERED)
