@@ -31,7 +31,8 @@ SelectTypeParameters=CR_Core_Memory
 SchedulerParameters=batch_sched_delay=0,sched_interval=2
 SlurmdParameters=config_overrides
 ReturnToService=2
-NodeName=n[1-2] CPUs=2 RealMemory=9000
+GresTypes=gpu
+NodeName=n[1-2] CPUs=2 RealMemory=9000 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 EXPERIMENT = TINY | {
@@ -46,13 +47,16 @@ EXPERIMENT = TINY | {
 def slurm(network):
     folder = network.folder
     (folder / "slurm.conf").write_text(SETTINGS.format(folder=folder))
+    (folder / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")  # any devices do
+    (folder / "no-mem.sbatch").write_text(re.sub(r"#SBATCH --mem=.*\n", "", SCRIPT.read_text()))
     network.environment |= {
         "SLURM_CONF": str(folder / "slurm.conf"),
         "HIDDENPROBE_ROOT": str(folder / "root"),
-        "MLFLOW_TRACKING_URI": f"http://{ADDRESSES['login']}:5000",
+        "MLFLOW_TRACKING_URI": "http://login:5000",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
-    network.start("mlflow", ["mlflow", "server", "--host", ADDRESSES["login"], "--workers=1"])
+    server = ["mlflow", "server", "--host", ADDRESSES["login"], "--allowed-hosts=login:5000", "--workers=1"]
+    network.start("mlflow", server)
     network.run("umask 077; head -c 1024 /dev/urandom >key")
     files = [f"--{name}-file={folder}/{name}" for name in ("key", "pid", "log", "seed")]
     network.start("munge", ["munged", "--foreground", "--force", f"--socket={folder}/munge", *files])
@@ -81,15 +85,15 @@ def ended(slurm, job):
     return field_of(slurm, job, "ExitCode"), (slurm.folder / f"slurm-{job}.out").read_text()
 
 
-def test_a_job_with_too_little_memory_starts_nothing(slurm):
-    code, log = ended(slurm, submit(slurm, f"sbatch -N2 -c2 --mem=32 --gpus-per-node=0 {SCRIPT} quickstart"))
+@pytest.mark.parametrize("memory", ["--mem=32 --gpus-per-node=0", "--mem-per-gpu=16 --gpus-per-node=2"])
+def test_a_job_with_too_little_memory_starts_nothing(slurm, memory):
+    code, log = ended(slurm, submit(slurm, f"sbatch -N2 -c2 {memory} no-mem.sbatch quickstart"))
     assert (code, log) == ("2:0", "32 MB a node is too little for Ray. Raise --mem.\n")
 
 
 def test_a_job_fails_as_its_run_does_and_may_be_given_memory_for_each_cpu(slurm):
-    (slurm.folder / "per-cpu.sbatch").write_text(re.sub(r"#SBATCH --mem=.*\n", "", SCRIPT.read_text()))
     job = submit(
-        slurm, "sbatch -N1 -c2 --mem-per-cpu=3000 --gpus-per-node=0 per-cpu.sbatch no-such-experiment"
+        slurm, "sbatch -N1 -c2 --mem-per-cpu=3000 --gpus-per-node=0 no-mem.sbatch no-such-experiment"
     )
     code, log = ended(slurm, job)
     assert code == "2:0"
@@ -113,7 +117,8 @@ def test_a_requeued_job_resumes_to_the_same_scores_and_ends_cleanly(slurm):
     assert (code, field_of(slurm, job, "Restarts")) == ("0:0", "1"), log
     resumed = log.rpartition("Ray has 4 CPUs, 0 GPUs and 16384 MB.")[2]
     assert re.findall(r"^(.*): done in", resumed, re.MULTILINE) == ["train statnn seed 0", "report"]
-    assert resumed.splitlines()[-1].startswith("MLflow"), resumed  # nothing follows the run's last line
+    assert resumed.splitlines()[-1] == "MLflow   http://login:5000", resumed  # the run's last line
+    assert not re.search("MLflow (at|still)", resumed), resumed
     assert not list(slurm.folder.parent.glob("home/.hiddenprobe-token*"))
     for host in slurm.hosts:
         wait_for(lambda host=host: "raylet" not in slurm.run(" ".join(host.command("ps", "-e"))), 10)
