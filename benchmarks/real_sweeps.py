@@ -1,7 +1,8 @@
 """Predict the scores of a Keras Tuner sweep of MLPs, over held-out runs and with no inputs given.
 
 A trial that was resumed from another is in its parent's run. Each draw deals the runs into five folds, and
-Kendall's tau is taken over all the networks, each predicted by the fit without its fold.
+Kendall's tau is taken over all the networks, each predicted by the fit without its fold. It is then ranked,
+from 15 of its scores.
 """
 
 import argparse
@@ -13,10 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks import small_zoos
+from benchmarks.ranking.judging import without_inputs
 from hiddenprobe.io.batches import batch_of
 from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.read import read_networks, usable
 from hiddenprobe.io.sources import Source
+from hiddenprobe.networks.config import ArchitectureConfig
 from hiddenprobe.networks.registry import parse_config
 from hiddenprobe.tasks.metrics import kendall_tau
 from hiddenprobe.tasks.regression import Regression
@@ -24,10 +27,10 @@ from hiddenprobe.training.data import SplitDataset
 from hiddenprobe.training.evaluation import evaluate
 from hiddenprobe.zoo.info import ZooInfo
 
-FOLDS = 5
+FOLDS, RANKING_DRAWS = 5, 20
 
 
-def read_sweep(folder: Path, settings: dict[str, object]) -> tuple[ZooInfo, SplitDataset]:
+def read_sweep(folder: Path, config: ArchitectureConfig) -> tuple[ZooInfo, SplitDataset, list[Source]]:
     trials = {file.parent.name: json.loads(file.read_text()) for file in sorted(folder.glob("*/trial.json"))}
     values = {name: trial["hyperparameters"]["values"] for name, trial in trials.items()}
 
@@ -44,7 +47,7 @@ def read_sweep(folder: Path, settings: dict[str, object]) -> tuple[ZooInfo, Spli
         for name in trials
     ]
     log = ReadingLog()
-    networks = list(usable(read_networks(sources, parse_config({"family": "mlp", **settings})), log))
+    networks = list(usable(read_networks(sources, config), log))
     print(f"{len(networks)} networks are read, and {len(log.refusals)} are not.")
     names = [network.name for network in networks]
     rows = {
@@ -57,7 +60,8 @@ def read_sweep(folder: Path, settings: dict[str, object]) -> tuple[ZooInfo, Spli
         Regression(),
         [each.config for each in networks if each.config],
     )
-    return zoo, SplitDataset(pa.table(rows), batch_of(networks).take)
+    readable = [source for source in sources if source.name in names]
+    return zoo, SplitDataset(pa.table(rows), batch_of(networks).take), readable
 
 
 def measure(zoo: ZooInfo, sweep: SplitDataset, title: str, seed: int) -> dict[str, float]:
@@ -82,13 +86,15 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="the one that holds the trials' folders")
     parser.add_argument("--settings", type=json.loads, default={}, help="of the architecture, as JSON")
     parser.add_argument("--draws", type=int, default=5)
-    parser.add_argument("--methods", nargs="+", choices=small_zoos.METHODS, default=["default", "statnn"])
+    parser.add_argument("--methods", nargs="*", choices=small_zoos.METHODS, default=["default", "statnn"])
     options = parser.parse_args()
-    zoo, sweep = read_sweep(options.folder, options.settings)
+    config = parse_config({"family": "mlp", **options.settings})
+    zoo, sweep, sources = read_sweep(options.folder, config)
     for title in options.methods:
         draws = [measure(zoo, sweep, title, seed) for seed in range(options.draws)]
         means = {name: round(float(np.mean([draw[name] for draw in draws])), 3) for name in draws[0]}
         print(title, means, "tau by draw:", [round(float(draw["tau"]), 3) for draw in draws], flush=True)
+    without_inputs(sources, config, sweep.labels, RANKING_DRAWS)
 
 
 if __name__ == "__main__":

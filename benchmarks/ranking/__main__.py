@@ -4,13 +4,13 @@ import argparse
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
 
 import hiddenprobe
+from benchmarks.ranking.judging import Figures, evaluations, judged, without_inputs
 from benchmarks.ranking.sweeps import SHIFTS, TEST_IMAGES, mlp, outputs_of
 from hiddenprobe.io.find import find_networks
 from hiddenprobe.io.log import ReadingLog
@@ -18,14 +18,13 @@ from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture
 from hiddenprobe.networks.registry import parse_config
 from hiddenprobe.ranking.evidence import Evidence
 from hiddenprobe.ranking.result import Ranking
-from hiddenprobe.ranking.running import Contender, run_networks
+from hiddenprobe.ranking.running import Contender
 from hiddenprobe.tasks.metrics import kendall_tau
 from hiddenprobe.zoo.builders.data import load_data
 
-BATCHES, BATCH, LOGGED_IMAGES = 3, 5, 2000  # full evaluations come in batches
+LOGGED_IMAGES = 2000
 # A ranking reads only the number of outputs from it.
 ANY_CLASSIFIER = MlpArchitecture.model_construct(input_shape=(784,), outputs=10, layers=())
-Figures = Iterator[tuple[str, float]]
 
 
 def ranked(outputs: np.ndarray, runs: np.ndarray, labels: np.ndarray | None) -> Ranking:
@@ -34,28 +33,6 @@ def ranked(outputs: np.ndarray, runs: np.ndarray, labels: np.ndarray | None) -> 
         for row, (output, run) in enumerate(zip(outputs, runs, strict=True))
     ]
     return Ranking(Evidence(networks, {}, True, None if labels is None else labels[:, None]), {}, False)
-
-
-def judged(title: str, ranking: Ranking, truth: np.ndarray) -> Figures:
-    table = {name: ranking.table[name].to_numpy() for name in ranking.table.column_names}
-    is_open = np.isnan(table["score"])
-    yield f"tau, {title}", kendall_tau(truth[is_open], -table["rank"][is_open]) or 0
-    yield f"regret in points, {title}", 100 * (truth.max() - truth[ranking.order[0]])
-    yield f"coverage, {title}", ((table["low"] <= truth) & (truth <= table["high"]))[is_open].mean()
-    yield f"width, {title}", (table["high"] - table["low"])[is_open].mean()
-    yield f"the best is marked, {title}", table["may_be_best"][truth.argmax()]
-    yield f"share marked, {title}", table["may_be_best"].mean()
-
-
-def evaluations(title: str, ranking: Ranking, truth: np.ndarray, rng: np.random.Generator) -> Figures:
-    chosen = rng.choice(len(truth), BATCHES * BATCH, replace=False)
-    yield from judged(
-        f"{title}, 15 random scores", ranking.with_scores({row: truth[row] for row in chosen}), truth
-    )
-    yield "regret in points, the best of 15 random", 100 * (truth.max() - truth[chosen].max())
-    for _ in range(BATCHES):
-        ranking = ranking.with_scores({row: truth[row] for row in ranking.suggest(BATCH)})
-    yield from judged(f"{title}, 15 suggested scores", ranking, truth)
 
 
 def one_draw(
@@ -87,21 +64,6 @@ def one_draw(
         yield f"stand-out is first, {title}", ranking.order[0] == len(runs)
         yield f"stand-out is marked, {title}", ranking.table["may_be_best"][-1].as_py()
     yield "stand-out is first, accuracy", (seen.argmax(2) == labels[given]).mean(1).argmax() == len(runs)
-
-
-def without_inputs(public: Path, truth: np.ndarray, draws: int) -> None:
-    """Print what known scores alone give, with the hidden responses to random probes and without them."""
-    config = parse_config({"family": "mlp", "activation": "relu", "input_range": [0, 1]})
-    networks = run_networks(
-        find_networks([str(public)], config, ReadingLog()), config, None, "cpu", ReadingLog()
-    ).networks
-    outputs_only = [each._replace(hidden_summaries=()) for each in networks]
-    for title, contenders in (("hidden responses too", networks), ("outputs alone", outputs_only)):
-        ranking, figures = Ranking(Evidence(contenders, {}, False), {}, False), defaultdict(list)
-        for seed in range(draws):
-            for name, value in evaluations(title, ranking, truth, np.random.default_rng(seed)):
-                figures[name].append(value)
-        print(*(f"{name:70} {np.mean(values):.3f}" for name, values in sorted(figures.items())), sep="\n")
 
 
 def speed(width: int, count: int = 100) -> None:
@@ -160,7 +122,9 @@ def main() -> None:
     }
     if arguments.public:
         truth = (sweeps["public"]["same"][:, pool].argmax(2) == data.y_test[pool]).mean(1)
-        without_inputs(arguments.public, truth, arguments.draws)
+        config = parse_config({"family": "mlp", "activation": "relu", "input_range": [0, 1]})
+        sources = find_networks([str(arguments.public)], config, ReadingLog())
+        without_inputs(sources, config, truth, arguments.draws)
     for count in arguments.inputs:
         figures = defaultdict[str, dict[tuple[str, str], list[float]]](lambda: defaultdict(list))
         for shift, name in ((shift, name) for shift in SHIFTS for name in names):
