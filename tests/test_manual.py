@@ -16,7 +16,7 @@ from benchmarks.pages import write_sweep
 from pipeline.cluster.connection import private_head_environment
 from tests.support import miniatures
 from tests.support.commands import BIN, REPOSITORY
-from tests.support.manual import blocks
+from tests.support.manual import blocks_in
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,7 @@ hiddenprobe() {
 
 
 def script_of(page):
-    return "".join(text for language, text in blocks(page) if language == "sh")
+    return "".join(blocks_in(page, "sh"))
 
 
 def follow(script, folder, flags=""):

@@ -15,7 +15,7 @@ import pytest
 from benchmarks.pages import write_sweep
 from tests.cluster.hosts import ADDRESSES, answers
 from tests.support.commands import REPOSITORY, wait_for
-from tests.support.manual import block_in, command_in
+from tests.support.manual import block_with, command_in
 
 pytestmark = pytest.mark.cluster
 
@@ -56,7 +56,7 @@ def cluster(network):
     (folder / "job/sweep").rename(folder / "runs")
     shutil.move(folder / "job/classes.csv", folder / "job/labels.csv")
     (folder / "job/mine.yaml").write_text(
-        block_in(RUNBOOK, "# mine.yaml").replace("val_accuracy", "accuracy")
+        block_with(RUNBOOK, "# mine.yaml").replace("val_accuracy", "accuracy")
     )
     wait_for(lambda: answers("n1", 8265), 120)
     _, log = network.start("n2", worker.command(*node, "--address=n1:6379"))

@@ -17,6 +17,7 @@ import hiddenprobe
 from hiddenprobe import InputError
 from tests.support.commands import REPOSITORY
 from tests.support.commands import hiddenprobe as command
+from tests.support.manual import blocks_in
 from tests.support.models import Attending, ResNet, mlp, shifted_mlps, trained_like
 
 TANH = {"family": "mlp", "activation": "tanh"}
@@ -44,7 +45,7 @@ def saved(predictor, tmp_path, monkeypatch):
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, names = (REPOSITORY / "docs/guide/use-python.md").read_text(), {}
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+    for block in blocks_in("docs/guide/use-python.md", "python"):
         exec(block, names)
     assert names["guess"] == pytest.approx(0.8, abs=0.2)
     assert [

@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 import hiddenprobe
 from stages.report.exports import latex
 from tests.support import commands
-from tests.support.commands import REPOSITORY
+from tests.support.manual import blocks
 from tests.support.pages import sections_of
 
 RIDGE = "--set=methods.ridge={predictions: ridge.csv, label: Ridge}"
@@ -32,10 +32,9 @@ needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex 
 def followed(tmp_path_factory):
     """The runbook's folder, its variables, and what its last command printed."""
     folder, variables = tmp_path_factory.mktemp("runbook"), {}
-    text = (REPOSITORY / "runbooks/add-your-method.md").read_text()
     with pytest.MonkeyPatch.context() as patch, contextlib.chdir(folder):
         patch.syspath_prepend(folder)
-        for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        for language, block in blocks("runbooks/add-your-method.md"):
             if file := re.match(r"# (\w+\.\w+)\n", block):
                 Path(file[1]).write_text(block)
             elif language == "python":

@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 
 from tests.support.commands import BIN, REPOSITORY, TINY, Project, background, free_port, mlflow_runs
+from tests.support.manual import blocks_in
 
 pytestmark = pytest.mark.slow
 PATH = {"PATH": f"{BIN}:{os.environ['PATH']}"}
@@ -59,8 +60,7 @@ def test_the_backdoor_runbook_works_as_a_job_with_the_users_own_model_and_method
 
     leftovers = shutil.ignore_patterns("checkpoints", "incoming", "runs")
     folder = shutil.copytree(REPOSITORY / "examples/backdoor", tmp_path / "work", ignore=leftovers)
-    text = (REPOSITORY / "runbooks/detect-backdoors.md").read_text()
-    train, learn, score = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)[:3]
+    train, learn, score = blocks_in("runbooks/detect-backdoors.md", "sh")
 
     def shell(script):
         result = subprocess.run(

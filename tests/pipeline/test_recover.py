@@ -9,6 +9,7 @@ from torch import nn
 
 from stages import figures
 from tests.support.commands import REPOSITORY, hiddenprobe
+from tests.support.manual import blocks_in
 from tests.support.models import mlp
 
 
@@ -63,7 +64,7 @@ def test_the_examples_in_the_docs_run():
     import hiddenprobe.recovery
 
     text, names = (REPOSITORY / "docs/guide/recover-weights.md").read_text(), {}
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+    for block in blocks_in("docs/guide/recover-weights.md", "python"):
         exec(block, names)
     assert names["found"].reports[0].rank == 4
     assert [name for name in hiddenprobe.recovery.__all__ if f"`{name}" not in text] == []

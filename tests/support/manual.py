@@ -11,12 +11,16 @@ def blocks(page):
     return [(language, re.sub(r"\\\n\s*", "", text)) for language, text in found]
 
 
-def block_in(page, containing):
+def blocks_in(page, language):
+    return [text for its_language, text in blocks(page) if its_language == language]
+
+
+def block_with(page, containing):
     (text,) = [text for _, text in blocks(page) if containing in text]
     return text
 
 
 def command_in(page, containing):
-    lines = [line for language, text in blocks(page) if language == "sh" for line in text.splitlines()]
+    lines = [line for text in blocks_in(page, "sh") for line in text.splitlines()]
     (line,) = [line for line in lines if containing in line]
     return line
