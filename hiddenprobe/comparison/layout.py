@@ -5,7 +5,6 @@ from collections import defaultdict
 import numpy as np
 import torch
 
-from hiddenprobe.comparison.neighbours import sketches_of
 from hiddenprobe.comparison.tables import Findings
 
 MIN_FOR_TSNE, LANDMARKS, AT_ONCE = 12, 600, 1024
@@ -13,7 +12,7 @@ MIN_FOR_TSNE, LANDMARKS, AT_ONCE = 12, 600, 1024
 
 def map_positions(findings: Findings) -> np.ndarray:
     """Return (members, 2): a t-SNE of the sketches. In a large zoo the rest go beside their nearest in it."""
-    features, rng = torch.cat(sketches_of(findings.members), 1).numpy(), np.random.default_rng(0)
+    features, rng = torch.cat(findings.lineage.sketches, 1).numpy(), np.random.default_rng(0)
     count = len(features)
     if count < MIN_FOR_TSNE:
         vectors, lengths, _ = np.linalg.svd(features - features.mean(0), full_matrices=False)

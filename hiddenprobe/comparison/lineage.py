@@ -48,6 +48,7 @@ class Families(NamedTuple):
 class Lineage(NamedTuple):
     """The last four have an entry for each network. An entry is an index into `pairs`, or -1."""
 
+    sketches: list[Tensor]  # by which the pairs were found
     pairs: Pairs
     relations: np.ndarray  # of each pair
     families: Families
@@ -68,11 +69,12 @@ def trace_lineage(members: Sequence[Member], count: int, strangers: Strangers, p
     # In a large family, all of a network's neighbours may be near copies that hide its other relatives.
     while len(outward := _outward_pairs(sketches, families.family)):
         further = measure_pairs(members, outward, strangers)
-        further = further.take(np.flatnonzero(_relations(members, further)))
-        if not len(further.first):
+        further_relations = _relations(members, further)
+        related = np.flatnonzero(further_relations)
+        if not len(related):
             break
-        pairs = Pairs(*map(np.concatenate, zip(pairs, further, strict=True)))
-        relations = np.concatenate([relations, _relations(members, further)])
+        pairs = Pairs(*map(np.concatenate, zip(pairs, further.take(related), strict=True)))
+        relations = np.concatenate([relations, further_relations[related]])
         families = _families(count, pairs, relations)
 
     is_candidate = pairs.second >= count
@@ -84,7 +86,7 @@ def trace_lineage(members: Sequence[Member], count: int, strangers: Strangers, p
     is_candidate[candidate[candidate >= 0]] = False
     runner_up = _best(count, pairs, is_candidate, [pairs.closeness])
     duplicate = _best(count, pairs, relations == Relation.IDENTICAL, [-pairs.second])
-    return Lineage(pairs, relations, families, nearest, duplicate, candidate, runner_up)
+    return Lineage(sketches, pairs, relations, families, nearest, duplicate, candidate, runner_up)
 
 
 def _best(count: int, pairs: Pairs, is_allowed: np.ndarray, scores: list[np.ndarray]) -> np.ndarray:

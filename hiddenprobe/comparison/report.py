@@ -50,15 +50,15 @@ def page_of(comparison: ComparedNetworks) -> Page:
 
 def _networks(comparison: ComparedNetworks) -> Table:
     findings, rows = comparison.findings, []
-    other = "parent" if findings.has_candidates else "nearest"
+    names = ["family", "relation", findings.related_to, "evidence", "duplicate_of"]
+    names += ["outlier_score", "outlier_layer", "witnesses"]
     found = comparison.networks.to_pylist()
     for index, member in enumerate(findings.members):
         row = {"file": member.name, "run": member.origin.run, "step": member.origin.step}
         if index >= findings.count:
             rows.append(row | {"role": "candidate"})
             continue
-        names = "family", "relation", other, "evidence", "duplicate_of", "outlier_score", "outlier_layer"
-        rows.append(row | {name.replace("_", " "): found[index][name] for name in (*names, "witnesses")})
+        rows.append(row | {name.replace("_", " "): found[index][name] for name in names})
     return columns_of(rows)
 
 
@@ -108,7 +108,7 @@ def _diff(page: Page, comparison: ComparedNetworks) -> list[Section]:
     findings = comparison.findings
     if not findings.two:
         return []
-    layers = [row for row in comparison.layers.to_pylist() if row["file"] == findings.two[0].name]
+    layers = summary.first_networks_layers(comparison)
     probes = [
         row | {"probe": summary.probe_name(findings.bank, row["probe"])}
         for row in comparison.probes.to_pylist()

@@ -25,7 +25,7 @@ def lines(comparison: ComparedNetworks) -> list[str]:
         heading(findings),
         *(_diff(comparison, findings.bank) if findings.two else _outliers(rows)),
         *(_candidates(rows) if findings.has_candidates else _families(rows)),
-        *_relations(rows, "parent" if findings.has_candidates else "nearest"),
+        *_relations(rows, findings.related_to),
         *_timelines(comparison),
     ]
 
@@ -52,14 +52,11 @@ def verdict(comparison: ComparedNetworks) -> list[str]:
     claims = [
         f"{relation.replace('_', ' ')} ({counts[relation]:,})" for relation in VERBS if counts[relation]
     ]
-    odd = sorted(
-        (row for row in rows if (row["outlier_score"] or 0) > ODD), key=lambda row: -row["outlier_score"]
-    )
-    other = "parent" if findings.has_candidates else "nearest"
+    odd = _odd(rows)
     disputed = sum(DISAGREE in row["evidence"] for row in rows)
     sentences = [
         answer,
-        f"Each one's relation to its {other}: {', '.join(claims)}." if claims else "",
+        f"Each one's relation to its {findings.related_to}: {', '.join(claims)}." if claims else "",
         f"{heading(findings)} The limits allow a {FALSE_ALARM:.0%} chance of any false relation, "
         "by a model of strangers. A common origin may be only a seed."
         + (f" {DISAGREE} on {disputed:,}." if disputed else ""),
@@ -84,10 +81,15 @@ def probe_name(bank: Bank, index: int) -> str:
     return repr(texts_of(bank["text"])[index][:80]) if "text" in bank else f"probe {index}"
 
 
+def first_networks_layers(comparison: ComparedNetworks) -> list[dict[str, Any]]:
+    first = comparison.findings.members[0].name
+    return [row for row in comparison.layers.to_pylist() if row["file"] == first]
+
+
 def _diff(comparison: ComparedNetworks, bank: Bank) -> Iterator[str]:
-    first = comparison.layers["file"][0].as_py()
-    layers = [row for row in comparison.layers.to_pylist() if row["file"] == first]
-    yield f"How far each layer of {first} lies from {layers[0]['other']}, where 0 is the same units:"
+    layers = first_networks_layers(comparison)
+    first, other = layers[0]["file"], layers[0]["other"]
+    yield f"How far each layer of {first} lies from {other}, where 0 is the same units:"
     shown = {row["layer"] for row in sorted(layers, key=lambda row: -row["moved"])[: 4 * SHOWN]}
     width = max(map(len, shown))
     for row in layers:
@@ -99,10 +101,15 @@ def _diff(comparison: ComparedNetworks, bank: Bank) -> Iterator[str]:
     yield f"They differ most on {', '.join(probes)}."
 
 
+def _odd(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the outliers, from the highest score down."""
+    odd = [row for row in rows if (row["outlier_score"] or 0) > ODD]
+    return sorted(odd, key=lambda row: -row["outlier_score"])
+
+
 def _outliers(rows: list[dict[str, Any]]) -> Iterator[str]:
-    scored = [row for row in rows if row["outlier_score"] is not None]
-    odd = sorted((row for row in scored if row["outlier_score"] > ODD), key=lambda row: -row["outlier_score"])
-    if scored:
+    odd = _odd(rows)
+    if any(row["outlier_score"] is not None for row in rows):
         yield f"Outliers: {len(odd) or 'none'}."
     for row in odd[:SHOWN]:
         yield f"  {row['file']}: score {row['outlier_score']:.1f}, at {row['outlier_layer']}"

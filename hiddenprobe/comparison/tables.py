@@ -82,6 +82,11 @@ class Findings:
         return len(self.members) > self.count
 
     @property
+    def related_to(self) -> str:
+        """The column of `networks` that names the other end of a network's relation."""
+        return "parent" if self.has_candidates else "nearest"
+
+    @property
     def two(self) -> tuple[Signature, Signature] | None:
         """The networks, if there are exactly two and both run. A candidate counts as one."""
         if len(self.members) != 2 or not all(member.has_responses for member in self.members):

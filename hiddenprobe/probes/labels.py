@@ -38,7 +38,7 @@ def given_labels(labels: Any, probes: Any, setting: str = "probe_labels") -> np.
     if isinstance(labels, str | os.PathLike):
         labels = _read(labels, probes, setting)
     elif hasattr(labels, "detach"):
-        labels = labels.detach().cpu().double()
+        labels = labels.detach().cpu().double().numpy()
     try:
         array = np.array(labels, np.float64)
     except (TypeError, ValueError, RuntimeError) as error:

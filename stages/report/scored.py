@@ -41,8 +41,8 @@ def targets_of(page: Page, fit: ReportedFit) -> Iterator[tuple[Target, list[int]
 def table(methods: Methods, logs: Mapping[str, Logged | None]) -> tuple[Table, list[str]]:
     """Return a row for each test network, and the columns that name one. The leading method comes first."""
     rows: dict[str, dict[str, Any]] = {}
-    estimates = 0
-    for method in dict.fromkeys([leader(methods), *methods]):
+    estimates, leading = 0, leader(methods)
+    for method in dict.fromkeys([leading, *methods]):
         fit = methods[method][0]
         names = fit.test_rows["model_id"].to_list()
         for name, group in zip(names, fit.test_rows["group"], strict=True):
@@ -53,9 +53,7 @@ def table(methods: Methods, logs: Mapping[str, Logged | None]) -> tuple[Table, l
                 rows[names[row]] |= {f"label{suffix}": true, f"estimate{suffix}: {method}": predicted}
     columns: Table = {"file": [], **columns_of(list(rows.values()))}
     own_logs = [logs.get(name) or NOTHING for name in rows]
-    hover = [
-        name for name in columns if not name.startswith("estimate") or name.endswith(f": {leader(methods)}")
-    ]
+    hover = [name for name in columns if not name.startswith("estimate") or name.endswith(f": {leading}")]
     return columns | shared.logged_columns([{}] * len(rows), [each.hparams for each in own_logs]), hover
 
 
