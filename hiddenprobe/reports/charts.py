@@ -76,10 +76,15 @@ def for_page(chart: Any, is_selectable: bool) -> dict[str, Any]:
 
 
 def for_print(charts: Sequence[Any]) -> dict[str, Any]:
-    specs = [{"width": 480 if len(charts) == 1 else 280} | _spec(chart) for chart in charts]
+    specs: list[dict[str, Any]] = [
+        {"width": 480 if len(charts) == 1 else 280} | _spec(chart) for chart in charts
+    ]
+    # Vega-Lite looks for named tables only at the top.
+    datasets = {name: rows for spec in specs for name, rows in spec.pop("datasets", {}).items()}
     apart = dict.fromkeys(("color", "shape", "strokeDash"), "independent")
     return {
         "concat": specs,
+        "datasets": datasets,
         "columns": 3,
         "resolve": {"scale": apart},
         "config": CONFIG,

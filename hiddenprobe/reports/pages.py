@@ -179,7 +179,7 @@ def pdf(page: Page, section: Section) -> bytes:
 
     spec = charts.for_print([plot.chart for plot in section.plots])
     used = json.dumps(spec)
-    spec["datasets"] = {name: _rows(table) for name, table in page.tables.items() if f'"{name}"' in used}
+    spec["datasets"] |= {name: _rows(table) for name, table in page.tables.items() if f'"{name}"' in used}
     spec["params"] = charts.parameters(next(iter(_rows(page.networks, page.focus, page.focus + 1)), None))
     return vl_convert.vegalite_to_pdf(spec, allowed_base_urls=[])
 

@@ -25,7 +25,7 @@ def draw(name: str, spec: FigureSpec, seeds: int, results: Mapping[TrialKey, Any
         for sees, count, seed in product(LABELS, spec.counts, range(seeds))
     ]
     scale = alt.Scale(type="log" if spec.drawn_at else "linear", nice=False, padding=10)
-    x = alt.X("probes:Q", scale=scale, axis=alt.Axis(values=list(spec.counts)))
+    x = alt.X("probes:Q", scale=scale, axis=alt.Axis(values=list(spec.counts), tickCount=len(spec.counts)))
     y = {
         "title": "relative squared error, off the probes",
         "scale": alt.Scale(type="log"),

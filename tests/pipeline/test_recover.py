@@ -2,9 +2,11 @@
 
 import re
 
+import numpy as np
 import polars as pl
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 from stages import figures
@@ -57,7 +59,12 @@ def test_the_figures_are_drawn_from_ray_tasks(cluster, tmp_path, monkeypatch):
     assert re.search(r"tanh MLP +hidden +8 +8", out)
     assert re.search(r"tanh MLP +outputs +never +never", out)
     assert len(pl.read_parquet(tmp_path / "errors.parquet")) == 8
-    assert [file.read_bytes()[:4] for file in tmp_path.glob("figure-[456].png")] == [b"\x89PNG"] * 3
+    for number in (4, 5, 6):
+        pixels = np.array(Image.open(tmp_path / f"figure-{number}.png").convert("RGB"), int)
+        above_legend = pixels[: len(pixels) * 4 // 5]
+        red, blue = above_legend[..., 0], above_legend[..., 2]
+        assert (blue - red > 40).any(), "hidden responses are not drawn"
+        assert (red - blue > 40).any(), "outputs alone are not drawn"
 
 
 def test_the_examples_in_the_docs_run():
