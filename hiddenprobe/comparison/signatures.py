@@ -22,6 +22,7 @@ WHITENING_FLOOR = 0.01
 # Fine-tunes of one base share its channels, so even strangers among them have only about this fraction of
 # the mismatch that chance gives.
 SHARED_BASE_CHANCE = 0.65
+GRAM_SHIFT = 1e-3
 MIN_CHANCE = 0.01  # the least mismatch that a stranger's unit is taken to have
 SKETCH_SIZE, SKETCH_FREQUENCY = 1024, 2.0
 BATCH_NUMBERS, MAX_CORRELATIONS = 2**18, 2**22
@@ -157,8 +158,9 @@ def _layer(units: Tensor) -> tuple[LayerSignature, Tensor]:
     """
     width, probes = units.shape[1:]
     gram = units @ units.mT if width < probes else units.mT @ units  # the smaller, with the same spectrum
-    variances, vectors = torch.linalg.eigh(gram)
-    directions = vectors.mT
+    # Shifted, since the solver fails or gives NaN on the rows of zeros that dead units leave.
+    shifted, vectors = torch.linalg.eigh(gram + GRAM_SHIFT * torch.eye(gram.shape[-1]))
+    variances, directions = shifted - GRAM_SHIFT, vectors.mT
     if width < probes:
         directions = directions @ units / variances.clamp(min=1e-5).sqrt()[..., None]
     variances = variances.clamp(min=0)[:, None]
