@@ -210,3 +210,29 @@ def test_adapters_are_told_apart_by_their_changes_and_traced_to_their_base(tmp_p
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(hiddenprobe.InputError, match=message):
         hiddenprobe.compare(**{"networks": [mlp(0), mlp(1)], "architecture": RELU} | arguments)
+
+
+@pytest.mark.parametrize("width", [96, 200])
+def test_networks_whose_units_are_mostly_dead_are_told_from_strangers(width):
+    networks = [mlp(seed, (width,) * 3) for seed in range(12)]
+    for network in networks:
+        for layer in network[:-1:2]:
+            layer.bias[torch.rand(width) < 0.75] = -100
+    result = hiddenprobe.compare([noisy(each, 0.001) for each in networks], RELU, parents=networks)
+    assert result.parent.tolist() == list(range(12))
+    assert all(member.signature.sketch.isfinite().all() for member in result.findings.members)
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (1, 2, 3), (2, 3, 1)])
+def test_an_mlp_takes_grey_images_as_its_flatten_layer_would(shape):
+    networks = [mlp(0), noisy(mlp(0), 0.1)]
+    flat, images = (
+        hiddenprobe.compare(networks, RELU, probes=each) for each in (PROBES, PROBES.reshape(24, *shape))
+    )
+    assert images.pairs.equals(flat.pairs)
+
+
+def test_an_mlp_does_not_guess_the_order_of_an_images_channels():
+    networks = [nn.Sequential(nn.Linear(12, 4), nn.ReLU(), nn.Linear(4, 2)) for _ in range(2)]
+    with pytest.raises(hiddenprobe.InputError, match=r"channels come first. Flatten it to \(N, 12\)"):
+        hiddenprobe.compare(networks, RELU, probes=np.ones((8, 2, 2, 3)))

@@ -6,12 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import Field
 
+from hiddenprobe.core.errors import InputError
 from hiddenprobe.networks.architecture import OutputActivation, Shape
 from hiddenprobe.networks.capture import Capture
 from hiddenprobe.networks.families.mlp.architecture import MlpArchitecture, siren
-from hiddenprobe.networks.family import Routes
+from hiddenprobe.networks.family import Bank, Routes
 from hiddenprobe.networks.layered.family import LayeredConfig, LayeredFamily, compact
 
 if TYPE_CHECKING:
@@ -82,6 +84,17 @@ class MlpFamily(LayeredFamily[MlpArchitecture, MlpConfig]):
         from hiddenprobe.networks.families.mlp.forward import run
 
         return run(architecture, tensors, routes, capture)
+
+    def array_bank(self, architecture: MlpArchitecture, array: np.ndarray) -> Bank:
+        """Flatten grey images, row by row. Coloured ones could be flattened in two orders."""
+        if array.ndim > 2 and math.prod(array.shape[1:]) == architecture.input_shape[0]:
+            if sum(side > 1 for side in array.shape[1:]) > 2:
+                raise InputError(
+                    f"it has shape {array.shape}, and the weights do not say whether channels come first. "
+                    f"Flatten it to (N, {architecture.input_shape[0]}), as in training."
+                )
+            array = array.reshape(len(array), -1)
+        return super().array_bank(architecture, array)
 
     def examples(self) -> list[MlpArchitecture]:
         return [siren(1, 0.5)]
