@@ -7,7 +7,7 @@ is an empty file, and only configs and logs are fetched. One search, and one rea
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from hiddenprobe.core.buckets import Stamp
 from hiddenprobe.core.errors import InputError
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.paths import SCHEMES, expand_home, printable
+from hiddenprobe.core.root_layout import is_written_by_runs
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.folders.parts import files_of
 from hiddenprobe.io.folders.search import FolderContents, search_folder
@@ -97,13 +98,13 @@ class Place:
             }
         )
 
-    def search(
-        self, family: Family[Any, Any], is_excluded: Callable[[Path], bool] = lambda path: False
-    ) -> FolderContents:
-        """Return the checkpoints and what was skipped. A run's logs are neither."""
+    def search(self, family: Family[Any, Any]) -> FolderContents:
+        """Return the checkpoints and what was skipped. A trainer's logs and a root's files are neither."""
         names_in = folder_lister()
         return search_folder(
-            self.top, family, lambda path: is_trainers_own(path, names_in) or is_excluded(path)
+            self.top,
+            family,
+            lambda path: is_trainers_own(path, names_in) or is_written_by_runs(path, names_in),
         )
 
     def name_of(self, path: Path) -> str:

@@ -64,15 +64,10 @@ class ZooNodes:
 
     Args:
         finished: Returns a node's artifact, if it is done.
-        is_in_root: Whether a path is one that runs write. A folder of checkpoints may hold the root.
     """
 
-    def __init__(
-        self,
-        finished: Callable[[Node], Artifact | None] = lambda node: None,
-        is_in_root: Callable[[Path], bool] = lambda path: False,
-    ) -> None:
-        self.finished, self.is_in_root = finished, is_in_root
+    def __init__(self, finished: Callable[[Node], Artifact | None] = lambda node: None) -> None:
+        self.finished = finished
         self.fingerprints = cache(Fingerprints.of)
         self.ingests: dict[str, Node] = {}  # of folders, by their settings
 
@@ -126,7 +121,7 @@ class ZooNodes:
     def _ingest(self, zoo: FolderZoo) -> Node:
         settings = zoo.model_dump_json()
         if settings not in self.ingests:
-            self.ingests[settings] = _ingest_node(index_folder(zoo, self.is_in_root))
+            self.ingests[settings] = _ingest_node(index_folder(zoo))
         return self.ingests[settings]
 
     def _inventory(self, zoo: FolderZoo) -> Inventory:

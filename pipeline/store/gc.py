@@ -12,14 +12,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hiddenprobe.core.errors import InputError
+from hiddenprobe.core.root_layout import ATTEMPT_OR_WORK, KEY, SCRATCH
 from hiddenprobe.core.storage import Location
 from pipeline.planning.nodes import STAGES
 from pipeline.store.artifact_dir import ArtifactDir
 from pipeline.store.lease import Busy, is_held, lease, refuse, was_leased
 
-KEY = re.compile(r"[0-9a-f]{16}")
-ATTEMPT_OR_WORK = re.compile(r"(attempt|work)-[0-9a-f]{12}")
-SCRATCH = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 BOOKKEEPING = re.compile(
     r"(manifest|work|failure|tracked-[0-9a-f]{12})\.json|(labels|left_out)-[0-9a-f]{16}\.parquet|lock|leases"
 )

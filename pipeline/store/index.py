@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +15,6 @@ from pipeline.config.yaml_config import flatten
 from pipeline.planning.nodes import Node, with_upstream
 from pipeline.planning.zoos import ZooNodes
 from pipeline.store.artifact_dir import ArtifactDir, Manifest
-from pipeline.store.roots import is_written_by_runs
 from stages.fitting.labelled_zoo import store_labels, store_left_out
 from stages.jobs.files import Artifact
 
@@ -64,7 +62,7 @@ class ArtifactIndex:
 
     def zoo_nodes(self) -> ZooNodes:
         """Return what plans the zoos, with the knowledge of what this root holds."""
-        return ZooNodes(self._finished, partial(is_written_by_runs, self.root))
+        return ZooNodes(self._finished)
 
     def _finished(self, node: Node) -> Artifact | None:
         """Return the artifact of a node without inputs, if it is done by now."""

@@ -1,7 +1,6 @@
 """Where a run keeps things."""
 
 import hashlib
-import re
 from pathlib import Path
 
 import platformdirs
@@ -11,7 +10,6 @@ from hiddenprobe.core.paths import is_in_ray_job
 from hiddenprobe.core.storage import Location
 
 RUN_FILE = "run.json"  # in a run's scratch folder: which experiment it is
-OWN_PATH = re.compile(r"[a-z]+/[0-9a-f]{16}|scratch|logs|mlartifacts|mlflow\.db|experiments/[^/]+\.json")
 
 
 def open_root(name: str) -> Location:
@@ -26,12 +24,6 @@ def open_root(name: str) -> Location:
         if not existing.is_dir():
             raise InputError(f"--root: {existing} is a file, not a folder.")
     return root
-
-
-def is_written_by_runs(root: Location, path: Path) -> bool:
-    """Return whether `path` is one of the root's own, and so none of the user's checkpoints."""
-    within = str(path).removeprefix(f"{root.path}/")
-    return root.is_local and bool(OWN_PATH.fullmatch(within))
 
 
 def driver_folder(root: Location) -> Path:

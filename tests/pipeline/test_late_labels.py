@@ -9,9 +9,9 @@ import pytest
 import torch
 from polars.testing import assert_frame_equal
 
-from hiddenprobe import load_traces, load_zoo
+from hiddenprobe import load_traces, load_zoo, read_runs
 from hiddenprobe.zoo.folder import sample
-from tests.support.commands import Project
+from tests.support.commands import Project, hiddenprobe
 from tests.support.models import mlp, shifted_mlps
 
 KEPT = ("ingest", "pad", "probes", "trace")
@@ -213,6 +213,23 @@ def test_a_root_inside_the_folder_is_not_taken_for_checkpoints(first_run, tmp_pa
     project = with_inputs_of(first_run, Project(tmp_path, DOCUMENT, tmp_path / "zoo/runs"))
     project.run("--until=train")
     assert project.not_done() == {"report"}
+
+
+def test_a_folder_that_is_also_a_root_gives_all_of_the_users_checkpoints_and_no_other(unbroken, tmp_path):
+    folder = shutil.copytree(unbroken.root, tmp_path / "runs")
+    names = ["a.pt", "logs/b.pt", "scratch/c.pt", f"train/{'0' * 16}/d.pt"]
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        torch.save(mlp(3, 8, 2).state_dict(), folder / name)
+    assert read_runs(folder)["file"].to_pylist() == names
+    result = hiddenprobe("compare", folder, "--set=activation=tanh")
+    assert "Compared 4 networks" in result.out
+    assert "warning" not in result.out + result.err
+
+    shutil.copytree(next(folder.glob("train/*/*/predictor")), folder / "saved")
+    result = hiddenprobe("compare", folder, "--set=activation=tanh")
+    assert "Compared 4 networks" in result.out
+    assert f"each is a predictor (1): {folder}/saved" in result.out + result.err
 
 
 def test_a_method_gets_the_defaults_of_the_whole_zoo_and_not_of_the_sample_that_was_planned_on(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hiddenprobe.core.root_layout import PREDICTOR_FILES
 from hiddenprobe.io.folders.parts import all_files_of, without_parts
 from hiddenprobe.networks.family import Family
 from hiddenprobe.networks.other_formats import format_of_file
@@ -48,9 +49,7 @@ def not_of(family: Family[Any, Any]) -> str:
     return f"files skipped, since they belong to no {checkpoint_noun(family)}"
 
 
-def search_folder(
-    top: Path, family: Family[Any, Any], is_excluded: Callable[[Path], bool] = lambda path: False
-) -> FolderContents:
+def search_folder(top: Path, family: Family[Any, Any], is_excluded: Callable[[Path], bool]) -> FolderContents:
     """Find the family's checkpoints at any depth, in the order of their names.
 
     Links are followed. A folder that can be reached in several ways is read once, under its real name if
@@ -68,6 +67,9 @@ def search_folder(
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError:
             skipped["folders that cannot be read"].append(folder)
+            continue
+        if folder != top and {*PREDICTOR_FILES} <= {entry.name for entry in entries}:
+            skipped["folders skipped, since each is a predictor"].append(folder)
             continue
         for entry in entries:
             path = folder / entry.name

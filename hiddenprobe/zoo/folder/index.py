@@ -1,7 +1,6 @@
 """Find a folder zoo's checkpoints, and match its labels with them. No weights are read."""
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -52,12 +51,12 @@ class FolderIndex:
     log: ReadingLog  # of what else the folder and the table hold
 
 
-def index_folder(zoo: FolderZoo, is_excluded: Callable[[Path], bool] = lambda path: False) -> FolderIndex:
+def index_folder(zoo: FolderZoo) -> FolderIndex:
     """Return the checkpoints, and their labels as the table or the logs have them."""
     place, log = Place.of(zoo.source), ReadingLog()
     if not place.top.is_dir() or (is_in_bucket(zoo.source) and not place.objects):
         raise InputError(f"zoo.source: {zoo.source} is not a folder.")
-    checkpoints, skipped = place.search(get_family(zoo.network_family), is_excluded)
+    checkpoints, skipped = place.search(get_family(zoo.network_family))
     paths = {_name_of(path, place): path for path in checkpoints}
     table = read_label_table(zoo.labels, ["file", *zoo.targets]) if zoo.labels else None
     if not table and not paths:
