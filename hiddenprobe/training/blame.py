@@ -20,7 +20,7 @@ def blame_oversized(*splits: SplitDataset) -> str | None:
         networks = split.source or split
         names += networks.rows["model_id"].to_pylist()
         sizes += [size for batch in networks.batches(32) for size in _largest_values(batch)]
-    if culprits := oversized(names, sizes):
+    if culprits := [f"{name} ({size:.0e})" for name, size in oversized(names, sizes).items()]:
         return f"the zoo has {OVERSIZED}: {listed(culprits, 5)}. Leave those out."
     return None
 

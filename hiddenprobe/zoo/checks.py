@@ -15,11 +15,12 @@ from hiddenprobe.zoo.groups import with_groups
 from hiddenprobe.zoo.inventory import Inventory, NetworkFacts, Unusable
 from hiddenprobe.zoo.labels import ZooLabels, labelled_networks
 from hiddenprobe.zoo.near_copies import MIN_GROUPS
-from hiddenprobe.zoo.oversized import OVERSIZED, oversized
+from hiddenprobe.zoo.oversized import oversized
 from hiddenprobe.zoo.splits import TooFewGroups, split_zoo
 
 UNUSABLE = "left out, since they cannot be used"
 DIVERGED = "left out of fits, since some of their weights are NaN or infinite"
+EXPLODED = "left out of fits, since some of their weights are over a million times the usual"
 MISFITS = "not traced with the others, since their inputs, outputs, base or tokenizer differ"
 
 
@@ -43,6 +44,8 @@ def check_and_split(
     """Check the networks, group them, and draw splits of these `fractions` unless the labels have any."""
     warnings = check_networks(inventory, labels, max_rejected, noun)
     check_groups(((row.group, row.split) for row in labels.rows), labels.origin)
+    exploded = _exploded(inventory, labels)
+    labels = replace(labels, rows=[row for row in labels.rows if row.name not in exploded])
     try:
         grouped, about_groups = with_groups(inventory, labels)
         split = grouped if labels.has_splits else split_zoo(grouped, fractions, seed)
@@ -117,9 +120,6 @@ def check_networks(
         for clause in facts.warnings:
             clauses[clause].append(facts.name)
     clauses["duplicate checkpoints"] = _duplicates(labelled)
-    clauses[OVERSIZED] = oversized(
-        [facts.name for facts in labelled], [facts.largest_weight for facts in labelled]
-    )
     causes = [
         f"This will be left out: {entry.message}"
         for entry in inventory.unusable
@@ -150,8 +150,15 @@ def names_left_out(
     if labels:
         unlabelled = [facts.name for facts in inventory.networks if facts.name not in labelled]
         names_by_reason[f"{noun} without a label"] = unlabelled
+    names_by_reason[EXPLODED] = list(_exploded(inventory, labels))
     names_by_reason[MISFITS] = misfits(inventory, labels)
     return names_by_reason
+
+
+def _exploded(inventory: Inventory, labels: ZooLabels | None) -> dict[str, float]:
+    """Return the networks that diverged without reaching NaN. Their responses would overflow in a fit."""
+    networks = labelled_networks(inventory, labels)
+    return oversized([facts.name for facts in networks], [facts.largest_weight for facts in networks])
 
 
 def misfits(inventory: Inventory, labels: ZooLabels | None) -> list[str]:

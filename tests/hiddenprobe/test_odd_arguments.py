@@ -2,7 +2,6 @@
 
 import enum
 import random
-import re
 import warnings
 from decimal import Decimal
 from functools import cache
@@ -322,14 +321,25 @@ def test_labels_of_any_size_are_learned_and_survive_saving(tmp_path, method, shi
 
 
 @pytest.mark.parametrize("method", ["hiddenprobe", "hiddenprobe-cached", "probegen", "statnn"])
-def test_a_network_of_huge_weights_is_named_and_the_rate_is_not_blamed(method):
+def test_a_network_of_huge_weights_is_named_and_left_out(method):
     models, labels = shifted_mlps(20)
     for tensor in models[7].parameters():
         tensor.data *= 1e20
-    relu = {"family": "mlp", "activation": "relu"}
-    with pytest.warns(UserWarning, match="network 7"), pytest.raises(RunError, match="network 7") as raised:
-        hiddenprobe.fit(models, labels, relu, method=method, size="small", epochs=1)
-    assert not re.search("'lr'|network [^7]", str(raised.value))
+    relu, small = {"family": "mlp", "activation": "relu"}, {"method": method, "size": "small", "epochs": 1}
+    with pytest.warns(UserWarning, match=r"a million times the usual \(1\): network 7"):
+        predictor = hiddenprobe.fit(models, labels, relu, **small)
+    del models[7]
+    without = hiddenprobe.fit(models, np.delete(labels, 7), relu, **small)
+    np.testing.assert_array_equal(predictor.predict(models).values, without.predict(models).values)
+
+
+@pytest.mark.filterwarnings("error:.*million")
+def test_healthy_networks_stay_in_a_zoo_of_collapsed_ones():
+    models, labels = shifted_mlps(20)
+    for model in models[5:]:
+        for tensor in model.parameters():
+            tensor.data *= 1e-9
+    assert hiddenprobe.fit(models, labels, {"family": "mlp", "activation": "relu"}, probes=4).scores
 
 
 class Unsuitable(nn.Module):

@@ -176,13 +176,26 @@ def test_an_unlabelled_file_that_cannot_be_used_is_listed_and_stops_nothing_unti
     for fit in FITS:
         assert_frame_equal(project.table(fit), before[fit], abs_tol=1e-4)
 
-    for name, code, message in [
-        ("cut.pt", 2, "cut.pt: corrupt"),
-        ("other-0.pt", 2, "other-0.pt has inputs of shape [5]"),
-        ("huge.pt", 1, "the responses of huge.pt overflow"),
+    for name, message in [
+        ("cut.pt", "cut.pt: corrupt"),
+        ("other-0.pt", "other-0.pt has inputs of shape [5]"),
     ]:
         edit_labels(project, file=in_row(3, name, "file"))
-        assert message in project.run("--until=train", "methods=[hiddenprobe-cached]", expect=code).err
+        assert message in project.run("--until=train", "methods=[hiddenprobe-cached]", expect=2).err
+
+    edit_labels(project, file=in_row(3, "huge.pt", "file"))
+    assert "a million times the usual (1): huge.pt" in project.run("--until=train").out
+    assert "huge.pt" in pl.read_parquet(project.status()["left_out"])["model_id"]
+    assert all("huge.pt" not in project.table(fit)["model_id"] for fit in FITS)
+
+
+def test_a_labelled_network_whose_responses_overflow_is_named(project):
+    deep = mlp(3, *[8] * 8, 2).state_dict()
+    torch.save(
+        {name: torch.full_like(tensor, 1e5) for name, tensor in deep.items()}, project.folder / "zoo/5.pt"
+    )
+    flags = "--until=train", "methods=[hiddenprobe-cached]", "zoo.architecture.activation=relu"
+    assert "the responses of 5.pt overflow" in project.run(*flags, expect=1).err
 
 
 def test_a_changed_checkpoint_with_a_label_redoes_the_fits(project):

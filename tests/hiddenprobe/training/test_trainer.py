@@ -153,6 +153,20 @@ def test_divergence_is_an_error_with_a_cause(tmp_path):
         trainer.fit(predictor_for("statnn", lr=1e30), *examples(tmp_path), 0)
 
 
+@pytest.mark.parametrize("name", ["hiddenprobe", "statnn"])
+def test_a_network_of_huge_weights_is_named_and_the_rate_is_not_blamed(tmp_path, name):
+    """A published or built zoo is not checked for these."""
+    modules = copy.deepcopy(MODULES[:20])
+    for tensor in modules[7].parameters():
+        tensor.data.fill_(3e38)
+    train = load_networks(
+        written(padded_table(modules, LABELS[:20], "train"), tmp_path / "huge", "train", 1), CPU
+    )
+    with pytest.raises(RunError, match=r"usual: train0007 \(3e\+38\)\. Leave") as raised:
+        trainer.fit(predictor_for(name), train, examples(tmp_path)[1], 0)
+    assert "'lr'" not in str(raised.value)
+
+
 @pytest.mark.parametrize("name", ["hiddenprobe", "hiddenprobe-cached", "probegen", "statnn"])
 def test_a_saved_predictor_predicts_the_same(tmp_path, name):
     train, val = examples(tmp_path)
