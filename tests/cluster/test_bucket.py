@@ -41,10 +41,10 @@ def cluster(network):
         "RAY_health_check_period_ms": "1000",
         "RAY_health_check_timeout_ms": "3000",
     }
-    # The server puts sockets in /tmp, so it gets one of its own.
+    # The server puts sockets in /tmp, so it gets one of its own. That may hide the clone's path.
     server = (
         f"cd {shlex.quote(str(REPOSITORY))}/.venv/seaweedfs/bin; mount -t tmpfs none /tmp;"
-        f"exec ./weed server -dir={folder} -ip={ADDRESSES['login']} -s3 -s3.config={folder}/s3.json"
+        f"exec env ./weed server -dir={folder} -ip={ADDRESSES['login']} -s3 -s3.config={folder}/s3.json"
         " -master.telemetry=false -master.volumeSizeLimitMB=128 -volume.max=20"
     )
     network.start("s3", ["unshare", "--mount", "bash", "-ec", server])
