@@ -18,7 +18,7 @@ def is_written_by_runs(path: Path, names_in: Callable[[Path], Collection[str]]) 
     """Return whether a run made this file or folder, going by its name and those around it."""
     name, folder = path.name, path.parent
     if KEY.fullmatch(name):
-        return any(map(ATTEMPT_OR_WORK.fullmatch, names_in(path)))
+        return "lock" in names_in(path) or any(map(ATTEMPT_OR_WORK.fullmatch, names_in(path)))
     if name in ("mlartifacts", "mlflow.db"):
         return "lock" in names_in(folder / "mlartifacts")  # which MLflow itself does not write
     if folder.name == "scratch":
