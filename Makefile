@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-SUITES := test-library test-pipeline test-faults test-deployment
+SUITES := test-library test-pipeline test-faults test-deployment test-other-slow
 BUFFERED := $(addprefix buffered-,$(SUITES))
 QUICK := not (slow or pages or cluster)
 # About half of the quick tests' time.
 LIBRARY := tests/hiddenprobe tests/golden tests/test_benchmarks.py tests/test_clusters.py tests/stages/test_fetch.py
-# About half of the slow tests' time.
-DEPLOYMENT := tests/hiddenprobe tests/stages tests/test_install.py tests/pipeline/test_ray_jobs.py tests/test_manual.py
+# Each about a third of the slow tests' time.
+FAULTS := tests/pipeline/test_cluster_faults.py tests/pipeline/test_killed_runs.py
+DEPLOYMENT := tests/test_install.py tests/pipeline/test_ray_jobs.py tests/test_manual.py
 CLUSTER_TESTS ?= tests/cluster
 
 .PHONY: install quickstart test test-slow test-pages test-cluster bench reference lint format $(SUITES) $(BUFFERED)
@@ -28,7 +29,7 @@ test: $(READY)
 	$(MAKE) --jobs=2 --keep-going buffered-test-library buffered-test-pipeline
 
 test-slow: $(READY)
-	$(MAKE) --jobs=2 --keep-going buffered-test-faults buffered-test-deployment
+	$(MAKE) --jobs=3 --keep-going buffered-test-faults buffered-test-deployment buffered-test-other-slow
 
 # As root, or through sudo, it installs Debian's Chromium if there is none.
 test-pages: $(READY)
@@ -55,10 +56,13 @@ test-pipeline: $(READY)
 	$(BIN)/pytest -m '$(QUICK)' $(addprefix --ignore=,$(LIBRARY))
 
 test-faults: $(READY)
-	$(BIN)/pytest -m slow $(addprefix --ignore=,$(DEPLOYMENT))
+	$(BIN)/pytest -m slow $(FAULTS)
 
 test-deployment: $(READY)
 	$(BIN)/pytest -m slow $(DEPLOYMENT)
+
+test-other-slow: $(READY)
+	$(BIN)/pytest -m slow $(addprefix --ignore=,$(FAULTS) $(DEPLOYMENT))
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks
