@@ -153,7 +153,7 @@ def test_divergence_is_an_error_with_a_cause(tmp_path):
         trainer.fit(predictor_for("statnn", lr=1e30), *examples(tmp_path), 0)
 
 
-@pytest.mark.parametrize("name", ["hiddenprobe", "statnn"])
+@pytest.mark.parametrize("name", ["hiddenprobe", "hiddenprobe-cached", "probegen", "statnn"])
 def test_a_network_of_huge_weights_is_named_and_the_rate_is_not_blamed(tmp_path, name):
     """A published or built zoo is not checked for these."""
     modules = copy.deepcopy(MODULES[:20])
