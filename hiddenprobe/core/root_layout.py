@@ -10,8 +10,8 @@ from pathlib import Path
 KEY = re.compile(r"[0-9a-f]{16}")
 ATTEMPT_OR_WORK = re.compile(r"(attempt|work)-[0-9a-f]{12}")
 SCRATCH = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
-PREDICTOR_FILES = "predictor.json", "weights.safetensors"
 LOG = re.compile(rf".+-{SCRATCH.pattern}\.log")
+DESCRIPTION, WEIGHTS = "predictor.json", "weights.safetensors"  # in a predictor's folder
 
 
 def is_written_by_runs(path: Path, names_in: Callable[[Path], Collection[str]]) -> bool:

@@ -10,7 +10,7 @@ import torch
 from hiddenprobe.core import migrations, outputs
 from hiddenprobe.core.devices import exact_float32
 from hiddenprobe.core.errors import InputError, RunError, as_public_errors, check_version
-from hiddenprobe.core.root_layout import PREDICTOR_FILES
+from hiddenprobe.core.root_layout import DESCRIPTION, WEIGHTS
 from hiddenprobe.core.settings import parse
 from hiddenprobe.core.storage import Location
 from hiddenprobe.core.user_code import needs_trusted_code
@@ -21,7 +21,6 @@ from hiddenprobe.tasks.calibration import Calibration
 from hiddenprobe.zoo.info import ZooInfo
 
 FORMAT_VERSION = 3  # `core/migrations.py` has what the earlier ones lack
-DESCRIPTION, WEIGHTS = PREDICTOR_FILES
 
 
 def files(predictor: Predictor) -> dict[str, bytes]:

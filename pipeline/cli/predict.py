@@ -14,6 +14,7 @@ from hiddenprobe.core.devices import cuda_fault
 from hiddenprobe.core.errors import InputError, unknown
 from hiddenprobe.core.keys import digest
 from hiddenprobe.core.paths import absolute_path, expand_home
+from hiddenprobe.core.root_layout import DESCRIPTION, WEIGHTS
 from hiddenprobe.core.storage import Location
 from hiddenprobe.io.find import find_networks
 from hiddenprobe.io.formats.zoo_table import ZooRows
@@ -86,7 +87,7 @@ def run_predict(arguments: PredictArguments) -> None:
     work = None
     if arguments.distributed and output:
         # Finished shards wait beside the output, so the same command resumes after a crash.
-        weights = [folder / "weights.safetensors" for folder in spec.predictors]
+        weights = [folder / WEIGHTS for folder in spec.predictors]
         stamp = distributed.work_stamp(sources, spec, [digest(file.read()) for file in weights])
         work = open_root(f"{output}.work-{stamp}")
         with distributed.on_ray(
@@ -108,8 +109,8 @@ def run_predict(arguments: PredictArguments) -> None:
 
 def _is_predictor(path: str) -> bool:
     if is_in_bucket(path):
-        return (Location.of(path) / "predictor.json").exists()
-    return os.path.isfile(expand_home(path) / "predictor.json")
+        return (Location.of(path) / DESCRIPTION).exists()
+    return os.path.isfile(expand_home(path) / DESCRIPTION)
 
 
 def _check_can_give(ensemble: Ensemble, spec: PredictSpec) -> None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import hiddenprobe
 from hiddenprobe.core.keys import digest
+from hiddenprobe.core.root_layout import DESCRIPTION
 from hiddenprobe.core.storage import Location
 from hiddenprobe.zoo.info import ZooInfo
 from pipeline.environment import environment
@@ -140,7 +141,7 @@ class MlflowRuns:
 
         if "hiddenprobe.model" in self.client.get_run(run_id).data.tags:
             return
-        zoo = ZooInfo(**(artifact.folder / "predictor/predictor.json").read_json()["zoo"])
+        zoo = ZooInfo(**(artifact.folder / "predictor" / DESCRIPTION).read_json()["zoo"])
         needs = [*MODEL_NEEDS, *zoo.family.requirements]
         requirements = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in needs]
         with tempfile.TemporaryDirectory() as scratch:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from hiddenprobe.core.root_layout import DESCRIPTION
 from hiddenprobe.tasks.registry import stored_task
 from hiddenprobe.tasks.task import Target, Task
 from hiddenprobe.zoo.info import ZooInfo
@@ -18,7 +19,7 @@ from stages.report.config import Case, ReportConfig
 
 
 def task_of(sweep: Artifact) -> Task:
-    return ZooInfo(**(sweep.folder / "predictor/predictor.json").read_json()["zoo"]).task
+    return ZooInfo(**(sweep.folder / "predictor" / DESCRIPTION).read_json()["zoo"]).task
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hiddenprobe.core.root_layout import PREDICTOR_FILES
+from hiddenprobe.core.root_layout import DESCRIPTION, WEIGHTS
 from hiddenprobe.io.folders.parts import all_files_of, without_parts
 from hiddenprobe.networks.family import Family
 from hiddenprobe.networks.other_formats import format_of_file
@@ -68,7 +68,7 @@ def search_folder(top: Path, family: Family[Any, Any], is_excluded: Callable[[Pa
         except OSError:
             skipped["folders that cannot be read"].append(folder)
             continue
-        if folder != top and {*PREDICTOR_FILES} <= {entry.name for entry in entries}:
+        if folder != top and {DESCRIPTION, WEIGHTS} <= {entry.name for entry in entries}:
             skipped["folders skipped, since each is a predictor"].append(folder)
             continue
         for entry in entries:
