@@ -1,13 +1,12 @@
-"""Synthetic archives of any size in the published formats. Their random weights repeat."""
+"""Synthetic archives of any size in the published formats, with random weights."""
 
 import gzip
 import io
 import json
-import lzma
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterable
-from itertools import repeat
+from collections.abc import Iterable, Iterator
+from itertools import chain, cycle
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,10 +16,18 @@ import torch
 from hiddenprobe.networks.architecture import Shape
 from hiddenprobe.zoo.published import cifar_inrs, inrs
 
+# Copies of one checkpoint would compress, as real ones do not, and flatter every stage that writes.
+DISTINCT_CHECKPOINTS = 42
 
-def _checkpoint(shapes: dict[str, Shape], wrap: Callable[[Any], Any] = dict) -> bytes:
+
+def _checkpoints(shapes: dict[str, Shape], config: dict[str, Any] | None = None) -> Iterator[bytes]:
+    return cycle(_checkpoint(shapes, config) for _ in range(DISTINCT_CHECKPOINTS))
+
+
+def _checkpoint(shapes: dict[str, Shape], config: dict[str, Any] | None) -> bytes:
     buffer = io.BytesIO()
-    torch.save(wrap({name: torch.randn(shape) / 30 for name, shape in shapes.items()}), buffer)
+    state = {name: torch.randn(shape) / 30 for name, shape in shapes.items()}
+    torch.save({"model": state, "config": config} if config else state, buffer)
     return buffer.getvalue()
 
 
@@ -38,10 +45,10 @@ def _split_of(index: int) -> str:
 
 def cifar_tar(folder: Path, files: int) -> None:
     """Write the augmented CIFAR-10 INR zoo: the plain fits, and then copies of the training ones."""
-    data = _checkpoint(cifar_inrs.TENSORS)
+    checkpoints = _checkpoints(cifar_inrs.TENSORS)
     images = min(60_000, max(1, files // 16))
     with (folder / "siren_cifar_wts.tar").open("wb") as tar:
-        for count in range(files):
+        for count, data in zip(range(files), checkpoints, strict=False):
             copy, index = divmod(count - images, images * 3 // 4) if count >= images else (None, count)
             prefix = "" if copy is None else f"aug{copy}_"
             name = f"siren_cifar_wts/randinit_smaller_{prefix}{index % 10}s/net{index * 60_000 // images}.pth"
@@ -51,24 +58,29 @@ def cifar_tar(folder: Path, files: int) -> None:
 
 def inr_zip(folder: Path, files: int) -> None:
     """Write the Fashion-MNIST INR zoo and its split file."""
-    data = _checkpoint(inrs.TENSORS)
+    checkpoints = _checkpoints(inrs.TENSORS)
     split_lists: dict[str, Any] = {split: {"path": [], "label": []} for split in ("train", "val", "test")}
     with zipfile.ZipFile(folder / "fmnist_inrs.zip", "w") as archive:
         for index in range(files):
-            archive.writestr(name := f"fmnist_inrs/train/model_{index}.pth", data)
+            archive.writestr(name := f"fmnist_inrs/train/model_{index}.pth", next(checkpoints))
             split_lists[_split_of(index)]["path"].append(name)
             split_lists[_split_of(index)]["label"].append(index % 10)
     (folder / "fmnist_splits.json").write_text(json.dumps(split_lists))
 
 
 def small_cnn_tar(folder: Path, rows: int) -> None:
-    """Write a Small CNN Zoo, with nine rows for each run, and its split file."""
+    """Write a Small CNN Zoo and its split file. A network's label is the scale of its weights.
+
+    Every row is a run's last epoch, where the published zoos have one in nine, so `ingest` keeps them all.
+    The tar is not compressed, whatever its name, since that would take longer than the benchmark.
+    """
     rng = np.random.default_rng(0)
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(
         header, {"descr": "<f4", "fortran_order": False, "shape": (rows, 4970)}
     )
-    row = (rng.normal(size=4970) / 10).astype("<f4").tobytes()
+    scales = rng.uniform(0.05, 0.2, rows).tolist()
+    weights = ((scale * rng.standard_normal(4970, np.float32)).tobytes() for scale in scales)
     shapes = {
         "conv2d": (3, 3, 1, 16),
         "conv2d_1": (3, 3, 16, 16),
@@ -80,15 +92,11 @@ def small_cnn_tar(folder: Path, rows: int) -> None:
         for part, shape in (("bias", kernel[-1:]), ("kernel", kernel)):
             start, end = end, end + int(np.prod(shape))
             layout += f'sequential/{layer}/{part}:0,{start},{end},"{shape}"\n'
-    lines = (f"{86 if index % 9 == 8 else 0},relu,{index % 97 / 97}\n" for index in range(rows))
+    lines = (f"86,relu,{scale}\n" for scale in scales)
     metrics = gzip.compress(("step,config.activation,test_accuracy\n" + "".join(lines)).encode())
-    with lzma.open(folder / "cifar10.tar.xz", "wb", preset=0) as tar:
-        _add_to_tar(
-            tar,
-            "cifar10/weights.npy",
-            header.tell() + rows * len(row),
-            [header.getvalue(), *repeat(row, rows)],
-        )
+    with (folder / "cifar10.tar.xz").open("wb") as tar:
+        size = header.tell() + rows * 4 * 4970
+        _add_to_tar(tar, "cifar10/weights.npy", size, chain([header.getvalue()], weights))
         _add_to_tar(tar, "cifar10/layout.csv", len(layout), [layout.encode()])
         _add_to_tar(tar, "cifar10/metrics.csv.gz", len(metrics), [metrics])
         tar.write(bytes(1024))
@@ -127,9 +135,10 @@ def wild_park_zip(folder: Path, files: int) -> None:
                     f"layers.{i}.weight": (width, inputs, kernel, kernel),
                     f"layers.{i}.bias": (width,),
                 }
-            data = _checkpoint(shapes, lambda state, config=config: {"model": state, "config": config})  # type: ignore[misc]
+            checkpoints = _checkpoints(shapes, config)
             for step in range(min(42, files - start)):
-                archive.writestr(name := f"cifar10_zooV2/run{run}/checkpoint_{step:06d}/checkpoint.pt", data)
+                name = f"cifar10_zooV2/run{run}/checkpoint_{step:06d}/checkpoint.pt"
+                archive.writestr(name, next(checkpoints))
                 for column, value in {"path": name, "score": rng.random(), "step": step}.items():
                     split_lists[_split_of(run)][column].append(value)
     (folder / "cnn_park_splits.json").write_text(json.dumps(split_lists))

@@ -88,6 +88,8 @@ def measure(experiment: Path, stage: str, overrides: Sequence[str], repeats: int
             rates.append(_rates(stage, manifests, folders))
     megabytes = sum(file["size"] for file in manifests[stage]["files"].values()) // 10**6
     row = {"stage": stage, "seconds": round(manifests[stage]["seconds"], 1), "mb": megabytes, **peaks}
+    if stage == "train":
+        row["result"] = manifests[stage]["summary"]["note"]
     if rates:
         stage_rate, bare_rate = map(max, zip(*rates, strict=True))
         row |= {"per_second": round(stage_rate, 1), "of_bare": round(stage_rate / bare_rate, 2)}
