@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from hiddenprobe.core import arrow
 from hiddenprobe.core.devices import cpu_by_default
@@ -30,7 +30,6 @@ RANKING = arrow.versioned(
     ],
 )
 Z = ndtri(0.5 + LEVEL / 2)
-TOLD_APART = 1.5  # in standard deviations of a network's difference from the first
 LITTLE_AGREEMENT, FEW_RUNS = 0.5, 3
 FEW_SCORES = 3  # different ones, below which random probes give no interval
 UNITS = {"classes": "accuracy", "values": "R²", "likelihoods": "log-likelihood per token"}
@@ -92,8 +91,9 @@ class RankedNetworks:
             whole[evidence.rows] = values
             return pa.array(whole, from_pandas=True)
 
-        middle, may_be_best = self._estimates.middle, np.zeros(count, bool)
-        may_be_best[evidence.rows] = middle.max() - middle <= TOLD_APART * self._deviations
+        middle, may_be_best = self._estimates.middle[self._places], np.zeros(count, bool)
+        gaps, deviations = middle[0] - middle, self._deviations[self._places]
+        may_be_best[evidence.rows[self._places]] = _may_be_best(gaps, deviations)
         sign = self._sign if self._is_known.any() else 1
         estimate, *ends = (np.clip(sign * values, *self._bounds()) for values in self._estimates[:3])
         columns = [
@@ -212,3 +212,15 @@ def _from_belief(evidence: Evidence) -> Estimates:
     mean, margin = evidence.belief.mean, Z * evidence.belief.deviation()
     hope = mean + ndtri(HOPE) * evidence.belief.deviation_from(int(mean.argmax()))
     return Estimates(mean, mean - margin, mean + margin, hope)
+
+
+def _may_be_best(gaps: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """Return which networks cannot be told from the first, given their gaps to it.
+
+    Many networks that are each unlikely to beat the first may well include one that does. So networks are
+    ruled out, the least likely first, only while their chances add up to at most 1 - LEVEL.
+    """
+    separations = np.divide(gaps, deviations, out=np.where(gaps > 0, np.inf, 0), where=deviations > 0)
+    chances = ndtr(-separations)
+    rising = np.sort(chances)
+    return chances >= rising[np.searchsorted(rising.cumsum(), 1 - LEVEL, "right")]

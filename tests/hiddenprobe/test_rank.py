@@ -131,6 +131,22 @@ def test_scores_need_no_inputs_and_with_neither_it_says_so():
     assert np.isfinite(column(ranking, "high")).all()
 
 
+@pytest.mark.parametrize("probes", [None, X], ids=["no inputs", "inputs"])
+def test_the_best_is_marked_among_many_networks_that_are_each_unlikely_to_be(probes):
+    unscored = quietly(noisy_copies(MODELS[0], [0.3] * 200), TANH, probes=probes)
+    rng, is_marked = np.random.default_rng(0), []
+    for _ in range(20):
+        truth = rng.normal(size=200)  # nothing tells which is the best, and seldom one of the 30 known
+        ranking = unscored.with_scores(dict(enumerate(truth[:30])))
+        is_marked.append(column(ranking, "may_be_best")[truth.argmax()])
+    assert np.mean(is_marked) > 0.75  # judging each network by itself gives about 0.4
+
+
+def test_once_every_score_is_known_only_the_best_are_marked(labelled):
+    scores = 1e12 * np.minimum(np.arange(len(MODELS)), len(MODELS) - 2)
+    assert np.flatnonzero(column(labelled.with_scores(scores), "may_be_best")).tolist() == [22, 23]
+
+
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_regressors_are_ranked_by_r2_with_labels_or_without(outputs):
     models, inputs, _, _ = teacher_sweep(outputs=outputs)
