@@ -59,7 +59,7 @@ def _confusion_matrix(page: Page, dots: Table, classes: list[Any], counts: Count
     is_crowded = len(classes) * max(len(str(each)) for each in classes) > 24
     scale, axis = (
         alt.Scale(domain=classes, type="band", padding=0),
-        {"labelLimit": 80, "grid": are_named, "tickBand": "extent"},
+        {"labelLimit": 120, "grid": are_named, "tickBand": "extent"},
     )
     x = alt.X(
         "true:N", title=f"true: {name}", scale=scale, axis=alt.Axis(labelAngle=-90 * is_crowded, **axis)
