@@ -5,7 +5,7 @@ SUITES := test-library test-pipeline test-faults test-deployment test-other-slow
 BUFFERED := $(addprefix buffered-,$(SUITES))
 QUICK := not (slow or pages or cluster)
 # About half of the quick tests' time.
-LIBRARY := tests/hiddenprobe tests/golden tests/test_benchmarks.py tests/test_clusters.py tests/stages/test_fetch.py
+LIBRARY := tests/hiddenprobe tests/test_benchmarks.py tests/test_clusters.py
 # Each about a third of the slow tests' time.
 FAULTS := tests/pipeline/test_cluster_faults.py tests/pipeline/test_killed_runs.py
 DEPLOYMENT := tests/test_install.py tests/pipeline/test_ray_jobs.py tests/test_manual.py
@@ -53,7 +53,7 @@ test-library: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m '$(QUICK)' $(LIBRARY)
 
 test-pipeline: $(READY)
-	$(BIN)/pytest -m '$(QUICK)' $(addprefix --ignore=,$(LIBRARY))
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m '$(QUICK)' $(addprefix --ignore=,$(LIBRARY))
 
 test-faults: $(READY)
 	$(BIN)/pytest -m slow $(FAULTS)

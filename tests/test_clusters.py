@@ -327,7 +327,7 @@ def test_make_test_runs_both_suites_at_once_shows_each_whole_and_fails_with_eith
     environment = {"PATH": os.environ["PATH"], "FAILING": failing}
     result = subprocess.run(["make", "test"], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (result.returncode != 0) == bool(failing), result.stdout + result.stderr
-    library = ["hiddenprobe", "golden", "test_benchmarks.py", "test_clusters.py", "stages/test_fetch.py"]
+    library = ["hiddenprobe", "test_benchmarks.py", "test_clusters.py"]
     for suite, folders in (
         ("library", " ".join(f"tests/{path}" for path in library)),
         ("pipeline", " ".join(f"--ignore=tests/{path}" for path in library)),

@@ -23,6 +23,8 @@ from tests.support.commands import hiddenprobe, snapshot
 CPU = torch.device("cpu")
 OWN_CODE = ["--factory=golden_code:make", "--method=golden_code:Mean"]
 
+pytestmark = pytest.mark.slow
+
 
 def experiments():
     return sorted(file.stem for file in Path().glob("*.yaml"))

@@ -78,6 +78,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_of_labels_redoes_only_the_fits_and_they_equal_a_fresh_runs(project, tmp_path, change):
     flags, columns, reason = CHANGES[change]
