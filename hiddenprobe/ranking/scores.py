@@ -119,6 +119,10 @@ def _table_scores(
             f"{file} has the columns {listed(table.columns)}. Name that of the scores as the target."
         )
     check_direction(columns[0], lower_is_better)
+    for line, row in table.rows.items():
+        # `numbers` takes it for a missing one, and the network would be given an ordinary estimate.
+        if (cell := row.get(columns[0], "")).lower().lstrip("+-") in ("inf", "infinity"):
+            raise InputError(f"{table.at(line)}: the {columns[0]} '{cell}' must be a finite number or empty.")
     scores: dict[str, float] = {}
     for line, score in numbers(table, columns[0], None).items():
         name = file_name(table.rows[line].get("file", f"line {line}"))

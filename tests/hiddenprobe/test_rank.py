@@ -15,7 +15,9 @@ from torch import nn
 
 import hiddenprobe
 from hiddenprobe import InputError, rank
+from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.probes.labels import given_labels
+from hiddenprobe.ranking.scores import known_scores
 from tests.support.sweeps import TANH, noisy_copies, teacher_sweep
 from tests.support.tiny_models import TEXTS, new_model, nudged, save, tokenizer
 
@@ -276,3 +278,10 @@ def test_fit_reads_the_probes_labels_and_its_saved_predictor_keeps_them(tmp_path
         hiddenprobe.fit(MODELS, TRUTH, TANH, probe_labels=Y[:3], **arguments)
     with pytest.raises(InputError, match="only the default method"):
         hiddenprobe.fit(MODELS, TRUTH, TANH, probe_labels=Y, method="probegen", **arguments)
+
+
+@pytest.mark.parametrize("cell", ["inf", "-Infinity"])
+def test_an_infinite_score_in_a_table_is_refused_and_not_taken_as_unknown(cell, tmp_path):
+    (file := tmp_path / "scores.csv").write_text(f"file,loss\na.pt,0.5\nb.pt,{cell}\n")
+    with pytest.raises(InputError, match=f"line 3: the loss '{cell}' must be a finite number"):
+        known_scores(file, None, [], True, ReadingLog())
