@@ -13,7 +13,7 @@ from hiddenprobe.io.log import ReadingLog
 from hiddenprobe.io.sources import Source
 from hiddenprobe.io.tables.file_rows import OTHER_SHEETS, file_name, rows_differ
 from hiddenprobe.io.tables.label_tables import column_name, read_label_table
-from hiddenprobe.io.tables.numbers import numbers
+from hiddenprobe.io.tables.numbers import is_infinite, numbers
 
 LOSSES = re.compile(r"^(?!neg).*(?<![a-z])(loss|error|r?mse|mae|nll|perplexity)(?![a-z])", re.IGNORECASE)
 
@@ -121,7 +121,7 @@ def _table_scores(
     check_direction(columns[0], lower_is_better)
     for line, row in table.rows.items():
         # `numbers` takes it for a missing one, and the network would be given an ordinary estimate.
-        if (cell := row.get(columns[0], "")).lower().lstrip("+-") in ("inf", "infinity"):
+        if is_infinite(cell := row.get(columns[0])):
             raise InputError(f"{table.at(line)}: the {columns[0]} '{cell}' must be a finite number or empty.")
     scores: dict[str, float] = {}
     for line, score in numbers(table, columns[0], None).items():

@@ -285,3 +285,13 @@ def test_an_infinite_score_in_a_table_is_refused_and_not_taken_as_unknown(cell, 
     (file := tmp_path / "scores.csv").write_text(f"file,loss\na.pt,0.5\nb.pt,{cell}\n")
     with pytest.raises(InputError, match=f"line 3: the loss '{cell}' must be a finite number"):
         known_scores(file, None, [], True, ReadingLog())
+
+
+@pytest.mark.parametrize(("name", "writer"), [("scores.parquet", "to_parquet"), ("scores.xlsx", "to_excel")])
+def test_scores_are_read_from_tables_whose_cells_are_numbers(name, writer, tmp_path):
+    file = tmp_path / name
+    getattr(pd.DataFrame({"file": ["a.pt", "b.pt"], "loss": [0.5, 2]}), writer)(file, index=False)
+    assert known_scores(file, None, [], True, ReadingLog()) == {"a.pt": 0.5, "b.pt": 2}
+    getattr(pd.DataFrame({"file": ["a.pt", "b.pt"], "loss": [0.5, np.inf]}), writer)(file, index=False)
+    with pytest.raises(InputError, match="the loss 'inf' must be a finite number"):
+        known_scores(file, None, [], True, ReadingLog())

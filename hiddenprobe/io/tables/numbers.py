@@ -41,6 +41,10 @@ def is_missing(cell: Any) -> bool:
     return str(cell).casefold() in MISSING
 
 
+def is_infinite(cell: Any) -> bool:
+    return str(cell).casefold().lstrip("+-") in ("inf", "infinity")
+
+
 def numbers(table: LabelTable, column: str, decimal: str | None) -> dict[int, float]:
     """Return a column's numbers by line, without missing ones. The whole column has one decimal mark.
 
