@@ -91,9 +91,8 @@ class RankedNetworks:
             whole[evidence.rows] = values
             return pa.array(whole, from_pandas=True)
 
-        middle, may_be_best = self._estimates.middle[self._places], np.zeros(count, bool)
-        gaps, deviations = middle[0] - middle, self._deviations[self._places]
-        may_be_best[evidence.rows[self._places]] = _may_be_best(gaps, deviations)
+        middle, may_be_best = self._estimates.middle, np.zeros(count, bool)
+        may_be_best[evidence.rows] = _may_be_best(middle.max() - middle, self._deviations)
         sign = self._sign if self._is_known.any() else 1
         estimate, *ends = (np.clip(sign * values, *self._bounds()) for values in self._estimates[:3])
         columns = [
